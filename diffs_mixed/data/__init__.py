@@ -1,0 +1,1 @@
+"""Internal: from a user's frame and formula to per-domain summaries."""

@@ -1,0 +1,31 @@
+"""Which column of the stacked design is which."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Names of the stacked design's d columns, in the order [Z, E, X, y].
+
+    E holds the random columns that are not in Z; it may repeat columns of X. Together U = [Z, E]
+    are the u *local* columns, whose coefficients may differ between domains.
+    """
+
+    response: str
+    heterogeneous: tuple[str, ...]  # Z
+    extra: tuple[str, ...]  # E
+    common: tuple[str, ...]  # X, the global columns
+    random: tuple[str, ...]  # R, each a name in Z or E
+
+    @property
+    def local(self) -> tuple[str, ...]:
+        return self.heterogeneous + self.extra
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        return (*self.local, *self.common, self.response)
+
+    @property
+    def random_positions(self) -> list[int]:
+        """Where each random column stands among the local ones."""
+        return [self.local.index(name) for name in self.random]

@@ -1,0 +1,1 @@
+"""Internal: estimates from the summaries, for a given partition or a mixture."""

@@ -1,0 +1,61 @@
+"""The errors and warnings of this package."""
+
+
+class DiffsMixedError(Exception):
+    """Base of every error that this package raises on purpose."""
+
+
+class InputError(DiffsMixedError, ValueError):
+    """The data cannot be used as given."""
+
+
+class InputTypeError(DiffsMixedError, TypeError):
+    """An argument has the wrong type."""
+
+
+class FormulaError(InputError):
+    """The formula cannot be read or evaluated."""
+
+
+class OptionError(InputError):
+    """An option is unknown, out of range, or not honoured by the method."""
+
+
+class IdentificationError(InputError):
+    """The data do not determine what was asked for."""
+
+
+class LimitError(InputError):
+    """The request is past a stated size limit."""
+
+
+class StorageError(InputError):
+    """A saved fit cannot be written or read, or lacks what was asked for."""
+
+
+class MissingExtraError(DiffsMixedError, ImportError):
+    """An optional dependency is not installed."""
+
+
+class DiffsMixedWarning(UserWarning):
+    """Base of every warning of this package."""
+
+
+class ConvergenceWarning(DiffsMixedWarning):
+    """An optimiser stopped before it converged."""
+
+
+class IdentificationWarning(DiffsMixedWarning):
+    """Part of the answer is not determined by the data."""
+
+
+class LabelWarning(DiffsMixedWarning):
+    """Labels differ only by letter case or surrounding spaces."""
+
+
+class OutlierWarning(DiffsMixedWarning):
+    """Some domains hold rows that are far off the model."""
+
+
+class UnseenDomainWarning(DiffsMixedWarning):
+    """A prediction was asked for a domain that the fit has not seen."""

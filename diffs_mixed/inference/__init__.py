@@ -1,0 +1,1 @@
+"""Internal: diagnostics, tests and intervals."""

@@ -1,0 +1,1 @@
+"""Internal: the summary and the plots."""
