@@ -1,0 +1,61 @@
+"""Checks of the simulator's arguments."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+from diffs_mixed._typing import Array
+from diffs_mixed.exceptions import InputTypeError, OptionError
+
+
+def check_count(name: str, value: Any, minimum: int) -> int:
+    """`value` as a whole number of at least `minimum`."""
+    if isinstance(value, bool) or not isinstance(value, Integral):
+        raise InputTypeError(f"{name} must be a whole number, not {value!r}.")
+    if int(value) < minimum:
+        raise OptionError(f"{name} must be at least {minimum}, not {value}.")
+    return int(value)
+
+
+def check_number(
+    name: str, value: Any, *, low: float = -math.inf, high: float = math.inf, strict: bool = False
+) -> float:
+    """`value` as a finite number from `low` to `high`; `strict` leaves out both ends."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise InputTypeError(f"{name} must be a number, not {value!r}.")
+    number = float(value)
+    if not math.isfinite(number):
+        raise OptionError(f"{name} must be finite, not {value}.")
+    if number < low or (strict and number == low):
+        raise OptionError(f"{name} must be {'above' if strict else 'at least'} {low}, not {value}.")
+    if number > high or (strict and number == high):
+        raise OptionError(f"{name} must be {'below' if strict else 'at most'} {high}, not {value}.")
+    return number
+
+
+def check_row_range(n_rows: Any) -> tuple[int, int]:
+    """The fewest and the most rows of a domain, from a count or a pair."""
+    ends = n_rows if isinstance(n_rows, tuple | list) else (n_rows, n_rows)
+    if len(ends) != 2:
+        raise OptionError(f"n_rows must be a count or a (low, high) pair, not {n_rows!r}.")
+    low, high = (check_count("n_rows", end, 1) for end in ends)
+    if low > high:
+        raise OptionError(f"n_rows={n_rows!r} is reversed. Give ({high}, {low}).")
+    return low, high
+
+
+def check_shares(shares: Any, n_subgroups: int) -> Array:
+    """Shares that sum to one; equal ones by default."""
+    if shares is None:
+        return np.full(n_subgroups, 1 / n_subgroups)
+    if not np.iterable(shares):
+        raise InputTypeError(f"shares must be a list with a number a subgroup, not {shares!r}.")
+    weights = np.array([check_number("shares", share, low=0, strict=True) for share in shares])
+    if len(weights) != n_subgroups:
+        raise OptionError(
+            f"shares has {len(weights)} entries but n_subgroups is {n_subgroups}. "
+            "Give one share for each subgroup."
+        )
+    return weights / weights.sum()

@@ -1,0 +1,212 @@
+"""Simulated data sets, labelled as a fit's results are."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed._typing import Array
+from diffs_mixed.datasets._checks import check_count, check_number, check_row_range, check_shares
+from diffs_mixed.datasets._designs import Draw, draw_panel, draw_paper
+from diffs_mixed.exceptions import OptionError
+
+_GROUPS = "domain"
+_DEFAULT_SIZES = {
+    "panel": dict(n_domains=200, n_subgroups=3, n_rows=30, n_global=2, n_heterogeneous=2),
+    "paper": dict(n_domains=50, n_subgroups=5, n_rows=100, n_global=10, n_heterogeneous=10),
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Simulation:
+    """A simulated data set and the truth behind it.
+
+    Attributes
+    ----------
+    data : DataFrame
+        Columns ``y``, ``x1``…, ``z1``… and ``domain`` (0, 1, …), sorted by domain.
+    formula : str
+        The model that made the data.
+    groups : str
+        The name of the domain column.
+    subgroups : Series
+        Each domain's subgroup, numbered from 1 by decreasing size.
+    beta : Series
+        The global coefficients.
+    alpha : DataFrame
+        The heterogeneous coefficients, subgroup by column.
+    cov_re : DataFrame
+        The covariance Ψ of the random effects.
+    scale : float
+        The residual variance; with ``noise_spread``, its expectation over domains.
+    random_effects : DataFrame
+        The drawn u, domain by column.
+    """
+
+    data: pd.DataFrame
+    formula: str
+    groups: str
+    subgroups: pd.Series
+    beta: pd.Series
+    alpha: pd.DataFrame
+    cov_re: pd.DataFrame
+    scale: float
+    random_effects: pd.DataFrame
+
+    def __repr__(self) -> str:
+        return (
+            f"Simulation({self.formula!r}, rows={len(self.data)}, "
+            f"domains={len(self.subgroups)}, subgroups={len(self.alpha)})"
+        )
+
+
+def simulate(
+    design: Literal["panel", "paper"] = "panel",
+    *,
+    n_domains: int | None = None,
+    n_subgroups: int | None = None,
+    n_rows: int | tuple[int, int] | None = None,
+    n_global: int | None = None,
+    n_heterogeneous: int | None = None,
+    shares: Sequence[float] | None = None,
+    gap: float | None = None,
+    tail_df: float | None = None,
+    skew: float | None = None,
+    noise_spread: float | None = None,
+    serial_correlation: float | None = None,
+    seed: int = 0,
+) -> Simulation:
+    """Draw a data set whose subgroups and parameters are known.
+
+    Parameters
+    ----------
+    design : {"panel", "paper"}
+        ``"panel"`` has an intercept and slopes that differ by subgroup, and correlated random
+        effects. ``"paper"`` is the simulation of Xu, Wang and Wang (2022): no intercept,
+        covariates correlated at 0.3, Ψ = I and σ² = 2. Its defaults are the paper's base case.
+    n_domains : int
+        Default 200 (panel) or 50 (paper).
+    n_subgroups : int
+        Default 3 or 5. Each has at least one domain.
+    n_rows : int or (int, int)
+        Rows a domain, or a range with both ends included, drawn log-uniformly. Default 30 or 100.
+    n_global : int
+        Columns of X. Default 2 or 10.
+    n_heterogeneous : int
+        Columns of Z, the panel's intercept included. Default 2 or 10.
+    shares : sequence of float
+        The subgroups' expected relative sizes. Equal by default.
+    gap : float
+        Panel only. The distance between the closest two subgroups, in standard deviations of the
+        random effects. Default 6.
+    tail_df : float
+        Panel only. Student t random effects with these degrees of freedom, above 2.
+    skew : float
+        Panel only. Log-normal random effects with this log standard deviation, at most 5.
+    noise_spread : float
+        Panel only. The standard deviation, across domains, of the log residual standard
+        deviation, at most 5.
+    serial_correlation : float
+        Panel only. The lag-1 correlation of a domain's residuals, which follow an AR(1).
+    seed : int
+        The same arguments and seed give the same data.
+
+    Returns
+    -------
+    Simulation
+    """
+    if not isinstance(design, str) or design not in _DEFAULT_SIZES:
+        raise OptionError(f"design must be 'panel' or 'paper', not {design!r}.")
+
+    def count(name: str, value: int | None, minimum: int) -> int:
+        return _DEFAULT_SIZES[design][name] if value is None else check_count(name, value, minimum)
+
+    n_domains = count("n_domains", n_domains, 1)
+    n_subgroups = count("n_subgroups", n_subgroups, 1)
+    if n_subgroups > n_domains:
+        raise OptionError(
+            f"n_subgroups={n_subgroups} needs at least as many domains, but n_domains={n_domains}."
+        )
+    n_columns = count("n_global", n_global, 0), count("n_heterogeneous", n_heterogeneous, 1)
+    row_range = check_row_range(_DEFAULT_SIZES[design]["n_rows"] if n_rows is None else n_rows)
+    panel_options = _check_panel_options(gap, tail_df, skew, noise_spread, serial_correlation)
+    if design == "paper" and panel_options:
+        raise OptionError(
+            f"design='paper' takes no {' or '.join(panel_options)}. Use design='panel'."
+        )
+
+    rng = np.random.default_rng(check_count("seed", seed, 0))
+    labels = _draw_labels(rng, n_domains, check_shares(shares, n_subgroups))
+    sizes = _draw_sizes(rng, n_domains, *row_range)
+    if design == "paper":
+        draw = draw_paper(rng, sizes, n_subgroups, *n_columns)
+    else:
+        draw = draw_panel(rng, sizes, n_subgroups, *n_columns, **panel_options)
+    return _assemble(draw, labels, sizes)
+
+
+def _check_panel_options(
+    gap: float | None,
+    tail_df: float | None,
+    skew: float | None,
+    noise_spread: float | None,
+    serial_correlation: float | None,
+) -> dict[str, float]:
+    """The panel's options that were given."""
+    ranges = {
+        "gap": (gap, 0, np.inf, False),
+        "tail_df": (tail_df, 2, np.inf, True),
+        "skew": (skew, 0, 5, False),
+        "noise_spread": (noise_spread, 0, 5, False),
+        "serial_correlation": (serial_correlation, -1, 1, True),
+    }
+    return {
+        name: check_number(name, value, low=low, high=high, strict=strict)
+        for name, (value, low, high, strict) in ranges.items()
+        if value is not None
+    }
+
+
+def _draw_labels(rng: np.random.Generator, n_domains: int, shares: Array) -> Array:
+    """Each domain's subgroup, from 0 for the largest."""
+    members = 1 + rng.multinomial(n_domains - len(shares), shares)
+    return rng.permutation(np.repeat(np.arange(len(shares)), np.sort(members)[::-1]))
+
+
+def _draw_sizes(rng: np.random.Generator, n_domains: int, low: int, high: int) -> Array:
+    """Rows a domain. Log-uniform, since real panels have many small domains and few large."""
+    sizes = low * ((high + 1) / low) ** rng.random(n_domains)
+    return np.minimum(sizes.astype(np.int64), high)
+
+
+def _assemble(draw: Draw, labels: Array, sizes: Array) -> Simulation:
+    """Add up the response and put names on everything."""
+    global_columns = {f"x{number}": column for number, column in enumerate(draw.X, 1)}
+    slope_columns = {f"z{number}": column for number, column in enumerate(draw.Z, 1)}
+    heterogeneous = {"Intercept": 1.0, **slope_columns} if draw.intercept else slope_columns
+
+    theta = draw.alpha[labels] + draw.random_effects
+    y = draw.beta @ draw.X + draw.noise
+    for coefficient, column in zip(theta.T, heterogeneous.values(), strict=True):
+        y += np.repeat(coefficient, sizes) * column
+
+    lead = [] if draw.intercept else ["0"]
+    parts = [" + ".join([*lead, *columns]) or "1" for columns in (global_columns, slope_columns)]
+    domains = pd.Index(np.arange(len(sizes)), name=_GROUPS)
+    subgroups = pd.Index(np.arange(1, len(draw.alpha) + 1), name="subgroup")
+    names = list(heterogeneous)
+    row_domains = np.repeat(domains.to_numpy(), sizes)
+    columns = {"y": y, **global_columns, **slope_columns, _GROUPS: row_domains}
+    return Simulation(
+        data=pd.DataFrame(columns, copy=False),
+        formula="y ~ " + " | ".join(parts),
+        groups=_GROUPS,
+        subgroups=pd.Series(labels + 1, index=domains, name="subgroup"),
+        beta=pd.Series(draw.beta, index=list(global_columns)),
+        alpha=pd.DataFrame(draw.alpha, index=subgroups, columns=names),
+        cov_re=pd.DataFrame(draw.cov_re, index=names, columns=names),
+        scale=draw.scale,
+        random_effects=pd.DataFrame(draw.random_effects, index=domains, columns=names),
+    )
