@@ -129,7 +129,8 @@ def simulate(
         raise OptionError(
             f"n_subgroups={n_subgroups} needs at least as many domains, but n_domains={n_domains}."
         )
-    n_columns = count("n_global", n_global, 0), count("n_heterogeneous", n_heterogeneous, 1)
+    n_global = count("n_global", n_global, 0)
+    n_heterogeneous = count("n_heterogeneous", n_heterogeneous, 1)
     row_range = check_row_range(_DEFAULT_SIZES[design]["n_rows"] if n_rows is None else n_rows)
     panel_options = _check_panel_options(gap, tail_df, skew, noise_spread, serial_correlation)
     if design == "paper" and panel_options:
@@ -141,9 +142,9 @@ def simulate(
     labels = _draw_labels(rng, n_domains, check_shares(shares, n_subgroups))
     sizes = _draw_sizes(rng, n_domains, *row_range)
     if design == "paper":
-        draw = draw_paper(rng, sizes, n_subgroups, *n_columns)
+        draw = draw_paper(rng, sizes, n_subgroups, n_global, n_heterogeneous)
     else:
-        draw = draw_panel(rng, sizes, n_subgroups, *n_columns, **panel_options)
+        draw = draw_panel(rng, sizes, n_subgroups, n_global, n_heterogeneous, **panel_options)
     return _assemble(draw, labels, sizes)
 
 
