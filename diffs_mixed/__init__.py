@@ -1,0 +1,21 @@
+"""Mixed models whose domains fall into unknown subgroups.
+
+The public interface is the names below, `datasets` and `exceptions`. Every other module is
+internal and may change.
+"""
+
+from importlib.metadata import version
+
+from diffs_mixed import datasets, exceptions
+from diffs_mixed.model import MixedTransferModel, mixed_transfer
+from diffs_mixed.results import MixedTransferResults
+
+__version__ = version("diffs_mixed")
+
+__all__ = [
+    "MixedTransferModel",
+    "MixedTransferResults",
+    "datasets",
+    "exceptions",
+    "mixed_transfer",
+]

@@ -1,0 +1,36 @@
+"""Each domain's residual sum of squares about its own local coefficients."""
+
+import numpy as np
+
+from diffs_mixed._typing import Array
+from diffs_mixed.data.source import RowSource
+from diffs_mixed.estimation.basis import Basis
+from diffs_mixed.estimation.reduced import Reduced, reduce_summaries
+
+_WILD_RATIO = 100.0  # of a domain's residual variance to the typical one
+
+
+def residual_sums(source: RowSource, basis: Basis, data: Reduced) -> Array:
+    """(M,) at the within-domain β, on `counts − rank` degrees of freedom."""
+    contrast = np.r_[-data.within_fit.beta, 1.0]
+    if data.within_by_domain is not None:
+        sums = contrast @ (contrast @ data.within_by_domain)
+    else:  # a wide design: a second pass is cheaper than all cross-products by domain
+        transform = np.c_[basis.transform[:, : data.u], basis.transform[:, data.u :] @ contrast]
+        narrow = reduce_summaries(source.summarise(transform, whole=True), data.q)
+        assert narrow.within_by_domain is not None
+        sums = narrow.within_by_domain[0, 0]
+    return np.where(data.counts > data.rank, sums.clip(0), 0.0)
+
+
+def wild_domains(data: Reduced, sums: Array) -> Array:
+    """Positions of domains whose residuals are far beyond the rest, the worst first."""
+    df = data.counts - data.rank
+    usable = np.flatnonzero(sums > 1e-12 * sums.mean())
+    if len(usable) < 3:
+        return usable[:0]
+    variances = sums[usable] / df[usable]
+    # Wilson and Hilferty's median of χ²/df.
+    ratios = variances / np.median(variances / (1 - 2 / (9 * df[usable])) ** 3)
+    wild = np.flatnonzero(ratios > _WILD_RATIO)
+    return usable[wild[np.argsort(-ratios[wild])]]

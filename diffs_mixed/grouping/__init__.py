@@ -1,0 +1,1 @@
+"""Internal: the methods, each from the reduced data to a partition."""

@@ -1,0 +1,37 @@
+"""Partitions that need no search."""
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed._text import counted, listed
+from diffs_mixed.exceptions import InputError
+from diffs_mixed.grouping.base import Grouping, Problem, only_candidate
+
+
+def one_subgroup(problem: Problem) -> Grouping:
+    return Grouping(np.zeros(len(problem.domains), dtype=np.int64), only_candidate(1))
+
+
+def known_partition(by_domain: pd.Series, domains: pd.Index) -> Grouping:
+    if not by_domain.index.equals(domains):
+        if by_domain.index.has_duplicates:
+            repeated = by_domain.index[by_domain.index.duplicated()].unique()
+            raise InputError(
+                f"subgroups has more than one entry for the domains {listed(repeated)}. Give one "
+                "label a domain, or the name of the column that holds them."
+            )
+        by_domain = by_domain.reindex(domains)
+    absent = domains[by_domain.isna().to_numpy()]
+    if len(absent):
+        raise InputError(
+            f"subgroups has no label for {counted(len(absent), 'domain')}: "
+            f"{listed([repr(label) for label in absent.tolist()])}. Its keys must be the labels "
+            "of groups, of the same type."
+        )
+    labels, names = pd.factorize(by_domain, sort=True)
+    names = pd.Index(names.tolist(), tupleize_cols=False)
+    if names.map(str).has_duplicates:
+        raise InputError(
+            f"Some labels in subgroups differ only in type: {names.tolist()[:8]}. Use one type."
+        )
+    return Grouping(labels, only_candidate(len(names)), names=names)

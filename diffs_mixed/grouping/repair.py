@@ -1,0 +1,45 @@
+"""Changes to a found partition."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._text import listed
+from diffs_mixed._typing import Array
+from diffs_mixed.estimation import mixture as em
+from diffs_mixed.exceptions import IdentificationWarning
+from diffs_mixed.grouping.base import Grouping, Note, Problem
+from diffs_mixed.grouping.diffs import without_empty
+
+
+def relabelled(grouping: Grouping, new_labels: Array) -> Grouping:
+    """Subgroup k becomes `new_labels[k]`; several may become one."""
+    components = None if grouping.components is None else new_labels[grouping.components]
+    return replace(grouping, labels=new_labels[grouping.labels], components=components)
+
+
+def dissolved(problem: Problem, grouping: Grouping, undetermined: Array) -> Grouping:
+    """Without the smallest subgroup that cannot estimate all its coefficients."""
+    labels, sizes = grouping.labels, np.bincount(grouping.labels)
+    gone = int(np.where(undetermined.any(axis=0), sizes, np.inf).argmin())
+    name = problem.basis.layout.heterogeneous[undetermined[:, gone].argmax()]
+    note = Note(
+        f"The domains {listed(problem.domains[labels == gone])} formed a subgroup that could not "
+        f"estimate its coefficient of {name!r}, and were moved to the nearest others. If that "
+        "term need not differ between subgroups, move it before the bar.",
+        IdentificationWarning,
+    )
+    notes = (*grouping.notes, note)
+    if grouping.mixture is None:
+        means = la.sum_by_label(problem.evidence.theta, labels, len(sizes)) / sizes
+        distances = ((means - means[:, [gone]]) ** 2).sum(axis=0)
+        distances[gone] = np.inf
+        target = np.arange(len(sizes))
+        target[gone] = distances.argmin()
+        return replace(relabelled(grouping, target - (target > gone)), notes=notes)
+    mixture = without_empty(grouping.mixture, labels[labels != gone])[0]
+    mixture, labels = without_empty(mixture, em.assess(problem.evidence, mixture)[0])
+    return replace(
+        grouping, labels=labels, mixture=mixture, components=np.arange(mixture.count), notes=notes
+    )

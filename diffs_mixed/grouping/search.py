@@ -1,0 +1,223 @@
+"""The search for the mixture: differences propose, and the likelihood decides."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._parallel import progress
+from diffs_mixed._typing import Array
+from diffs_mixed.estimation import covariance, refine
+from diffs_mixed.estimation import mixture as em
+from diffs_mixed.estimation.covariance import Structure
+from diffs_mixed.estimation.evidence import Evidence
+from diffs_mixed.estimation.mixture import Mixture
+from diffs_mixed.grouping import linkage, moves
+
+MOST_SUBGROUPS = 100
+_FIRST_SAMPLE = 400
+_GROWTH = 6
+_LARGEST_SAMPLE = 2400
+_MOST_ROUNDS = 30
+_ROUNDS_ON_ALL = 4
+
+
+@dataclass
+class Stage:
+    """The best mixture of each count on one set of domains."""
+
+    evidence: Evidence
+    best: dict[int, Mixture] = field(default_factory=dict)
+    explored: set[tuple[int, int]] = field(default_factory=set)
+
+    @property
+    def tolerance(self) -> float:
+        return max(0.1, 1e-4 * self.evidence.n_domains)
+
+    def enter(self, candidates: list[Mixture], wanted: int | None = None) -> None:
+        """Refine candidates and keep those that improve on their count.
+
+        With `wanted`, they race only each other, however many parameters they have.
+        """
+        rivals = {count: mixture.criterion for count, mixture in self.best.items()}
+        if wanted is None:
+            candidates = [
+                c
+                for c in candidates
+                if c.count <= MOST_SUBGROUPS
+                and (c.count == 1 or refine.admissible(self.evidence, c.count, c.structure))
+            ]
+        else:
+            candidates = [c for c in candidates if c.count == wanted]
+            rivals = {count: score for count, score in rivals.items() if count == wanted}
+        for mixture in refine.refine(self.evidence, candidates, rivals, self.tolerance):
+            holder = self.best.get(mixture.count)
+            if holder is None or mixture.criterion < holder.criterion:
+                self.best[mixture.count] = mixture
+
+    @property
+    def leader(self) -> Mixture:
+        return min(self.best.values(), key=lambda mixture: mixture.criterion)
+
+    @property
+    def choice(self) -> Mixture:
+        """The smallest count that is within the margin of the best."""
+        limit = self.leader.criterion + refine.MARGIN
+        return self.best[min(k for k, mixture in self.best.items() if mixture.criterion <= limit)]
+
+    def first_visit(self, mixture: Mixture) -> bool:
+        """False for a mixture about as good as one of its count whose moves were tried."""
+        step = 20 * self.tolerance
+        place = int(mixture.criterion // step)
+        fresh = all((mixture.count, place + near) not in self.explored for near in (0, 1))
+        self.explored.add((mixture.count, place))
+        return fresh
+
+
+def search(evidence: Evidence, seed: int, wanted: int | None = None) -> tuple[Mixture, list[Stage]]:
+    """The chosen mixture, and the stages that led to it; the last stage has every domain."""
+    order = canonical_order(evidence, seed, _LARGEST_SAMPLE * 3 // 2)
+    sizes = _sample_sizes(evidence.n_domains, wanted)
+    stages: list[Stage] = []
+    with progress("Searching for subgroups", len(sizes), "stage") as bar:
+        for size in sizes:
+            on_sample = size <= len(order)
+            stage = Stage(evidence.take(order[:size]) if on_sample else evidence)
+            if not stages:
+                _open(stage, wanted)
+            else:
+                stage.enter([stages[-1].best[wanted] if wanted else stages[-1].leader])
+            if on_sample:
+                _climb(stage, thorough=not stages)
+            else:
+                _add_rare_subgroups(stage)
+            if wanted:
+                _walk_to(stage, wanted, polish=on_sample)
+            stages.append(stage)
+            bar.update()
+    return (stage.best[wanted] if wanted else stage.choice), stages
+
+
+def canonical_order(evidence: Evidence, seed: int, most: int) -> Array:
+    """Up to `most` domains in a random order that names, row order and units do not affect."""
+    lengths = la.dot(evidence.theta, evidence.theta)
+    vagueness = np.einsum("iim->m", evidence.noise)
+    # The last term only separates domains that mirror each other.
+    key = np.log(lengths + 1e-6) + 0.1 * np.log(vagueness) + 1e-9 * np.tanh(evidence.theta[0])
+    ranks = np.random.default_rng(seed).choice(len(key), min(most, len(key)), replace=False)
+    return np.argsort(key)[ranks]
+
+
+def _sample_sizes(n_domains: int, wanted: int | None) -> list[int]:
+    sizes, size = [], _FIRST_SAMPLE
+    while size <= _LARGEST_SAMPLE and size * 3 // 2 < n_domains:
+        if size >= 5 * (wanted or 0):
+            sizes.append(size)
+        size *= _GROWTH
+    return [*sizes, n_domains]
+
+
+def pooled_start(evidence: Evidence, structure: Structure) -> Mixture:
+    """One subgroup, at a rough Ψ."""
+    variances = evidence.variances
+    psi, df = variances.psi, em.GAUSSIAN_DF
+    if psi is None:
+        informed = np.einsum("iim->m", evidence.noise) * evidence.scale < 1
+        resid = np.linalg.pinv(variances.design) @ evidence.theta[:, informed]
+        psi = np.diag((resid**2).sum(axis=1) / max(informed.sum(), 1)).clip(0, 1)
+        psi += 1e-3 * evidence.scale * np.eye(variances.r)
+    return Mixture(
+        alpha=np.zeros((1, evidence.q)),
+        shares=np.ones(1),
+        psi=psi,
+        diagonal=covariance.initial_diagonal(psi, structure, variances.template),
+        gamma=np.zeros(evidence.loose.shape[1]),
+        scale=evidence.scale,
+        df=df,
+        structure=structure,
+    )
+
+
+def opening_structure(evidence: Evidence) -> Structure:
+    """For first proposals: the richest that costs little beside the number of domains."""
+    structures = evidence.variances.structures(evidence.n_domains)
+    r = evidence.variances.r
+    if len(structures) == 1 or evidence.n_domains >= 8 * covariance.UNSTRUCTURED.n_params(r):
+        return structures[-1]
+    return covariance.DIAGONAL if evidence.total_rank > 12 * r else covariance.ISOTROPIC
+
+
+def _open(stage: Stage, wanted: int | None) -> None:
+    evidence = stage.evidence
+    structure = opening_structure(evidence)
+    start = pooled_start(evidence, structure)
+    pooled = refine.refine(evidence, [start], most_steps=2)[0]
+    proposals = linkage.tree_proposals(evidence, pooled, structure, MOST_SUBGROUPS // 2, wanted)
+    stage.enter([pooled, *proposals])
+    if wanted:
+        stage.enter(proposals, wanted)
+
+
+def _other_structures(stage: Stage, mixture: Mixture) -> list[Mixture]:
+    evidence = stage.evidence
+    return [
+        moves.restructured(evidence, mixture, structure)
+        for structure in evidence.variances.structures(evidence.n_domains)
+        if structure != mixture.structure
+    ]
+
+
+def _climb(stage: Stage, thorough: bool) -> None:
+    """Try the moves of the leader, and of the choice, until neither changes."""
+    evidence = stage.evidence
+    for turn in range(_MOST_ROUNDS):
+        centre = next((m for m in (stage.leader, stage.choice) if stage.first_visit(m)), None)
+        if centre is None:
+            return
+        near = moves.Neighbourhood(evidence, centre)
+        merged = near.merges(2 if thorough else 1)
+        candidates = [*_other_structures(stage, centre), *merged]
+        if thorough and merged:
+            # Subgroups can stand in for a correlation that the structure lacks.
+            richer = [
+                m for m in _other_structures(stage, merged[0]) if _is_richer(stage, m, centre)
+            ]
+            candidates += richer
+        if thorough and turn == 0 and centre.count > 1:
+            candidates += _other_structures(stage, stage.best[1])
+        if centre is stage.leader:
+            candidates += near.splits(2, -np.inf if thorough else 1.0)
+            candidates += moves.additions(evidence, centre, em.assess(evidence, centre)[1])
+        stage.enter(candidates)
+
+
+def _is_richer(stage: Stage, mixture: Mixture, other: Mixture) -> bool:
+    r = stage.evidence.variances.r
+    return mixture.structure.n_params(r) > other.structure.n_params(r)
+
+
+def _add_rare_subgroups(stage: Stage) -> None:
+    """On all of many domains, look only for subgroups that were too rare for the sample."""
+    for _ in range(_ROUNDS_ON_ALL):
+        leader = stage.leader
+        distances = em.assess(stage.evidence, leader)[1]
+        stage.enter(moves.additions(stage.evidence, leader, distances))
+        if stage.leader is leader:
+            return
+
+
+def _walk_to(stage: Stage, wanted: int, polish: bool) -> None:
+    """Reach the wanted count from the leader by single splits or merges."""
+    if not polish:
+        return
+    count = stage.leader.count
+    while count != wanted:
+        near = moves.Neighbourhood(stage.evidence, stage.best[count])
+        candidates = near.merges(2) if count > wanted else near.splits(2)
+        count += 1 if count < wanted else -1
+        stage.enter(candidates, count)
+        if count not in stage.best:
+            break
+    stage.enter(
+        [replace(stage.best[wanted]), *_other_structures(stage, stage.best[wanted])], wanted
+    )

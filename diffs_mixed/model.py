@@ -1,0 +1,210 @@
+"""The model: check the options, then run the stages in order."""
+
+import warnings
+from typing import Any, Self
+
+import pandas as pd
+from patsy import EvalEnvironment
+
+from diffs_mixed._parallel import serial_blas
+from diffs_mixed._typing import Array
+from diffs_mixed.data.reading import read_arrays, read_frame
+from diffs_mixed.data.source import DomainDesign, RowSource
+from diffs_mixed.data.spec import DesignSpec
+from diffs_mixed.estimation.basis import Basis
+from diffs_mixed.estimation.covariance import variance_model
+from diffs_mixed.estimation.reduced import Reduced, reduce_source, whole_is_cheap
+from diffs_mixed.estimation.residuals import residual_sums
+from diffs_mixed.exceptions import OptionError
+from diffs_mixed.fitting import fit_problem
+from diffs_mixed.grouping import methods
+from diffs_mixed.grouping.base import Problem
+from diffs_mixed.options import FitOptions, checked_options, known_covariance
+from diffs_mixed.results import MixedTransferResults
+
+
+class MixedTransferModel:
+    """A linear mixed model whose domains fall into subgroups.
+
+    In domain i, ``y = X β + Z α_k + R u + ε``, where k is the domain's subgroup,
+    ``u ~ N(0, Ψ)`` and ``ε ~ N(0, σ² / w)``.
+
+    Parameters
+    ----------
+    endog
+        The response.
+    exog
+        The global columns X, or None. No intercept is added.
+    exog_het
+        The heterogeneous columns Z.
+    groups
+        Each row's domain.
+    exog_re
+        The random columns R. Z by default; an array with no columns for none.
+    weights
+        Precision weights w. A row of weight zero is dropped.
+    missing
+        ``"drop"`` or ``"raise"``.
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        exog_het: Any,
+        groups: Any,
+        exog_re: Any = None,
+        weights: Any = None,
+        missing: str = "drop",
+    ) -> None:
+        self._attach(*read_arrays(endog, exog, exog_het, groups, exog_re, weights, missing))
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        groups: Any,
+        weights: Any = None,
+        missing: str = "drop",
+        eval_env: int | EvalEnvironment = 0,
+    ) -> Self:
+        """Build a model from ``response ~ global | heterogeneous | random``.
+
+        The arguments are those of :func:`mixed_transfer`.
+        """
+        env = EvalEnvironment.capture(eval_env, reference=1)
+        model = cls.__new__(cls)
+        model._attach(
+            *read_frame(formula, data, groups=groups, weights=weights, missing=missing, env=env)
+        )
+        return model
+
+    def _attach(self, spec: DesignSpec, source: RowSource) -> None:
+        self._spec, self._source = spec, source
+        # A dict, so that the copies which results hold share what any of them computes.
+        self._reductions: dict[bool, tuple[Basis, Reduced, Array]] = {}
+
+    @property
+    def formula(self) -> str | None:
+        """The formula, or None for a model made from arrays."""
+        return self._spec.formula
+
+    @property
+    def endog_names(self) -> str:
+        """The name of the response."""
+        return self._spec.layout.response
+
+    def domain_design(self, domain: Any) -> DomainDesign:
+        """One domain's rows, as labelled ``y``, ``X``, ``Z``, ``R`` and ``weights``."""
+        return self._source.domain_design(domain)
+
+    def fit(self, **options: Any) -> MixedTransferResults:
+        """Find the subgroups and estimate the model.
+
+        Parameters
+        ----------
+        method : str, default "diffs"
+            Or ``"diffs-paper"`` (as published), ``"gls"`` (one subgroup), ``"kmeans"``,
+            ``"cd-fusion"`` or ``"metag"``.
+        nu : float, default 0.001
+            Level of the χ² threshold, for ``"diffs-paper"`` and the diagnostics.
+        n_subgroups : int, optional
+            Fix the count.
+        require_gap : bool, default False
+            Merge found subgroups that no gap separates.
+        subgroups : column name, dict or Series, optional
+            A known partition, by column or from domain to label.
+        cov_structure : str, default "auto"
+            Of Ψ. ``"unstructured"``, ``"diagonal"`` and ``"isotropic"`` apply to the columns as
+            written.
+        cov_re : matrix or float, optional
+            A known Ψ, held fixed. One number stands for that multiple of the identity.
+        scale : float, optional
+            A known σ², held fixed.
+        reml : bool, default True
+            False for maximum likelihood.
+        cov_type : str, default "nonrobust"
+            Or ``"cluster"``: a sandwich by domain, corrected for few domains.
+        resid_var : str, default "common"
+            Or ``"domain"``: one residual variance a domain, shrunk together.
+        seed : int, default 0
+            Of the search's samples and the diagnostics' simulations.
+        """
+        return self._fit(checked_options(options))
+
+    def _fit(self, options: FitOptions) -> MixedTransferResults:
+        source = self._source
+        if (options.n_subgroups or 0) > len(source.domains):
+            raise OptionError(
+                f"n_subgroups is {options.n_subgroups}, but there are only "
+                f"{len(source.domains):,} domains. Ask for at most that many."
+            )
+        methods.require_size(options.method, len(source.domains))
+        cov_re = known_covariance(options.cov_re, source.layout.random)
+        partition = options.subgroups
+        if partition is not None and not isinstance(partition, pd.Series):
+            partition = source.domain_values(partition)
+        with serial_blas():
+            basis, data, sums = self._reduction(_needs_whole(options))
+            variances = variance_model(basis, options.cov_structure, cov_re, options.scale)
+            problem = Problem(data, basis, variances, source.domains, options)
+            fit = fit_problem(problem, sums, partition)
+        for note in fit.notes:
+            if note.category is not None:
+                warnings.warn(note.text, note.category, stacklevel=3)
+        return MixedTransferResults(self, fit)
+
+    def _reduction(self, whole: bool) -> tuple[Basis, Reduced, Array]:
+        whole = whole or whole_is_cheap(self._source)
+        if whole not in self._reductions:
+            basis, data = reduce_source(self._source, whole)
+            self._reductions[whole] = basis, data, residual_sums(self._source, basis, data)
+        return self._reductions[whole]
+
+
+def _needs_whole(options: FitOptions) -> bool:
+    return (
+        options.method in methods.NEED_WHOLE
+        or options.cov_type == "cluster"
+        or options.resid_var == "domain"
+    )
+
+
+def mixed_transfer(
+    formula: str,
+    data: Any,
+    *,
+    groups: Any,
+    weights: Any = None,
+    missing: str = "drop",
+    eval_env: int | EvalEnvironment = 0,
+    **fit_options: Any,
+) -> MixedTransferResults:
+    """Find which domains behave alike, and estimate the mixed model given those subgroups.
+
+    Parameters
+    ----------
+    formula
+        ``response ~ global | heterogeneous | random``; the last two parts are optional.
+    data
+        A pandas, polars or Dask frame, or a pyarrow table.
+    groups
+        What identifies a domain: a column, an index level, a list of columns, an array or a Series.
+    weights
+        Precision weights: a column, an array or a Series.
+    missing
+        ``"drop"`` incomplete rows, or ``"raise"``.
+    eval_env
+        Where the formula's functions are looked up: frames above the caller, or a patsy
+        ``EvalEnvironment``.
+    **fit_options
+        See :meth:`MixedTransferModel.fit`.
+    """
+    options = checked_options(fit_options)
+    env = EvalEnvironment.capture(eval_env, reference=1)
+    model = MixedTransferModel.from_formula(
+        formula, data, groups=groups, weights=weights, missing=missing, eval_env=env
+    )
+    return model._fit(options)

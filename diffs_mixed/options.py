@@ -1,0 +1,167 @@
+"""The options of a fit, checked once."""
+
+import difflib
+import numbers
+from collections.abc import Collection, Hashable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed.exceptions import InputTypeError, OptionError
+
+METHODS = ("diffs", "diffs-paper", "kmeans", "cd-fusion", "metag", "gls")
+_CHOICES = {
+    "method": METHODS,
+    "cov_structure": ("auto", "unstructured", "diagonal", "isotropic"),
+    "cov_type": ("nonrobust", "cluster"),
+    "resid_var": ("common", "domain"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class FitOptions:
+    """See `MixedTransferModel.fit` for their meaning."""
+
+    method: str = "diffs"
+    nu: float = 0.001
+    n_subgroups: int | None = None
+    require_gap: bool = False
+    subgroups: Any = None
+    cov_structure: str = "auto"
+    cov_re: Any = None
+    scale: float | None = None
+    reml: bool = True
+    cov_type: str = "nonrobust"
+    resid_var: str = "common"
+    seed: int = 0
+
+    def as_dict(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+
+def checked_options(given: Mapping[str, Any]) -> FitOptions:
+    """Options that are valid alone and together, and that share nothing with the caller's."""
+    values = FitOptions().as_dict()
+    for name in given.keys() - values.keys():
+        raise OptionError(f"Unknown option {name!r}. {_suggest(name, values)}")
+    values |= given
+    for name, choices in _CHOICES.items():
+        if not isinstance(values[name], str) or values[name] not in choices:
+            raise OptionError(f"Unknown {name} {values[name]!r}. {_suggest(values[name], choices)}")
+    for name in ("require_gap", "reml"):
+        if not isinstance(values[name], bool | np.bool_):
+            raise InputTypeError(f"{name} must be True or False, not {values[name]!r}.")
+        values[name] = bool(values[name])
+    values["seed"] = whole_number("seed", values["seed"], least=0)
+    values["nu"] = number_between("nu", values["nu"], 0, 1)
+    if values["n_subgroups"] is not None:
+        values["n_subgroups"] = whole_number("n_subgroups", values["n_subgroups"], least=1)
+    if values["scale"] is not None:
+        values["scale"] = number_between("scale", values["scale"], 0, np.inf)
+    values["subgroups"] = _own_partition(values["subgroups"])
+    values["cov_re"] = _own_matrix(values["cov_re"])
+    options = FitOptions(**values)
+    _refuse_conflicts(options)
+    return options
+
+
+def whole_number(name: str, value: Any, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise InputTypeError(f"{name} must be a whole number, not {value!r}.")
+    if int(value) < least:
+        raise OptionError(f"{name} must be at least {least}, not {value}.")
+    return int(value)
+
+
+def number_between(name: str, value: Any, low: float, high: float) -> float:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real):
+        raise InputTypeError(f"{name} must be a number, not {value!r}.")
+    if not low < float(value) < high:
+        raise OptionError(f"{name} must be above {low:g} and below {high:g}, not {value}.")
+    return float(value)
+
+
+def _suggest(word: Any, known: Collection[str]) -> str:
+    close = difflib.get_close_matches(str(word).lower(), list(known), n=1)
+    listing = "Choose from " + ", ".join(map(repr, known)) + "."
+    return f"Did you mean {close[0]!r}? {listing}" if close else listing
+
+
+def _own_partition(subgroups: Any) -> Any:
+    if isinstance(subgroups, pd.Series):
+        return subgroups.copy()
+    if isinstance(subgroups, Mapping):
+        return pd.Series(dict(subgroups))
+    if isinstance(subgroups, Hashable) and not isinstance(subgroups, tuple | range):
+        return subgroups
+    raise InputTypeError(
+        "subgroups must be a column name, or a dict or Series from domain to label, not "
+        f"{type(subgroups).__name__}."
+    )
+
+
+def _own_matrix(cov_re: Any) -> Any:
+    try:
+        if isinstance(cov_re, pd.DataFrame):
+            return cov_re.astype(float).copy()
+        return None if cov_re is None else np.array(cov_re, dtype=float)
+    except (TypeError, ValueError) as error:
+        raise InputTypeError("cov_re must be a number or a square matrix of numbers.") from error
+
+
+def _refuse_conflicts(options: FitOptions) -> None:
+    method, fixed_count = options.method, options.n_subgroups is not None
+    known = options.subgroups is not None
+    conflicts = {
+        f"subgroups gives the partition, so method={method!r} has nothing to find": (
+            known and method not in ("diffs", "gls")
+        ),
+        "subgroups gives the partition, so n_subgroups cannot be set": known and fixed_count,
+        "require_gap merges found subgroups, but subgroups gives them": known
+        and options.require_gap,
+        "require_gap may merge subgroups, but n_subgroups fixes their count": (
+            fixed_count and options.require_gap
+        ),
+        "method='diffs-paper' takes its count from nu, so n_subgroups cannot be set": (
+            method == "diffs-paper" and fixed_count
+        ),
+        f"method='gls' fits one subgroup, but n_subgroups is {options.n_subgroups}": (
+            method == "gls" and options.n_subgroups not in (None, 1)
+        ),
+        "cov_re fixes the covariance, so cov_structure cannot be set": (
+            options.cov_re is not None and options.cov_structure != "auto"
+        ),
+        "scale fixes one residual variance, but resid_var='domain' asks for many": (
+            options.scale is not None and options.resid_var == "domain"
+        ),
+    }
+    for reason, holds in conflicts.items():
+        if holds:
+            raise OptionError(f"{reason}. Drop one of the two options.")
+
+
+def known_covariance(cov_re: Any, names: tuple[str, ...]) -> np.ndarray | None:
+    """`cov_re` as a matrix over the random columns. One number means that multiple of I."""
+    if cov_re is None:
+        return None
+    if isinstance(cov_re, pd.DataFrame) and not isinstance(cov_re.columns, pd.RangeIndex):
+        if not sorted(map(str, cov_re.index)) == sorted(map(str, cov_re.columns)) == sorted(names):
+            raise OptionError(f"The rows and columns of cov_re must be named {list(names)}.")
+        cov_re = cov_re.rename(index=str, columns=str).loc[list(names), list(names)]
+    matrix, r = np.asarray(cov_re, dtype=float), len(names)
+    if matrix.ndim == 0:
+        matrix = np.diag(np.full(r, matrix))
+    if matrix.shape != (r, r):
+        raise OptionError(
+            f"cov_re has shape {matrix.shape}, but the random columns {list(names)} need {(r, r)}."
+        )
+    valid = np.isfinite(matrix).all() and (np.diag(matrix) >= 0).all()
+    if valid and r:
+        deviations = np.sqrt(np.where(np.diag(matrix) > 0, np.diag(matrix), 1))
+        scaled = matrix / np.outer(deviations, deviations)
+        valid = np.allclose(scaled, scaled.T) and np.linalg.eigvalsh(scaled)[0] > -1e-8
+    if not valid:
+        raise OptionError("cov_re must be finite, symmetric and positive semidefinite.")
+    return matrix

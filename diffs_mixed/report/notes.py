@@ -1,0 +1,113 @@
+"""The summary's notes, in plain words."""
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from diffs_mixed._text import counted, listed
+
+if TYPE_CHECKING:
+    from diffs_mixed.results import MixedTransferResults
+
+MOST_DIAGNOSED = 100  # subgroups whose diagnostics the summary computes
+_UNCERTAIN = 0.8
+_HEAVY_TAILS = 10.0  # degrees of freedom
+_FAMILY_LEVEL = 0.01
+
+
+def summary_notes(results: "MixedTransferResults") -> list[str]:
+    return [
+        *_on_inference(results),
+        *_on_gaps(results),
+        *_on_domains(results),
+        *(note.text for note in results._fit.notes),
+        *_on_variances(results),
+        *_on_data(results),
+    ]
+
+
+def _on_inference(results: "MixedTransferResults") -> Iterator[str]:
+    if results._fit.grouping.names is None and results.n_subgroups > 1:
+        yield (
+            "Standard errors and tests are conditional on the partition. The same data chose it, "
+            "so they overstate the evidence; bootstrap() and homogeneity_test() allow for that."
+        )
+
+
+def _on_gaps(results: "MixedTransferResults") -> Iterator[str]:
+    fit = results._fit
+    if results.n_subgroups > MOST_DIAGNOSED:
+        yield f"With over {MOST_DIAGNOSED} subgroups the diagnostics are left to subgroup_tests."
+        return
+    within, joined = results.subgroup_tests, results._separation.joined
+    found = fit.grouping.names is None
+    sets = (fit.names[(joined == label) & (fit.sizes > 1)] for label in range(joined.max() + 1))
+    unseparated = [f"({listed(names, 12)})" for names in sets if len(names) > 1]
+    if unseparated:
+        advice = (
+            " They describe one continuous spread of domains and are not distinct kinds; "
+            "require_gap=True merges them."
+        )
+        yield f"No gap separates the subgroups {listed(unseparated)}.{advice if found else ''}"
+    misshapen = fit.names[within["shape_pvalue"].to_numpy() <= _FAMILY_LEVEL / len(within)]
+    if len(misshapen):
+        yield (
+            f"The differences within subgroup {listed(misshapen)} do not have the shape of chi2: "
+            "it may hide further subgroups, or its random effects are not Gaussian."
+        )
+    if within["sampled"].any() or (len(within) > 1 and results.separation_tests["sampled"].any()):
+        yield "D is summarised over a random sample of pairs of domains, as all would be too many."
+
+
+def _on_domains(results: "MixedTransferResults") -> Iterator[str]:
+    fit = results._fit
+    domains, pvalues = fit.problem.domains, results.domains["pvalue"].to_numpy()
+    lone = domains[fit.sizes[fit.labels] == 1]
+    if fit.grouping.names is None and 0 < len(lone) < len(domains):
+        yield f"Alone in a subgroup, and so outliers rather than kinds: {listed(lone)}."
+    far = np.flatnonzero(pvalues < _FAMILY_LEVEL / len(domains))
+    if len(far):
+        worst = domains[far[np.argsort(-fit.distances[far])]]
+        yield f"Outlying, far from their subgroup: {listed(worst)}. See results.domains."
+    unsure = np.flatnonzero(fit.probability < _UNCERTAIN)
+    if len(unsure):
+        least_sure = domains[unsure[np.argsort(fit.probability[unsure])]]
+        yield (
+            f"The subgroup is uncertain (probability below {_UNCERTAIN}) for "
+            f"{counted(len(unsure), 'domain')}: {listed(least_sure, 3)}. See results.membership."
+        )
+
+
+def _on_variances(results: "MixedTransferResults") -> Iterator[str]:
+    fit = results._fit
+    mixture, options = fit.grouping.mixture, fit.problem.options
+    if mixture is not None and mixture.df < _HEAVY_TAILS and len(fit.labels) >= 30:
+        yield (
+            f"The domains have heavy tails about their subgroups (t with {mixture.df:.0f} degrees "
+            "of freedom). The search allowed for that; the chi2 p-values do not."
+        )
+    if results.singular:
+        yield (
+            "This is a boundary fit: a variance of the random effects is zero, or their "
+            "correlation is perfect. Fewer random terms may do."
+        )
+    if options.method == "diffs-paper" and (options.cov_re is None or options.scale is None):
+        yield "The variances that were not given are the default method's estimates."
+
+
+def _on_data(results: "MixedTransferResults") -> Iterator[str]:
+    source = results.model._source
+    dropped = source.dropped
+    parts = [
+        f"{counted(count, noun)} {reason}"
+        for count, noun, reason in (
+            (dropped.missing_rows, "row", "with missing values"),
+            (dropped.zero_weight_rows, "row", "of zero weight"),
+            (dropped.domains, "domain", "with no row left"),
+        )
+        if count
+    ]
+    if parts:
+        yield f"Dropped: {', '.join(parts)}."
+    yield from source.notes

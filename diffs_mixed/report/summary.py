@@ -1,0 +1,212 @@
+"""What the summary's tables hold."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed._parallel import serial_blas
+from diffs_mixed._text import counted
+from diffs_mixed.report.notes import MOST_DIAGNOSED, summary_notes
+from diffs_mixed.report.render import WIDTH, Summary, Table, shorten
+
+if TYPE_CHECKING:
+    from diffs_mixed.results import MixedTransferResults
+
+_MOST_IN_FULL = 12  # subgroups; more get a line each
+_MOST_LISTED = 50
+_MOST_PAIRS = 10
+_TERMS_ACROSS = 3
+_MOST_CORRELATIONS = 6
+
+
+def summarize(results: "MixedTransferResults", alpha: float) -> Summary:
+    with serial_blas():
+        tables = [_overview(results), *_coefficients(results, alpha), _variances(results)]
+        if results.n_subgroups <= MOST_DIAGNOSED:
+            tables.append(_within(results))
+            if results.n_subgroups > 1:
+                tables.append(_between(results))
+        return Summary(tables, summary_notes(results))
+
+
+def _figure(value: float, digits: int = 4) -> str:
+    if np.isnan(value):
+        return "-"
+    if 10**digits <= abs(value) < 1e7:
+        return f"{value:.0f}"
+    return f"{value:#.{digits}g}".replace(".e", "e").rstrip(".") if value else "0"
+
+
+def _pvalue(value: float) -> str:
+    return "-" if np.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def _overview(results: "MixedTransferResults") -> Table:
+    fit, spec = results._fit, results.model._spec
+    options, counts = fit.problem.options, fit.problem.data.counts
+    subgroups = f"{results.n_subgroups:,}"
+    if 1 < results.n_subgroups <= MOST_DIAGNOSED:
+        subgroups += f" ({results.n_separated} separated)"
+    fewest, most = counts.min(), counts.max()
+    left = {
+        "Rows": f"{results.nobs:,}",
+        "Domains": f"{len(counts):,}",
+        "Rows a domain": f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}",
+        "Subgroups": subgroups,
+        "Method": "given" if fit.grouping.names is not None else options.method,
+    }
+    right = {
+        "Estimation": "REML" if options.reml else "ML",
+        "Log-likelihood": f"{results.llf:.2f}",
+        "AIC": f"{results.aic:.2f}",
+        "BIC": f"{results.bic:.2f}",
+        "Covariance type": options.cov_type,
+    }
+    rows = [
+        [f"Formula: {spec.formula}" if spec.formula else f"Response: {spec.layout.response}"],
+        [f"Groups: {spec.groups_name}"],
+        *([f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)),
+    ]
+    return Table("Mixed model with subgroups of domains", [], rows, text_columns=(0, 2))
+
+
+def _members(results: "MixedTransferResults", k: int, width: int) -> str:
+    """The first few domains of a subgroup, as many as fit."""
+    domains = results._fit.problem.domains[np.flatnonzero(results._fit.labels == k)[:6]]
+    labels = [shorten(str(label), 24) for label in domains]
+    while len(labels) > 1 and len(", ".join(labels)) + 5 > width:
+        labels.pop()
+    return ", ".join(labels + ["..."] * int(len(labels) < results._fit.sizes[k]))
+
+
+def _coefficients(results: "MixedTransferResults", alpha: float) -> list[Table]:
+    fit, layout = results._fit, results._layout
+    p, q = len(layout.common), len(layout.heterogeneous)
+    in_full = results.n_subgroups <= _MOST_IN_FULL
+    columns = [results.params, results.bse, results.tvalues, results.pvalues]
+    values = pd.concat([*columns, results.conf_int(alpha)], axis=1).to_numpy()
+
+    def line(name: str, at: int) -> list[str]:
+        coef, error, t, pvalue, low, high = values[at]
+        ratio = f"{t:.2f}" if abs(t) < 1e5 else f"{t:.1e}"
+        figures = _figure(coef), _figure(error, 3), ratio, _pvalue(pvalue)
+        return [f"  {name}", *figures, _figure(low), _figure(high)]
+
+    rows = [["Global"], *(line(name, j) for j, name in enumerate(layout.common))] if p else []
+    for k, name in enumerate(fit.names if in_full else []):
+        heading = f"Subgroup {shorten(str(name), 24)}, {counted(fit.sizes[k], 'domain')}: "
+        rows.append([heading + _members(results, k, WIDTH - len(heading))])
+        rows += [line(term, p + k * q + j) for j, term in enumerate(layout.heterogeneous)]
+    header = [
+        "Coefficients",
+        "coef",
+        "std err",
+        "t",
+        "P>|t|",
+        f"[{alpha / 2:g}",
+        f"{1 - alpha / 2:g}]",
+    ]
+    return [Table("", header, rows)] * bool(rows) + ([] if in_full else _many_subgroups(results))
+
+
+def _many_subgroups(results: "MixedTransferResults") -> list[Table]:
+    """A line a subgroup, and a table for every few terms."""
+    fit, terms = results._fit, list(results._layout.heterogeneous)
+    alpha, errors = results.alpha.to_numpy(), results.alpha_se.to_numpy()
+    shown = range(min(results.n_subgroups, _MOST_LISTED))
+    rest = [[f"... and {results.n_subgroups - len(shown):,} more, in results.alpha"]]
+    rest *= results.n_subgroups > len(shown)
+
+    def cells(k: int, columns: range) -> list[str]:
+        return [f"{_figure(alpha[k, j])} ({_figure(errors[k, j], 2)})" for j in columns]
+
+    first = range(min(len(terms), 2))
+    rows = [
+        [str(fit.names[k]), f"{fit.sizes[k]:,}", *cells(k, first), _members(results, k, 24)]
+        for k in shown
+    ]
+    header = ["Subgroup", "domains", *(terms[j] for j in first), "first members"]
+    title = "Coefficients by subgroup (standard errors)"
+    tables = [Table(title, header, rows + rest, text_columns=(0, len(header) - 1))]
+    for start in range(len(first), len(terms), _TERMS_ACROSS):
+        columns = range(start, min(start + _TERMS_ACROSS, len(terms)))
+        rows = [[str(fit.names[k]), *cells(k, columns)] for k in shown]
+        tables.append(Table("", ["Subgroup", *(terms[j] for j in columns)], rows + rest))
+    return tables
+
+
+def _variances(results: "MixedTransferResults") -> Table:
+    estimate, psi = results._fit.estimate, results.cov_re.to_numpy()
+    deviations = np.sqrt(np.diag(psi))
+    correlations = psi / np.where(psi != 0, np.outer(deviations, deviations), np.nan)
+    correlated = np.count_nonzero(np.tril(psi, -1)) > 0
+    across = len(psi) - 1 if correlated and len(psi) <= _MOST_CORRELATIONS else 0
+    rows = [
+        [
+            f"  {name}",
+            _figure(psi[i, i]),
+            _figure(deviations[i]),
+            *(
+                f"{c:.2f}".replace("nan", "-") if j < i else ""
+                for j, c in enumerate(correlations[i, :across])
+            ),
+        ]
+        for i, name in enumerate(results._layout.random)
+    ]
+    rows.append(["  Residual", _figure(results.scale), _figure(results.scale**0.5), *[""] * across])
+    kind = "held fixed" if estimate.variances.psi is not None else str(estimate.structure)
+    title = (
+        f"Variances ({kind})"
+        if len(psi) > 1 or (len(psi) and kind == "held fixed")
+        else "Variances"
+    )
+    return Table("", [title, "variance", "std dev", *["corr", *[""] * across][:across]], rows)
+
+
+def _within(results: "MixedTransferResults") -> Table:
+    tests = results.subgroup_tests
+    rows = [
+        [
+            str(row.Index),
+            _figure(row.mean_delta, 3),
+            _figure(row.expected, 3),
+            _figure(row.max_delta, 3),
+            "-" if np.isnan(row.share_over) else f"{row.share_over:.1%}",
+            _figure(row.statistic) if row.df else "-",
+            str(row.df),
+            _pvalue(row.pvalue),
+            _pvalue(row.shape_pvalue),
+        ]
+        for row in tests.head(_MOST_LISTED).itertuples()
+    ]
+    if len(tests) > len(rows):
+        rows.append([f"... and {len(tests) - len(rows):,} more, in results.subgroup_tests"])
+    header = ["Subgroup", "mean D", "expected", "max D", "over", "chi2", "df", "P>chi2", "shape P"]
+    nu = results._fit.problem.options.nu
+    title = (
+        "Within subgroups. D is the squared standardized difference of two domains; "
+        f"'over' is the share of pairs past the chi2 threshold at nu={nu:g}."
+    )
+    return Table(title, header, rows)
+
+
+def _between(results: "MixedTransferResults") -> Table:
+    tests = results.separation_tests
+    closest = tests.nsmallest(_MOST_PAIRS, "observed_distance").sort_index()
+    rows = [
+        [
+            f"{row.subgroup_i} vs {row.subgroup_j}",
+            _figure(row.mean_delta, 3),
+            _figure(row.distance, 3),
+            _figure(row.statistic),
+            str(row.df),
+            _pvalue(row.gap_pvalue),
+            "yes" if row.separated else "no",
+        ]
+        for row in closest.itertuples()
+    ]
+    which = f": the {len(rows)} closest of {len(tests):,} pairs" if len(tests) > len(rows) else ""
+    title = f"Between subgroups{which}. Distance is in standard deviations of the random effects."
+    header = ["Subgroups", "mean D", "distance", "Wald", "df", "gap P", "separated"]
+    return Table(title, header, rows)

@@ -1,0 +1,210 @@
+"""Labelled views of a fit."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed._text import listed
+from diffs_mixed._typing import Array
+from diffs_mixed.estimation.differences import difference_matrix, require_all_pairs
+from diffs_mixed.exceptions import InputError
+from diffs_mixed.inference import own, tables
+from diffs_mixed.inference.coefficients import CoefficientResults
+from diffs_mixed.inference.separation import Separation, separation
+from diffs_mixed.options import checked_options
+from diffs_mixed.report.render import Summary
+from diffs_mixed.report.summary import summarize
+
+
+class MixedTransferResults(CoefficientResults):
+    """A fitted model, from :func:`mixed_transfer` or :meth:`MixedTransferModel.fit`.
+
+    The diagnostics, and anything with a value for each row or each two domains, are computed when
+    first asked for.
+
+    Attributes
+    ----------
+    scale : float
+        The residual variance σ².
+    nobs : int
+        The number of rows used.
+    model : MixedTransferModel
+    """
+
+    def fit(self, **options: Any) -> "MixedTransferResults":
+        """Refit with these options replaced and the others kept; with none, this same fit."""
+        if not options:
+            return self
+        return self.model._fit(checked_options(self._fit.problem.options.as_dict() | options))
+
+    @property
+    def method(self) -> str:
+        """The method that found the subgroups."""
+        return self._fit.problem.options.method
+
+    @property
+    def _domains(self) -> pd.Index:
+        return self._fit.problem.domains
+
+    @property
+    def subgroups(self) -> pd.Series:
+        """The subgroup of each domain."""
+        return pd.Series(self._fit.names.take(self._fit.labels), self._domains, name="subgroup")
+
+    @property
+    def n_subgroups(self) -> int:
+        """The number of subgroups."""
+        return self._fit.estimate.n_subgroups
+
+    @cached_property
+    def _separation(self) -> Separation:
+        return separation(self._fit)
+
+    @property
+    def n_separated(self) -> int:
+        """The count left when subgroups that no gap separates are joined."""
+        return int(self._separation.joined.max()) + 1
+
+    @property
+    def cov_re(self) -> pd.DataFrame:
+        """Ψ, the covariance of the random effects."""
+        estimate, names = self._fit.estimate, list(self._layout.random)
+        root = estimate.variances.to_user @ estimate.factor
+        return pd.DataFrame(estimate.scale * root @ root.T, index=names, columns=names)
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood of this partition, restricted under REML."""
+        return self._fit.llf
+
+    @property
+    def _n_params(self) -> int:
+        return self._fit.estimate.solution.n_params + self._fit.n_variance_params
+
+    @property
+    def aic(self) -> float:
+        """As lme4 gives it for this partition. It cannot compare partitions: see `selection`."""
+        return -2 * self.llf + 2 * self._n_params
+
+    @property
+    def bic(self) -> float:
+        """As lme4 gives it for this partition. It cannot compare partitions: see `selection`."""
+        return -2 * self.llf + float(np.log(self.nobs)) * self._n_params
+
+    @property
+    def converged(self) -> bool:
+        """Whether the method and the estimation of the variances both converged."""
+        return self._fit.estimate.converged and self._fit.grouping.converged
+
+    @property
+    def singular(self) -> bool:
+        """Whether the estimated Ψ is on the boundary: a zero variance or a perfect correlation."""
+        return self._fit.estimate.singular
+
+    @property
+    def random_effects(self) -> pd.DataFrame:
+        """The predicted u of each domain."""
+        estimate = self._fit.estimate
+        effects = estimate.variances.to_user @ estimate.factor @ self._fit.spherical_effects
+        return pd.DataFrame(effects.T, index=self._domains, columns=list(self._layout.random))
+
+    def _row_coefficients(self) -> tuple[Array, Array]:
+        """Those of the stacked design that all rows share, and those of U by domain."""
+        layout = self._layout
+        by_domain = np.zeros((len(layout.local), len(self._domains)))
+        by_domain[: len(layout.heterogeneous)] = self._alpha[self._fit.labels].T
+        by_domain[layout.random_positions] += self.random_effects.to_numpy().T
+        return np.r_[np.zeros(len(layout.local)), self._beta, 0.0], by_domain
+
+    @cached_property
+    def fittedvalues(self) -> pd.Series:
+        """Xβ + Zα + Ru for the rows used, on the data's index."""
+        return self.model._source.combine(*self._row_coefficients())
+
+    @cached_property
+    def resid(self) -> pd.Series:
+        """The response minus `fittedvalues`."""
+        shared, by_domain = self._row_coefficients()
+        return self.model._source.combine(np.r_[-shared[:-1], 1.0], -by_domain)
+
+    @property
+    def membership(self) -> pd.DataFrame:
+        """The probability of each subgroup, by domain."""
+        return pd.DataFrame(self._fit.membership.T, self._domains, self._fit.names, copy=True)
+
+    @cached_property
+    def domains(self) -> pd.DataFrame:
+        """By domain: its subgroup, rows, probability, and χ² distance from the subgroup."""
+        return tables.domain_table(self._fit)
+
+    @cached_property
+    def _own_tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        return own.own_tables(self._fit)
+
+    @property
+    def domain_params(self) -> pd.DataFrame:
+        """Each domain's own θ; NaN where its rows cannot estimate a coefficient."""
+        return self._own_tables[0]
+
+    @property
+    def domain_bse(self) -> pd.DataFrame:
+        """Standard errors of `domain_params` as estimates of α, so with Ψ included."""
+        return self._own_tables[1]
+
+    @property
+    def penalized_params(self) -> pd.DataFrame | None:
+        """By domain, the penalised estimates of a method that has them."""
+        params = self._fit.grouping.penalized_params
+        return None if params is None else params.copy()
+
+    @property
+    def selection(self) -> pd.DataFrame:
+        """A row for each candidate that the method weighed; a lower criterion is better."""
+        return self._fit.grouping.selection.copy()
+
+    @cached_property
+    def delta(self) -> pd.DataFrame:
+        """‖δ_ij‖² for every two domains; limited to 10,000 domains."""
+        require_all_pairs(len(self._domains), "delta", "Use pairwise_tests(domains=[...]).")
+        delta = difference_matrix(self._fit.own)
+        return pd.DataFrame(delta, index=self._domains, columns=self._domains, copy=False)
+
+    def _positions(self, domains: Iterable[Any]) -> Array:
+        labels = [domains] if isinstance(domains, str) else list(domains)
+        positions = self._domains.get_indexer(labels)
+        if (positions < 0).any():
+            unknown = [repr(labels[at]) for at in np.flatnonzero(positions < 0)]
+            raise InputError(
+                f"The fit has no domain {listed(unknown)}. Its domains are "
+                f"{listed([repr(label) for label in self._domains[:3].tolist()])}, ..."
+            )
+        return positions
+
+    def standardized_difference(self, i: Any, j: Any) -> pd.Series:
+        """The vector δ_ij of two domains, by the symmetric root of their covariance."""
+        delta = own.standardized_difference(self._fit, *self._positions([i, j]))
+        return pd.Series(delta, index=list(self._layout.heterogeneous))
+
+    def pairwise_tests(self, domains: Iterable[Any] | None = None) -> pd.DataFrame:
+        """The χ² test that two domains share α, for every two of `domains` (default: all)."""
+        everything = np.arange(len(self._domains))
+        positions = everything if domains is None else np.unique(self._positions(domains))
+        require_all_pairs(len(positions), "pairwise_tests", "Pass fewer as domains=[...].")
+        return tables.pairwise_table(self._fit, positions)
+
+    @cached_property
+    def subgroup_tests(self) -> pd.DataFrame:
+        """By subgroup, whether it holds together."""
+        return tables.within_table(self._fit)
+
+    @cached_property
+    def separation_tests(self) -> pd.DataFrame:
+        """For each two subgroups, how far apart they are and whether a gap separates them."""
+        return tables.between_table(self._fit, self._separation, self._contrast_statistics())
+
+    def summary(self, alpha: float = 0.05) -> Summary:
+        """The fit on a page, as text, HTML or LaTeX, with intervals of level 1 − `alpha`."""
+        return summarize(self, alpha)
