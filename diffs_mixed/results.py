@@ -208,3 +208,45 @@ class MixedTransferResults(CoefficientResults):
     def summary(self, alpha: float = 0.05) -> Summary:
         """The fit on a page, as text, HTML or LaTeX, with intervals of level 1 − `alpha`."""
         return summarize(self, alpha)
+
+    def homogeneity_test(self, n_boot: int = 199, seed: int = 0) -> Any:
+        """Are there subgroups at all? Repeats the search on draws from the one-subgroup fit."""
+        from diffs_mixed.inference.homogeneity import homogeneity_test
+
+        return homogeneity_test(self._fit, n_boot, seed)
+
+    def bootstrap(self, n_boot: int = 199, seed: int = 0) -> Any:
+        """Intervals for β and α that allow for wrong labels, and each domain's stability."""
+        from diffs_mixed.inference.bootstrap import bootstrap
+
+        return bootstrap(self._fit, self.params, n_boot, seed)
+
+    def plot_delta(self) -> Any:
+        """The heat map of ‖δ_ij‖², ordered by subgroup."""
+        from diffs_mixed.report import plots
+
+        return plots.plot_delta(self)
+
+    def plot_subgroups(self, terms: Iterable[str] | None = None) -> Any:
+        """The domains' own estimates of `terms`, with each α_k and its spread."""
+        from diffs_mixed.report import plots
+
+        return plots.plot_subgroups(self, terms)
+
+    def plot_diagnostics(self) -> Any:
+        """‖δ_ij‖² within and between subgroups against χ²."""
+        from diffs_mixed.report import plots
+
+        return plots.plot_diagnostics(self)
+
+    def plot_selection(self) -> Any:
+        """The criterion by count."""
+        from diffs_mixed.report import plots
+
+        return plots.plot_selection(self)
+
+    def plot_map(self, locations: pd.DataFrame) -> Any:
+        """The subgroups on a map, from `longitude` and `latitude` by domain."""
+        from diffs_mixed.report import plots
+
+        return plots.plot_map(self, locations)
