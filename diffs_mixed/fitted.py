@@ -12,6 +12,7 @@ from diffs_mixed.estimation import domainwise
 from diffs_mixed.estimation import mixture as em
 from diffs_mixed.estimation.differences import OwnEstimates
 from diffs_mixed.estimation.reml import Estimate
+from diffs_mixed.estimation.unequal_variances import VariancePrior
 from diffs_mixed.grouping import paper
 from diffs_mixed.grouping.base import Grouping, Note, Problem
 
@@ -23,6 +24,9 @@ class Fit:
     estimate: Estimate
     residual_sums: Array  # (M,) see `estimation.residuals`
     notes: tuple[Note, ...] = ()
+    # Under resid_var="domain", where `problem.data` is reweighted by the ratios' reciprocals:
+    residual_ratios: Array | None = None  # (M,) each domain's residual variance over σ²
+    residual_prior: VariancePrior | None = None  # its `ratios` gives those of new domains
 
     @property
     def labels(self) -> Array:
@@ -122,5 +126,9 @@ class Fit:
 
     @property
     def n_variance_params(self) -> int:
-        variances = self.estimate.variances
-        return self.estimate.structure.n_params(variances.r) + (variances.scale is None)
+        variances, data = self.estimate.variances, self.problem.data
+        in_psi = self.estimate.structure.n_params(variances.r)
+        if self.residual_prior is None:
+            return in_psi + (variances.scale is None)
+        df = data.counts - data.rank
+        return in_psi + round(self.residual_prior.n_effective(self.residual_sums, df))

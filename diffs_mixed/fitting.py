@@ -9,7 +9,9 @@ from diffs_mixed._text import counted, listed
 from diffs_mixed._typing import Array
 from diffs_mixed.estimation import covariance, identification, reml
 from diffs_mixed.estimation.covariance import Structure
+from diffs_mixed.estimation.reduced import reweighted
 from diffs_mixed.estimation.residuals import wild_domains
+from diffs_mixed.estimation.unequal_variances import shrunk_variances
 from diffs_mixed.exceptions import (
     ConvergenceWarning,
     IdentificationError,
@@ -24,6 +26,22 @@ from diffs_mixed.inference.separation import separation
 
 
 def fit_problem(problem: Problem, residual_sums: Array, partition: pd.Series | None) -> Fit:
+    if problem.options.resid_var == "common":
+        return _fit_weighted(problem, residual_sums, partition)
+    identification.require_residual_variance(problem.data, problem.variances, problem.basis.layout)
+    ratios, prior = shrunk_variances(problem.data)
+    # σ² is held: the weights come from the residuals, so estimating it from them again would
+    # take back the allowance that the ratios make for their own uncertainty.
+    weighted = replace(
+        problem,
+        data=reweighted(problem.data, 1 / ratios),
+        variances=replace(problem.variances, scale=prior.scale),
+    )
+    fit = _fit_weighted(weighted, residual_sums, partition)
+    return replace(fit, residual_ratios=ratios, residual_prior=prior)
+
+
+def _fit_weighted(problem: Problem, residual_sums: Array, partition: pd.Series | None) -> Fit:
     options = problem.options
     if options.method == "diffs-paper":
         paper.require_full_rank(problem)

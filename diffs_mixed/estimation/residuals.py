@@ -12,14 +12,19 @@ _WILD_RATIO = 100.0  # of a domain's residual variance to the typical one
 
 def residual_sums(source: RowSource, basis: Basis, data: Reduced) -> Array:
     """(M,) at the within-domain β, on `counts − rank` degrees of freedom."""
-    contrast = np.r_[-data.within_fit.beta, 1.0]
     if data.within_by_domain is not None:
-        sums = contrast @ (contrast @ data.within_by_domain)
-    else:  # a wide design: a second pass is cheaper than all cross-products by domain
-        transform = np.c_[basis.transform[:, : data.u], basis.transform[:, data.u :] @ contrast]
-        narrow = reduce_summaries(source.summarise(transform, whole=True), data.q)
-        assert narrow.within_by_domain is not None
-        sums = narrow.within_by_domain[0, 0]
+        return sums_at(data, data.within_fit.beta)
+    # A wide design: a second pass is cheaper than all cross-products by domain.
+    contrast = np.r_[-data.within_fit.beta, 1.0]
+    transform = np.c_[basis.transform[:, : data.u], basis.transform[:, data.u :] @ contrast]
+    return sums_at(reduce_summaries(source.summarise(transform, whole=True), data.q), np.zeros(0))
+
+
+def sums_at(data: Reduced, beta: Array) -> Array:
+    """(M,) at a given working β, for data that keep their cross-products by domain."""
+    assert data.within_by_domain is not None
+    contrast = np.r_[-beta, 1.0]
+    sums = contrast @ (contrast @ data.within_by_domain)
     return np.where(data.counts > data.rank, sums.clip(0), 0.0)
 
 

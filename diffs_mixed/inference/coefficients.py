@@ -69,6 +69,15 @@ class CoefficientResults(LikelihoodModelResults):
         shared = mapping @ estimate.solution.shared_root()
         return mapping[:q, :q] @ estimate.solution.alpha_root, shared[:, :q], shared[0, q:]
 
+    @cached_property
+    def _subgroup_covariances(self) -> Array:
+        """(K, q + p, q + p) of each (α_k, β), in the user's units."""
+        own, in_alpha, in_beta = self._roots
+        shared = np.concatenate([in_alpha, np.tile(in_beta, (len(own), 1, 1))], axis=1)
+        covariances = shared @ shared.swapaxes(1, 2)
+        covariances[:, : own.shape[1], : own.shape[1]] += own @ own.swapaxes(1, 2)
+        return covariances
+
     @property
     def beta_se(self) -> pd.Series:
         """Standard errors of `beta`."""
