@@ -1,0 +1,9 @@
+"""Plots of a fit, a file for each. They need the `plot` extra, but importing them does not."""
+
+from diffs_mixed.report.plots.delta import plot_delta
+from diffs_mixed.report.plots.diagnostics import plot_diagnostics
+from diffs_mixed.report.plots.map import plot_map
+from diffs_mixed.report.plots.selection import plot_selection
+from diffs_mixed.report.plots.subgroups import plot_subgroups
+
+__all__ = ["plot_delta", "plot_diagnostics", "plot_map", "plot_selection", "plot_subgroups"]

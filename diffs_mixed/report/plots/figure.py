@@ -1,0 +1,64 @@
+"""Making and captioning a figure. matplotlib is imported only when one is asked for."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from diffs_mixed._extras import import_extra
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+# For any text that holds a user's label: two dollar signs would otherwise start a formula.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+INK = "#222222"
+_CAPTION_LETTERS_AN_INCH = 15
+
+
+def matplotlib_module(name: str) -> Any:
+    return import_extra(f"matplotlib.{name}", "plot")
+
+
+def new_figure(width: float, height: float) -> Figure:
+    """A figure that pyplot manages, so that `plt.show()` finds it."""
+    figure = matplotlib_module("pyplot").figure(figsize=(width, height), layout="constrained")
+    figure._repr_mimebundle_ = partial(_leave_notebook_queue, figure)
+    return figure
+
+
+def _leave_notebook_queue(figure: Figure, **_: Any) -> dict[str, Any]:
+    """A notebook shows a cell's value and then every open figure, so close it once it is shown.
+
+    IPython calls this just before it renders the figure in its usual way.
+    """
+    pyplot = matplotlib_module("pyplot")
+    if "inline" in pyplot.get_backend():
+        pyplot.close(figure)
+    return {}
+
+
+def finish(figure: Figure, notes: Iterable[str]) -> Figure:
+    """Write the notes that are not empty under the plot."""
+    caption = " ".join(filter(None, notes))
+    if caption:
+        width = int(figure.get_figwidth() * _CAPTION_LETTERS_AN_INCH)
+        lines = textwrap.fill(caption, width)
+        figure.supxlabel(lines, x=0.01, ha="left", fontsize=8, color="#555555", **LITERAL)
+    for text in figure.findobj(matplotlib_module("text").Text):
+        text.set_usetex(False)  # type: ignore[attr-defined]  # LaTeX rejects plain Greek letters
+    return figure
+
+
+def say_instead(axes: Axes, message: str) -> None:
+    """Fill a panel that has nothing to show with the reason."""
+    axes.set_axis_off()
+    axes.text(0.5, 0.5, textwrap.fill(message, 45), ha="center", transform=axes.transAxes)
+
+
+def plain_number(value: float, _position: int | None = None) -> str:
+    """For the ticks of logarithmic axes, where 1,000 reads more easily than a power."""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"

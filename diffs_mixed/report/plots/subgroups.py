@@ -1,0 +1,177 @@
+"""The domains' own estimates around their subgroups' α."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+from scipy.special import chdtri
+
+from diffs_mixed._text import counted, listed
+from diffs_mixed._typing import Array
+from diffs_mixed.exceptions import InputError, InputTypeError
+from diffs_mixed.fitted import Fit
+from diffs_mixed.report.plots import palette
+from diffs_mixed.report.plots.figure import INK, LITERAL, finish, new_figure
+from diffs_mixed.report.plots.sampling import sample_domains, sample_note
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from diffs_mixed.results import MixedTransferResults
+
+MOST_DOMAINS = 3000
+MOST_DEFAULT_TERMS = 12
+_IMPRECISE = 5  # times the median standard error
+
+
+@dataclass(frozen=True)
+class _Estimates:
+    """What is drawn, for t terms."""
+
+    terms: list[str]
+    own: Array  # (M, t)
+    precise: Array  # (M, t)
+    alpha: Array  # (K, t)
+    psi: Array  # (t, t); zero for a term with no random effect
+    parts: list[Array]  # each subgroup's domains that are shown
+
+    @property
+    def shown(self) -> Array:
+        return np.concatenate(self.parts)
+
+    def half_width(self, term: int, dimensions: int) -> float:
+        """Of the region that holds 95% of the random effects."""
+        return float(np.sqrt(chdtri(dimensions, 0.05) * self.psi[term, term]))
+
+
+def plot_subgroups(results: MixedTransferResults, terms: Iterable[str] | None = None) -> Figure:
+    """The domains' own estimates with each α_k and its spread: a plane for two terms, else rows."""
+    fit, available = results._fit, list(results.alpha.columns)
+    chosen = available[:MOST_DEFAULT_TERMS] if terms is None else _checked(terms, available)
+    own, errors = results.domain_params[chosen].to_numpy(), results.domain_bse[chosen]
+    known = np.isfinite(own)
+    usable = known.all(axis=1) if len(chosen) == 2 else known.any(axis=1)
+    estimates = _Estimates(
+        chosen,
+        own,
+        errors.le(_IMPRECISE * errors.median()).to_numpy(),
+        results.alpha[chosen].to_numpy(),
+        results.cov_re.reindex(index=chosen, columns=chosen, fill_value=0.0).to_numpy(float),
+        sample_domains(fit, MOST_DOMAINS, usable),
+    )
+    figure, n_outside = _plane(estimates) if len(chosen) == 2 else _rows(estimates, fit)
+    figure.suptitle("Each domain's own estimates, by subgroup")
+    shape = "ellipses" if len(chosen) == 2 else "bars"
+    notes = [
+        "Large symbols mark α.",
+        f"The {shape} hold 95% of the random effects." if estimates.psi.any() else "",
+        sample_note(len(estimates.shown), int(usable.sum())),
+    ]
+    if n_lacking := int((~known.all(axis=1)).sum()):
+        notes.append(f"Not drawn for lack of an estimate: terms of {counted(n_lacking, 'domain')}.")
+    if n_outside:
+        notes.append(f"Beyond the axes: {counted(n_outside, 'very imprecise estimate')}.")
+    if terms is None and len(chosen) < len(available):
+        notes.append(f"The first {len(chosen)} of {len(available)} terms; choose with terms=.")
+    return finish(figure, [*notes, palette.add_legend(figure, fit)])
+
+
+def _checked(terms: Iterable[str], available: list[str]) -> list[str]:
+    if not isinstance(terms, Iterable):
+        raise InputTypeError(f"terms must be a list of names, not {type(terms).__name__}.")
+    names = [terms] if isinstance(terms, str) else list(terms)
+    unknown = [repr(name) for name in names if name not in available]
+    if unknown or not names:
+        fault = (
+            f"The fit has no heterogeneous term {listed(unknown)}" if names else "terms is empty"
+        )
+        raise InputError(f"{fault}. Choose from {listed([repr(n) for n in available], 20)}.")
+    return list(dict.fromkeys(names))
+
+
+def _view(estimates: _Estimates, term: int, dimensions: int) -> tuple[tuple[float, float], int]:
+    """An axis's limits and the points beyond them: a domain of two rows must not set the scale."""
+    shown, half = estimates.shown, estimates.half_width(term, dimensions)
+    values, alpha = estimates.own[shown, term], estimates.alpha[:, term]
+    spanned = np.r_[values[estimates.precise[shown, term]], alpha - half, alpha + half]
+    low, high = np.nanmin(spanned), np.nanmax(spanned)
+    margin = max(0.06 * (high - low), 1e-9 * abs(high)) or 1.0
+    low, high = low - margin, high + margin
+    return (low, high), int(((values < low) | (values > high)).sum())
+
+
+def _mark_centre(axes: Axes, k: int, x: float, y: float, size: float) -> None:
+    # The white ring lifts it from points of its own colour.
+    for edge, width in ("white", 3.5), (INK, 1.2):
+        style = palette.point_style(k, 1) | {"s": size, "edgecolors": edge, "linewidths": width}
+        axes.scatter(x, y, zorder=4, gid="alpha", **style)
+
+
+def _by_symbol(estimates: _Estimates) -> list[Array]:
+    """The subgroups that share each symbol, so that thousands cost no more artists than dozens."""
+    count = len(estimates.alpha)
+    step = palette.MOST_DISTINCT
+    return [np.arange(k, count, step) for k in range(min(count, step))]
+
+
+def _plane(estimates: _Estimates) -> tuple[Figure, int]:
+    figure = new_figure(6.2, 5)
+    axes, n_shown = figure.subplots(), len(estimates.shown)
+    angles = np.linspace(0, 2 * np.pi, 121)
+    # By the correlation, so that it holds for a singular Ψ and for terms of very unlike sizes.
+    spreads = np.sqrt(np.diag(estimates.psi).prod())
+    lag = np.arccos(np.clip(estimates.psi[0, 1] / spreads, -1, 1)) if spreads else 0.0
+    ring = np.cos([angles, angles - lag]).T * [estimates.half_width(t, 2) for t in (0, 1)]
+    ring = np.r_[ring, [[np.nan, np.nan]]]  # lifts the pen
+    few = len(estimates.alpha) <= 2 * len(palette.COLOURS)
+    for k, alike in enumerate(_by_symbol(estimates)):
+        points = estimates.own[np.concatenate([estimates.parts[at] for at in alike])]
+        axes.scatter(*points.T, gid="domains", **palette.point_style(k, n_shown))
+        rings = (estimates.alpha[alike, None] + ring).reshape(-1, 2)
+        axes.plot(*rings.T, color=INK, linewidth=0.8 if few else 0.3, gid="spread")
+        _mark_centre(axes, k, *estimates.alpha[alike].T, size=110 if few else 55)
+    (xlim, x_outside), (ylim, y_outside) = (_view(estimates, term, 2) for term in (0, 1))
+    axes.set(xlim=xlim, ylim=ylim)
+    axes.set_xlabel(estimates.terms[0], **LITERAL)
+    axes.set_ylabel(estimates.terms[1], **LITERAL)
+    return figure, x_outside + y_outside
+
+
+def _rows(estimates: _Estimates, fit: Fit) -> tuple[Figure, int]:
+    """A panel for each term, with a row for each subgroup."""
+    n_terms, count = len(estimates.terms), len(estimates.alpha)
+    n_lines = math.ceil(n_terms / (4 if count <= 16 else 6))
+    n_columns = math.ceil(n_terms / n_lines)
+    height = float(np.clip(0.7 + 0.28 * count, 1.9, 7.5))
+    figure = new_figure(max(6.2, 2.5 * n_columns), max(3.2, 0.8 + height * n_lines))
+    panels = figure.subplots(n_lines, n_columns, squeeze=False).ravel()
+    heights = fit.labels.astype(float)
+    for part in estimates.parts:  # a part's order is random, so this scatters its points evenly
+        heights[part] += np.linspace(-0.36, 0.36, len(part) + 2)[1:-1]
+    names = [palette.short_label(name) for name in fit.names[: palette.MOST_DISTINCT]]
+    n_shown, n_outside = len(estimates.shown), 0
+    for term, axes in enumerate(panels[:n_terms]):
+        alpha, half = estimates.alpha[:, term], estimates.half_width(term, 1)
+        for k, alike in enumerate(_by_symbol(estimates)):
+            part = np.concatenate([estimates.parts[at] for at in alike])
+            style = palette.point_style(k, n_shown * min(n_terms, 2))
+            axes.scatter(estimates.own[part, term], heights[part], gid="domains", **style)
+            _mark_centre(axes, k, alpha[alike], alike, size=70 if count <= 16 else 40)
+        axes.hlines(range(count), alpha - half, alpha + half, color=INK, zorder=3, gid="spread")
+        xlim, outside = _view(estimates, term, 1)
+        n_outside += outside
+        axes.set(xlim=xlim, ylim=(count - 0.5, -0.5), yticks=[])
+        axes.locator_params(axis="x", nbins=5)
+        axes.set_xlabel(estimates.terms[term], **LITERAL)
+        if term % n_columns == 0:
+            axes.set_ylabel("Subgroup")
+            if len(names) == count:
+                axes.set_yticks(range(count), names, fontsize=8, **LITERAL)
+    for axes in panels[n_terms:]:
+        axes.remove()
+    return figure, n_outside
