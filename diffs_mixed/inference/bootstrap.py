@@ -1,0 +1,170 @@
+"""Intervals for β and α that allow for wrong labels, by a studentized parametric bootstrap."""
+
+import textwrap
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed._parallel import serial_blas
+from diffs_mixed._typing import Array
+from diffs_mixed.exceptions import IdentificationError, OptionError
+from diffs_mixed.fitted import Fit
+from diffs_mixed.grouping.search import canonical_order
+from diffs_mixed.inference.refits import FixedLabels, Refit, UncertainLabels
+from diffs_mixed.inference.resampling import DrawFailed, Draws
+from diffs_mixed.options import number_between
+
+_LEAST_DRAWS = 2  # for a standard error; an interval needs more
+_STABLE = 0.8
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class BootstrapResults:
+    """The result of :meth:`MixedTransferResults.bootstrap`.
+
+    Attributes
+    ----------
+    params : Series
+        β and α, named as in the fit, without the bias that wrong labels cause.
+    bse : Series
+        Their standard errors.
+    bias : Series
+        The fit's own `params` less these.
+    stability : Series
+        By domain, the share of draws in which it keeps its subgroup when its own estimate is
+        moved by its sampling error and the subgroups are those estimated from the draw.
+    draws : DataFrame
+        The estimates from each draw that succeeded, centred on `params`.
+    n_boot, n_failed : int
+        The draws asked for, and those left out.
+    notes : tuple of str
+    """
+
+    params: pd.Series
+    bse: pd.Series
+    bias: pd.Series
+    stability: pd.Series
+    draws: pd.DataFrame
+    n_boot: int
+    n_failed: int
+    notes: tuple[str, ...]
+    _errors: Array  # (draws, params) absolute, each rescaled from its draw's spread to the data's
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Symmetric bootstrap-t intervals of level 1 − `alpha`."""
+        alpha = number_between("alpha", alpha, 0, 1)
+        needed = _draws_needed(alpha)
+        if len(self._errors) < needed:
+            raise OptionError(
+                f"alpha={alpha:g} needs at least {needed:,} draws, but there are "
+                f"{len(self._errors):,}. Raise n_boot."
+            )
+        # The quantile at (draws + 1)(1 − alpha) has that coverage however few the draws.
+        half = np.quantile(self._errors, 1 - alpha, axis=0, method="weibull")
+        return pd.DataFrame({0: self.params - half, 1: self.params + half})
+
+    def cov_params(self) -> pd.DataFrame:
+        """The covariance of `params`."""
+        return self.draws.corr() * np.outer(self.bse, self.bse)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """A row a coefficient: estimate, standard error, interval and the bias removed."""
+        low, high = self.conf_int(alpha).to_numpy().T
+        limits = {f"[{alpha / 2:g}": low, f"{1 - alpha / 2:g}]": high}
+        return pd.DataFrame({"coef": self.params, "std err": self.bse, **limits, "bias": self.bias})
+
+    def __repr__(self) -> str:
+        unstable = int((self.stability < _STABLE).sum())
+        remarks = [
+            f"Stability: mean {self.stability.mean():.2f}; below {_STABLE} in {unstable:,} of "
+            f"{len(self.stability):,} domains",
+            *(f"Note: {note}" for note in self.notes),
+        ]
+        enough = len(self.draws) >= _draws_needed(0.05)
+        table = self.summary_frame() if enough else self.params.to_frame("coef")
+        lines = [
+            f"Parametric bootstrap, {len(self.draws):,} draws",
+            table.to_string(float_format="{:.4g}".format, max_rows=120),
+            *(textwrap.fill(remark, 88, subsequent_indent="    ") for remark in remarks),
+        ]
+        return "\n".join(lines)
+
+
+def _draws_needed(alpha: float) -> int:
+    return int(np.ceil(1 / alpha - 1 - 1e-9))
+
+
+def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapResults:
+    """`params` are the fit's own, which give the names."""
+    runs: Draws[Refit] = Draws(n_boot, seed, least=_LEAST_DRAWS)
+    _require_supported(fit)
+    problem = fit.problem
+    with serial_blas():
+        order = canonical_order(problem.evidence, problem.options.seed, len(problem.domains))
+        model = _model_to_draw_from(fit, order)
+    refits, kept = [], np.zeros(len(order))
+    for refit in runs.run(model, "Bootstrapping"):
+        refits.append(refit.coefficients)
+        kept[order] += refit.kept_label
+    runs.warn_of_failures()
+
+    truth = model.truth
+    estimates, rough_se = np.swapaxes(refits, 0, 1)
+    # GLS for fixed labels is unbiased, so a correction would only add simulation noise.
+    centre = truth.params if isinstance(model, FixedLabels) else estimates.mean(axis=0)
+    corrected = pd.Series(2 * truth.params - centre, params.index)
+    errors = (estimates - centre) * truth.rough_se / rough_se
+    return BootstrapResults(
+        params=corrected,
+        bse=pd.Series(estimates.std(axis=0, ddof=1), params.index),
+        bias=params - corrected,
+        stability=pd.Series(kept / len(refits), problem.domains, name="stability"),
+        draws=pd.DataFrame(estimates - centre + corrected.to_numpy(), columns=params.index),
+        n_boot=runs.n_boot,
+        n_failed=runs.n_failed,
+        notes=(*runs.notes, *_scope_notes(fit)),
+        _errors=np.abs(errors),
+    )
+
+
+def _labels_are_certain(fit: Fit) -> bool:
+    return fit.grouping.names is not None or len(fit.sizes) in (1, len(fit.labels))
+
+
+def _model_to_draw_from(fit: Fit, order: Array) -> FixedLabels | UncertainLabels:
+    if _labels_are_certain(fit):
+        return FixedLabels.of(fit, order)
+    try:
+        return UncertainLabels.of(fit, order)
+    except (DrawFailed, np.linalg.LinAlgError) as error:
+        raise IdentificationError(
+            f"The data do not support {len(fit.sizes)} subgroups once their labels may be wrong: "
+            "one of them is left without domains. Use fewer subgroups."
+        ) from error
+
+
+def _require_supported(fit: Fit) -> None:
+    options = fit.problem.options
+    if options.method not in ("diffs", "gls"):
+        raise OptionError(
+            f"bootstrap draws from the default method's mixture, and method={options.method!r} "
+            f"fits none. Use results.fit(method='diffs', n_subgroups={len(fit.sizes)}).bootstrap()."
+        )
+    if options.cov_type == "cluster":
+        raise OptionError(
+            "bootstrap draws independent rows, so it cannot honour cov_type='cluster'. Use "
+            "results.conf_int(), which takes the labels as right, or "
+            "results.fit(cov_type='nonrobust').bootstrap(), which takes the rows as independent."
+        )
+
+
+def _scope_notes(fit: Fit) -> list[str]:
+    notes = []
+    if fit.grouping.names is not None:
+        notes.append("The partition was given, so every draw keeps it.")
+    else:
+        notes.append(f"The count of subgroups is held at {len(fit.sizes)}.")
+    if fit.problem.options.resid_var == "domain":
+        notes.append("The ratios of the domains' residual variances are held at their estimates.")
+    return notes

@@ -1,0 +1,171 @@
+"""Are there subgroups at all? The search is repeated on draws from the one-subgroup fit."""
+
+import textwrap
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from diffs_mixed._parallel import serial_blas
+from diffs_mixed._typing import Array
+from diffs_mixed.estimation import draws, refine
+from diffs_mixed.estimation import mixture as em
+from diffs_mixed.estimation.covariance import VarianceModel, variance_model
+from diffs_mixed.estimation.evidence import Evidence, gather_evidence
+from diffs_mixed.estimation.mixture import Mixture
+from diffs_mixed.estimation.reduced import Reduced
+from diffs_mixed.exceptions import IdentificationError
+from diffs_mixed.fitted import Fit
+from diffs_mixed.grouping.base import Problem
+from diffs_mixed.grouping.diffs import FEW_DOMAINS, gain_over_one
+from diffs_mixed.grouping.search import canonical_order, pooled_start, search
+from diffs_mixed.inference.resampling import DrawFailed, Draws
+from diffs_mixed.options import known_covariance
+
+_LEAST_DOMAINS = 4
+_SKEW_NOTE = (
+    "Skewed or flat-topped random effects also lead to rejection. Whether a gap separates the "
+    "subgroups is in results.separation_tests."
+)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class HomogeneityTest:
+    """The result of :meth:`MixedTransferResults.homogeneity_test`.
+
+    Attributes
+    ----------
+    statistic : float
+        How far the search's criterion for its best several subgroups lies below that for one.
+        It is negative when one subgroup is preferred.
+    pvalue : float
+        (1 + draws with a statistic at least as large) / (1 + draws that succeeded).
+    null : str
+        The null hypothesis.
+    null_statistics : ndarray
+        The statistic of each draw that succeeded.
+    tail_df : float
+        Degrees of freedom of the t distribution that was drawn from; infinite for the Gaussian.
+    n_boot, n_failed : int
+        The draws asked for, and those left out.
+    notes : tuple of str
+    """
+
+    statistic: float
+    pvalue: float
+    null: str
+    null_statistics: Array
+    tail_df: float
+    n_boot: int
+    n_failed: int
+    notes: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        least = (self.null_statistics < self.statistic).all()
+        tails = "Gaussian" if np.isinf(self.tail_df) else f"t with {self.tail_df:.1f} df"
+        lines = [
+            "Test for subgroups, by a parametric bootstrap of the search",
+            f"H0: {self.null}",
+            f"Statistic: {self.statistic:.2f} (gain in the criterion over one subgroup)",
+            f"P-value: {self.pvalue:.4f}" + " (the least that these draws can give)" * bool(least),
+            f"Draws: {len(self.null_statistics)}, {tails}",
+            *(f"Note: {note}" for note in self.notes),
+        ]
+        return "\n".join(textwrap.fill(line, 88, subsequent_indent="    ") for line in lines)
+
+
+def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
+    """A test of the data: the fit's method and partition play no part in it."""
+    runs: Draws[float] = Draws(n_boot, seed, least=1)
+    problem = fit.problem
+    variances, search_seed = _given_variances(problem), problem.options.seed
+    with serial_blas():
+        evidence = gather_evidence(problem.data, variances)
+        _require_room_for_two(evidence)
+        statistic = search_gain(evidence, search_seed)
+        null = _one_subgroup(evidence)
+    order = canonical_order(evidence, search_seed, evidence.n_domains)
+    draw = partial(_null_gain, draws.reordered(problem.data, order), variances, null, search_seed)
+    gains = np.fromiter(runs.run(draw, "Testing for subgroups"), float)
+    runs.warn_of_failures()
+    return HomogeneityTest(
+        statistic=statistic,
+        pvalue=float((1 + (gains >= statistic).sum()) / (1 + len(gains))),
+        null=_null_hypothesis(variances),
+        null_statistics=gains,
+        tail_df=null.df if null.df < em.GAUSSIAN_DF / 10 else np.inf,
+        n_boot=runs.n_boot,
+        n_failed=runs.n_failed,
+        notes=(*runs.notes, *_scope_notes(fit, variances)),
+    )
+
+
+def search_gain(evidence: Evidence, seed: int) -> float:
+    """The criterion of one subgroup less that of the best several, on all the domains."""
+    stages = search(evidence, seed, 2 if evidence.n_domains <= FEW_DOMAINS else None)[1]
+    if max(stages[0].best) == 1:  # two were too dear for the search to propose unasked
+        stages = search(evidence, seed, 2)[1]
+    first, last = stages[0], stages[-1]
+    # After a sample the search carries on with its leader alone, but the gain needs both sides.
+    if 1 not in last.best:
+        last.enter([first.best[1]], 1)
+    if max(last.best) == 1:
+        several = min((m for m in first.best.values() if m.count > 1), key=lambda m: m.criterion)
+        last.enter([several], several.count)
+    return float(gain_over_one(last))
+
+
+def _null_gain(
+    data: Reduced, variances: VarianceModel, null: Mixture, seed: int, rng: np.random.Generator
+) -> float:
+    # The statistic does not depend on β.
+    components, beta = np.zeros(data.n_domains, dtype=np.int64), np.zeros(data.p)
+    drawn = draws.draw_from_mixture(data, variances, null, components, beta, rng)
+    gain = search_gain(gather_evidence(drawn, variances), seed)
+    if not np.isfinite(gain):
+        raise DrawFailed("the criterion was not finite")
+    return gain
+
+
+def _one_subgroup(evidence: Evidence) -> Mixture:
+    """With the richest Ψ: a correlation left out of the draws would count toward subgroups."""
+    start = pooled_start(evidence, evidence.variances.structures(evidence.n_domains)[-1])
+    return refine.refine(evidence, [start], tolerance=1e-3, most_steps=200)[0]
+
+
+def _given_variances(problem: Problem) -> VarianceModel:
+    """Only what the user fixed. Some methods plug in a Ψ that was estimated within subgroups."""
+    options, basis = problem.options, problem.basis
+    cov_re = known_covariance(options.cov_re, basis.layout.random)
+    return variance_model(basis, options.cov_structure, cov_re, options.scale)
+
+
+def _require_room_for_two(evidence: Evidence) -> None:
+    simplest = evidence.variances.structures(evidence.n_domains)[0]
+    if evidence.n_domains < _LEAST_DOMAINS or not refine.admissible(evidence, 2, simplest):
+        raise IdentificationError(
+            f"With {evidence.n_domains} domains and this formula two subgroups cannot be searched "
+            "for, so there is nothing to test. Use more domains, fewer heterogeneous terms or a "
+            "simpler cov_structure; or give a partition as subgroups= and use wald_test."
+        )
+
+
+def _null_hypothesis(variances: VarianceModel) -> str:
+    if not variances.r:
+        return "All domains share one α, with no random effects."
+    if variances.psi is not None:
+        return "All domains share one α, with Gaussian random effects of the given covariance."
+    return "All domains share one α, with Gaussian or Student t random effects."
+
+
+def _scope_notes(fit: Fit, variances: VarianceModel) -> list[str]:
+    notes, method = [], fit.problem.options.method
+    if fit.grouping.names is not None:
+        notes.append("The given partition plays no part. To compare its subgroups use wald_test.")
+    elif method not in ("diffs", "gls"):
+        notes.append(f"The test uses the default search, not method={method!r}.")
+    if variances.psi is None:
+        notes.append(_SKEW_NOTE)
+    else:
+        notes.append("Domains that vary more than the fixed covariance allows lead to rejection.")
+    return notes

@@ -1,0 +1,181 @@
+"""What the bootstrap draws from, and how it estimates β and α again from each draw."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._typing import Array
+from diffs_mixed.estimation import draws, refine, reml
+from diffs_mixed.estimation import mixture as em
+from diffs_mixed.estimation.basis import Basis
+from diffs_mixed.estimation.covariance import VarianceModel
+from diffs_mixed.estimation.evidence import Evidence, gather_evidence
+from diffs_mixed.estimation.mixture import Mixture
+from diffs_mixed.estimation.reduced import Reduced
+from diffs_mixed.estimation.soft_gls import SoftSolution, solve_soft
+from diffs_mixed.fitted import Fit
+from diffs_mixed.inference.resampling import DrawFailed
+
+# EM starts at the truth of the draw, so stopping early would understate the errors.
+_TOLERANCE = 1e-3
+_MOST_STEPS = 300
+_LEAST_MEMBERSHIP = 0.1  # of a domain; a subgroup with less has vanished
+
+
+class Coefficients(NamedTuple):
+    """β and then each α_k, in the user's units."""
+
+    params: Array
+    rough_se: Array  # as if the labels were known; it only studentizes the draws
+
+
+class Refit(NamedTuple):
+    coefficients: Coefficients
+    kept_label: Array | bool  # (M,)
+
+
+@dataclass(frozen=True)
+class FixedLabels:
+    """A partition that cannot be wrong. Each draw is estimated as the data were."""
+
+    data: Reduced
+    basis: Basis
+    estimate: reml.Estimate
+
+    @classmethod
+    def of(cls, fit: Fit, order: Array) -> "FixedLabels":
+        estimate = replace(fit.estimate, labels=fit.labels[order])
+        return cls(draws.reordered(fit.problem.data, order), fit.problem.basis, estimate)
+
+    @property
+    def truth(self) -> Coefficients:
+        return self._coefficients(self.estimate)
+
+    def __call__(self, rng: np.random.Generator) -> Refit:
+        data, fitted, variances = self.data, self.estimate, self.estimate.variances
+        root = draws.stable_root(fitted.scale * fitted.factor @ fitted.factor.T)
+        local = variances.design @ root @ rng.standard_normal((variances.r, data.n_domains))
+        local[: data.q] += fitted.solution.alpha[fitted.labels].T
+        drawn = draws.draw_response(data, local, fitted.solution.beta, fitted.scale, rng)
+        again = reml.estimate(drawn, fitted.labels, variances, fitted.structure, fitted.reml)
+        if not again.converged:
+            raise DrawFailed("the variances did not converge")
+        return Refit(self._coefficients(again), True)
+
+    def _coefficients(self, estimate: reml.Estimate) -> Coefficients:
+        hard = estimate.solution
+        solution = SoftSolution(hard.alpha, hard.beta, hard.alpha_root, hard.shared_root())
+        return _in_user_units(self.basis, solution, estimate.scale)
+
+
+@dataclass(frozen=True)
+class UncertainLabels:
+    """A found partition. The mixture's estimates stand in for those of the hard labels.
+
+    Hard labels push the α_k apart by an amount that depends on the unknown overlap, so that
+    subtracting a simulated bias adds an error which the draws do not show.
+    """
+
+    data: Reduced
+    basis: Basis
+    variances: VarianceModel
+    mixture: Mixture
+    beta: Array
+    membership: Array  # (C, M) of the mixture's components
+    subgroup_of: Array  # (C,) several components make one subgroup after require_gap
+    labels: Array  # (M,) as reported
+    truth: Coefficients
+
+    @classmethod
+    def of(cls, fit: Fit, order: Array) -> "UncertainLabels":
+        problem, start, subgroup_of = fit.problem, fit.grouping.mixture, fit.grouping.components
+        assert start is not None and subgroup_of is not None
+        data, variances = draws.reordered(problem.data, order), problem.variances
+        evidence = gather_evidence(data, variances)
+        mixture, membership, solution = _fit_mixture(data, evidence, start)
+        solution_by_subgroup = _pooled(solution, subgroup_of, membership)
+        return cls(
+            data=data,
+            basis=problem.basis,
+            variances=variances,
+            mixture=replace(mixture, alpha=solution.alpha),
+            beta=solution.beta,
+            membership=membership,
+            subgroup_of=subgroup_of,
+            labels=fit.labels[order],
+            truth=_in_user_units(problem.basis, solution_by_subgroup, mixture.scale),
+        )
+
+    def __call__(self, rng: np.random.Generator) -> Refit:
+        # By each domain's own probabilities and not the shares, which would often leave a small
+        # subgroup empty and would undo any link between a subgroup and its domains' designs.
+        components = draws.draw_labels(self.membership, rng)
+        drawn = draws.draw_from_mixture(
+            self.data, self.variances, self.mixture, components, self.beta, rng
+        )
+        evidence = gather_evidence(drawn, self.variances)
+        start = _at_beta(self.mixture, self.beta, drawn, evidence)
+        mixture, membership, solution = _fit_mixture(drawn, evidence, start)
+        subgroup_of = self.subgroup_of[matched(membership, components)]
+        solution = _pooled(solution, subgroup_of, membership)
+        coefficients = _in_user_units(self.basis, solution, mixture.scale)
+
+        shaken = draws.with_more_noise(self.data, self.mixture.scale, rng)
+        evidence = gather_evidence(shaken, self.variances)
+        placed = em.assess(evidence, _at_beta(mixture, solution.beta, shaken, evidence))[0]
+        return Refit(coefficients, subgroup_of[placed] == self.labels)
+
+
+def matched(membership: Array, drawn: Array) -> Array:
+    """(C,) for each fitted component, the drawn one that it shares most domains with."""
+    overlap = la.sum_by_label(membership, drawn, len(membership))
+    return linear_sum_assignment(overlap, maximize=True)[1]
+
+
+def _at_beta(mixture: Mixture, beta: Array, data: Reduced, evidence: Evidence) -> Mixture:
+    """γ is measured from each data set's within-domain β, along its least varying directions."""
+    within = data.within_fit
+    loose = within.directions[:, : evidence.loose.shape[1]]
+    return replace(mixture, gamma=(beta - within.beta) @ loose)
+
+
+def _fit_mixture(
+    data: Reduced, evidence: Evidence, start: Mixture
+) -> tuple[Mixture, Array, SoftSolution]:
+    """EM, then one step in which all of β moves, since EM leaves most of it at the within fit."""
+    mixture = refine.refine(evidence, [start], tolerance=_TOLERANCE, most_steps=_MOST_STEPS)[0]
+    batch = em.Batch.of([mixture])
+    steps = (em.expect(evidence, batch, block) for block in em.blocks_for(evidence, batch))
+    membership, distance = np.concatenate([(s.membership[0], s.distance[0]) for s in steps], -1)
+    weights = membership * (mixture.df + evidence.rank) / (mixture.df + distance)
+    factor = evidence.variances.design @ draws.stable_root(mixture.psi / mixture.scale)
+    return mixture, membership, solve_soft(data, weights, factor)
+
+
+def _pooled(solution: SoftSolution, subgroup_of: Array, membership: Array) -> SoftSolution:
+    """By subgroup: its α is the mean of its components', weighted by their sizes."""
+    sizes = (subgroup_of == np.arange(subgroup_of.max() + 1)[:, None]) * membership.sum(axis=1)
+    totals = sizes.sum(axis=1, keepdims=True)
+    if totals.min() < _LEAST_MEMBERSHIP:
+        raise DrawFailed("a subgroup lost all its domains")
+    shares, own = sizes / totals, solution.alpha_root @ solution.alpha_root.swapaxes(1, 2)
+    return solution._replace(
+        alpha=shares @ solution.alpha,
+        alpha_root=np.linalg.cholesky(np.tensordot(shares**2, own, 1)),
+        shared_root=np.tensordot(shares, solution.shared_root, 1),
+    )
+
+
+def _in_user_units(basis: Basis, solution: SoftSolution, scale: float) -> Coefficients:
+    q, mapping = solution.alpha.shape[1], basis.fixed_map
+    alpha, beta = basis.coefficients(solution.alpha, solution.beta)
+    own = ((mapping[:q, :q] @ solution.alpha_root) ** 2).sum(axis=2)
+    shared = ((mapping @ solution.shared_root) ** 2).sum(axis=2)
+    variances = scale * np.r_[shared[0, q:], (own + shared[:, :q]).ravel()]
+    params = np.r_[beta, alpha.ravel()]
+    if not (np.isfinite(params).all() and np.isfinite(variances).all()):
+        raise DrawFailed("the estimates were not finite")
+    return Coefficients(params, np.sqrt(variances))
