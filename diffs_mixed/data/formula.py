@@ -1,0 +1,139 @@
+"""Splitting `response ~ global | heterogeneous | random` into terms."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import patsy
+
+from diffs_mixed.exceptions import FormulaError, InputTypeError
+
+Term = tuple[str, ...]  # the code of each factor; none for the intercept
+
+_SHAPE = "response ~ global | heterogeneous | random"
+_TOKEN = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|[][(){}|~]""")
+
+
+@dataclass(frozen=True)
+class Formula:
+    text: str
+    response: str
+    common: tuple[Term, ...]
+    heterogeneous: tuple[Term, ...]
+    random: tuple[Term, ...] | None  # None: the same columns as the heterogeneous part
+
+    @property
+    def factors(self) -> list[str]:
+        """The code of each distinct factor on the right."""
+        terms = (*self.heterogeneous, *self.common, *(self.random or ()))
+        return list(dict.fromkeys(code for term in terms for code in term))
+
+
+def _marks(text: str) -> Iterator[tuple[str, int, tuple[int, ...]]]:
+    """Each bar, tilde and closing bracket outside quotes, with the brackets open around it."""
+    opened: list[int] = []
+    for match in _TOKEN.finditer(text):
+        if match.group(1):
+            continue
+        if match.group() in "([{":
+            opened.append(match.start())
+            continue
+        yield match.group(), match.start(), tuple(opened)
+        if match.group() in ")]}" and opened:
+            opened.pop()
+
+
+def _split(text: str, separator: str) -> list[str]:
+    cuts = [at for mark, at, opened in _marks(text) if mark == separator and not opened]
+    return [text[a + 1 : b].strip() for a, b in zip([-1, *cuts], [*cuts, len(text)], strict=True)]
+
+
+def _refuse_lme4_brackets(response: str, right: str) -> None:
+    """A bar in brackets that belong to no call is lme4's way to name the domains."""
+    marks = list(_marks(right))
+    for mark, at, opened in marks:
+        if mark != "|" or len(opened) != 1 or right[opened[0]] != "(":
+            continue
+        before = right[: opened[0]]
+        if re.search(r"[\w\])]\s*$", before):
+            continue
+        end = next((i for m, i, o in marks if m == ")" and o == opened), len(right))
+        varying, domain = right[opened[0] + 1 : at].strip(), right[at:end].strip("| ")
+        repeated = {part.strip() for part in varying.split("+")} | {""}
+        fixed = (part.strip() for part in f"{before}+{right[end + 1 :]}".split("+"))
+        common = " + ".join(part for part in fixed if part not in repeated) or "1"
+        raise FormulaError(
+            f"{right[opened[0] : end + 1]} is lme4's syntax. Here the domains go in groups=, and "
+            "the terms that vary between them after a bar: "
+            f'mixed_transfer("{response} ~ {common} | {varying}", data, groups="{domain}").'
+        )
+
+
+def _terms(part: str, role: str) -> tuple[Term, ...]:
+    if not part:
+        raise FormulaError(
+            f"The {role} part of the formula is empty. Write 1 for an intercept or 0 for nothing."
+        )
+    if part == "." or re.search(r"(^|[+\s])\.($|[-+\s])", re.sub(r"\(.*\)", "", part)):
+        raise FormulaError("A dot for all other columns is not supported. Name each column.")
+    try:
+        parsed = patsy.ModelDesc.from_formula(part)
+    except Exception as error:  # patsy lets the tokenizer's own errors through
+        reason = getattr(error, "message", error)
+        raise FormulaError(
+            f"Cannot read the {role} part of the formula, {part!r}: {reason}. "
+            'Put arithmetic in I(...) and unusual column names in Q("...").'
+        ) from error
+    return tuple(tuple(factor.code for factor in term.factors) for term in parsed.rhs_termlist)
+
+
+def parse_formula(text: str) -> Formula:
+    if not isinstance(text, str):
+        raise InputTypeError(f"formula must be text, as {_SHAPE!r}, not {type(text).__name__}.")
+    sides = _split(re.sub(r"[\r\n]", " ", text), "~")
+    if len(sides) != 2 or not sides[0]:
+        raise FormulaError(f"The formula {text!r} needs a response and one ~, as in {_SHAPE!r}.")
+    left, right = sides
+    _refuse_lme4_brackets(left, right)
+    parts = _split(right, "|")
+    if len(parts) > 3 or len(_split(left, "|")) > 1:
+        raise FormulaError(
+            f"The formula {text!r} has too many bars. Its shape is {_SHAPE!r}; "
+            "put a logical or in I(...)."
+        )
+    responses = [term for term in _terms(left, "response") if term]
+    if len(responses) != 1 or len(responses[0]) != 1:
+        raise FormulaError(f"The response {left!r} must be one column. Put arithmetic in I(...).")
+    common = _terms(parts[0], "global")
+    heterogeneous = _terms(parts[1], "heterogeneous") if len(parts) > 1 else ((),)
+    if len(parts) == 1 and () not in common:
+        raise FormulaError(
+            f"{text!r} drops the intercept, the only term that could differ between subgroups. "
+            "Keep it, or name the heterogeneous terms after a bar, as in 'y ~ 0 + x | 0 + z'."
+        )
+    if not heterogeneous:
+        raise FormulaError(
+            "The heterogeneous part of the formula has no terms, so subgroups could not differ. "
+            "Write 1 after the bar for an intercept."
+        )
+    if () in heterogeneous:
+        common = tuple(term for term in common if term)
+    random = _terms(parts[2], "random") if len(parts) > 2 else None
+    formula = Formula(text, responses[0][0], common, heterogeneous, random)
+    _refuse_repeats(formula)
+    return formula
+
+
+def _refuse_repeats(formula: Formula) -> None:
+    varying = set(map(frozenset, formula.heterogeneous))
+    for term in formula.common:
+        if frozenset(term) in varying:
+            raise FormulaError(
+                f"{':'.join(term)!r} stands on both sides of the bar. A term is either global or "
+                "heterogeneous: remove it before the bar to let it differ between subgroups, or "
+                "move it from the second part to a third for only a random slope."
+            )
+    if formula.response in formula.factors:
+        raise FormulaError(
+            f"The response {formula.response!r} is also a term. Remove it from the right of ~."
+        )

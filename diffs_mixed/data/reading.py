@@ -1,0 +1,114 @@
+"""Reading training data: learn the encoding, and hold the rows for the estimators."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import patsy
+
+from diffs_mixed._typing import Array
+from diffs_mixed.data.arrays import learn_arrays
+from diffs_mixed.data.binding import bind_factors, refuse_groups_as_term, with_outside_columns
+from diffs_mixed.data.coding import INTERCEPT, Coding, learn_coding
+from diffs_mixed.data.domains import column_name, display_name, group_names
+from diffs_mixed.data.encoder import EncodedRows, Encoder
+from diffs_mixed.data.evaluation import Factor, columns_of, evaluate_factors
+from diffs_mixed.data.formula import Formula, parse_formula
+from diffs_mixed.data.frames import as_frame
+from diffs_mixed.data.layout import Layout
+from diffs_mixed.data.levels import Survey, conform, learn_factor, survey
+from diffs_mixed.data.memory import MemoryRows
+from diffs_mixed.data.notes import give_notes
+from diffs_mixed.data.plain import labels_from_plain, labels_to_plain
+from diffs_mixed.data.scope import Scope
+from diffs_mixed.data.source import RowSource
+from diffs_mixed.data.spec import DesignSpec, outside_names
+from diffs_mixed.data.table import Table, check_missing_option
+
+__all__ = [
+    "DesignSpec",
+    "EncodedRows",
+    "labels_from_plain",
+    "labels_to_plain",
+    "read_arrays",
+    "read_frame",
+]
+
+
+def read_frame(
+    formula: str,
+    data: Any,
+    *,
+    groups: Any,
+    weights: Any = None,
+    missing: str = "drop",
+    env: patsy.EvalEnvironment,
+) -> tuple[DesignSpec, RowSource]:
+    check_missing_option(missing)
+    parsed = parse_formula(formula)
+    frame = with_outside_columns(parsed, as_frame(data), env.namespace)
+    named_groups = group_names(groups, frame)
+    refuse_groups_as_term(parsed, named_groups)
+    factors = bind_factors(parsed, frame, env.namespace)
+    scope = Scope.capture(outside_names(factors), env.namespace)
+
+    table = Table(frame, columns_of(factors), groups, weights)
+    found = evaluate_factors(table, factors, scope, probe=True)
+    table.tally.check(missing)
+    surveys = [survey(value, table, code == parsed.response) for code, value in found.items()]
+    encoder = _learn_encoder(parsed, surveys, scope)
+    values = {f.code: conform(found[f.code], f, table) for f in encoder.factors}
+    rows = MemoryRows(table, values, encoder.coding)
+    layout = rows.layout
+    if (
+        INTERCEPT in layout.common
+        and _spans_constant(layout, rows.pilot_rows())  # the sample rules out most, quickly
+        and _spans_constant(layout, rows.triangular_factor())
+    ):
+        encoder = replace(encoder, coding=encoder.coding.without_global_intercept())
+        rows = MemoryRows(table, values, encoder.coding)
+    rows.notes = give_notes(table.tally, rows.domains, encoder.factors)
+    name = display_name(rows.domains)
+    return DesignSpec(
+        encoder, formula, name, named_groups, column_name(weights, frame), missing
+    ), rows
+
+
+def _learn_encoder(formula: Formula, surveys: list[Survey], scope: Scope) -> Encoder:
+    factors = {found.factor.code: learn_factor(found) for found in surveys}
+    contrasts = {found.factor.code: found.declared.contrast for found in surveys if found.declared}
+    return Encoder(tuple(factors.values()), learn_coding(formula, factors, contrasts), scope)
+
+
+def _spans_constant(layout: Layout, rows: Array) -> bool:
+    """Whether Z holds the global intercept, as a full spline basis or hand-made dummies do."""
+    z = rows[:, : len(layout.heterogeneous)]
+    constant = rows[:, len(layout.local) + layout.common.index(INTERCEPT)]
+    if not np.isfinite(rows).all():
+        return False
+    z = z / np.maximum(np.abs(z).max(axis=0), np.finfo(float).tiny)
+    residual = constant - z @ np.linalg.lstsq(z, constant, rcond=None)[0]
+    return bool(np.abs(residual).max() <= 1e-12 * np.abs(constant).max())
+
+
+def read_arrays(
+    endog: Any,
+    exog: Any,
+    exog_het: Any,
+    groups: Any,
+    exog_re: Any = None,
+    weights: Any = None,
+    missing: str = "drop",
+) -> tuple[DesignSpec, RowSource]:
+    check_missing_option(missing)
+    given = {"endog": endog, "exog_het": exog_het, "exog": exog, "exog_re": exog_re}
+    frame, layout, arguments = learn_arrays(given, groups)
+    factors = tuple(Factor(name, (name,), bare=True) for name in dict.fromkeys(layout.columns))
+    coding = Coding(layout, tuple(((name, 0),) for name in layout.columns))
+    encoder = Encoder(factors, coding, Scope({}))
+    table, values = encoder.admit(frame, groups, weights)
+    table.tally.check(missing)
+    rows = MemoryRows(table, values, coding)
+    rows.notes = give_notes(table.tally, rows.domains)
+    name = display_name(rows.domains)
+    return DesignSpec(encoder, None, name, None, None, missing, arguments), rows

@@ -1,0 +1,82 @@
+"""The functions and constants that a formula takes from its caller."""
+
+import builtins
+import contextlib
+import copy
+import importlib
+import pickle
+from collections.abc import Iterable, Mapping
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import patsy.builtins
+
+from diffs_mixed.data.plain import value_from_plain, value_to_plain
+from diffs_mixed.exceptions import StorageError
+
+ABSENT: Any = object()
+
+_DEFAULTS = {
+    **vars(builtins),
+    "np": np,
+    "pd": pd,
+    **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
+}
+
+
+class Scope:
+    """Only the names that the formula uses, as they were when it was read."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        self._values = dict(values)
+
+    @classmethod
+    def capture(cls, names: Iterable[str], namespace: Any) -> "Scope":
+        found = {name: namespace[name] for name in names if name in namespace}
+        mutable = list | dict | set | np.ndarray
+        return cls({n: copy.copy(v) if isinstance(v, mutable) else v for n, v in found.items()})
+
+    def value(self, name: str) -> Any:
+        return self._values.get(name, _DEFAULTS.get(name, ABSENT))
+
+    def function(self, name: str) -> Any:
+        """A caller's variable named C or scale does not hide the function."""
+        value = self.value(name)
+        return value if callable(value) else _DEFAULTS.get(name, value)
+
+    def constants(self) -> dict[str, Any]:
+        """The values that are plain data, such as knots."""
+        plain = {}
+        for name, value in self._values.items():
+            with contextlib.suppress(StorageError):
+                plain[name] = value_to_plain(value)
+        return plain
+
+    def with_constants(self, plain: Mapping[str, Any]) -> "Scope":
+        return Scope(self._values | {name: value_from_plain(v) for name, v in plain.items()})
+
+    def __getstate__(self) -> dict[str, Any]:
+        modules = {n: v.__name__ for n, v in self._values.items() if isinstance(v, ModuleType)}
+        others = {n: _pickled(v) for n, v in self._values.items() if n not in modules}
+        return {"modules": modules, "pickles": {n: p for n, p in others.items() if p}}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._values = {n: importlib.import_module(m) for n, m in state["modules"].items()}
+        self._values |= {name: pickle.loads(data) for name, data in state["pickles"].items()}
+
+
+def _pickled(value: Any) -> bytes | None:
+    """None for what cannot travel: the fit stays usable, and encoding names what it lacks.
+
+    cloudpickle, which comes with Dask and joblib, also carries lambdas and a notebook's functions.
+    """
+    try:
+        pickler: Any = importlib.import_module("cloudpickle")
+    except ImportError:
+        pickler = pickle
+    try:
+        return bytes(pickler.dumps(value))
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return None
