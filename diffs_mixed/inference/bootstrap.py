@@ -35,7 +35,7 @@ class BootstrapResults:
         By domain, the share of draws in which it keeps its subgroup when its own estimate is
         moved by its sampling error and the subgroups are those estimated from the draw.
     draws : DataFrame
-        The estimates from each draw that succeeded, centred on `params`.
+        For each draw that succeeded, `params` plus its studentized error.
     n_boot, n_failed : int
         The draws asked for, and those left out.
     notes : tuple of str
@@ -49,24 +49,23 @@ class BootstrapResults:
     n_boot: int
     n_failed: int
     notes: tuple[str, ...]
-    _errors: Array  # (draws, params) absolute, each rescaled from its draw's spread to the data's
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
         """Symmetric bootstrap-t intervals of level 1 − `alpha`."""
         alpha = number_between("alpha", alpha, 0, 1)
         needed = _draws_needed(alpha)
-        if len(self._errors) < needed:
+        if len(self.draws) < needed:
             raise OptionError(
                 f"alpha={alpha:g} needs at least {needed:,} draws, but there are "
-                f"{len(self._errors):,}. Raise n_boot."
+                f"{len(self.draws):,}. Raise n_boot."
             )
         # The quantile at (draws + 1)(1 − alpha) has that coverage however few the draws.
-        half = np.quantile(self._errors, 1 - alpha, axis=0, method="weibull")
+        half = np.quantile((self.draws - self.params).abs(), 1 - alpha, axis=0, method="weibull")
         return pd.DataFrame({0: self.params - half, 1: self.params + half})
 
     def cov_params(self) -> pd.DataFrame:
         """The covariance of `params`."""
-        return self.draws.corr() * np.outer(self.bse, self.bse)
+        return self.draws.cov()
 
     def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
         """A row a coefficient: estimate, standard error, interval and the bias removed."""
@@ -114,17 +113,17 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
     # GLS for fixed labels is unbiased, so a correction would only add simulation noise.
     centre = truth.params if isinstance(model, FixedLabels) else estimates.mean(axis=0)
     corrected = pd.Series(2 * truth.params - centre, params.index)
+    # Studentizing allows for the error in Ψ, and for its shrinkage by maximum likelihood.
     errors = (estimates - centre) * truth.rough_se / rough_se
     return BootstrapResults(
         params=corrected,
-        bse=pd.Series(estimates.std(axis=0, ddof=1), params.index),
+        bse=pd.Series(errors.std(axis=0, ddof=1), params.index),
         bias=params - corrected,
         stability=pd.Series(kept / len(refits), problem.domains, name="stability"),
-        draws=pd.DataFrame(estimates - centre + corrected.to_numpy(), columns=params.index),
+        draws=pd.DataFrame(errors + corrected.to_numpy(), columns=params.index),
         n_boot=runs.n_boot,
         n_failed=runs.n_failed,
         notes=(*runs.notes, *_scope_notes(fit)),
-        _errors=np.abs(errors),
     )
 
 

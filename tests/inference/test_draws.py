@@ -1,0 +1,65 @@
+"""Draws in the reduced form against the same thing done row by row."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from diffs_mixed.data.source import Summaries
+from diffs_mixed.estimation import draws, gls
+from diffs_mixed.estimation.reduced import reduce_summaries
+from diffs_mixed.estimation.soft_gls import solve_soft
+
+SIZES = np.array([1, 2, 3, 5, 8, 4])
+DOMAIN = np.repeat(np.arange(len(SIZES)), SIZES)
+BETA, SCALE = np.array([1.0, -2.0, 0.5]), 2.0
+
+
+@pytest.fixture(scope="module")
+def design():
+    """[Z X], with a domain of one row and a global column that is constant within domains."""
+    rng = np.random.default_rng(0)
+    varying, constant = rng.standard_normal((len(DOMAIN), 3)), rng.standard_normal(len(SIZES))
+    return np.c_[np.ones(len(DOMAIN)), varying, constant[DOMAIN]]
+
+
+def reduce(design, y):
+    rows = np.c_[design, y]
+    products = np.stack([part.T @ part for part in np.split(rows, np.cumsum(SIZES)[:-1])], -1)
+    rest = products[2:, 2:].copy()
+    return reduce_summaries(Summaries(SIZES, products[:2].copy(), rest.sum(-1), rest, 0.0), 2)
+
+
+def what_a_fit_reads(data):
+    within = data.within_fit
+    own = data.rows[:, -1].ravel()
+    return np.r_[own[own != 0], within.beta[:2], within.rss, data.within[-1, -1]]
+
+
+def test_draw_response_is_distributed_as_real_rows(design):
+    rng = np.random.default_rng(1)
+    local = rng.standard_normal((2, len(SIZES)))
+    mean = (design[:, :2] * local.T[DOMAIN]).sum(axis=1) + design[:, 2:] @ BETA
+    responses = mean + np.sqrt(SCALE) * rng.standard_normal((1000, len(mean)))
+    data = reduce(design, rng.standard_normal(len(mean)))
+    real = np.array([what_a_fit_reads(reduce(design, y)) for y in responses])
+    drawn = np.array(
+        [what_a_fit_reads(draws.draw_response(data, local, BETA, SCALE, rng)) for _ in real]
+    )
+    assert stats.ks_2samp(real, drawn).pvalue.min() > 1e-4
+    np.testing.assert_allclose(np.corrcoef(drawn.T), np.corrcoef(real.T), atol=0.2)
+
+
+def test_labels_follow_their_probabilities():
+    membership = np.repeat([[0.2, 0.0], [0.0, 0.0], [0.8, 1.0]], 5000, axis=1)
+    first, second = draws.draw_labels(membership, np.random.default_rng(0)).reshape(2, -1)
+    np.testing.assert_allclose(np.bincount(first) / 5000, [0.2, 0, 0.8], atol=0.025)
+    assert (second == 2).all()
+
+
+def test_soft_gls_with_certain_labels_is_gls(design):
+    data = reduce(design, np.random.default_rng(2).standard_normal(len(design)))
+    labels, factor = np.array([0, 1, 0, 1, 0, 1]), np.array([[1.0, 0.0], [0.3, 0.5]])
+    hard, soft = gls.solve(data, labels, factor)[0], solve_soft(data, np.eye(2)[:, labels], factor)
+    expected = hard.alpha, hard.beta, hard.alpha_root, hard.shared_root()
+    for ours, theirs in zip(soft, expected, strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-10)
