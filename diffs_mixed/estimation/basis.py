@@ -93,7 +93,7 @@ def orthonormalise(rows: Array, layout: Layout, floor: Array) -> tuple[Array, Ar
     """
     q, u, d = len(layout.heterogeneous), len(layout.local), rows.shape[1]
     norms = np.linalg.norm(rows, axis=0)
-    columns = np.linalg.qr(rows, mode="r").T
+    columns = np.asarray(np.linalg.qr(rows, mode="r")).T
     transform = np.zeros((d, d))  # transposed while it is built
     units = np.zeros_like(columns)
     dependent = np.zeros(d, dtype=bool)

@@ -11,7 +11,7 @@ import numpy as np
 from scipy.special import digamma, gammaln, zeta
 
 from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import thread_map
+from diffs_mixed._parallel import spans, thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.estimation import covariance
 from diffs_mixed.estimation.covariance import Structure
@@ -20,6 +20,7 @@ from diffs_mixed.estimation.evidence import Evidence
 LEAST_DF = 3.0
 GAUSSIAN_DF = 2000.0  # as good as infinite
 _TINY = 1e-300
+_BATCH_ENTRIES = 120_000
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ class Batch:
         others = (np.array([getattr(m, f.name) for m in mixtures]) for f in fields(cls)[2:])
         return cls(alpha, shares, *others)
 
-    def select(self, keep: Array, width: int) -> "Batch":
+    def select(self, keep: Array | slice, width: int) -> "Batch":
         others = (getattr(self, f.name)[keep] for f in fields(self)[2:])
         return Batch(self.alpha[keep, :width], self.shares[keep, :width], *others)
 
@@ -211,12 +212,20 @@ def _block_moments(evidence: Evidence, batch: Batch, block: slice) -> Moments:
 
 
 def moments(evidence: Evidence, batch: Batch) -> Moments:
-    parts = list(
+    size, width = batch.shares.shape
+    # Together while calls cost more than numbers; one by one once a candidate fills the cache.
+    together = max(1, _BATCH_ENTRIES // (evidence.noise.size + width * evidence.n_domains))
+    if size > together:
+        parts = thread_map(
+            lambda some: moments(evidence, batch.select(some, width)), spans(size, together)
+        )
+        return Moments._make(map(np.concatenate, zip(*parts, strict=True)))
+    blocks = list(
         thread_map(
             lambda block: _block_moments(evidence, batch, block), blocks_for(evidence, batch)
         )
     )
-    return parts[0] if len(parts) == 1 else Moments(*map(sum, zip(*parts, strict=True)))
+    return blocks[0] if len(blocks) == 1 else Moments._make(map(sum, zip(*blocks, strict=True)))
 
 
 def _within_rss(evidence: Evidence, batch: Batch) -> Array:
@@ -253,6 +262,9 @@ def maximise(
         psi, diagonal = covariance.scoring_step(
             psi, diagonal, gradient, roots, structures, variances.template
         )
+        if tails:
+            stretch = _further_stretch(evidence, batch, gradient, roots[0])
+            psi, diagonal = psi * stretch[:, None, None], diagonal * stretch[:, None]
     if evidence.free_scale:
         slope = batch.df * (n_domains - sums.weight) - n_domains * (gradient * batch.psi).sum(
             (1, 2)
@@ -264,6 +276,16 @@ def maximise(
     df = _move_df(evidence, batch.df, sums) if tails else batch.df
     shares = np.where(batch.shares > 0, sums.counts / n_domains + _TINY, 0.0)
     return Batch(alpha, shares, psi, diagonal, gamma, scale, df)
+
+
+def _further_stretch(evidence: Evidence, batch: Batch, gradient: Array, root: Array) -> Array:
+    """Heavy tails say less about the size of Ψ than the Gaussian step assumes: go the rest."""
+    whitened = root.swapaxes(1, 2) @ batch.psi @ root
+    gaussian = (whitened**2).sum(axis=(1, 2)) + 1e-12
+    total = batch.df + len(evidence.theta)
+    actual = (gaussian * total - np.einsum("bii->b", whitened) ** 2) / (total + 2)
+    slope = (gradient * batch.psi).sum(axis=(1, 2))
+    return np.exp(np.clip(slope * (1 / actual - 1 / gaussian), -0.3, 0.3))
 
 
 def _move_means(evidence: Evidence, batch: Batch, sums: Moments) -> tuple[Array, Array]:

@@ -91,6 +91,8 @@ def whiten(rows: Array, factor: Array) -> tuple[Array, Array]:
 
     `factor` (u, c) is a root of the local coefficients' covariance over σ².
     """
+    if not factor.any():
+        return rows, np.zeros(rows.shape[-1])
     spread = la.times(rows[:, : len(rows)], factor)
     covariance = la.matmul(spread, la.transpose(spread))
     la.diagonal(covariance)[...] += 1

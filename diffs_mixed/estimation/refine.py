@@ -11,7 +11,6 @@ from diffs_mixed.estimation.mixture import Batch, Mixture
 MARGIN = 5.0  # a larger count must beat a smaller one by this much
 _HORIZON = 8  # a candidate is credited with this many more steps like its last
 _MOST_STEPS = 60
-_BATCH_ENTRIES = 250_000
 
 
 def n_params(evidence: Evidence, count: int, structure: Structure) -> int:
@@ -42,25 +41,8 @@ def refine(
     `rivals` holds the best criterion so far by count, and is updated. With it, a candidate stops
     as soon as it cannot be chosen; without it, every candidate runs until it converges.
     """
-    u = len(evidence.theta)
-    each = evidence.n_domains * (u * u + max((c.count for c in candidates), default=0))
-    size = max(1, _BATCH_ENTRIES // each)
-    return [
-        refined
-        for start in range(0, len(candidates), size)
-        for refined in _race(
-            evidence, candidates[start : start + size], rivals, tolerance, most_steps
-        )
-    ]
-
-
-def _race(
-    evidence: Evidence,
-    candidates: list[Mixture],
-    rivals: dict[int, float] | None,
-    tolerance: float,
-    most_steps: int,
-) -> list[Mixture]:
+    if not candidates:
+        return []
     finished, batch = list(candidates), Batch.of(candidates)
     running = list(range(len(candidates)))
     penalties = np.array([penalty(evidence, c.count, c.structure) for c in candidates])

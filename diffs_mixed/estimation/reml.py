@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg import cho_solve
+from scipy.linalg.lapack import dpotrf
 from scipy.optimize import minimize_scalar
 
 from diffs_mixed import _linalg as la
@@ -64,7 +66,10 @@ class Objective:
             + df * np.log(2 * np.pi * variance)
             + solution.rss / variance
         )
-        return Point(self, factor, float(variance), float(deviance), solution, products)
+        profiled_df = df if scale is None else np.inf
+        return Point(
+            self, factor, float(variance), float(deviance), solution, products, profiled_df
+        )
 
 
 @dataclass(frozen=True)
@@ -77,6 +82,7 @@ class Point:
     deviance: float
     solution: gls.Solution
     products: list[Array]
+    profiled_df: float  # infinite if σ² is given
 
     @cached_property
     def gradient(self) -> Array:
@@ -98,7 +104,8 @@ class Point:
     def mean_precision(self) -> Array:
         """(u, u) of a domain's own estimate."""
         data = self.objective.data
-        return sum(block[:, : data.u].sum(axis=-1) for block in self.products) / data.n_domains
+        sums = [block[:, : data.u].sum(axis=-1) for block in self.products]
+        return np.sum(sums, axis=0) / data.n_domains
 
     @cached_property
     def second_moments(self) -> Array | None:
@@ -119,8 +126,11 @@ class Point:
             information = mapped.reshape(flat.shape) @ flat.T
         else:
             information = flat @ self.second_moments.reshape(flat.shape[1], -1) @ flat.T
-        spent = self.objective.reml * len(self.solution.alpha)
-        return information * max(n_domains - spent, 1) / n_domains
+        share = max(n_domains - self.objective.reml * len(self.solution.alpha), 1) / n_domains
+        # Profiling σ² takes some information, but never all of it.
+        traces = share * n_domains * flat @ self.mean_precision.ravel()
+        df = max(self.profiled_df, 1.05 * share * self.objective.data.rank.sum())
+        return share * information - np.outer(traces, traces) / df
 
 
 def estimate(
@@ -214,6 +224,9 @@ def _inverse_hessian(point: Point, directions: Array) -> Array:
     flat = directions.reshape(len(directions), -1)
     hessian = point.information(changes + changes.swapaxes(1, 2))
     hessian += 2 * (point.gradient @ directions).reshape(flat.shape) @ flat.T
+    lower, failed = dpotrf(hessian, lower=True)
+    if not failed and np.diag(lower).min() > 1e-5 * np.diag(lower).max():
+        return cho_solve((lower, True), np.eye(len(lower)))
     values, vectors = np.linalg.eigh(hessian)
     values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max() + 1e-30)
     return (vectors / values) @ vectors.T
@@ -229,8 +242,8 @@ def _minimise(
 
     point = objective.at(np.tensordot(weights, directions, 1), scale)
     slope, age = slope_at(point), 0
-    # Below this, differences of the deviance are rounding error.
-    noise = 1e-14 * (abs(point.deviance) + objective.data.nobs)
+    # Not far below this, differences of the deviance are rounding error.
+    noise = 1e-13 * (abs(point.deviance) + objective.data.nobs)
     with progress("Estimating variances") as bar:
         for _ in range(_MOST_STEPS):
             if age % _STEPS_BETWEEN_RESTARTS == 0:

@@ -41,7 +41,11 @@ def find(problem: Problem) -> Grouping:
     else:
         mixture, stages = search(evidence, seed, wanted)
     notes = () if wanted else _notes(mixture, stages[-1])
-    labels = em.assess(evidence, mixture)[0]
+    # A stage on few domains has them in its own order.
+    last = stages[-1]
+    labels = (last.assess(mixture) if last.evidence is evidence else em.assess(evidence, mixture))[
+        0
+    ]
     selection = _selection(stages, mixture)
     if wanted:
         labels = _fill_empty(evidence, mixture, labels)

@@ -43,7 +43,7 @@ def tree_proposals(
 ) -> list[Mixture]:
     """Mixtures from the promising cuts of two trees, and from the `wanted` cut."""
     own = shrunk_estimates(evidence, pooled)
-    size = max(int(np.clip(600 / evidence.q**0.6, 64, 256)), 2 * (wanted or 0))
+    size = max(int(np.clip(400 / evidence.q**0.5, 64, 160)), 2 * (wanted or 0))
     if own.n_domains > size:
         vague = np.einsum("iim->m", own.covariance)
         # The better-informed half, then as they come: the sample's order is random.
@@ -111,7 +111,7 @@ def _hard_scores(evidence: Evidence, points: Array, cuts: Array, structure: Stru
     else:
         volume = np.log(np.einsum("kii->ki", scatter)).sum(axis=1)
     entropy = -(counts * np.log(counts.clip(1) / size)).sum(axis=1)
-    penalties = np.array([refine.penalty(evidence, k, structure) for k in ks])
+    penalties = np.array([refine.penalty(evidence, k, structure) for k in ks.tolist()])
     return (size * volume + 2 * entropy) * evidence.n_domains / size + penalties - ks * q
 
 

@@ -1,6 +1,6 @@
 """The search for the mixture: differences propose, and the likelihood decides."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,10 +29,17 @@ class Stage:
     evidence: Evidence
     best: dict[int, Mixture] = field(default_factory=dict)
     explored: set[tuple[int, int]] = field(default_factory=set)
+    assessed: tuple[Mixture, Array, Array] | None = None
 
     @property
     def tolerance(self) -> float:
-        return max(0.1, 1e-4 * self.evidence.n_domains)
+        return min(max(0.1, 1e-4 * self.evidence.n_domains), 1.0)
+
+    def assess(self, mixture: Mixture) -> tuple[Array, Array]:
+        """`mixture.assess`, remembered for the last mixture: it is a pass over all domains."""
+        if self.assessed is None or self.assessed[0] is not mixture:
+            self.assessed = mixture, *em.assess(self.evidence, mixture)
+        return self.assessed[1:]
 
     def enter(self, candidates: list[Mixture], wanted: int | None = None) -> None:
         """Refine candidates and keep those that improve on their count.
@@ -86,13 +93,18 @@ def search(evidence: Evidence, seed: int, wanted: int | None = None) -> tuple[Mi
             if not stages:
                 _open(stage, wanted)
             else:
-                stage.enter([stages[-1].best[wanted] if wanted else stages[-1].leader])
+                start = stages[-1].best[wanted] if wanted else stages[-1].leader
+                # The sample has all but settled the parameters, and passes are now dear.
+                steps = 4 if on_sample else 1
+                (stage.best[start.count],) = refine.refine(
+                    stage.evidence, [start], tolerance=stage.tolerance, most_steps=steps
+                )
             if on_sample:
                 _climb(stage, thorough=not stages)
             else:
                 _add_rare_subgroups(stage)
-            if wanted:
-                _walk_to(stage, wanted, polish=on_sample)
+            if wanted and on_sample:
+                _walk_to(stage, wanted)
             stages.append(stage)
             bar.update()
     return (stage.best[wanted] if wanted else stage.choice), stages
@@ -185,9 +197,11 @@ def _climb(stage: Stage, thorough: bool) -> None:
             candidates += richer
         if thorough and turn == 0 and centre.count > 1:
             candidates += _other_structures(stage, stage.best[1])
+        if not centre.converged:
+            candidates.append(centre)
         if centre is stage.leader:
             candidates += near.splits(2, -np.inf if thorough else 1.0)
-            candidates += moves.additions(evidence, centre, em.assess(evidence, centre)[1])
+            candidates += moves.additions(evidence, centre, stage.assess(centre)[1])
         stage.enter(candidates)
 
 
@@ -200,16 +214,17 @@ def _add_rare_subgroups(stage: Stage) -> None:
     """On all of many domains, look only for subgroups that were too rare for the sample."""
     for _ in range(_ROUNDS_ON_ALL):
         leader = stage.leader
-        distances = em.assess(stage.evidence, leader)[1]
-        stage.enter(moves.additions(stage.evidence, leader, distances))
-        if stage.leader is leader:
+        additions = moves.additions(stage.evidence, leader, stage.assess(leader)[1])
+        if not additions:
+            return
+        # The leader runs along, or a rival would win just by having had more steps.
+        stage.enter([leader, *additions])
+        if stage.leader.count == leader.count:
             return
 
 
-def _walk_to(stage: Stage, wanted: int, polish: bool) -> None:
+def _walk_to(stage: Stage, wanted: int) -> None:
     """Reach the wanted count from the leader by single splits or merges."""
-    if not polish:
-        return
     count = stage.leader.count
     while count != wanted:
         near = moves.Neighbourhood(stage.evidence, stage.best[count])
@@ -218,6 +233,4 @@ def _walk_to(stage: Stage, wanted: int, polish: bool) -> None:
         stage.enter(candidates, count)
         if count not in stage.best:
             break
-    stage.enter(
-        [replace(stage.best[wanted]), *_other_structures(stage, stage.best[wanted])], wanted
-    )
+    stage.enter([stage.best[wanted], *_other_structures(stage, stage.best[wanted])], wanted)

@@ -1,0 +1,44 @@
+"""The model's formulas with one dense matrix a domain, as references for the tests."""
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed import mixed_transfer
+
+
+def fit(simulation, formula=None, **options):
+    return mixed_transfer(
+        formula or simulation.formula, simulation.data, groups="domain", **options
+    )
+
+
+def agreement(first, second):
+    """The adjusted Rand index."""
+    table = pd.crosstab(np.asarray(first), np.asarray(second)).to_numpy(float)
+    both, rows, columns = ((n * (n - 1)).sum() for n in (table, table.sum(1), table.sum(0)))
+    chance = rows * columns / (table.sum() * (table.sum() - 1))
+    return 1.0 if both == rows == columns else (both - chance) / ((rows + columns) / 2 - chance)
+
+
+def domain_blocks(results, cov_re=None, scale=None):
+    """y, X, Z and the inverse covariance W of each domain."""
+    cov_re = np.asarray(results.cov_re if cov_re is None else cov_re)
+    for domain in results.subgroups.index:
+        design = results.model.domain_design(domain)
+        y, X, Z, R = (np.asarray(part) for part in (design.y, design.X, design.Z, design.R))
+        noise = np.diag((scale or results.scale) / design.weights.to_numpy())
+        yield y, X, Z, np.linalg.inv(noise + R @ cov_re @ R.T)
+
+
+def gls(results, cov_re=None, scale=None):
+    """Parameters, their covariance and the restricted log-likelihood, for the fit's partition."""
+    labels = results.alpha.index.get_indexer(results.subgroups)
+    normal = right = squares = log_det = 0
+    for (y, X, Z, W), k in zip(domain_blocks(results, cov_re, scale), labels, strict=True):
+        G = np.c_[X, np.kron(np.eye(results.n_subgroups)[k], Z)]
+        normal, right, squares = normal + G.T @ W @ G, right + G.T @ W @ y, squares + y @ W @ y
+        log_det -= np.linalg.slogdet(W)[1]
+    params = np.linalg.solve(normal, right)
+    deviance = log_det + np.linalg.slogdet(normal)[1] + squares - params @ right
+    deviance += (results.nobs - len(params)) * np.log(2 * np.pi)
+    return params, np.linalg.inv(normal), -deviance / 2

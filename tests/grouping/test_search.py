@@ -1,0 +1,146 @@
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from diffs_mixed import mixed_transfer
+from diffs_mixed.datasets import load_fertility, simulate
+from tests import dense
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"design": "paper"},
+        {"n_domains": 100, "n_heterogeneous": 1, "gap": 8},
+        {"n_domains": 400, "n_subgroups": 12, "n_heterogeneous": 3, "gap": 8},
+        {"n_domains": 300, "tail_df": 5, "gap": 9},
+        {"n_domains": 8000, "shares": [600, 398, 2], "n_rows": 12, "gap": 10},
+    ],
+    ids=["paper", "intercept only", "twelve", "heavy tails", "rare"],
+)
+def test_clear_subgroups_are_recovered(design):
+    truth = simulate(**design, seed=0)
+    results = dense.fit(truth)
+    assert results.n_subgroups == len(truth.alpha)
+    assert dense.agreement(results.subgroups, truth.subgroups) > 0.95
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"n_domains": 18},
+        {"n_domains": 200, "tail_df": 5},
+        {"n_domains": 200, "n_rows": (1, 8)},
+        {"n_domains": 60, "n_heterogeneous": 8},
+    ],
+    ids=["few", "heavy tails", "tiny domains", "correlated slopes"],
+)
+def test_no_subgroups_are_invented(design):
+    counts = [dense.fit(simulate(n_subgroups=1, seed=s, **design)).n_subgroups for s in range(10)]
+    assert counts.count(1) >= 8
+
+
+def test_a_covariate_constant_within_domains_does_not_pass_for_subgroups():
+    truth = simulate(n_domains=200, n_subgroups=2, gap=8, seed=1)
+    truth.data["sector"] = truth.data["domain"] % 2
+    truth.data["y"] += 15 * truth.data["sector"]
+    results = dense.fit(truth, "y ~ x1 + x2 + sector | z1")
+    assert dense.agreement(results.subgroups, truth.subgroups) > 0.95
+    assert abs(results.beta["sector"] - 15) < 4 * results.beta_se["sector"]
+
+
+def lines(n_domains, n_rows, random_sd, seed=0):
+    """Two subgroups that differ in intercept and slope, with random intercepts only."""
+    rng = np.random.default_rng(seed)
+    domain = np.repeat(np.arange(n_domains), n_rows)
+    x, z, noise = rng.normal(size=(3, len(domain)))
+    effects = random_sd * rng.normal(size=n_domains)
+    y = x + (domain % 2) * (8 + 2 * z) + effects[domain] + noise / 2
+    return pd.DataFrame({"y": y, "x": x, "z": z, "domain": domain})
+
+
+@pytest.mark.parametrize(
+    ("random", "n_rows", "random_sd"), [("1", 8, 3), ("x + z", 8, 1), ("0", 5, 0), ("0", 1, 0)]
+)
+def test_random_terms_may_differ_from_the_heterogeneous(random, n_rows, random_sd):
+    results = mixed_transfer(
+        f"y ~ x | z | {random}", lines(200, n_rows, random_sd), groups="domain"
+    )
+    assert results.n_subgroups == 2
+    assert dense.agreement(results.subgroups, np.arange(200) % 2) > 0.9
+
+
+def test_a_binary_slope_that_is_constant_in_most_domains():
+    data = lines(300, 6, 1)
+    data["treated"] = (
+        np.where(data["domain"] % 5 == 0, data["z"] > 0, data["domain"] % 3 == 0) * 1.0
+    )
+    data["y"] += (data["domain"] % 2) * (3 * data["treated"] - 2 * data["z"])
+    results = mixed_transfer("y ~ x | treated", data, groups="domain")
+    assert dense.agreement(results.subgroups, np.arange(300) % 2) > 0.95
+    assert results.domain_params.loc[1].isna().tolist() == [False, True]
+    assert results.domain_params.loc[3].isna().all()
+
+
+def test_six_domains_are_calibrated_by_simulation():
+    far = [simulate(n_domains=6, n_subgroups=2, gap=15, seed=seed) for seed in range(3)]
+    assert sum(dense.fit(truth).n_subgroups == 2 for truth in far) >= 2
+    none = dense.fit(simulate(n_domains=6, n_subgroups=1, seed=0))
+    assert none.n_subgroups == 1
+    assert any("weak evidence" in note for note in none.summary().notes)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 25, 39])
+def test_a_fixed_count_is_met_exactly(count):
+    results = dense.fit(simulate(n_domains=40, seed=2), n_subgroups=count)
+    assert results.subgroups.value_counts().sort_index().is_monotonic_decreasing
+    assert results.subgroups.nunique() == results.n_subgroups == count
+    assert results.selection.query("chosen")["n_subgroups"].tolist() == [count]
+
+
+def test_require_gap_joins_slices_and_keeps_kinds():
+    sliced = dense.fit(simulate(n_domains=600, n_subgroups=1, skew=0.6, seed=0))
+    assert sliced.n_subgroups > 1
+    joined = sliced.fit(require_gap=True)
+    assert joined.n_subgroups == sliced.n_separated == 1
+    assert dense.fit(simulate(gap=8, seed=0), require_gap=True).n_subgroups == 3
+
+
+def test_fertility_falls_into_stages():
+    results = mixed_transfer("fertility ~ 1 | decade", load_fertility(), groups="country")
+    assert 4 <= results.n_subgroups <= 6
+    levels = results.alpha["Intercept"][results.subgroups[["Sweden", "Mexico", "Niger"]]]
+    assert levels.is_monotonic_increasing and levels.is_unique
+
+
+def test_the_answer_is_the_same_for_any_number_of_threads(monkeypatch):
+    truth = simulate(n_domains=30_000, n_rows=(2, 8), seed=0)
+    fits = []
+    for threads in "13":
+        monkeypatch.setenv("DIFFS_MIXED_THREADS", threads)
+        fits.append(dense.fit(truth))
+    pd.testing.assert_series_equal(fits[0].params, fits[1].params, check_exact=True)
+    pd.testing.assert_frame_equal(fits[0].domains, fits[1].domains, check_exact=True)
+
+
+units = st.sampled_from([1e-6, 0.01, 3.0, 1e6])
+origins = st.sampled_from([0.0, -7.0, 2020.0])
+
+
+@settings(max_examples=15, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
+@given(
+    st.integers(0, 999), st.sampled_from([20, 90, 700]), st.tuples(*[st.tuples(units, origins)] * 3)
+)
+def test_order_names_units_and_origins_change_nothing(seed, n_domains, changes):
+    truth = simulate(n_domains=n_domains, n_heterogeneous=3, n_rows=(1, 20), gap=4, seed=seed)
+    data = truth.data.sample(frac=1, random_state=seed)
+    names = np.random.default_rng(seed).permutation(n_domains).astype(str)
+    data["domain"] = names[data["domain"]]
+    for column, (unit, origin) in zip(["y", "x1", "z1"], changes, strict=True):
+        data[column] = (data[column] + origin) * unit
+    before, after = dense.fit(truth), mixed_transfer(truth.formula, data, groups="domain")
+    np.testing.assert_array_equal(after.subgroups[names], before.subgroups)
+    np.testing.assert_allclose(after.resid.sort_index() / changes[0][0], before.resid, atol=1e-3)
+    np.testing.assert_allclose(after.membership.loc[names], before.membership, atol=1e-3)
