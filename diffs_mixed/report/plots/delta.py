@@ -48,6 +48,7 @@ def plot_delta(results: MixedTransferResults) -> Figure:
     if len(shown) <= _MOST_NAMED:
         names = [palette.short_label(name) for name in fit.problem.domains[shown]]
         axes.set_yticks(range(len(shown)), names, fontsize=7, **LITERAL)
+        figure.set_figwidth(figure.get_figwidth() + 0.06 * max(map(len, names)))
     notes = [
         sample_note(len(shown), len(fit.labels)),
         chi2_scale.rescaling_note(df, fit.own.q),
@@ -73,7 +74,8 @@ def _draw_heat(figure: Figure, axes: Axes, delta: Array, fit: Fit) -> None:
     functions = tuple(partial(f, limit=limit, top=top) for f in (_to_scale, _from_scale))
     norm = matplotlib_module("colors").FuncNorm(functions, vmin=0, vmax=top)
     colours = matplotlib_module("pyplot").get_cmap("RdBu_r").with_extremes(bad="#999999")
-    image = axes.imshow(delta, norm=norm, cmap=colours, interpolation="nearest")
+    # With a fixed aspect the layout cuts off the domains' names.
+    image = axes.imshow(delta, norm=norm, cmap=colours, interpolation="nearest", aspect="auto")
     bar = figure.colorbar(image, ax=axes, shrink=0.8, label=chi2_scale.DELTA_LABEL)
     ticks = [float(f"{tick:.2g}") for tick in _from_scale(np.array([0, 0.5, 1.4, 1.8]), limit, top)]
     marked = f"{limit:.3g}\nthreshold\nν = {fit.problem.options.nu:g}"
@@ -85,7 +87,7 @@ def _mark_subgroups(axes: Axes, sizes: Array) -> None:
     """A strip of colour along two sides, with markers once the colours repeat."""
     total = int(sizes.sum())
     edges, strip = np.r_[0, np.cumsum(sizes)] - 0.5, _STRIP * total
-    present = np.flatnonzero(sizes)
+    present = np.flatnonzero(sizes).tolist()
     colours = [palette.colour(k) for k in present]
     place = -0.5 - 1.3 * strip
     starts, lengths = edges[present], sizes[present]
@@ -99,7 +101,7 @@ def _mark_subgroups(axes: Axes, sizes: Array) -> None:
             axes.scatter([middle, beside], [beside, middle], **palette.point_style(k, 900))
     if len(sizes) <= palette.MOST_DISTINCT:
         for draw in axes.hlines, axes.vlines:
-            draw(edges[1:-1], edges[0], edges[-1], color=INK, linewidth=0.4)
+            draw(edges[1:-1], edges[0], edges[-1], color=INK, linewidth=0.5)
     axes.set(xlim=(side, edges[-1]), ylim=(edges[-1], side), xticks=[], yticks=[], frame_on=False)
     axes.tick_params(length=0)
     axes.grid(False)

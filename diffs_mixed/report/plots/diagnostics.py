@@ -9,7 +9,14 @@ from scipy.special import chdtr, chdtri
 
 from diffs_mixed._typing import Array
 from diffs_mixed.report.plots import chi2_scale
-from diffs_mixed.report.plots.figure import INK, finish, new_figure, plain_number, say_instead
+from diffs_mixed.report.plots.figure import (
+    INK,
+    finish,
+    matplotlib_module,
+    new_figure,
+    plain_number,
+    say_instead,
+)
 from diffs_mixed.report.plots.sampling import sample_note, sample_pairs
 
 if TYPE_CHECKING:
@@ -67,8 +74,11 @@ def _draw_histogram(axes: Axes, samples: dict[str, Array], q: int, limit: float)
     axes.set(xscale="log", xlabel=chi2_scale.DELTA_LABEL, ylabel="Share of pairs")
     axes.xaxis.set_major_formatter(plain_number)
     axes.tick_params(axis="x", which="minor", labelbottom=False)
+    if high < 300 * low:
+        axes.xaxis.set_major_locator(matplotlib_module("ticker").LogLocator(subs=(1, 2, 5)))
+    axes.set_ylim(0, 1.2 * axes.get_ylim()[1])  # room for the legend
     axes.set_title("Histogram")
-    axes.legend(frameon=False, fontsize=8)
+    axes.legend(fontsize=8, ncols=2, loc="upper center", framealpha=1, edgecolor="white")
 
 
 def _draw_quantiles(axes: Axes, samples: dict[str, Array], q: int, limit: float) -> None:
@@ -89,9 +99,9 @@ def _draw_quantiles(axes: Axes, samples: dict[str, Array], q: int, limit: float)
     highest = max(values[-1] for values in samples.values())
     if highest > 3 * reach:
         axes.set_yscale("symlog", linthresh=reach, linscale=max(1, np.log10(highest / reach)))
-        decades = np.arange(np.ceil(np.log10(1.5 * reach)), np.log10(highest))
+        above = [float(f"{tick:.1g}") for tick in np.geomspace(reach, highest, 4)[1:]]
         linear = [0, float(f"{reach / 2:.1g}"), float(f"{reach:.2g}")]
-        axes.set_yticks([*linear, *10 ** decades[:: len(decades) // 6 + 1]])
+        axes.set_yticks(sorted({*linear, *above}))
         axes.yaxis.set_major_formatter(plain_number)
         axes.set_ylabel(f"Quantile of ‖δ‖² (logarithmic above {linear[-1]:g})")
         axes.set_ylim(0, 1.5 * highest)

@@ -25,7 +25,8 @@ def matplotlib_module(name: str) -> Any:
 
 def new_figure(width: float, height: float) -> Figure:
     """A figure that pyplot manages, so that `plt.show()` finds it."""
-    figure = matplotlib_module("pyplot").figure(figsize=(width, height), layout="constrained")
+    layout = matplotlib_module("layout_engine").ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.06)
+    figure = matplotlib_module("pyplot").figure(figsize=(width, height), layout=layout)
     figure._repr_mimebundle_ = partial(_leave_notebook_queue, figure)
     return figure
 
@@ -59,6 +60,6 @@ def say_instead(axes: Axes, message: str) -> None:
     axes.text(0.5, 0.5, textwrap.fill(message, 45), ha="center", transform=axes.transAxes)
 
 
-def plain_number(value: float, _position: int | None = None) -> str:
+def plain_number(value: float, _position: float | None = None) -> str:
     """For the ticks of logarithmic axes, where 1,000 reads more easily than a power."""
     return f"{value:,.0f}" if 100 <= abs(value) < 1e7 else f"{value:.3g}"

@@ -25,7 +25,7 @@ def plot_map(results: MixedTransferResults, locations: pd.DataFrame) -> Figure:
     """A point for each domain, from a frame of `longitude` and `latitude` by domain."""
     fit = results._fit
     places = coordinates(locations, fit.problem.domains)
-    placed = np.isfinite(places).all(axis=1)
+    placed = np.isfinite(places[:, 0])
     shown = np.concatenate(sample_domains(fit, MOST_DOMAINS, placed))
 
     figure = new_figure(7.4, 4.8)

@@ -28,7 +28,7 @@ _MOST_COUNTS_ON_A_LINEAR_AXIS = 60
 
 
 def plot_selection(results: MixedTransferResults) -> Figure:
-    """The criterion of each candidate against its count of subgroups, with the chosen one ringed."""
+    """Each candidate's criterion against its count, with the chosen one ringed."""
     figure, table = new_figure(6.4, 4.2), results.selection
     axes = figure.subplots()
     axes.set_title("Choice of the number of subgroups")
@@ -41,9 +41,12 @@ def plot_selection(results: MixedTransferResults) -> Figure:
         return finish(figure, [])
 
     searched = results.method == "diffs" and "n_domains" in table
-    notes = _draw_stages(axes, scored, len(results._fit.labels)) if searched else []
-    if not searched:
+    notes = []
+    if searched:
+        notes.append(_draw_stages(axes, scored, len(results._fit.labels)))
+    else:
         _draw_path(axes, scored)
+    notes.append(_compress_scale(axes, scored["criterion"]))
     unfinished = scored[~scored["converged"]]
     if len(unfinished):
         label = "stopped early: an upper bound" if searched else "did not converge"
@@ -70,7 +73,7 @@ def _draw_rows(axes: Axes, rows: pd.DataFrame, shape: str, **style: object) -> N
     axes.plot(*points, shape, **style)  # type: ignore[arg-type]
 
 
-def _draw_stages(axes: Axes, table: pd.DataFrame, n_domains: int) -> list[str]:
+def _draw_stages(axes: Axes, table: pd.DataFrame, n_domains: int) -> str:
     """A line for each sample of the default search, darker as the sample grows."""
     stages = list(table.groupby("n_domains"))
     for (size, rows), grey in zip(stages, np.linspace(0.1, 0.7, len(stages))[::-1], strict=True):
@@ -79,16 +82,21 @@ def _draw_stages(axes: Axes, table: pd.DataFrame, n_domains: int) -> list[str]:
         marked = rows["converged"].tolist()
         _draw_rows(axes, rows, "o-", color=f"{grey:.2f}", markevery=marked, ms=5, label=label)
     axes.set_ylabel("Criterion above the best (lower is better)")
-    notes = []
-    if len(stages) > 1:
-        notes.append("Each line is measured from its own best, so compare only along a line.")
-    highest = table["criterion"].max()
-    if highest > 5 * _LINEAR_UP_TO:
-        axes.set_yscale("symlog", linthresh=_LINEAR_UP_TO)
-        axes.yaxis.set_major_formatter(plain_number)
-        axes.set_ylim(min(table["criterion"].min(), 0) - 1.5, 1.6 * highest)
-        notes.append(f"The scale is logarithmic above {_LINEAR_UP_TO:g}.")
-    return notes
+    if len(stages) == 1:
+        return ""
+    return "Each line is measured from its own best, so compare only along a line."
+
+
+def _compress_scale(axes: Axes, criteria: pd.Series) -> str:
+    """Keep the neighbourhood of the best in view when the criteria are measured from it."""
+    lowest, highest = criteria.min(), criteria.max()
+    if lowest != 0 or highest <= 5 * _LINEAR_UP_TO:
+        return ""
+    axes.set_yscale("symlog", linthresh=_LINEAR_UP_TO)
+    axes.set_yticks([0, _LINEAR_UP_TO / 2, *10 ** np.arange(1, np.log10(1.6 * highest))])
+    axes.yaxis.set_major_formatter(plain_number)
+    axes.set_ylim(-1.5, 1.6 * highest)
+    return f"The scale is logarithmic above {_LINEAR_UP_TO:g}."
 
 
 def _draw_path(axes: Axes, table: pd.DataFrame) -> None:

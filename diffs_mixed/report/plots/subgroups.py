@@ -65,7 +65,8 @@ def plot_subgroups(results: MixedTransferResults, terms: Iterable[str] | None = 
         sample_domains(fit, MOST_DOMAINS, usable),
     )
     figure, n_outside = _plane(estimates) if len(chosen) == 2 else _rows(estimates, fit)
-    figure.suptitle("Each domain's own estimates, by subgroup")
+    # At the left, since a centred title can run into a wide legend.
+    figure.suptitle("Each domain's own estimates, by subgroup", x=0.01, ha="left")
     shape = "ellipses" if len(chosen) == 2 else "bars"
     notes = [
         "Large symbols mark α.",
@@ -73,7 +74,7 @@ def plot_subgroups(results: MixedTransferResults, terms: Iterable[str] | None = 
         sample_note(len(estimates.shown), int(usable.sum())),
     ]
     if n_lacking := int((~known.all(axis=1)).sum()):
-        notes.append(f"Not drawn for lack of an estimate: terms of {counted(n_lacking, 'domain')}.")
+        notes.append(f"Left out: what {counted(n_lacking, 'domain')} cannot estimate alone.")
     if n_outside:
         notes.append(f"Beyond the axes: {counted(n_outside, 'very imprecise estimate')}.")
     if terms is None and len(chosen) < len(available):
@@ -105,10 +106,11 @@ def _view(estimates: _Estimates, term: int, dimensions: int) -> tuple[tuple[floa
     return (low, high), int(((values < low) | (values > high)).sum())
 
 
-def _mark_centre(axes: Axes, k: int, x: float, y: float, size: float) -> None:
+def _mark_centre(axes: Axes, k: int, x: Array, y: Array, size: float) -> None:
     # The white ring lifts it from points of its own colour.
     for edge, width in ("white", 3.5), (INK, 1.2):
-        style = palette.point_style(k, 1) | {"s": size, "edgecolors": edge, "linewidths": width}
+        style = palette.point_style(k, 1)
+        style.update(s=size, edgecolors=edge, linewidths=width)
         axes.scatter(x, y, zorder=4, gid="alpha", **style)
 
 
@@ -133,8 +135,9 @@ def _plane(estimates: _Estimates) -> tuple[Figure, int]:
         points = estimates.own[np.concatenate([estimates.parts[at] for at in alike])]
         axes.scatter(*points.T, gid="domains", **palette.point_style(k, n_shown))
         rings = (estimates.alpha[alike, None] + ring).reshape(-1, 2)
-        axes.plot(*rings.T, color=INK, linewidth=0.8 if few else 0.3, gid="spread")
-        _mark_centre(axes, k, *estimates.alpha[alike].T, size=110 if few else 55)
+        axes.plot(*rings.T, color=INK, linewidth=0.8 if few else 0.3, zorder=0.9, gid="spread")
+        x, y = estimates.alpha[alike].T
+        _mark_centre(axes, k, x, y, size=150 if few else 60)
     (xlim, x_outside), (ylim, y_outside) = (_view(estimates, term, 2) for term in (0, 1))
     axes.set(xlim=xlim, ylim=ylim)
     axes.set_xlabel(estimates.terms[0], **LITERAL)
@@ -159,9 +162,9 @@ def _rows(estimates: _Estimates, fit: Fit) -> tuple[Figure, int]:
         alpha, half = estimates.alpha[:, term], estimates.half_width(term, 1)
         for k, alike in enumerate(_by_symbol(estimates)):
             part = np.concatenate([estimates.parts[at] for at in alike])
-            style = palette.point_style(k, n_shown * min(n_terms, 2))
+            style = palette.point_style(k, max(n_shown * min(n_terms, 2), 800))  # rows are thin
             axes.scatter(estimates.own[part, term], heights[part], gid="domains", **style)
-            _mark_centre(axes, k, alpha[alike], alike, size=70 if count <= 16 else 40)
+            _mark_centre(axes, k, alpha[alike], alike, size=120 if count <= 16 else 50)
         axes.hlines(range(count), alpha - half, alpha + half, color=INK, zorder=3, gid="spread")
         xlim, outside = _view(estimates, term, 1)
         n_outside += outside
