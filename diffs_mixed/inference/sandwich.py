@@ -1,0 +1,182 @@
+"""The sandwich by domain, with Bell and McCaffrey's correction (CR2) and degrees of freedom.
+
+Rows are whitened by the fitted covariance first. A domain with leverage A_i and score s_i then
+contributes (I − A_i)^(−1/2) s_i, which makes the sandwich unbiased when the model holds. Along a
+direction of leverage 1, as for a domain alone in its subgroup, the residuals are zero whatever
+the errors were. There the model's variance stands in, since the sandwich's would be zero.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._parallel import serial_blas, thread_map
+from diffs_mixed._typing import Array
+from diffs_mixed.estimation.reduced import whiten
+from diffs_mixed.fitted import Fit
+from diffs_mixed.inference.satterthwaite import ModelBased
+from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
+
+_FULL_LEVERAGE = 1e-6  # short of 1
+_SMALL_LEVERAGE = 1e-3  # below this, three terms of a series replace the eigenvectors
+_MOST_MULTIPLICATIONS = 2e8  # for following every α through the domains of other subgroups
+
+
+class _Domains(NamedTuple):
+    """What some domains contribute. Their coordinates are their subgroup's, then the shared."""
+
+    labels: Array  # (m,)
+    leverage: Array  # (q + p, q + p, m) A
+    adjustment: Array  # (q + p, q + p, m) (I − A)^(−1/2), and zero along full leverage
+    scores: Array  # (q + p, m) adjusted, over σ
+    blind: Array  # (q + p, q + p, b) projectors on the directions of full leverage
+    blind_labels: Array  # (b,)
+
+
+def _domains(fit: Fit, block: slice) -> _Domains:
+    data, estimate, labels = fit.problem.data, fit.estimate, fit.labels[block]
+    solution, q, size = estimate.solution, data.q, data.q + data.p
+    assert data.within_by_domain is not None
+    rows = whiten(data.rows[..., block], estimate.local_factor)[0]
+
+    # From [Z X y] to the whitened coordinates and the residual.
+    common = np.eye(data.p + 1)
+    common[:-1, :-1], common[:-1, -1] = solution.beta_root, -solution.beta
+    used, local = np.unique(labels, return_inverse=True)
+    shift = -solution.coupling[used] @ solution.beta_root
+    own = np.concatenate([solution.alpha_root[used], shift, -solution.alpha[used, :, None]], axis=2)
+    design = la.matmul(rows[:, :q], la.domains_last(own).take(local, axis=-1))
+    design[:, q:] += la.times(rows[:, data.u :], common)
+    products = la.gram(design)
+    products[q:, q:] += la.congruence(common.T, data.within_by_domain[..., block])
+
+    leverage = products[:size, :size]
+    adjustment = leverage / 2 + 3 / 8 * la.matmul(leverage, leverage)
+    la.diagonal(adjustment)[...] += 1
+    large = np.flatnonzero(la.diagonal(leverage).sum(axis=0) > _SMALL_LEVERAGE)
+    values, vectors = np.linalg.eigh(la.domains_first(leverage[..., large]))
+    full = values > 1 - _FULL_LEVERAGE
+    stretch = ~full / np.sqrt(np.where(full, 1.0, 1 - values))
+    adjustment[..., large] = la.domains_last(vectors * stretch[:, None] @ vectors.swapaxes(1, 2))
+    blind = full.any(axis=1)
+    axes = vectors[blind] * full[blind, None]
+    scores = la.matvec(adjustment, products[:size, size]) / np.sqrt(estimate.scale)
+    projectors = la.domains_last(axes @ axes.swapaxes(1, 2))
+    return _Domains(labels, leverage, adjustment, scores, projectors, labels[large[blind]])
+
+
+def _traces(matrices: Array) -> Array:
+    """tr(A)² + tr(A²) of symmetric matrices (J, J, ...): J(J + 1) df⁻¹ for a Wishart mean."""
+    return np.trace(matrices) ** 2 + (matrices**2).sum(axis=(0, 1))
+
+
+class Clustered:
+    """The covariance under ``cov_type="cluster"``; `middle` is the meat over σ²."""
+
+    def __init__(self, fit: Fit) -> None:
+        self._fit, self._model = fit, ModelBased(fit)
+        self._count, self._q = fit.estimate.n_subgroups, fit.problem.data.q
+
+    def _parts(self) -> Iterator[_Domains]:
+        data = self._fit.problem.data
+        blocks = la.domain_blocks(data.n_domains, data.rows.shape[1] ** 2)
+        with serial_blas():
+            yield from thread_map(lambda block: _domains(self._fit, block), blocks)
+
+    @cached_property
+    def _meat(self) -> tuple[Arrow, Arrow | None]:
+        """The whole, and the part that the model supplies, if any."""
+        count, q, modelled = self._count, self._q, None
+        identity = self._model.middle
+        total = Arrow(0 * identity.own, identity.cross, 0 * identity.shared)
+        for part in self._parts():
+            total += Arrow.summed(part.scores[None], part.scores[None], part.labels, count, q)
+            if len(part.blind_labels):
+                blind = Arrow.summed(part.blind, part.blind, part.blind_labels, count, q)
+                modelled = blind if modelled is None else modelled + blind
+        return total if modelled is None else total + modelled, modelled
+
+    @property
+    def middle(self) -> Arrow:
+        return self._meat[0]
+
+    def modelled_shares(self, roots: Roots) -> Array:
+        """(p + Kq,) of each coefficient's variance that the domains' scores cannot show."""
+        modelled, whole = self._meat[1], self._model.middle.diagonal(roots)
+        return 0 * whole if modelled is None else modelled.diagonal(roots) / whole
+
+    def _doubts(self, sets: list[Contrasts], inside_only: bool = False) -> Array:
+        """For each set of contrasts, the summed variances of the entries of their sandwich over σ²
+        when the model holds. With `inside_only`, (sets, K): of each subgroup's domains alone."""
+        count, q = self._count, self._q
+        totals = np.zeros((len(sets), count))
+        tops, corners = [np.zeros(())] * len(sets), [np.zeros(())] * len(sets)
+        for part in self._parts():
+            for at, (own, shared) in enumerate(sets):
+                shared = np.broadcast_to(shared, (count, *shared.shape[-2:]))
+                mine = np.concatenate([own[part.labels], shared[part.labels]], axis=2).T
+                adjusted = la.matmul(part.adjustment, mine)
+                # Two domains' adjusted scores have the covariance −f_iᵀf_j.
+                f = la.matmul(part.leverage, adjusted)
+                overlap = la.gram(f)
+                variance = la.matmul(la.transpose(adjusted), f) - overlap
+                totals[at] += np.bincount(part.labels, _traces(variance) - _traces(overlap), count)
+                by_label = f if inside_only else f[:q]
+                outer = by_label[:, :, None, None] * f
+                tops[at] = tops[at] + la.sum_by_label(outer, part.labels, count)
+                corners[at] = corners[at] + np.tensordot(f[q:], f[q:], (2, 2))
+        if inside_only:
+            return totals + [_pair_sums(top) for top in tops]
+        pairs = [
+            _pair_sums(top[:, :, :q]).sum() + 2 * _pair_sums(top[:, :, q:]).sum() + _pair_sums(end)
+            for top, end in zip(tops, corners, strict=True)
+        ]
+        return totals.sum(axis=1) + pairs
+
+    def _df(self, doubts: Array, variances: Array, modelled: Array | None) -> Array:
+        doubts = doubts / 2 + (0 if modelled is None else modelled)
+        return 1 / (doubts / variances**2).clip(1e-12, 1.0)
+
+    def contrast_df(self, contrasts: Contrasts) -> Array:
+        singles = [contrasts.combined(row[None]) for row in np.eye(len(contrasts.shared))]
+        blind, modelled = self._meat[1], None
+        if blind is not None:
+            modelled = np.diag(blind.between(contrasts)) ** 2 / self._model.contrast_df(contrasts)
+        return self._df(self._doubts(singles), (contrasts.flat() ** 2).sum(axis=1), modelled)
+
+    def coefficient_df(self, roots: Roots) -> Array:
+        count, q, p = roots.in_alpha.shape
+        size, variances = p + count * q, self._model.middle.diagonal(roots)
+        cost = count * q * (len(self._fit.labels) + 100 * count) * (q + p) ** 2
+        blind, modelled = self._meat[1], None
+        if blind is not None:
+            modelled = blind.diagonal(roots) ** 2 / self._model.coefficient_df(roots)
+        exact = size if cost <= _MOST_MULTIPLICATIONS else p
+        doubts = self._doubts([roots.contrasts(np.eye(1, size, at)) for at in range(exact)])
+        if exact < size:
+            # Other subgroups reach α_k only through β, so their part has about β's df.
+            sets = [Contrasts(roots.own[:, [j]], roots.in_alpha[:, [j]]) for j in range(q)]
+            inside = self._doubts(sets, inside_only=True).T
+            through_beta = (roots.in_alpha**2).sum(axis=2) ** 2
+            worst = (doubts / variances[:p] ** 2).max(initial=0)
+            doubts = np.r_[doubts, (inside + worst * through_beta).ravel()]
+        return self._df(doubts, variances, modelled)
+
+    def joint_df(self, contrasts: Contrasts) -> tuple[float, float]:
+        """The denominator df of an F test of orthonormal contrasts, and a factor for F.
+
+        The sandwich is matched to a Wishart matrix, so that the statistic is Hotelling's T².
+        """
+        size, doubt, blind = len(contrasts.shared), self._doubts([contrasts])[0], self._meat[1]
+        if blind is not None:
+            doubt += _traces(blind.between(contrasts)) / self._model.joint_df(contrasts)[0]
+        wishart = size * (size + 1) / max(doubt, 1e-12)
+        return float(wishart - size + 1), float((wishart - size + 1) / wishart)
+
+
+def _pair_sums(outer: Array) -> Array:
+    """Σ_ij tr(f_iᵀf_j)² + tr((f_iᵀf_j)²), from `outer`[x, s, y, t] = Σ_i f_i[x, s] f_i[y, t]."""
+    return (outer * (outer + outer.swapaxes(1, 3))).sum(axis=(0, 1, 2, 3))

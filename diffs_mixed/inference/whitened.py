@@ -1,0 +1,122 @@
+"""Coordinates of the fixed effects in which GᵀWG is the identity.
+
+They are q for each subgroup and p that all share, so every matrix over them is a block arrow and
+none needs (Kq)² entries.
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg import block_diag
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._typing import Array
+from diffs_mixed.fitted import Fit
+
+
+class Contrasts(NamedTuple):
+    """J linear combinations of the coefficients, in these coordinates."""
+
+    own: Array  # (K, J, q)
+    shared: Array  # (J, p)
+
+    def flat(self) -> Array:
+        """(J, Kq + p)"""
+        return np.c_[self.own.swapaxes(0, 1).reshape(len(self.shared), -1), self.shared]
+
+    def combined(self, weights: Array) -> "Contrasts":
+        """New contrasts, one for each row of `weights`."""
+        return Contrasts(weights @ self.own, weights @ self.shared)
+
+
+@dataclass(frozen=True)
+class Roots:
+    """Coefficients as contrasts: α_k's error is `own` z_k + `in_alpha` z, β's is `in_beta` z."""
+
+    own: Array  # (K, q, q)
+    in_alpha: Array  # (K, q, p)
+    in_beta: Array  # (p, p)
+
+    @classmethod
+    def of(cls, fit: Fit, mapping: Array) -> "Roots":
+        """For the coefficients `mapping @ (α_k, β)` of the working ones."""
+        solution, q = fit.estimate.solution, fit.problem.data.q
+        in_beta = mapping[:, q:] @ solution.beta_root
+        in_alpha = in_beta[:q] - mapping[:q, :q] @ solution.coupling @ solution.beta_root
+        return cls(mapping[:q, :q] @ solution.alpha_root, in_alpha, in_beta[q:])
+
+    def contrasts(self, matrix: Array) -> Contrasts:
+        """From rows over β and then each α_k."""
+        count, q, p = self.in_alpha.shape
+        own = matrix[:, p:].reshape(len(matrix), count, q).swapaxes(0, 1) @ self.own
+        return Contrasts(own, matrix @ np.r_[self.in_beta, self.in_alpha.reshape(count * q, p)])
+
+
+@dataclass(frozen=True)
+class Arrow:
+    """A matrix over these coordinates that links no two subgroups."""
+
+    own: Array  # (K, q, q)
+    cross: Array  # (K, q, p), and its transpose on the other side
+    shared: Array  # (p, p)
+
+    @classmethod
+    def identity(cls, count: int, q: int, p: int) -> "Arrow":
+        return cls(np.broadcast_to(np.eye(q), (count, q, q)), np.zeros((count, q, p)), np.eye(p))
+
+    @classmethod
+    def summed(cls, left: Array, right: Array, labels: Array, count: int, q: int) -> "Arrow":
+        """The sum of AᵀB, symmetric, over domains whose A and B are (n, q + p, m)."""
+        top = la.matmul(la.transpose(left[:, :q]), right)
+        top = la.domains_first(la.sum_by_label(top, labels, count))
+        shared = la.summed_product(la.transpose(left[:, q:]), la.transpose(right[:, q:]))
+        return cls(top[..., :q], top[..., q:], shared)
+
+    def __add__(self, other: "Arrow") -> "Arrow":
+        return Arrow(self.own + other.own, self.cross + other.cross, self.shared + other.shared)
+
+    def entries(self) -> Array:
+        """A vector whose dot product with another's is the trace of the two matrices' product."""
+        return np.r_[self.own.ravel(), np.sqrt(2) * self.cross.ravel(), self.shared.ravel()]
+
+    def between(self, contrasts: Contrasts) -> Array:
+        """(J, J) the quadratic form in some contrasts."""
+        own, shared = contrasts
+        mixed = (own @ self.cross).sum(axis=0) @ shared.T
+        inner = np.tensordot(own @ self.own, own, ([0, 2], [0, 2]))
+        return inner + mixed + mixed.T + shared @ self.shared @ shared.T
+
+    def diagonal(self, roots: Roots) -> Array:
+        """(p + Kq,) the quadratic form in each coefficient."""
+        alpha = (roots.own @ self.own * roots.own).sum(axis=2)
+        toward_shared = 2 * roots.own @ self.cross + roots.in_alpha @ self.shared
+        alpha += (toward_shared * roots.in_alpha).sum(axis=2)
+        return np.r_[(roots.in_beta @ self.shared * roots.in_beta).sum(axis=1), alpha.ravel()]
+
+    def by_subgroup(self, roots: Roots) -> Array:
+        """(K, q + p, q + p) the quadratic form in each (α_k, β)."""
+        count, q, _ = roots.own.shape
+        shared = np.concatenate([roots.in_alpha, np.tile(roots.in_beta, (count, 1, 1))], axis=1)
+        form = shared @ self.shared @ shared.swapaxes(1, 2)
+        mixed = roots.own @ self.cross @ shared.swapaxes(1, 2)
+        form[:, :q] += mixed
+        form[:, :, :q] += mixed.swapaxes(1, 2)
+        form[:, :q, :q] += roots.own @ self.own @ roots.own.swapaxes(1, 2)
+        return form
+
+    def of_differences(self, roots: Roots, i: Array, j: Array) -> Array:
+        """(pairs, q, q) the quadratic form in each α_i − α_j."""
+        own, cross = roots.own @ self.own @ roots.own.swapaxes(1, 2), roots.own @ self.cross
+        shared = roots.in_alpha[i] - roots.in_alpha[j]
+        half = (cross[i] - cross[j] + shared @ self.shared / 2) @ shared.swapaxes(1, 2)
+        return own[i] + own[j] + half + half.swapaxes(1, 2)
+
+    def dense(self, roots: Roots) -> Array:
+        """(p + Kq, p + Kq) the quadratic form in all coefficients."""
+        count, q, p = roots.in_alpha.shape
+        shared = np.r_[roots.in_beta, roots.in_alpha.reshape(count * q, p)]
+        cross = np.r_[np.zeros((p, p)), (roots.own @ self.cross).reshape(count * q, p)]
+        half = (cross + shared @ self.shared / 2) @ shared.T
+        half[p:, p:] += block_diag(*(roots.own @ self.own @ roots.own.swapaxes(1, 2) / 2))
+        return half + half.T
