@@ -47,8 +47,7 @@ def arrange(codes: Array, count: int) -> Arrangement:
     return Arrangement(np.diff(starts), keys[starts[0] :].astype(np.int32 if shift < 32 else int))
 
 
-def allocate(u: int, k: int, domains: int, whole: bool) -> tuple[Array, Array | None]:
-    """Zeroed `Summaries.local` and `Summaries.rest`."""
+def check_summary_size(u: int, k: int, domains: int, whole: bool) -> None:
     values = domains * (u * k + whole * (k - u) ** 2)
     if values > MOST_SUMMARY_VALUES:
         raise LimitError(
@@ -56,6 +55,11 @@ def allocate(u: int, k: int, domains: int, whole: bool) -> tuple[Array, Array | 
             f"GiB, and the limit is {MOST_SUMMARY_VALUES // 2**27} GiB. Use fewer columns, above "
             "all heterogeneous and random ones."
         )
+
+
+def allocate(u: int, k: int, domains: int, whole: bool) -> tuple[Array, Array | None]:
+    """Zeroed `Summaries.local` and `Summaries.rest`."""
+    check_summary_size(u, k, domains, whole)
     return np.zeros((u, k, domains)), np.zeros((k - u, k - u, domains)) if whole else None
 
 

@@ -9,25 +9,30 @@ import patsy
 from diffs_mixed._typing import Array
 from diffs_mixed.data.arrays import learn_arrays
 from diffs_mixed.data.binding import bind_factors, refuse_groups_as_term, with_outside_columns
+from diffs_mixed.data.census import survey_partitions
 from diffs_mixed.data.coding import INTERCEPT, Coding, learn_coding
 from diffs_mixed.data.domains import column_name, display_name, group_names
 from diffs_mixed.data.encoder import EncodedRows, Encoder
 from diffs_mixed.data.evaluation import Factor, columns_of, evaluate_factors
 from diffs_mixed.data.formula import Formula, parse_formula
-from diffs_mixed.data.frames import as_frame
+from diffs_mixed.data.frames import as_frame, is_dask
 from diffs_mixed.data.layout import Layout
 from diffs_mixed.data.levels import Survey, conform, learn_factor, survey
 from diffs_mixed.data.memory import MemoryRows
 from diffs_mixed.data.notes import give_notes
+from diffs_mixed.data.partitioned import DaskRows
 from diffs_mixed.data.plain import labels_from_plain, labels_to_plain
 from diffs_mixed.data.scope import Scope
 from diffs_mixed.data.source import RowSource
 from diffs_mixed.data.spec import DesignSpec, outside_names
 from diffs_mixed.data.table import Table, check_missing_option
+from diffs_mixed.data.tasks import select, with_named_arguments
+from diffs_mixed.exceptions import InputTypeError
 
 __all__ = [
     "DesignSpec",
     "EncodedRows",
+    "is_dask",
     "labels_from_plain",
     "labels_to_plain",
     "read_arrays",
@@ -46,6 +51,10 @@ def read_frame(
 ) -> tuple[DesignSpec, RowSource]:
     check_missing_option(missing)
     parsed = parse_formula(formula)
+    if groups is None:
+        raise InputTypeError("groups is needed: the column that says which domain a row is in.")
+    if is_dask(data):
+        return _read_partitions(parsed, data, groups, weights, missing, env)
     frame = with_outside_columns(parsed, as_frame(data), env.namespace)
     named_groups = group_names(groups, frame)
     refuse_groups_as_term(parsed, named_groups)
@@ -72,6 +81,26 @@ def read_frame(
     return DesignSpec(
         encoder, formula, name, named_groups, column_name(weights, frame), missing
     ), rows
+
+
+def _read_partitions(
+    formula: Formula, data: Any, groups: Any, weights: Any, missing: str, env: patsy.EvalEnvironment
+) -> tuple[DesignSpec, RowSource]:
+    data, groups, weights = with_named_arguments(data, groups, weights)
+    refuse_groups_as_term(formula, groups)
+    factors = bind_factors(formula, data._meta, env.namespace)
+    scope = Scope.capture(outside_names(factors), env.namespace)
+    used = select(data, columns_of(factors), groups, weights)
+    census = survey_partitions(used, factors, scope, groups, weights)
+    census.tally.check(missing)
+    encoder = _learn_encoder(formula, census.surveys, scope)
+    rows = DaskRows(data, encoder, groups, weights, census)
+    if INTERCEPT in rows.layout.common and _spans_constant(rows.layout, rows.triangular_factor()):
+        encoder = replace(encoder, coding=encoder.coding.without_global_intercept())
+        rows = DaskRows(data, encoder, groups, weights, census)
+    rows.notes = give_notes(census.tally, rows.domains, encoder.factors)
+    name = display_name(rows.domains)
+    return DesignSpec(encoder, formula.text, name, groups, weights, missing), rows
 
 
 def _learn_encoder(formula: Formula, surveys: list[Survey], scope: Scope) -> Encoder:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,14 +10,16 @@ import pandas as pd
 import patsy
 
 from diffs_mixed.data.arrays import Arguments, frame_of_arrays
+from diffs_mixed.data.census import count_partitions
 from diffs_mixed.data.coding import Coding
 from diffs_mixed.data.encoder import EncodedRows, Encoder
-from diffs_mixed.data.evaluation import Factor
+from diffs_mixed.data.evaluation import Factor, columns_of
 from diffs_mixed.data.expression import parse_expression
 from diffs_mixed.data.frames import as_frame, is_dask, names_in
 from diffs_mixed.data.layout import Layout
 from diffs_mixed.data.memory import MemoryRows
 from diffs_mixed.data.notes import give_notes
+from diffs_mixed.data.partitioned import DaskRows
 from diffs_mixed.data.plain import (
     labels_from_plain,
     labels_to_plain,
@@ -25,6 +28,7 @@ from diffs_mixed.data.plain import (
 )
 from diffs_mixed.data.scope import Scope
 from diffs_mixed.data.source import RowSource
+from diffs_mixed.data.tasks import map_lazily, select, with_named_arguments
 from diffs_mixed.exceptions import InputError, InputTypeError
 
 
@@ -55,6 +59,13 @@ class DesignSpec:
     def read(self, data: Any, *, groups: Any = None, weights: Any = None) -> RowSource:
         """New rows, with their response, under this encoding."""
         frame, groups, weights = self._resolve(data, groups, weights, True, response=True)
+        if is_dask(frame):
+            used = select(frame, columns_of(self.encoder.factors), groups, weights)
+            census = count_partitions(used, self.encoder, groups, weights)
+            census.tally.check(self.missing)
+            lazy = DaskRows(frame, self.encoder, groups, weights, census)
+            lazy.notes = give_notes(census.tally, lazy.domains)
+            return lazy
         table, values = self.encoder.admit(frame, groups, weights)
         table.tally.check(self.missing)
         rows = MemoryRows(table, values, self.encoder.coding)
@@ -65,7 +76,29 @@ class DesignSpec:
         self, data: Any, *, groups: Any = None, weights: Any = None, need_groups: bool = True
     ) -> EncodedRows:
         """Rows to predict, which need no response."""
+        if is_dask(data):
+            raise InputTypeError(
+                "This needs the rows in memory. Call .compute() on the Dask frame."
+            )
         return self.encoder.encode(*self._resolve(data, groups, weights, need_groups, False))
+
+    def map_encoded(
+        self,
+        data: Any,
+        function: Callable[[EncodedRows], Any],
+        meta: pd.Series | pd.DataFrame,
+        *,
+        groups: Any = None,
+        weights: Any = None,
+        need_groups: bool = True,
+    ) -> Any:
+        """Lazily apply `function` to each encoded partition of a Dask frame.
+
+        It returns a Series or DataFrame like `meta` on the rows' index, also for no rows.
+        """
+        frame, groups, weights = self._resolve(data, groups, weights, need_groups, False)
+        used = select(frame, columns_of(self.encoder.factors[:-1]), groups, weights)
+        return map_lazily(used, partial(_on_encoded, function, self.encoder, groups, weights), meta)
 
     def _resolve(
         self, data: Any, groups: Any, weights: Any, need_groups: bool, response: bool
@@ -88,7 +121,8 @@ class DesignSpec:
                 "The model's domains were not given as a column name, so the new data need "
                 "their own. Pass groups."
             )
-        return frame, groups if need_groups else None, weights
+        resolved = frame, groups if need_groups else None, weights
+        return with_named_arguments(*resolved) if is_dask(frame) else resolved
 
     def to_dict(self) -> dict[str, Any]:
         """JSON-able data from which `from_dict` makes the same encoding."""
@@ -127,6 +161,16 @@ class DesignSpec:
             plain["missing"],
             value_from_plain(plain["arguments"]),
         )
+
+
+def _on_encoded(
+    function: Callable[[EncodedRows], Any],
+    encoder: Encoder,
+    groups: Any,
+    weights: Any,
+    frame: pd.DataFrame,
+) -> Any:
+    return function(encoder.encode(frame, groups, weights))
 
 
 def _selector_to_plain(selector: Any) -> Any:
