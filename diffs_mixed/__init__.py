@@ -8,6 +8,8 @@ from importlib.metadata import version
 
 from diffs_mixed import datasets, exceptions
 from diffs_mixed.model import MixedTransferModel, mixed_transfer
+from diffs_mixed.prediction.results import PredictionResults
+from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.results import MixedTransferResults
 
 __version__ = version("diffs_mixed")
@@ -15,6 +17,8 @@ __version__ = version("diffs_mixed")
 __all__ = [
     "MixedTransferModel",
     "MixedTransferResults",
+    "PredictionResults",
+    "TransferResults",
     "datasets",
     "exceptions",
     "mixed_transfer",

@@ -59,3 +59,7 @@ class OutlierWarning(DiffsMixedWarning):
 
 class UnseenDomainWarning(DiffsMixedWarning):
     """A prediction was asked for a domain that the fit has not seen."""
+
+
+class MisfitWarning(DiffsMixedWarning):
+    """A transferred domain is far from every subgroup."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -12,11 +12,21 @@ from diffs_mixed._typing import Array
 from diffs_mixed.estimation.differences import difference_matrix, require_all_pairs
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.inference import own, tables
+from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
 from diffs_mixed.inference.coefficients import CoefficientResults
+from diffs_mixed.inference.homogeneity import HomogeneityTest, homogeneity_test
 from diffs_mixed.inference.separation import Separation, separation
 from diffs_mixed.options import checked_options
+from diffs_mixed.prediction.placement import known_domains
+from diffs_mixed.prediction.predictor import Predictor
+from diffs_mixed.prediction.results import PredictionResults
+from diffs_mixed.prediction.transfer import TransferResults
+from diffs_mixed.report import plots
 from diffs_mixed.report.render import Summary
 from diffs_mixed.report.summary import summarize
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class MixedTransferResults(CoefficientResults):
@@ -111,24 +121,66 @@ class MixedTransferResults(CoefficientResults):
         effects = estimate.variances.to_user @ estimate.factor @ self._fit.spherical_effects
         return pd.DataFrame(effects.T, index=self._domains, columns=list(self._layout.random))
 
-    def _row_coefficients(self) -> tuple[Array, Array]:
-        """Those of the stacked design that all rows share, and those of U by domain."""
-        layout = self._layout
-        by_domain = np.zeros((len(layout.local), len(self._domains)))
-        by_domain[: len(layout.heterogeneous)] = self._alpha[self._fit.labels].T
-        by_domain[layout.random_positions] += self.random_effects.to_numpy().T
-        return np.r_[np.zeros(len(layout.local)), self._beta, 0.0], by_domain
+    @cached_property
+    def _predictor(self) -> Predictor:
+        model, known = self.model, known_domains(self._fit)
+        return Predictor(self._fit, model._spec, self._errors, model._source, (known,))
 
     @cached_property
     def fittedvalues(self) -> pd.Series:
         """Xβ + Zα + Ru for the rows used, on the data's index."""
-        return self.model._source.combine(*self._row_coefficients())
+        return self.predict()
 
     @cached_property
     def resid(self) -> pd.Series:
         """The response minus `fittedvalues`."""
-        shared, by_domain = self._row_coefficients()
-        return self.model._source.combine(np.r_[-shared[:-1], 1.0], -by_domain)
+        return self._predictor.residuals()
+
+    def predict(self, data: Any = None, level: str = "domain", *, groups: Any = None) -> pd.Series:
+        """The predicted mean of each row, on the data's index; NaN for an incomplete row.
+
+        Parameters
+        ----------
+        data
+            A frame, which needs no response; by default the rows of the fit. For a model made from
+            arrays, a dict of its arguments ``exog``, ``exog_het``, ``exog_re`` and ``groups``.
+        level
+            ``"domain"`` for Xβ + Zα + Ru, ``"subgroup"`` for Xβ + Zα, or ``"population"`` for α
+            averaged over the domains. Unseen domains get the last, with one warning.
+        groups
+            The rows' domains, if they are not under the name that the fit was given.
+        """
+        return self._predictor.predict(data, level, groups)
+
+    def get_prediction(
+        self, data: Any = None, level: str = "domain", *, groups: Any = None, weights: Any = None
+    ) -> PredictionResults:
+        """`predict` with standard errors and intervals.
+
+        `weights` are those of new observations: by default the fit's column if `data` has it,
+        and otherwise 1.
+        """
+        return PredictionResults(self._predictor, data, level, groups, weights)
+
+    def transfer(
+        self, data: Any, assign: str = "likelihood", *, groups: Any = None, weights: Any = None
+    ) -> TransferResults:
+        """Place new domains among the subgroups, from one row each or more, with no refit.
+
+        Parameters
+        ----------
+        data
+            Their rows, with the response. A domain that the fit knows is placed afresh, from
+            these rows alone.
+        assign
+            ``"likelihood"`` takes the most probable subgroup, and predicts with the average over
+            all. ``"residual"`` takes the one with the least squared error of Xβ + Zα, and
+            ``"nearest"`` the α nearest to the domain's own θ, as the paper does; these two predict
+            with that subgroup alone.
+        groups, weights
+            As in :func:`mixed_transfer`, if they are not under the names that the fit was given.
+        """
+        return TransferResults(self._predictor, data, assign, groups, weights)
 
     @property
     def membership(self) -> pd.DataFrame:
@@ -209,44 +261,30 @@ class MixedTransferResults(CoefficientResults):
         """The fit on a page, as text, HTML or LaTeX, with intervals of level 1 − `alpha`."""
         return summarize(self, alpha)
 
-    def homogeneity_test(self, n_boot: int = 199, seed: int = 0) -> Any:
+    def homogeneity_test(self, n_boot: int = 199, seed: int = 0) -> HomogeneityTest:
         """Are there subgroups at all? Repeats the search on draws from the one-subgroup fit."""
-        from diffs_mixed.inference.homogeneity import homogeneity_test
-
         return homogeneity_test(self._fit, n_boot, seed)
 
-    def bootstrap(self, n_boot: int = 199, seed: int = 0) -> Any:
+    def bootstrap(self, n_boot: int = 199, seed: int = 0) -> BootstrapResults:
         """Intervals for β and α that allow for wrong labels, and each domain's stability."""
-        from diffs_mixed.inference.bootstrap import bootstrap
-
         return bootstrap(self._fit, self.params, n_boot, seed)
 
-    def plot_delta(self) -> Any:
+    def plot_delta(self) -> "Figure":
         """The heat map of ‖δ_ij‖², ordered by subgroup."""
-        from diffs_mixed.report import plots
-
         return plots.plot_delta(self)
 
-    def plot_subgroups(self, terms: Iterable[str] | None = None) -> Any:
+    def plot_subgroups(self, terms: Iterable[str] | None = None) -> "Figure":
         """The domains' own estimates of `terms`, with each α_k and its spread."""
-        from diffs_mixed.report import plots
-
         return plots.plot_subgroups(self, terms)
 
-    def plot_diagnostics(self) -> Any:
+    def plot_diagnostics(self) -> "Figure":
         """‖δ_ij‖² within and between subgroups against χ²."""
-        from diffs_mixed.report import plots
-
         return plots.plot_diagnostics(self)
 
-    def plot_selection(self) -> Any:
+    def plot_selection(self) -> "Figure":
         """The criterion by count."""
-        from diffs_mixed.report import plots
-
         return plots.plot_selection(self)
 
-    def plot_map(self, locations: pd.DataFrame) -> Any:
+    def plot_map(self, locations: pd.DataFrame) -> "Figure":
         """The subgroups on a map, from `longitude` and `latitude` by domain."""
-        from diffs_mixed.report import plots
-
         return plots.plot_map(self, locations)

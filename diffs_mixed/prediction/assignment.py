@@ -1,0 +1,146 @@
+"""Placing new domains among the subgroups of a fit, which stays as it is."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import chdtrc, fdtrc, softmax
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._parallel import thread_map
+from diffs_mixed._typing import Array
+from diffs_mixed.data.source import RowSource
+from diffs_mixed.estimation import domainwise
+from diffs_mixed.estimation.differences import OwnEstimates
+from diffs_mixed.estimation.reduced import Reduced, reduce_summaries, reweighted, whiten
+from diffs_mixed.estimation.residuals import sums_at
+from diffs_mixed.fitted import Fit
+from diffs_mixed.prediction.placement import Placement
+from diffs_mixed.prediction.uncertainty import variance_dfs
+
+RULES = ("likelihood", "residual", "nearest")
+
+
+@dataclass(frozen=True)
+class Misfit:
+    """How far m new domains lie from the subgroups."""
+
+    statistic: Array  # (m,) the χ² distance from the assigned subgroup
+    df: Array  # (m,)
+    pvalue: Array  # (m,)
+    fits_none: Array  # (m,) whether even the closest subgroup is too far
+
+
+def place(fit: Fit, source: RowSource, rule: str) -> tuple[Placement, Misfit]:
+    estimate, solution = fit.estimate, fit.estimate.solution
+    own_beta = rule == "nearest" and fit.problem.options.method == "diffs-paper"
+    data, ratios = _reduced(fit, source, own_beta)
+    own = domainwise.own_estimates(data, estimate.local_factor, estimate.scale, solution.beta)
+    distances = _chi2_distances(own, solution.alpha)
+    membership = _membership(fit, data, distances)
+    if rule == "likelihood":
+        labels = membership.argmax(axis=0)
+    elif rule == "residual":
+        labels = _squared_errors(data, np.zeros((data.u, 0)), solution.alpha, solution.beta).argmin(
+            axis=0
+        )
+    else:
+        labels = _euclidean_distances(fit, data, own, own_beta).argmin(axis=0)
+    placement = Placement(
+        fit, source.domains, data, ratios, labels, membership, averaged=rule == "likelihood"
+    )
+    return placement, _misfit(fit, distances, own.rank, labels)
+
+
+def mixture_beta(fit: Fit) -> Array:
+    """The working β of the fit's mixture. Its γ moves the directions seen least within domains."""
+    mixture, within = fit.grouping.mixture, fit.problem.data.within_fit
+    assert mixture is not None
+    return within.beta + within.directions[:, : len(mixture.gamma)] @ mixture.gamma
+
+
+def _reduced(fit: Fit, source: RowSource, whole: bool) -> tuple[Reduced, Array]:
+    """The new rows in the fit's coordinates, and each domain's residual variance over σ²."""
+    prior = fit.residual_prior
+    summaries = source.summarise(fit.problem.basis.transform, whole or prior is not None)
+    data = reduce_summaries(summaries, fit.problem.data.q)
+    if prior is None:
+        return data, np.ones(data.n_domains)
+    ratios = prior.ratios(sums_at(data, fit.estimate.solution.beta), data.counts - data.rank)
+    return reweighted(data, 1 / ratios), ratios
+
+
+def _chi2_distances(own: OwnEstimates, alpha: Array) -> Array:
+    """(K, m)"""
+    assert own.precision is not None
+    precision = own.precision
+
+    def measure(block: slice) -> Array:
+        gaps = own.theta[:, block] - alpha[..., None]
+        return la.dot(gaps, la.matvec(precision[..., block], gaps)).clip(0)
+
+    blocks = la.domain_blocks(own.n_domains, alpha.size + own.q**2)
+    return np.concatenate(list(thread_map(measure, blocks)), axis=1)
+
+
+def _squared_errors(data: Reduced, factor: Array, alpha: Array, beta: Array) -> Array:
+    """(K, m) of the reduced rows about each α, after whitening them by `factor`."""
+
+    def measure(block: slice) -> Array:
+        rows = whiten(data.with_beta(beta, block), factor)[0]
+        return ((rows[:, -1:] - alpha @ rows[:, : data.q]) ** 2).sum(axis=0)
+
+    blocks = la.domain_blocks(data.n_domains, data.u * (len(alpha) + data.u))
+    return np.concatenate(list(thread_map(measure, blocks)), axis=1)
+
+
+def _membership(fit: Fit, data: Reduced, distances: Array) -> Array:
+    """(K, m) by the law that gave the fit's own domains their probabilities."""
+    mixture, components = fit.grouping.mixture, fit.grouping.components
+    if mixture is None or components is None:
+        return softmax(np.log(fit.sizes)[:, None] - distances / 2, axis=0)
+    factor = fit.problem.variances.design @ la.root_of(mixture.psi / mixture.scale)
+    errors = _squared_errors(data, factor, mixture.alpha, mixture_beta(fit)) / mixture.scale
+    logs = -(mixture.df + data.rank) / 2 * np.log1p(errors / mixture.df)
+    by_component = softmax(logs + np.log(mixture.shares)[:, None], axis=0)
+    return (components == np.arange(len(fit.sizes))[:, None]) @ by_component
+
+
+def _euclidean_distances(fit: Fit, data: Reduced, own: OwnEstimates, own_beta: bool) -> Array:
+    """(K, m) squared, in the user's units, from each α to the domain's own θ.
+
+    Rows that leave θ open have a flat of solutions, and the distance is to that flat.
+    """
+    basis, estimate, q = fit.problem.basis, fit.estimate, data.q
+    theta = basis.coefficients(own.theta.T, estimate.solution.beta)[0].T
+    if own_beta:
+        alone = domainwise.separate_fits(data, estimate.local_factor, estimate.scale)
+        separate = basis.fixed_map[:q] @ alone.coefficients + basis.pooled[:q, None]
+        theta = np.where(alone.rank == q + data.p, separate, theta)
+    seen = _orthonormal(la.times(data.rows[:q, :q], np.linalg.inv(basis.fixed_map[:q, :q])))
+    centres = basis.coefficients(estimate.solution.alpha, estimate.solution.beta)[0]
+    return np.array([(la.matvec(seen, theta - c[:, None]) ** 2).sum(axis=0) for c in centres])
+
+
+def _orthonormal(rows: Array) -> Array:
+    """Gram and Schmidt on rows (q, q, m) that are independent or zero. Overwrites them."""
+    for j, row in enumerate(rows):
+        for _ in range(2):  # twice is enough
+            row -= la.matvec(la.transpose(rows[:j]), la.matvec(rows[:j], row))
+        length = np.sqrt(la.dot(row, row))
+        row /= np.where(length > 0, length, 1.0)
+    return rows
+
+
+def _misfit(fit: Fit, distances: Array, df: Array, labels: Array) -> Misfit:
+    spare = variance_dfs(fit)[0]
+
+    def pvalues(statistic: Array) -> Array:
+        # F and not χ², since a Ψ from few domains is often too small.
+        some = np.maximum(df, 1)
+        tail = chdtrc(some, statistic) if np.isinf(spare) else fdtrc(some, spare, statistic / some)
+        return np.where(df > 0, tail, 1.0)
+
+    statistic = distances[labels, np.arange(len(labels))]
+    # Bonferroni's bound: a million ordinary domains should not raise a thousand flags.
+    fits_none = pvalues(distances.min(axis=0)) < fit.problem.options.nu / len(labels)
+    return Misfit(statistic, df, pvalues(statistic), fits_none)

@@ -1,0 +1,76 @@
+"""Domains as prediction sees them: their reduced rows, and where they stand among the subgroups."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._parallel import serial_blas
+from diffs_mixed._typing import Array
+from diffs_mixed.estimation import domainwise
+from diffs_mixed.estimation.reduced import Reduced
+from diffs_mixed.fitted import Fit
+
+
+@dataclass(frozen=True, eq=False)
+class Placement:
+    """m domains in the working coordinates of a fit, which they need not have been part of."""
+
+    fit: Fit
+    domains: pd.Index
+    data: Reduced  # reweighted by the reciprocals of `ratios`
+    ratios: Array  # (m,) residual variances over σ²
+    labels: Array  # (m,)
+    membership: Array | None  # (K, m), or None if the labels are certain
+    averaged: bool  # whether predictions average over `membership`, or follow `labels`
+
+    @cached_property
+    def alpha(self) -> Array:
+        """(q, m) the working α that each domain is predicted with."""
+        alpha = self.fit.estimate.solution.alpha
+        if self.averaged and self.membership is not None:
+            return alpha.T @ self.membership
+        return alpha[self.labels].T
+
+    @cached_property
+    def _subgroup_coefficients(self) -> Array:
+        beta = self.fit.estimate.solution.beta
+        coefficients = np.zeros((self.data.u, self.data.n_domains))
+        coefficients[: self.data.q] = self.fit.problem.basis.coefficients(self.alpha.T, beta)[0].T
+        return coefficients
+
+    @cached_property
+    def _domain_coefficients(self) -> Array:
+        # The best linear predictor is linear in α, so that of the mean α is the mean of them all.
+        factor, beta = self.fit.estimate.local_factor, self.fit.estimate.solution.beta
+        with serial_blas():
+            effects = domainwise.random_effects(self.data, factor, self.alpha, beta)
+        return self._subgroup_coefficients + self.fit.problem.basis.local_map @ factor @ effects
+
+    def coefficients(self, level: str) -> Array:
+        """(u, m) of the local columns, in the user's units."""
+        return self._domain_coefficients if level == "domain" else self._subgroup_coefficients
+
+    def rows_of(self, positions: Array) -> Array:
+        return la.take(self.data.rows, positions)
+
+
+def known_domains(fit: Fit) -> Placement:
+    problem = fit.problem
+    ratios = np.ones(len(fit.labels)) if fit.residual_ratios is None else fit.residual_ratios
+    certain = fit.grouping.names is not None or len(fit.sizes) == 1
+    membership = None if certain else fit.membership
+    return Placement(fit, problem.domains, problem.data, ratios, fit.labels, membership, False)
+
+
+def unseen_domain(fit: Fit) -> Placement:
+    """One domain with no rows, which stands for all that the fit has not seen."""
+    data, zero = fit.problem.data, np.zeros(1, dtype=np.int64)
+    rows = np.zeros((*data.rows.shape[:2], 1))
+    empty = Reduced(rows, zero, zero, np.zeros_like(data.within), None, data.q, 0.0)
+    prior = fit.residual_prior
+    ratios = np.ones(1) if prior is None else prior.ratios(np.zeros(1), zero)
+    shares = fit.sizes / len(fit.labels)
+    return Placement(fit, pd.RangeIndex(1), empty, ratios, zero, shares[:, None], True)

@@ -1,0 +1,108 @@
+"""Predictions with their standard errors and intervals, in the manner of statsmodels."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed._parallel import serial_blas, thread_map
+from diffs_mixed._typing import Array
+from diffs_mixed.exceptions import InputTypeError
+from diffs_mixed.options import number_between
+from diffs_mixed.prediction import uncertainty
+from diffs_mixed.prediction.intervals import interval
+from diffs_mixed.prediction.placement import Placement
+from diffs_mixed.prediction.predictor import Predictor
+from diffs_mixed.prediction.uncertainty import ErrorLaw
+
+
+class PredictionResults:
+    """Predicted means with their uncertainty, from ``get_prediction``.
+
+    The uncertainty is that of the coefficients, of the domain's random effects and of its
+    subgroup. Where the subgroup is in doubt, an interval is not symmetric about the mean.
+    Incomplete rows hold NaN.
+
+    Attributes
+    ----------
+    row_labels : Index
+        The index of the rows.
+    """
+
+    def __init__(
+        self, predictor: Predictor, data: Any, level: str, groups: Any, weights: Any
+    ) -> None:
+        self._predictor, self._level = predictor, level
+        self._rows = predictor.encode(data, level, groups, weights)
+        self._matches = predictor.match(self._rows, level)
+        self._means = predictor.means(self._rows, self._matches, level).to_numpy()
+        self.row_labels = self._rows.index
+
+    def __repr__(self) -> str:
+        return f"PredictionResults(rows={len(self._means)}, level={self._level!r})"
+
+    @property
+    def predicted_mean(self) -> Array:
+        """The values of ``predict``."""
+        return self._means.copy()
+
+    @cached_property
+    def se_mean(self) -> Array:
+        """The root mean squared error of `predicted_mean` for the true mean at this level."""
+        return self._by_row(lambda law: np.sqrt(law.mean_square()), 1, obs=False)[:, 0]
+
+    @cached_property
+    def se_obs(self) -> Array:
+        """The same for a new observation."""
+        return self._by_row(lambda law: np.sqrt(law.mean_square()), 1, obs=True)[:, 0]
+
+    def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
+        """(n, 2) intervals of level 1 − `alpha` for the mean, or with `obs` for an observation.
+
+        At the levels "subgroup" and "population" that observation is from a fresh domain of the
+        subgroup or of the population.
+        """
+        if not isinstance(obs, bool | np.bool_):
+            raise InputTypeError(f"obs must be True or False, not {obs!r}. Pass a level as alpha=.")
+        alpha = number_between("alpha", alpha, 0, 1)
+        dfs = uncertainty.variance_dfs(self._predictor.fit)
+        return self._means[:, None] + self._by_row(lambda law: interval(law, alpha, dfs), 2, obs)
+
+    def summary_frame(self, alpha: float = 0.05) -> pd.DataFrame:
+        """The means, their standard errors and both intervals, on the rows' index."""
+        ends = [f"{kind}_ci_{end}" for kind in ("mean", "obs") for end in ("lower", "upper")]
+        intervals = self.conf_int(False, alpha), self.conf_int(True, alpha)
+        values = np.column_stack([self._means, self.se_mean, *intervals])
+        return pd.DataFrame(values, self.row_labels, ["mean", "mean_se", *ends])
+
+    def _by_row(self, measure: Callable[[ErrorLaw], Array], width: int, obs: bool) -> Array:
+        """(n, width) in the response's units."""
+        basis, covariances = self._predictor.fit.problem.basis, self._predictor.covariances
+        result = np.full((len(self._means), width), np.nan)
+
+        def fill(job: tuple[Placement, Array, Array]) -> None:
+            result[job[1]] = np.atleast_2d(measure(self._law(*job, obs))).T * basis.unit
+
+        count, size = covariances.by_subgroup.shape[:2]
+        jobs = [
+            (match.placement, *block)
+            for match in self._matches
+            for block in match.blocks(size if match.placement.membership is None else size + count)
+        ]
+        with serial_blas():
+            list(thread_map(fill, jobs, "Predicting"))
+        return result
+
+    def _law(self, placement: Placement, at: Array, positions: Array, obs: bool) -> ErrorLaw:
+        fit, covariances, level = self._predictor.fit, self._predictor.covariances, self._level
+        design = fit.problem.basis.transform.T @ self._rows.design[at].T
+        if level == "population" and not obs:
+            return uncertainty.population_law(fit, covariances, design)
+        law = uncertainty.error_law(placement, covariances, design, positions, level)
+        if not obs:
+            return law
+        with np.errstate(divide="ignore"):  # a weight of zero is an infinite variance
+            noise = placement.ratios[positions] / self._rows.weights[at]
+        return uncertainty.with_new_row(law, placement, design, noise, level)

@@ -1,0 +1,95 @@
+"""Labelled views of new domains that were placed among a fit's subgroups."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed._parallel import serial_blas
+from diffs_mixed._text import counted, listed
+from diffs_mixed.exceptions import MisfitWarning
+from diffs_mixed.prediction.assignment import RULES, place
+from diffs_mixed.prediction.predictor import Predictor
+from diffs_mixed.prediction.results import PredictionResults
+from diffs_mixed.prediction.rows import require_choice, warn
+
+
+class TransferResults:
+    """New domains, placed by :meth:`MixedTransferResults.transfer`.
+
+    Attributes
+    ----------
+    assign : str
+        The rule that chose their subgroups.
+    nobs : int
+        The number of rows used.
+    """
+
+    def __init__(
+        self, predictor: Predictor, data: Any, assign: str, groups: Any, weights: Any
+    ) -> None:
+        require_choice("assign", assign, RULES)
+        source = predictor.spec.read(data, groups=groups, weights=weights)
+        with serial_blas():
+            self._placement, self._misfit = place(predictor.fit, source, assign)
+        self._predictor = predictor.including(self._placement, source)
+        self._names = predictor.fit.names
+        self.assign, self.nobs = assign, source.nobs
+        strangers = source.domains[self._misfit.fits_none]
+        if len(strangers):
+            warn(
+                f"No subgroup fits {counted(len(strangers), 'new domain')}: {listed(strangers)}. "
+                "Their predictions are drawn toward domains unlike them. Check their rows, or "
+                "refit with them included; see the column 'fits_none' of domains.",
+                MisfitWarning,
+            )
+
+    def __repr__(self) -> str:
+        count = len(self._placement.domains)
+        return f"TransferResults(domains={count}, rows={self.nobs}, assign={self.assign!r})"
+
+    @property
+    def subgroups(self) -> pd.Series:
+        """The subgroup of each new domain."""
+        placement = self._placement
+        return pd.Series(self._names.take(placement.labels), placement.domains, name="subgroup")
+
+    @property
+    def membership(self) -> pd.DataFrame:
+        """The probability of each subgroup, by new domain. It is the same under every rule."""
+        placement = self._placement
+        return pd.DataFrame(placement.membership, self._names, placement.domains, copy=True).T
+
+    @cached_property
+    def domains(self) -> pd.DataFrame:
+        """By new domain: its subgroup, rows, probability, and χ² distance from the subgroup.
+
+        ``fits_none`` marks those whose p-value for even the closest subgroup is below the fit's
+        ``nu`` over the number of new domains.
+        """
+        placement, misfit = self._placement, self._misfit
+        assert placement.membership is not None
+        columns = {
+            "subgroup": self._names.take(placement.labels),
+            "nobs": placement.data.counts,
+            "probability": placement.membership[placement.labels, np.arange(len(misfit.df))],
+            "statistic": misfit.statistic,
+            "df": misfit.df,
+            "pvalue": misfit.pvalue,
+            "fits_none": misfit.fits_none,
+        }
+        return pd.DataFrame(columns, placement.domains)
+
+    def predict(self, data: Any = None, level: str = "domain", *, groups: Any = None) -> pd.Series:
+        """As :meth:`MixedTransferResults.predict`, for the new domains as well as the fit's own.
+
+        Without `data`, for the rows that placed them.
+        """
+        return self._predictor.predict(data, level, groups)
+
+    def get_prediction(
+        self, data: Any = None, level: str = "domain", *, groups: Any = None, weights: Any = None
+    ) -> PredictionResults:
+        """`predict` with standard errors and intervals."""
+        return PredictionResults(self._predictor, data, level, groups, weights)
