@@ -28,7 +28,7 @@ def _as_block(values: Any, argument: str) -> pd.DataFrame:
         block = values
     else:
         if isinstance(values, np.ma.MaskedArray):
-            values = values.astype(float).filled(np.nan)
+            values = np.ma.filled(values.astype(float), np.nan)
         try:
             array = np.asarray(values)
         except ValueError as error:
@@ -141,7 +141,8 @@ def learn_arrays(given: Mapping[str, Any], groups: Any) -> tuple[pd.DataFrame, L
 
 def frame_of_arrays(data: Any, names: Arguments, response: bool) -> pd.DataFrame:
     """New data for a model made from arrays."""
-    needed, covered = [], set()
+    needed = []
+    covered: set[str] = set()
     for argument, own in names.items():
         if set(own) - covered and (response or argument != "endog"):
             needed.append(argument)
@@ -153,7 +154,7 @@ def frame_of_arrays(data: Any, names: Arguments, response: bool) -> pd.DataFrame
         )
     given = {argument: data[argument] for argument in needed}
     for argument, value in given.items():
-        if len(names[argument]) > 1 and not hasattr(value, "index") and np.ndim(value) == 1:
+        if len(names[argument]) > 1 and not isinstance(value, pd.Series) and np.ndim(value) == 1:
             given[argument] = np.asarray(value)[None]  # one row
     blocks, index = _blocks(given)
     columns: dict[str, pd.Series] = {}

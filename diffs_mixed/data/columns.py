@@ -71,6 +71,11 @@ class Column:
         return replace(self, values=spread(self.values, fill), missing=missing)
 
 
+def by_row(mask: Array) -> Array:
+    """(n,) whether anything in each row is set."""
+    return mask if mask.ndim == 1 else np.asarray(mask.any(axis=1))
+
+
 def _any_or_none(mask: Array) -> Array | None:
     return mask if mask.any() else None
 
@@ -81,7 +86,7 @@ def number_column(values: Array) -> Column:
     with np.errstate(all="ignore"):
         if np.isfinite(values.sum()):  # one quick pass clears the usual, clean column
             return Column("number", values)
-    missing = np.isnan(values) if values.ndim == 1 else np.isnan(values).any(axis=1)
+    missing = by_row(np.isnan(values))
     return Column("number", values, _any_or_none(missing), infinite=bool(np.isinf(values).any()))
 
 

@@ -35,7 +35,7 @@ class EncodedRows:
             return None
         if codes.min(initial=0) >= 0:
             return labels.take(codes)
-        return pd.Index(np.append(labels.to_numpy(object), None)[codes], tupleize_cols=False)
+        return pd.Index(np.append(labels.to_numpy(object), np.nan)[codes], tupleize_cols=False)
 
 
 @dataclass(frozen=True, eq=False)

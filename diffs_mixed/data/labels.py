@@ -44,7 +44,7 @@ def factorize(values: pd.Series, name: str) -> tuple[Array, pd.Index]:
         integers = values.to_numpy()
         low, high = int(integers.min()), int(integers.max())
         if high - low <= len(integers):  # dense integers are their own codes: no hashing
-            codes = np.empty(len(integers), code_type(high - low + 1))
+            codes: Array = np.empty(len(integers), code_type(high - low + 1))
             np.subtract(integers, low, out=codes, dtype=np.int64, casting="unsafe")
             return codes, pd.Index(np.arange(low, high + 1, dtype=integers.dtype))
     try:
@@ -102,7 +102,7 @@ def sort_order(labels: pd.Index) -> Array:
 
 def recode(codes: Array, new_of_old: Array) -> Array:
     """Translate codes, keeping -1 for missing."""
-    table = np.append(new_of_old, -1).astype(code_type(int(new_of_old.max(initial=0)) + 1))
+    table: Array = np.append(new_of_old, -1).astype(code_type(int(new_of_old.max(initial=0)) + 1))
     return table[codes]
 
 

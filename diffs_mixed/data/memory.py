@@ -44,6 +44,12 @@ def labelled_design(layout: Layout, design: Array, weights: Array, index: pd.Ind
     )
 
 
+def merge_triangles(parts: list[Array]) -> Array:
+    """A triangular matrix with the summed cross-product of the parts."""
+    stacked = np.vstack(parts)
+    return np.asarray(np.linalg.qr(stacked, "r")) if len(stacked) else stacked
+
+
 def varies_error(column: str, domains: pd.Index) -> InputError:
     return InputError(
         f"{column!r} must have one value in each domain, but varies within "
@@ -97,12 +103,12 @@ class MemoryRows:
     def triangular_factor(self) -> Array:
         """At most d rows with the weighted cross-product of all."""
         d = len(self.layout.columns)
-        factor = np.empty((0, d))
+        factor: Array = np.empty((0, d))
         with serial_blas():
             for span in spans(self.nobs, chunk_rows(d)):
                 rows = self._arrangement.rows(span.start, span.stop)
                 design = self.weighted_design(rows, span.stop - span.start).T
-                factor = np.linalg.qr(np.vstack([factor, np.linalg.qr(design, "r")]), "r")
+                factor = merge_triangles([factor, design])
         return factor
 
     def summarise(self, transform: Array, whole: bool) -> Summaries:

@@ -15,7 +15,7 @@ from diffs_mixed.data.domains import locate
 from diffs_mixed.data.encoder import Encoder
 from diffs_mixed.data.evaluation import columns_of
 from diffs_mixed.data.frames import named_series
-from diffs_mixed.data.memory import MemoryRows, labelled_design, varies_error
+from diffs_mixed.data.memory import MemoryRows, labelled_design, merge_triangles, varies_error
 from diffs_mixed.data.source import DomainDesign, Summaries
 from diffs_mixed.data.tasks import map_lazily, reduce_partitions, select
 from diffs_mixed.exceptions import InputError
@@ -83,11 +83,6 @@ def _place(rows: MemoryRows, domains: pd.Index) -> Array:
     return np.asarray(positions)
 
 
-def _merge_triangles(parts: list[Array]) -> Array:
-    stacked = np.vstack(parts)
-    return np.linalg.qr(stacked, "r") if len(stacked) else stacked
-
-
 def _merge_summaries(parts: list[Placed | None]) -> Placed | None:
     """Over the domains that occur in the parts, so a partition's cost does not grow with M."""
     filled = [part for part in parts if part is not None]
@@ -149,7 +144,7 @@ class DaskRows:
     def triangular_factor(self) -> Array:
         """At most d rows with the weighted cross-product of all."""
         if self._triangle is None:
-            self._triangle = self._reduce(self._reader.triangle, _merge_triangles)
+            self._triangle = self._reduce(self._reader.triangle, merge_triangles)
         return self._triangle
 
     def pilot_rows(self) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._typing import Array
-from diffs_mixed.data.columns import Column, read_column, require_numbers
+from diffs_mixed.data.columns import Column, by_row, read_column, require_numbers
 from diffs_mixed.data.domains import DomainCodes, column_name, read_domains
 from diffs_mixed.data.frames import aligned_series, named_series
 from diffs_mixed.exceptions import InputError, OptionError
@@ -120,8 +120,7 @@ class Table:
     def refuse_infinite(self, column: Column, name: str) -> None:
         if not column.infinite:
             return
-        infinite = np.isinf(column.values)
-        rows = self.among_usable(infinite if infinite.ndim == 1 else infinite.any(axis=1))
+        rows = self.among_usable(by_row(np.isinf(column.values)))
         if rows.any():
             raise InputError(
                 f"{name!r} is infinite {self._where(rows)}. Correct those values, or set them "

@@ -50,10 +50,6 @@ def select(data: Any, columns: Sequence[Any], groups: Any, weights: Any) -> Any:
     return data[[name for name in dict.fromkeys(wanted) if name in list(data.columns)]]
 
 
-def _call(function: Callable[[Any], Any], partition: pd.DataFrame) -> Any:
-    return function(partition)
-
-
 def _call_on(partition: pd.DataFrame, function: Callable[[Any], Any]) -> Any:
     return function(partition)
 
@@ -83,7 +79,7 @@ def reduce_partitions(
     """One pass. The tree's shape is fixed, so the sum is the same whoever computes it."""
     delayed = import_extra("dask", "dask").delayed
     job = _shared(function)
-    level = [delayed(_call, pure=False)(job, partition) for partition in data.to_delayed()]
+    level = [delayed(_call_on, pure=False)(partition, job) for partition in data.to_delayed()]
     marks = [delayed(_finished, pure=False)(leaf) for leaf in level]
     while len(level) > 1:
         level = [delayed(merge, pure=False)(level[span]) for span in spans(len(level), _FAN_IN)]

@@ -1,0 +1,35 @@
+"""A small panel, and ways to read it, for the tests of the data layer."""
+
+import numpy as np
+import pandas as pd
+import patsy
+
+from diffs_mixed.data.reading import read_frame
+
+FORMULA = "y ~ x + kind | z"
+
+
+def panel(rows=240, domains=20):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame({name: rng.normal(size=rows) for name in "yxz"})
+    return frame.assign(
+        g=np.arange(rows) * domains // rows,
+        kind=np.resize(list("abc"), rows),
+        w=rng.uniform(0.5, 2, rows),
+    )
+
+
+def read(data, formula=FORMULA, groups="g", **options):
+    env = patsy.EvalEnvironment.capture(1)
+    return read_frame(formula, data, groups=groups, env=env, **options)
+
+
+def summaries(rows, whole=True):
+    return rows.summarise(np.eye(len(rows.layout.columns)), whole)
+
+
+def assert_same_summaries(got, want, tolerance=1e-9):
+    assert got.nobs == want.nobs
+    a, b = summaries(got), summaries(want)
+    for name in ("counts", "local", "rest", "rest_total", "log_weight_sum"):
+        np.testing.assert_allclose(getattr(a, name), getattr(b, name), tolerance, tolerance)

@@ -1,0 +1,83 @@
+import numpy as np
+import patsy
+import pytest
+
+from diffs_mixed.exceptions import FormulaError
+from tests.data.frames import panel, read
+
+ONE = "Intercept"
+
+
+@pytest.mark.parametrize(
+    ("formula", "common", "heterogeneous", "random"),
+    [
+        ("y ~ x | z", ["x"], [ONE, "z"], [ONE, "z"]),
+        ("y ~ 1 | z", [], [ONE, "z"], [ONE, "z"]),
+        ("y ~ x", ["x"], [ONE], [ONE]),
+        ("y ~ x | 0 + z", [ONE, "x"], ["z"], ["z"]),
+        ("y ~ 0 + x | 0 + z", ["x"], ["z"], ["z"]),
+        ("y ~ x | z | 1", ["x"], [ONE, "z"], [ONE]),
+        ("y ~ x | z | x + z", ["x"], [ONE, "z"], [ONE, "x", "z"]),
+        ("y ~ x | z | 0", ["x"], [ONE, "z"], []),
+        ("y ~ x | 0 + kind | 1", ["x"], ["kind[a]", "kind[b]", "kind[c]"], [ONE]),
+        ("y ~ z | kind:z | 0", ["z"], [ONE, "kind[T.b]:z", "kind[T.c]:z"], []),
+        ("y ~ 1 | x:z | 0 + z:x", [], [ONE, "x:z"], ["x:z"]),
+        ("y ~ x | 0 + cr(z, df=3) | 0", ["x"], [f"cr(z, df=3)[{j}]" for j in range(3)], []),
+        ("y ~ I((x > 0) | (kind == '|'))", ["I((x > 0) | (kind == '|'))[T.True]"], [ONE], [ONE]),
+    ],
+)
+def test_parts(formula, common, heterogeneous, random):
+    layout = read(panel(), formula)[0].layout
+    parts = layout.common, layout.heterogeneous, layout.random
+    assert list(map(list, parts)) == [common, heterogeneous, random]
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "x * kind + C(g % 2):kind",
+        "C(kind, Treatment('b')) + C(g, Poly):x",
+        "C(kind, Sum, levels=['c', 'a', 'b']) + np.log(w)",
+        "bs(x, df=5):kind + standardize(z, ddof=1) + center(w)",
+        "te(cr(x, df=3), cc(z, df=3), constraints='center')",
+    ],
+)
+def test_columns_are_patsys(terms):
+    frame = panel().astype({"kind": object})
+    spec, _ = read(frame, f"y ~ {terms}")
+    want = patsy.dmatrix(terms, frame)
+    assert list(spec.layout.columns[:-1]) == want.design_info.column_names
+    np.testing.assert_allclose(spec.encode(frame).design[:, :-1], want, atol=1e-12)
+
+
+def test_names_come_from_the_data_and_then_the_caller():
+    frame = panel().rename(columns={"x": "größe (m)", "kind": "C"})
+    outside = frame["w"][::-1]
+    _, rows = read(frame, 'y ~ Q("größe (m)") + C(C) + outside')
+    np.testing.assert_array_equal(rows.domain_design(0).X["outside"], outside.sort_index()[:12])
+
+
+@pytest.mark.parametrize(
+    ("formula", "message"),
+    [
+        ("y ~ x | g", r'"y ~ x \| 1", data, groups=.g.'),
+        ("y ~ x + z + (1 + z | g)", r'"y ~ x \| 1 \+ z", data, groups="g"'),
+        ("y ~ knid", "Did you mean 'kind'"),
+        ("y ~ log(w)", r"np\.log"),
+        ("y ~ x + z | z", "'z' stands on both sides"),
+        ("y ~ x + y", "also a term"),
+        ("x | z", "needs a response"),
+        ("y + x ~ z", "one column"),
+        ("y ~ x |", "empty"),
+        ("y ~ x | 0", "no terms"),
+        ("y ~ x | z | 1 | 1", "too many bars"),
+        ("y ~ (x", "Cannot read"),
+        ("y ~ my column", r'Q\("my column"\)'),
+        ("y ~ I(x ^ 2)", r"write \*\*"),
+        ("y ~ I(1)", "for each row"),
+        ("y ~ .", "Name each column"),
+    ],
+)
+def test_mistakes(formula, message):
+    with pytest.raises(FormulaError, match=message):
+        read(panel(), formula)

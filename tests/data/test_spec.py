@@ -1,0 +1,94 @@
+import datetime
+import json
+import pickle
+
+import numpy as np
+import pandas as pd
+import patsy
+import pytest
+
+from diffs_mixed.data.reading import DesignSpec, labels_from_plain, labels_to_plain
+from diffs_mixed.exceptions import FormulaError, InputError
+from tests.data.frames import assert_same_summaries, panel, read
+
+KNOTS = [-0.5, 0.5]
+
+
+def through_json(plain):
+    return json.loads(json.dumps(plain, allow_nan=False))
+
+
+@pytest.mark.parametrize(
+    "terms",
+    [
+        "center(x) + standardize(np.log(w)) + C(kind, Helmert)",
+        "bs(x, knots=KNOTS) + C(day)",
+        "te(cr(x, df=3), cc(w, df=3), constraints='center')",
+    ],
+)
+def test_encoding_survives_saving_and_pickling(terms):
+    frame = panel().assign(day=lambda d: pd.to_datetime(d["g"] % 3, unit="D", utc=True))
+    spec, rows = read(frame, f"y ~ {terms} | z")
+    plain = through_json(spec.to_dict())
+    assert str(frame["x"][0]) not in json.dumps(plain)
+    for other in (
+        DesignSpec.from_dict(plain, patsy.EvalEnvironment([])),
+        pickle.loads(pickle.dumps(spec)),
+    ):
+        assert_same_summaries(other.read(frame), pickle.loads(pickle.dumps(rows)))
+        one = other.encode(frame[7:8].drop(columns="y"))
+        np.testing.assert_allclose(one.design, spec.encode(frame).design[7:8], atol=1e-12)
+
+
+def test_loading_runs_no_formula_code():
+    def double(x):
+        return 2 * x
+
+    plain = read(panel(), "y ~ double(x)")[0].to_dict()
+    spec = DesignSpec.from_dict(plain, patsy.EvalEnvironment([]))
+    with pytest.raises(FormulaError, match="'double', which is not defined"):
+        spec.encode(panel())
+
+
+def test_encode():
+    spec, _ = read(panel(), weights="w")
+    new = pd.DataFrame({"x": [1, None], "z": 2, "kind": "c", "g": [4, 99]}, index=["p", "q"])
+    rows = spec.encode(new)
+    assert (list(rows.index), list(rows.complete)) == (["p", "q"], [True, False])
+    np.testing.assert_array_equal(rows.design, [[1, 2, 0, 1, 1, 0], [np.nan] * 6])
+    assert (list(rows.domains), list(rows.weights)) == ([4, 99], [1, 1])
+    assert spec.encode(new.drop(columns="g"), need_groups=False).domains is None
+    assert spec.encode(new[:0]).design.shape == (0, 6)
+    with pytest.raises(InputError, match="level 'new'"):
+        spec.encode(new.assign(kind="new"))
+
+
+@pytest.mark.parametrize(
+    "term", ["I(x - x.mean())", "I(x > x.median())", "x.cumsum()", "pd.cut(x, 3)"]
+)
+def test_terms_that_depend_on_other_rows_fit_but_do_not_predict(term):
+    spec, rows = read(panel(), f"y ~ {term}")
+    assert rows.nobs == 240
+    with pytest.raises(FormulaError, match=r"center\(\)"):
+        spec.encode(panel())
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        pd.Index([1, 2**62], name="g"),
+        pd.Index([0.1, np.inf]),
+        pd.Index([False, True]),
+        pd.Index(["01", "é"]),
+        pd.Index([1, "1", datetime.date(2020, 1, 1), (1, 2)]),
+        pd.DatetimeIndex(["2020-03-01", "2020-07-01"], tz="Europe/Oslo"),
+        pd.DatetimeIndex(["2020-03-01 00:00+02:00"]),
+        pd.to_timedelta([1, 2], unit="D"),
+        pd.period_range("2020", periods=2, freq="Q"),
+        pd.interval_range(0, 2),
+        pd.CategoricalIndex(["b", "a"], ["b", "c", "a"], ordered=True),
+        pd.MultiIndex.from_product([["a"], [1, 2]], names=["p", "q"]),
+    ],
+)
+def test_labels_round_trip(labels):
+    pd.testing.assert_index_equal(labels_from_plain(through_json(labels_to_plain(labels))), labels)
