@@ -1,0 +1,1 @@
+"""The experiments of Xu, Wang and Wang (2022). Run `python -m benchmarks.paper`."""
