@@ -159,5 +159,7 @@ def _warnings(fit: Fit) -> list[Note]:
             f": {listed(fit.problem.domains[wild])}. Check their rows for errors or missing-value "
             "codes, which can hide subgroups."
         )
-        notes.append(Note(text, OutlierWarning))
+        # With a variance of their own such domains count for little, so they need no warning.
+        weighted = fit.problem.options.resid_var == "domain"
+        notes.append(Note(text, None if weighted else OutlierWarning))
     return notes

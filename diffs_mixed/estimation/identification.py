@@ -64,8 +64,11 @@ def undetermined_terms(rows: Array) -> Array:
 def require_global_effects(data: Reduced, rows: Array, layout: Layout, scale_known: bool) -> None:
     """Refuse a partition whose α_k can imitate a global column, or the response itself."""
     explained = la.transpose(rows[:, data.q :])
-    # Working columns of [X y] are orthonormal.
-    left = np.eye(data.p + 1) - la.summed_product(explained, explained) / data.nobs
+    # Working columns of [X y] are orthonormal, but not once the domains are reweighted.
+    stacks = (la.transpose(data.rows[:, data.u :, block]) for block in data.blocks())
+    total = data.within + sum(la.summed_product(stack, stack) for stack in stacks)
+    sizes = np.sqrt(np.diag(total))
+    left = (total - la.summed_product(explained, explained)) / np.outer(sizes, sizes)
     pivots = la.diagonal(la.semidefinite_rows(left[..., None])[0])[:, 0] ** 2
     for j in np.flatnonzero(pivots[:-1] < _DEPENDENT):
         raise IdentificationError(

@@ -20,6 +20,8 @@ from diffs_mixed.inference.satterthwaite import ModelBased
 from diffs_mixed.inference.whitened import Arrow, Roots
 from diffs_mixed.options import number_between, whole_number
 
+_LEAST_JOINT_DF = 0.5  # below this, a sandwich has fewer domains' worth of rank than hypotheses
+
 
 class CoefficientResults(LikelihoodModelResults):
     """The part of the results that statsmodels' own tools read."""
@@ -156,11 +158,16 @@ class CoefficientResults(LikelihoodModelResults):
         estimate, (count, q), p = self._fit.estimate, self._alpha.shape, len(self._beta)
         roots = Roots.of(self._fit, np.sqrt(estimate.scale) * np.eye(q + p))
         i, j = np.triu_indices(count, 1)
-        return wald_statistics(
+        statistics = wald_statistics(
             estimate.solution.alpha[i] - estimate.solution.alpha[j],
             self._errors.middle.of_differences(roots, i, j),
             Arrow.identity(count, q, p).of_differences(roots, i, j),
         )
+        if self.cov_type == "cluster":
+            # n domains give a sandwich of rank n − 1; a lone one has the model's full rank.
+            ranks = np.where(self._fit.sizes > 1, self._fit.sizes - 1, q)
+            statistics[ranks[i] + ranks[j] < q] = np.nan
+        return statistics
 
     @property
     def tvalues(self) -> pd.Series:
@@ -229,7 +236,7 @@ class CoefficientResults(LikelihoodModelResults):
             statistic = wald_statistics(distances[None], covariance[None], np.eye(rank)[None])[0]
             if use_f:
                 df, factor = self._errors.joint_df(contrasts)
-            if np.isnan(statistic) or df <= 0:
+            if np.isnan(statistic) or df < _LEAST_JOINT_DF:
                 raise IdentificationError(
                     f"Too few domains bear on these {rank} hypotheses for cov_type='cluster' to "
                     "test them jointly. Test fewer at once, or use cov_type='nonrobust'."

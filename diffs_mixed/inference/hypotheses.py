@@ -23,9 +23,11 @@ class Hypothesis(NamedTuple):
 
 def read_hypothesis(given: Any, names: list[str]) -> Hypothesis:
     """From anything that statsmodels' tests take: strings, a matrix, or a matrix and values."""
+    if isinstance(given, str) and not given.strip():
+        raise InputError(f"The hypothesis is empty. Write it as in '{names[-1]} = 0'.")
     try:
         constraint = DesignInfo(names).linear_constraint(given)
-    except (PatsyError, ValueError, TypeError, ZeroDivisionError) as error:
+    except (PatsyError, ValueError, TypeError, IndexError, ZeroDivisionError) as error:
         reason = error.message if isinstance(error, PatsyError) else str(error)
         shown = f" {given!r}" if isinstance(given, str) else ""
         raise InputError(

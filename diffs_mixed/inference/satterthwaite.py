@@ -6,7 +6,7 @@ coordinates the derivative of V/σ² along a change Δ of Γ is a quadratic form
 L_i the domain's leverage on its random effects.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
@@ -49,9 +49,9 @@ class ModelBased:
 
     def _df(self, form: Callable[[Arrow], Array]) -> Array:
         sensitivity, variance = self._sensitivity, form(self.middle)
-        slopes = np.array([*(form(slope) / variance for slope in sensitivity.slopes), variance**0])
         if not sensitivity.root.size:
             return np.full(len(variance), np.inf)
+        slopes = np.array([*map(form, sensitivity.slopes), variance]) / variance
         doubt = ((sensitivity.root.T @ slopes) ** 2).sum(axis=0)
         return 1 / doubt.clip(1e-12, 1.0)
 
@@ -67,17 +67,20 @@ class ModelBased:
         As in lmerTest, the mean of F is matched to that of the contrasts' squared t statistics.
         """
         each = self.contrast_df(contrasts)
-        if each.min() <= 2 or np.isinf(each).all():
-            return float(min(each.max(), 2.0) if each.min() <= 2 else np.inf), 1.0
+        if np.isinf(each).all():
+            return np.inf, 1.0
+        if each.min() <= 2:  # F then has no mean to match
+            return float(min(each.max(), 2.0)), 1.0
         return float(2 + 1 / np.mean(1 / (each - 2))), 1.0
 
 
 def _sensitivity(fit: Fit) -> _Sensitivity:
     estimate, data, options = fit.estimate, fit.problem.data, fit.problem.options
-    r, free_psi, free_scale = estimate.variances.r, options.cov_re is None, options.scale is None
+    r, free_scale = estimate.variances.r, options.scale is None
     df_resid = max(data.nobs - estimate.solution.n_params, 1)
     spare = data.n_domains - estimate.n_subgroups
-    if not (free_psi and spare and r) and not (free_scale and estimate.factor.any()):
+    free_psi = options.cov_re is None and spare > 0 and r > 0
+    if not estimate.factor.any() or not (free_psi or free_scale):
         return _Sensitivity([], np.full((1, int(free_scale)), df_resid**-0.5))
     structure = estimate.structure
     if free_psi and structure == covariance.KNOWN:  # borrowed from the default fit
@@ -90,16 +93,18 @@ def _sensitivity(fit: Fit) -> _Sensitivity:
     factor, directions = _parameterisation(fit, structure)
     changes = directions @ factor.T
     changes = changes + changes.swapaxes(1, 2)
-    terms = reduce(add, (_Terms.of(fit, changes, block) for block in _blocks(fit, len(changes))))
     size = len(changes)
+    blocks = spans(data.n_domains, max(_BLOCK_ENTRIES // (size * data.u * width), 1))
+    terms = reduce(add, (_Terms.of(fit, changes, block) for block in blocks))
     free = np.eye(size + 1)[:, : size + free_scale]
     if not free_psi:  # Ψ stays, so Γ falls as σ² rises
         free = np.array([[-0.5], [1.0]])
-    root = None
-    if estimate.variances.psi is None and options.resid_var == "common":
-        root = _inverse_root(free.T @ terms.observed(fit, directions) @ free)
-    if root is None:  # the variances are not at the deviance's minimum
-        root = _inverse_root(free.T @ terms.expected(df_resid) @ free, strict=False)
+    # The observed Hessian means something only at the deviance's minimum.
+    at_minimum = estimate.variances.psi is None and options.resid_var == "common"
+    if at_minimum:
+        root, at_minimum = _inverse_root(free.T @ terms.observed(fit, directions) @ free)
+    if not at_minimum:
+        root = _inverse_root(free.T @ terms.expected(df_resid) @ free)[0]
     return _Sensitivity(terms.slopes, free @ root)
 
 
@@ -124,11 +129,6 @@ def _parameterisation(fit: Fit, structure: covariance.Structure) -> tuple[Array,
     directions = np.zeros((len(rows), *factor.shape))
     directions[np.arange(len(rows)), :, columns] = axes.T[rows]
     return factor, directions
-
-
-def _blocks(fit: Fit, n_changes: int) -> Iterator[slice]:
-    data = fit.problem.data
-    yield from spans(data.n_domains, max(_BLOCK_ENTRIES // (n_changes * data.u**2), 1))
 
 
 def _by_domain(fit: Fit, block: slice) -> tuple[Array, Array, Array]:
@@ -205,15 +205,13 @@ class _Terms:
         return self._bordered(block, self.totals[2], estimate.solution.rss / estimate.scale)
 
 
-def _inverse_root(hessian: Array, strict: bool = True) -> Array | None:
-    """A root of the inverse where the Hessian is not flat; if strict, None at a saddle."""
+def _inverse_root(hessian: Array) -> tuple[Array, bool]:
+    """A root of the inverse where the Hessian is not flat, and whether it nowhere curves down."""
     sizes = np.sqrt(np.abs(np.diag(hessian)))
     sizes[sizes == 0] = 1
     values, vectors = np.linalg.eigh(hessian / np.outer(sizes, sizes))
-    if strict and values[0] < -1e-3:
-        return None
     curved = values > 1e-8
-    return vectors[:, curved] / np.sqrt(values[curved]) / sizes[:, None]
+    return vectors[:, curved] / np.sqrt(values[curved]) / sizes[:, None], bool(values[0] > -1e-3)
 
 
 def _as_if_balanced(fit: Fit, free_scale: bool) -> _Sensitivity:

@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy.special import ndtri
 
 from diffs_mixed._text import counted, listed
+from diffs_mixed.estimation.unequal_variances import clear_spread
+from diffs_mixed.inference.sandwich import Clustered
 
 if TYPE_CHECKING:
     from diffs_mixed.results import MixedTransferResults
@@ -14,15 +17,19 @@ MOST_DIAGNOSED = 100  # subgroups whose diagnostics the summary computes
 _UNCERTAIN = 0.8
 _HEAVY_TAILS = 10.0  # degrees of freedom
 _FAMILY_LEVEL = 0.01
+_MODELLED_SHARE = 0.01  # of a clustered variance
+_FEW_DF = 4.0
 
 
 def summary_notes(results: "MixedTransferResults") -> list[str]:
     return [
         *_on_inference(results),
+        *_on_clustering(results),
         *_on_gaps(results),
         *_on_domains(results),
         *(note.text for note in results._fit.notes),
         *_on_variances(results),
+        *_on_residuals(results),
         *_on_data(results),
     ]
 
@@ -32,6 +39,24 @@ def _on_inference(results: "MixedTransferResults") -> Iterator[str]:
         yield (
             "Standard errors and tests are conditional on the partition. The same data chose it, "
             "so they overstate the evidence; bootstrap() and homogeneity_test() allow for that."
+        )
+
+
+def _on_clustering(results: "MixedTransferResults") -> Iterator[str]:
+    if not isinstance(results._errors, Clustered):
+        return
+    modelled = results._errors.modelled_shares(results._roots) > _MODELLED_SHARE
+    if modelled.any():
+        yield (
+            "A single domain determines these, so their standard errors rest partly or wholly on "
+            f"the model and are not robust: {listed(results._names[modelled], 4)}."
+        )
+    rough = ~modelled & (results._df < _FEW_DF)
+    if rough.any():
+        yield (
+            f"Clustered standard errors have under {_FEW_DF:g} degrees of freedom, as few domains "
+            f"bear on them, for {listed(results._names[rough], 4)}. Read their intervals, which "
+            "allow for that."
         )
 
 
@@ -94,6 +119,24 @@ def _on_variances(results: "MixedTransferResults") -> Iterator[str]:
         )
     if options.method == "diffs-paper" and (options.cov_re is None or options.scale is None):
         yield "The variances that were not given are the default method's estimates."
+
+
+def _on_residuals(results: "MixedTransferResults") -> Iterator[str]:
+    fit, data = results._fit, results._fit.problem.data
+    if fit.residual_ratios is not None:
+        variances = results.domain_scale
+        yield (
+            f"Each domain has its own residual variance, from {variances.min():.3g} to "
+            f"{variances.max():.3g}; the table shows their mean. See results.domain_scale."
+        )
+    elif (spread := clear_spread(fit.residual_sums, data.counts - data.rank)) is not None:
+        # The spread is of log variances, so half of it on either side spans the deviations.
+        fold = np.exp(spread * ndtri(0.95))
+        yield (
+            "The residual variances clearly differ between domains: their standard deviations "
+            f"vary about {fold:,.{int(fold < 10)}f}-fold over the middle 90%. "
+            "resid_var='domain' allows for that."
+        )
 
 
 def _on_data(results: "MixedTransferResults") -> Iterator[str]:
