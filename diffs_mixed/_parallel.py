@@ -15,6 +15,7 @@ from functools import cache
 from typing import Any, TypeVar
 
 from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
 
 from diffs_mixed.exceptions import OptionError
 
@@ -59,11 +60,6 @@ def serial_blas() -> Iterator[None]:
 def progress(description: str | None, total: int | None = None, unit: str = "step") -> Any:
     """A bar that appears after a delay, in a terminal or a notebook, and never in a pipe."""
     in_notebook = "ipykernel" in sys.modules
-    if in_notebook:
-        from tqdm.auto import tqdm
-    else:
-        from tqdm import tqdm
-
     return tqdm(
         desc=description,
         total=total,

@@ -20,6 +20,7 @@ from diffs_mixed.estimation.evidence import Evidence
 LEAST_DF = 3.0
 GAUSSIAN_DF = 2000.0  # as good as infinite
 _TINY = 1e-300
+_UNEVENNESS_ENTRIES = 6000
 _BATCH_ENTRIES = 120_000
 
 
@@ -108,7 +109,7 @@ class Moments(NamedTuple):
     precision_by: Array  # (B, K, q, q) Σ w P
     pull_by: Array  # (B, K, q) Σ w P θ̂
     precision: Array  # (B, u, u) Σ P
-    squared: Array  # (B, r, r) Σ P P̄⁻¹ P for the random columns
+    unevenness: Array  # (B, r, r) Σ (P P̄⁻¹ P − P) for the random columns
     scatter: Array  # (B, u, u) Σ w P (θ̂ − α)(θ̂ − α)ᵀ P
     loose_cross: Array  # (B, K, q, f)
     loose_precision: Array  # (B, f, f)
@@ -166,21 +167,10 @@ def _block_moments(evidence: Evidence, batch: Batch, block: slice) -> Moments:
     weights /= step.distance + df
     weight = weights.sum(axis=1)
 
-    # Σ_k w (θ̂ − α_k)(θ̂ − α_k)ᵀ, from the first two moments of α under w.
-    first = batch.alpha.swapaxes(1, 2) @ weights
-    spread = step.theta[:, :, None] * (weight[:, None] * step.theta)[:, None]
-    cross = first[:, :, None] * step.theta[:, None]
-    spread[:, :q] -= cross
-    spread[:, :, :q] -= la.transpose(cross)
-    spread[:, :q, :q] += (_outer(batch.alpha).swapaxes(1, 2) @ weights).reshape(size, q, q, -1)
-
-    total, design = precision.sum(axis=-1), evidence.variances.design
-    squared = np.zeros((size, 0, 0))
-    if evidence.variances.psi is None:
-        mean = design.T @ total @ design / weight.shape[-1]
-        mean += 1e-13 * np.einsum("bii->b", mean)[:, None, None] * np.eye(design.shape[1])
-        squared = design.T @ la.summed_sandwich(precision, design @ np.linalg.solve(mean, design.T))
-        squared = squared @ design
+    scores = batch.alpha[:, None] @ precision[:, :, :q]
+    scores -= step.pull[:, :, None]
+    scores *= np.sqrt(weights)[:, None]
+    total = precision.sum(axis=-1)
 
     loose = evidence.loose[..., block]
     n_loose = loose.shape[1]
@@ -203,12 +193,25 @@ def _block_moments(evidence: Evidence, batch: Batch, block: slice) -> Moments:
         ),
         pull_by=weights @ step.pull[:, :q].swapaxes(1, 2),
         precision=total,
-        squared=squared,
-        scatter=la.summed_product(la.matmul(precision, spread), precision),
+        unevenness=_unevenness(evidence, precision),
+        scatter=la.summed_product(scores, scores),
         loose_cross=loose_cross,
         loose_precision=loose_precision,
         loose_pull=loose_pull,
     )
+
+
+def _unevenness(evidence: Evidence, precision: Array) -> Array:
+    size, u, _, n_domains = precision.shape
+    design = evidence.variances.design
+    if evidence.variances.psi is not None:
+        return np.zeros((size, 0, 0))
+    # It only sets the length of a step, so where it is dear a few domains stand for the rest.
+    some = precision[..., : max(16, _UNEVENNESS_ENTRIES // u**2)]
+    mean = design.T @ some.mean(axis=-1) @ design
+    ridge = 1e-13 * np.einsum("bii->b", mean)[:, None, None] * np.eye(design.shape[1])
+    squared = la.summed_sandwich(some, design @ np.linalg.inv(mean + ridge) @ design.T)
+    return n_domains * (design.T @ squared @ design / some.shape[-1] - mean)
 
 
 def moments(evidence: Evidence, batch: Batch) -> Moments:
@@ -255,10 +258,8 @@ def maximise(
     gradient = variances.design.T @ (sums.scatter - sums.precision) @ variances.design / n_domains
     psi, diagonal, scale = batch.psi, batch.diagonal, batch.scale
     if variances.psi is None:
-        design = variances.design
-        roots = covariance.information_root(
-            design.T @ sums.precision @ design / n_domains, sums.squared / n_domains
-        )
+        precision = variances.design.T @ sums.precision @ variances.design / n_domains
+        roots = covariance.information_root(precision, precision + sums.unevenness / n_domains)
         psi, diagonal = covariance.scoring_step(
             psi, diagonal, gradient, roots, structures, variances.template
         )

@@ -10,7 +10,7 @@ from diffs_mixed.estimation.mixture import Batch, Mixture
 
 MARGIN = 5.0  # a larger count must beat a smaller one by this much
 _HORIZON = 8  # a candidate is credited with this many more steps like its last
-_MOST_STEPS = 60
+MOST_STEPS = 60
 
 
 def n_params(evidence: Evidence, count: int, structure: Structure) -> int:
@@ -34,7 +34,7 @@ def refine(
     candidates: list[Mixture],
     rivals: dict[int, float] | None = None,
     tolerance: float = 0.05,
-    most_steps: int = _MOST_STEPS,
+    most_steps: int = MOST_STEPS,
 ) -> list[Mixture]:
     """Each candidate after EM, with its criterion.
 

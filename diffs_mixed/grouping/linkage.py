@@ -1,5 +1,6 @@
 """First proposals: link domains on their standardized differences, and cut the trees."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from diffs_mixed.estimation.covariance import Structure
 from diffs_mixed.estimation.differences import OwnEstimates, squared_differences
 from diffs_mixed.estimation.evidence import Evidence
 from diffs_mixed.estimation.mixture import GAUSSIAN_DF, Mixture
+from diffs_mixed.grouping.pursuit import clustered_direction
 
 _SMALL = 0.05  # a guess at Ψ, as a share of the spread of the estimates
 _ALWAYS_CUT = (2, 3, 4)  # overlapping subgroups score badly as hard partitions
@@ -41,37 +43,57 @@ def shrunk_estimates(evidence: Evidence, pooled: Mixture) -> OwnEstimates:
 def tree_proposals(
     evidence: Evidence, pooled: Mixture, structure: Structure, most: int, wanted: int | None
 ) -> list[Mixture]:
-    """Mixtures from the promising cuts of two trees, and from the `wanted` cut."""
-    own = shrunk_estimates(evidence, pooled)
-    size = max(int(np.clip(400 / evidence.q**0.5, 64, 160)), 2 * (wanted or 0))
-    if own.n_domains > size:
-        vague = np.einsum("iim->m", own.covariance)
-        # The better-informed half, then as they come: the sample's order is random.
-        chosen = np.argsort(vague > np.median(vague) * 1.5, kind="stable")[:size]
-        own = OwnEstimates(own.theta[:, chosen], la.take(own.covariance, chosen), own.rank[chosen])
+    """Mixtures from the promising cuts of a few trees, and from their `wanted` cuts."""
+    whole = shrunk_estimates(evidence, pooled)
+    own = _informative(whole, max(int(np.clip(400 / evidence.q**0.5, 64, 160)), 2 * (wanted or 0)))
     axes = _standard_axes(evidence)
-    spread = np.atleast_2d(np.cov(own.theta)) + 1e-12 * np.eye(own.q)
-    level = np.trace(np.linalg.solve(axes @ axes.T, spread)) / own.q
-    guesses = [level * axes @ axes.T]
-    if own.q > 1 and own.n_domains > 2 * own.q:
-        guesses.append(spread)
     most = min(most, max(own.n_domains // 2, 2), own.n_domains - 1)
+    trees = [_cuts(_link(view), max(most, wanted or 0)) for view in _views(own, whole, axes)]
+    points = np.linalg.solve(axes, own.theta)
+    scores = np.array([_hard_scores(evidence, points, cuts[:most], structure) for cuts in trees])
 
-    proposals, seen = [], set()
-    for guess in guesses:
-        linked = replace(own, covariance=own.covariance + _SMALL * guess[..., None])
-        delta = squared_differences(linked, *np.triu_indices(own.n_domains, 1))[0]
-        cuts = _cuts(linkage(np.sqrt(delta), "ward"), max(most, wanted or 0))
-        scores = _hard_scores(evidence, np.linalg.solve(axes, own.theta), cuts[:most], structure)
-        counts = {*(np.argsort(scores[1:])[:_BEST_CUTS] + 2).tolist(), *_ALWAYS_CUT}
-        counts = {k for k in counts if k <= most and refine.admissible(evidence, k, structure)}
-        for count in sorted(counts | {wanted} if wanted else counts):
-            labels = cuts[count - 1]
-            key = np.unique(labels, return_index=True)[1][labels].tobytes()
-            if key not in seen:
-                seen.add(key)
-                proposals.append(from_labels(evidence, own, labels, pooled, structure))
-    return proposals
+    # Hard scores are rough: take the best tree at a few counts, and each tree at its own best.
+    counts = {*(np.argsort(scores.min(axis=0)[1:])[:_BEST_CUTS] + 2).tolist(), *_ALWAYS_CUT}
+    picks = {(int(scores[:, k - 1].argmin()), k) for k in counts if k <= most}
+    picks |= {(t, int(row[1:].argmin()) + 2) for t, row in enumerate(scores) if most > 1}
+    picks = {(t, k) for t, k in picks if refine.admissible(evidence, k, structure)}
+    picks |= {(t, wanted) for t in range(len(trees)) if wanted}
+    partitions = {}
+    for tree, count in sorted(picks, key=lambda pick: pick[::-1]):
+        labels = trees[tree][count - 1]
+        partitions[np.unique(labels, return_index=True)[1][labels].tobytes()] = labels
+    return [from_labels(evidence, own, labels, pooled, structure) for labels in partitions.values()]
+
+
+def _informative(own: OwnEstimates, size: int) -> OwnEstimates:
+    """At most `size` domains: the better informed first, and otherwise as they come."""
+    vague = np.einsum("iim->m", own.covariance)
+    chosen = np.argsort(vague > np.median(vague) * 1.5, kind="stable")[:size]
+    return OwnEstimates(own.theta[:, chosen], la.take(own.covariance, chosen), own.rank[chosen])
+
+
+def _views(own: OwnEstimates, whole: OwnEstimates, axes: Array) -> Iterator[OwnEstimates]:
+    """The estimates under each guess at Ψ."""
+
+    def given(estimates: OwnEstimates, guess: Array) -> OwnEstimates:
+        return replace(estimates, covariance=estimates.covariance + _SMALL * guess[..., None])
+
+    spread = np.atleast_2d(np.cov(whole.theta)) + 1e-12 * np.eye(own.q)
+    isotropic = axes @ axes.T
+    yield given(own, np.trace(np.linalg.solve(isotropic, spread)) / own.q * isotropic)
+    if own.q == 1 or own.n_domains <= 2 * own.q:
+        return
+    yield given(own, spread)
+    # Subgroups along one line drown in the other directions' spread, in either of those metrics.
+    line = clustered_direction(whole.theta, spread, np.linalg.inv(axes))
+    if line is not None:
+        along = la.congruence(line[None], own.covariance)
+        yield given(OwnEstimates(line[None] @ own.theta, along, own.rank.clip(0, 1)), np.eye(1))
+
+
+def _link(own: OwnEstimates) -> Array:
+    delta = squared_differences(own, *np.triu_indices(own.n_domains, 1))[0]
+    return linkage(np.sqrt(delta), "ward")
 
 
 def _standard_axes(evidence: Evidence) -> Array:
@@ -106,10 +128,9 @@ def _hard_scores(evidence: Evidence, points: Array, cuts: Array, structure: Stru
     ks = np.arange(1, most + 1)
     scatter /= (size - ks)[:, None, None]
     scatter += 1e-9 * np.trace(scatter[0]) * np.eye(q) + 1e-30 * np.eye(q)
-    if structure == covariance.UNSTRUCTURED:
+    volume = np.log(np.einsum("kii->ki", scatter)).sum(axis=1)
+    if size > most + 2 * q:
         volume = np.linalg.slogdet(scatter)[1]
-    else:
-        volume = np.log(np.einsum("kii->ki", scatter)).sum(axis=1)
     entropy = -(counts * np.log(counts.clip(1) / size)).sum(axis=1)
     penalties = np.array([refine.penalty(evidence, k, structure) for k in ks.tolist()])
     return (size * volume + 2 * entropy) * evidence.n_domains / size + penalties - ks * q

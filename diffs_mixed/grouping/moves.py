@@ -15,6 +15,7 @@ from diffs_mixed.estimation.mixture import Batch, Mixture
 
 _WORST_DOMAINS = 256
 _MOST_SEEDS = 48
+_ISOLATED_LOG_ODDS = 5.0
 _CLEAR_SPLIT = 4.0  # standard errors
 
 
@@ -139,8 +140,14 @@ def _best_division(points: Array) -> tuple[float, Array, float]:
     return float(scores[axis]), side, float(best[axis] / max(total[axis] / size, 1))
 
 
-def additions(evidence: Evidence, mixture: Mixture, distances: Array) -> list[Mixture]:
-    """New subgroups among the worst-fitting domains, where they might pay for themselves."""
+def additions(
+    evidence: Evidence, mixture: Mixture, distances: Array, isolated: bool = False
+) -> list[Mixture]:
+    """New subgroups among the worst-fitting domains, where they might pay for themselves.
+
+    With `isolated`, only clumps far denser than their surroundings: among very many domains, one
+    more slice of a skewed tail always pays.
+    """
     n_domains, q = evidence.n_domains, evidence.q
     misfit = (distances - evidence.rank) / np.sqrt(evidence.rank.clip(1))
     size = min(_WORST_DOMAINS, max(n_domains // 4, 1))
@@ -166,6 +173,9 @@ def additions(evidence: Evidence, mixture: Mixture, distances: Array) -> list[Mi
 
     price = refine.penalty(evidence, mixture.count + 1, mixture.structure)
     price -= refine.penalty(evidence, mixture.count, mixture.structure)
+    if isolated:
+        contrast = (weights * odds).sum(axis=1) / weights.sum(axis=1).clip(1e-300)
+        gains = np.where((contrast > _ISOLATED_LOG_ODDS) & (gains > price), gains, -np.inf)
     taken: list[int] = []
     covered = np.zeros(size)
     # Half the price: the tails and Ψ, held here, will give up more once they may move.

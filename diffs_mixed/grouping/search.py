@@ -19,7 +19,8 @@ _FIRST_SAMPLE = 400
 _GROWTH = 6
 _LARGEST_SAMPLE = 2400
 _MOST_ROUNDS = 30
-_ROUNDS_ON_ALL = 4
+_ROUNDS_ON_ALL = 3
+_STEP_BUDGET = 60_000  # domains times EM steps, for one candidate
 
 
 @dataclass
@@ -57,7 +58,8 @@ class Stage:
         else:
             candidates = [c for c in candidates if c.count == wanted]
             rivals = {count: score for count, score in rivals.items() if count == wanted}
-        for mixture in refine.refine(self.evidence, candidates, rivals, self.tolerance):
+        steps = int(np.clip(_STEP_BUDGET // self.evidence.n_domains, 4, refine.MOST_STEPS))
+        for mixture in refine.refine(self.evidence, candidates, rivals, self.tolerance, steps):
             holder = self.best.get(mixture.count)
             if holder is None or mixture.criterion < holder.criterion:
                 self.best[mixture.count] = mixture
@@ -103,8 +105,8 @@ def search(evidence: Evidence, seed: int, wanted: int | None = None) -> tuple[Mi
                 _climb(stage, thorough=not stages)
             else:
                 _add_rare_subgroups(stage)
-            if wanted and on_sample:
-                _walk_to(stage, wanted)
+            if wanted and (on_sample or len(stage.best) > 1):
+                _walk_to(stage, wanted, stage.evidence if on_sample else stages[-1].evidence)
             stages.append(stage)
             bar.update()
     return (stage.best[wanted] if wanted else stage.choice), stages
@@ -214,7 +216,7 @@ def _add_rare_subgroups(stage: Stage) -> None:
     """On all of many domains, look only for subgroups that were too rare for the sample."""
     for _ in range(_ROUNDS_ON_ALL):
         leader = stage.leader
-        additions = moves.additions(stage.evidence, leader, stage.assess(leader)[1])
+        additions = moves.additions(stage.evidence, leader, stage.assess(leader)[1], isolated=True)
         if not additions:
             return
         # The leader runs along, or a rival would win just by having had more steps.
@@ -223,11 +225,11 @@ def _add_rare_subgroups(stage: Stage) -> None:
             return
 
 
-def _walk_to(stage: Stage, wanted: int) -> None:
-    """Reach the wanted count from the leader by single splits or merges."""
+def _walk_to(stage: Stage, wanted: int, sample: Evidence) -> None:
+    """Reach the wanted count from the leader by single splits or merges, proposed on `sample`."""
     count = stage.leader.count
     while count != wanted:
-        near = moves.Neighbourhood(stage.evidence, stage.best[count])
+        near = moves.Neighbourhood(sample, stage.best[count])
         candidates = near.merges(2) if count > wanted else near.splits(2)
         count += 1 if count < wanted else -1
         stage.enter(candidates, count)

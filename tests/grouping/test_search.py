@@ -84,6 +84,20 @@ def test_a_binary_slope_that_is_constant_in_most_domains():
     assert results.domain_params.loc[3].isna().all()
 
 
+def test_subgroups_along_one_slope_are_found_among_many():
+    truth = simulate(n_domains=200, n_subgroups=1, n_heterogeneous=6, seed=0)
+    kinds = np.arange(200) % 3
+    truth.data["y"] += 3.5 * kinds[truth.data["domain"]] * truth.data["z5"]
+    truth.data["y"] += 10 * np.random.default_rng(0).normal(size=200)[truth.data["domain"]]
+    assert dense.agreement(dense.fit(truth).subgroups, kinds) > 0.9
+
+
+def test_a_fixed_count_includes_a_subgroup_too_rare_for_the_sample():
+    truth = simulate(n_domains=20_000, shares=[6000, 3997, 3], n_rows=10, gap=14, seed=1)
+    found = dense.fit(truth, n_subgroups=3).subgroups
+    assert found.value_counts()[3] == truth.subgroups.value_counts()[3]
+
+
 def test_six_domains_are_calibrated_by_simulation():
     far = [simulate(n_domains=6, n_subgroups=2, gap=15, seed=seed) for seed in range(3)]
     assert sum(dense.fit(truth).n_subgroups == 2 for truth in far) >= 2
