@@ -22,6 +22,7 @@ from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
 
 _FULL_LEVERAGE = 1e-6  # short of 1
 _SMALL_LEVERAGE = 1e-3  # below this, three terms of a series replace the eigenvectors
+_LEAST_SLOPE = 0.25  # the weights are updated only a few times, which bounds their feedback
 _MOST_MULTIPLICATIONS = 2e8  # for following every α through the domains of other subgroups
 
 
@@ -68,6 +69,24 @@ def _domains(fit: Fit, block: slice) -> _Domains:
     return _Domains(labels, leverage, adjustment, scores, projectors, labels[large[blind]])
 
 
+def _weight_feedback(fit: Fit) -> Array:
+    """(p, p) how weights that were estimated from the residuals magnify the error of β.
+
+    An error in β lowers the weight of the domains that would correct it, so the estimating
+    equation is flatter than GᵀWG, as for any M-estimator.
+    """
+    data, solution, prior = fit.problem.data, fit.estimate.solution, fit.residual_prior
+    assert data.within_by_domain is not None and prior is not None
+    contrast, df = np.r_[-solution.beta, 1.0], data.counts - data.rank
+    moments = contrast @ data.within_by_domain
+    sums, scores = contrast @ moments, solution.beta_root.T @ moments[:-1]
+    raised, plain = (prior.ratios(fit.residual_sums * step, df) for step in (1.001, 1.0))
+    elasticity = np.log(raised / plain) / np.log(1.001)
+    pull = np.divide(2 * elasticity, sums, out=np.zeros_like(sums), where=sums > 0)
+    values, vectors = np.linalg.eigh(np.eye(data.p) - scores * pull @ scores.T)
+    return vectors / values.clip(_LEAST_SLOPE) @ vectors.T
+
+
 def _traces(matrices: Array) -> Array:
     """tr(A)² + tr(A²) of symmetric matrices (J, J, ...): J(J + 1) df⁻¹ for a Wishart mean."""
     return np.trace(matrices) ** 2 + (matrices**2).sum(axis=(0, 1))
@@ -97,6 +116,9 @@ class Clustered:
             if len(part.blind_labels):
                 blind = Arrow.summed(part.blind, part.blind, part.blind_labels, count, q)
                 modelled = blind if modelled is None else modelled + blind
+        if self._fit.residual_prior is not None:
+            feedback = _weight_feedback(self._fit)
+            total = Arrow(total.own, total.cross @ feedback, feedback @ total.shared @ feedback)
         return total if modelled is None else total + modelled, modelled
 
     @property

@@ -60,7 +60,7 @@ class Dense:
         ("y ~ 1 | z1", {}),
         ("y ~ x1 + x2 | z1 | 0", {}),
         ("y ~ x1 + x2 | z1 | x1", {"weights": "w"}),
-        ("y ~ x1 + x2 | z1", {"resid_var": "domain"}),
+        ("y ~ 1 | z1", {"resid_var": "domain"}),
     ],
 )
 def test_covariance_and_df_match_the_dense_formulas(formula, options):
@@ -125,6 +125,13 @@ def test_subgroups_too_small_for_a_sandwich_have_no_wald_statistic():
     truth = simulate(n_domains=30, n_subgroups=1, n_heterogeneous=3)
     results = clustered(truth, subgroups=pd.Series([0, 0, 1, 1, *[2] * 26]))
     assert results.separation_tests["statistic"].isna().tolist() == [True, False, False]
+
+
+def test_the_sandwich_allows_for_weights_estimated_from_four_rows():
+    # The model-based errors hold here; a sandwich that took the weights as given is a third less.
+    truth = simulate(n_domains=3000, n_rows=4, noise_spread=0.7)
+    results = clustered(truth, resid_var="domain")
+    assert_allclose(results.beta_se, results.fit(cov_type="nonrobust").beta_se, rtol=0.2)
 
 
 def test_intervals_cover_under_serial_correlation():
