@@ -40,9 +40,8 @@ def place(fit: Fit, source: RowSource, rule: str) -> tuple[Placement, Misfit]:
     if rule == "likelihood":
         labels = membership.argmax(axis=0)
     elif rule == "residual":
-        labels = _squared_errors(data, np.zeros((data.u, 0)), solution.alpha, solution.beta).argmin(
-            axis=0
-        )
+        no_effects = np.zeros((data.u, 0))
+        labels = _squared_errors(data, no_effects, solution.alpha, solution.beta).argmin(axis=0)
     else:
         labels = _euclidean_distances(fit, data, own, own_beta).argmin(axis=0)
     placement = Placement(
@@ -132,7 +131,8 @@ def _orthonormal(rows: Array) -> Array:
 
 
 def _misfit(fit: Fit, distances: Array, df: Array, labels: Array) -> Misfit:
-    spare = variance_dfs(fit)[0]
+    between, within = variance_dfs(fit)
+    spare = within if between is None else between
 
     def pvalues(statistic: Array) -> Array:
         # F and not χ², since a Ψ from few domains is often too small.

@@ -16,13 +16,16 @@ _SMALLEST_VARIANCE = 1e-100
 _RECIPROCAL_DFS = np.linspace(0, 1, 257) ** 2
 
 
-def interval(law: ErrorLaw, alpha: float, dfs: tuple[float, float]) -> Array:
+def interval(law: ErrorLaw, alpha: float, dfs: tuple[float | None, float]) -> Array:
     """(2, n) the ends of the interval of level 1 − `alpha`, relative to the prediction."""
     finite = np.isfinite(law.variances[0])  # a weight of zero or NaN makes it otherwise
     variances = np.where(finite, law.variances, 1.0).clip(_SMALLEST_VARIANCE)
-    share = (law.between / (law.weights * variances).sum(axis=0)).clip(0, 1)
-    satterthwaite = share**2 / dfs[0] + (1 - share) ** 2 / dfs[1]
-    deviations = np.sqrt(variances) * _t_over_normal(alpha / 2, satterthwaite)
+    between_df, within_df = dfs
+    reciprocal_df = np.array(1 / within_df)
+    if between_df is not None:  # Satterthwaite's rule
+        share = (law.between / (law.weights * variances).sum(axis=0)).clip(0, 1)
+        reciprocal_df = share**2 / between_df + (1 - share) ** 2 / within_df
+    deviations = np.sqrt(variances) * _t_over_normal(alpha / 2, reciprocal_df)
     lower = _quantile(law.weights, law.offsets, deviations, alpha / 2)
     upper = -_quantile(law.weights, -law.offsets, deviations, alpha / 2)
     return np.where(finite, [lower, upper], [-law.variances[0], law.variances[0]])

@@ -6,7 +6,6 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._typing import Array
 from diffs_mixed.estimation import domainwise
@@ -52,9 +51,6 @@ class Placement:
     def coefficients(self, level: str) -> Array:
         """(u, m) of the local columns, in the user's units."""
         return self._domain_coefficients if level == "domain" else self._subgroup_coefficients
-
-    def rows_of(self, positions: Array) -> Array:
-        return la.take(self.data.rows, positions)
 
 
 def known_domains(fit: Fit) -> Placement:

@@ -15,6 +15,7 @@ from diffs_mixed.prediction import uncertainty
 from diffs_mixed.prediction.intervals import interval
 from diffs_mixed.prediction.placement import Placement
 from diffs_mixed.prediction.predictor import Predictor
+from diffs_mixed.prediction.rows import warn_of_weights
 from diffs_mixed.prediction.uncertainty import ErrorLaw
 
 
@@ -36,8 +37,10 @@ class PredictionResults:
     ) -> None:
         self._predictor, self._level = predictor, level
         self._rows = predictor.encode(data, level, groups, weights)
-        self._matches = predictor.match(self._rows, level)
-        self._means = predictor.means(self._rows, self._matches, level).to_numpy()
+        means = predictor.means(level)
+        self._matches = means.match(self._rows)
+        self._means = means.of(self._rows, self._matches).to_numpy()
+        self._lacks_weights = predictor.lacks_weights(data, weights)
         self.row_labels = self._rows.index
 
     def __repr__(self) -> str:
@@ -86,11 +89,13 @@ class PredictionResults:
             result[job[1]] = np.atleast_2d(measure(self._law(*job, obs))).T * basis.unit
 
         count, size = covariances.by_subgroup.shape[:2]
-        jobs = [
-            (match.placement, *block)
-            for match in self._matches
-            for block in match.blocks(size if match.placement.membership is None else size + count)
-        ]
+        jobs: list[tuple[Placement, Array, Array]] = []
+        for match in self._matches:
+            placement = self._predictor.placements[match.tier]
+            entries = size * (size if placement.membership is None else max(size, count))
+            jobs += ((placement, *block) for block in match.blocks(entries))
+        if obs and self._lacks_weights:
+            warn_of_weights()
         with serial_blas():
             list(thread_map(fill, jobs, "Predicting"))
         return result

@@ -2,14 +2,18 @@
 
 import inspect
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from diffs_mixed.data.encoder import EncodedRows
+from diffs_mixed.data.frames import names_in
 from diffs_mixed.data.memory import MemoryRows
+from diffs_mixed.data.partitioned import DaskRows
 from diffs_mixed.data.source import RowSource
-from diffs_mixed.exceptions import InputError, OptionError
+from diffs_mixed.exceptions import DiffsMixedWarning, InputTypeError, OptionError, StorageError
 
 
 def require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
@@ -26,13 +30,32 @@ def warn(text: str, category: type[Warning]) -> None:
     warnings.warn(text, category, stacklevel=level)
 
 
+def warn_of_weights() -> None:
+    warn(
+        "The fit is weighted, but the new rows have no weights and are taken to have weight 1. "
+        "Include the fit's column of weights, or pass weights.",
+        DiffsMixedWarning,
+    )
+
+
+def has_column(data: Any, name: Any) -> bool:
+    """For any frame, table or dict of arrays."""
+    if isinstance(data, Mapping):
+        return data.get(name) is not None
+    if isinstance(data, pd.DataFrame):
+        return name in names_in(data)
+    if hasattr(data, "collect_schema"):  # a lazy polars frame warns if asked for its columns
+        return name in data.collect_schema()
+    return name in getattr(data, "column_names", getattr(data, "columns", ()))
+
+
 def encoded_rows(source: RowSource) -> EncodedRows:
     """The usable rows of a source, in their first order."""
+    remedy = "Pass the rows to get_prediction() as a frame in memory."
+    if isinstance(source, DaskRows):
+        raise InputTypeError(f"The rows came from a Dask frame. {remedy}")
     if not isinstance(source, MemoryRows):
-        raise InputError(
-            "The rows are not in memory: they were not saved, or came from a Dask frame. Pass the "
-            "rows to predict as data."
-        )
+        raise StorageError(f"The training rows were not saved with this fit. {remedy}")
     source._snapshot.verify()
     at = slice(None) if source._keep is None else np.flatnonzero(source._keep)
     count = source.nobs

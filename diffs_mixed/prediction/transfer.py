@@ -12,7 +12,7 @@ from diffs_mixed.exceptions import MisfitWarning
 from diffs_mixed.prediction.assignment import RULES, place
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults
-from diffs_mixed.prediction.rows import require_choice, warn
+from diffs_mixed.prediction.rows import require_choice, warn, warn_of_weights
 
 
 class TransferResults:
@@ -31,6 +31,8 @@ class TransferResults:
     ) -> None:
         require_choice("assign", assign, RULES)
         source = predictor.spec.read(data, groups=groups, weights=weights)
+        if predictor.lacks_weights(data, weights):
+            warn_of_weights()
         with serial_blas():
             self._placement, self._misfit = place(predictor.fit, source, assign)
         self._predictor = predictor.including(self._placement, source)

@@ -45,14 +45,17 @@ class Covariances(NamedTuple):
         return cls(middle.by_subgroup(roots), population)
 
 
-def variance_dfs(fit: Fit) -> tuple[float, float]:
-    """Roughly the degrees of freedom behind the variances between and within domains."""
+def variance_dfs(fit: Fit) -> tuple[float | None, float]:
+    """Roughly the degrees of freedom behind Ψ, None without random effects, and behind σ²."""
     data, options = fit.problem.data, fit.problem.options
     spare = data.n_domains - len(fit.sizes)
-    within = np.inf if options.scale is not None else max(data.within_fit.df, spare, 1)
-    if not fit.estimate.variances.r or not spare:
-        return within, within
-    return (spare if options.cov_re is None else np.inf), within
+    between: float | None = None
+    within = data.nobs - fit.estimate.solution.n_params
+    if fit.estimate.variances.r and options.cov_re is not None:
+        between = np.inf
+    elif fit.estimate.variances.r and spare:
+        between, within = spare, max(data.within_fit.df, spare)
+    return between, max(within, 1) if options.scale is None else np.inf
 
 
 def population_law(fit: Fit, covariances: Covariances, design: Array) -> ErrorLaw:
@@ -96,7 +99,7 @@ def _random_part(
     estimate = placement.fit.estimate
     factor, u = estimate.local_factor, placement.data.u
     distinct, which = np.unique(positions, return_inverse=True)
-    rows = placement.rows_of(distinct)
+    rows = la.take(placement.data.rows, distinct)
     spread = la.times(rows[:, :u], factor)
     information = la.gram(spread)
     la.diagonal(information)[...] += 1

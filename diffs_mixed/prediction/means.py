@@ -1,0 +1,84 @@
+"""Predicted means: find each row's domain, then apply that domain's coefficients."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._text import counted
+from diffs_mixed._typing import Array
+from diffs_mixed.data.encoder import EncodedRows
+from diffs_mixed.data.labels import listed
+from diffs_mixed.exceptions import UnseenDomainWarning
+from diffs_mixed.prediction.rows import warn
+
+
+@dataclass(frozen=True)
+class Match:
+    """The complete rows whose domains are in one tier."""
+
+    tier: int  # −1 for unseen domains
+    rows: Array
+    positions: Array  # of each row's domain in the tier
+
+    def blocks(self, entries_each: int) -> Iterator[tuple[Array, Array]]:
+        for block in la.domain_blocks(len(self.rows), entries_each):
+            yield self.rows[block], self.positions[block]
+
+
+@dataclass(frozen=True, eq=False)
+class Means:
+    """Coefficients in the user's units. They hold no rows, so they travel well to Dask workers."""
+
+    shared: Array  # (d,) of the stacked design
+    domains: tuple[pd.Index, ...]  # by tier; a domain is taken from the first that holds it
+    local: tuple[Array, ...]  # (u, m) for each tier, and then (u, 1) for unseen domains
+
+    def match(self, rows: EncodedRows) -> list[Match]:
+        """Warns once of all domains that no tier holds."""
+        left, matches = np.flatnonzero(rows.complete), []
+        codes, labels = rows.domain_codes, rows.domain_labels
+        if self.domains and codes is not None and labels is not None:
+            for tier, domains in enumerate(self.domains):
+                if not len(left):
+                    break
+                positions = _positions(domains, labels)[codes[left]]
+                found = positions >= 0
+                matches.append(Match(tier, left[found], positions[found]))
+                left = left[~found]
+            if len(left):
+                self._warn_of_unseen(labels[np.unique(codes[left])])
+        return [*matches, Match(-1, left, np.zeros(len(left), dtype=np.intp))]
+
+    def _warn_of_unseen(self, unseen: pd.Index) -> None:
+        more = f" and {len(unseen) - 5:,} more" if len(unseen) > 5 else ""
+        warn(
+            f"The population mean stands in for {counted(len(unseen), 'unseen domain')}: "
+            f"{listed(unseen[:5])}{more}. The fit's labels look like "
+            f"{listed(self.domains[-1][:2])}. transfer() places new domains from a few rows, and "
+            "level='population' asks for this mean.",
+            UnseenDomainWarning,
+        )
+
+    def of(self, rows: EncodedRows, matches: list[Match]) -> pd.Series:
+        means = np.full(len(rows.index), np.nan)
+        for match in matches:
+            local = self.local[match.tier]
+            for at, positions in match.blocks(len(self.shared)):
+                design = rows.design[at].T
+                means[at] = self.shared @ design + la.dot(design[: len(local)], local[:, positions])
+        return pd.Series(means, rows.index, copy=False)
+
+    def of_partition(self, rows: EncodedRows) -> pd.Series:
+        # An index builds its hash table on first use, which threads must not share.
+        own = replace(self, domains=tuple(domains.copy(deep=True) for domains in self.domains))
+        return own.of(rows, own.match(rows))
+
+
+def _positions(domains: pd.Index, labels: pd.Index) -> Array:
+    """Of each label among the domains, or −1."""
+    if domains.nlevels != labels.nlevels:
+        domains, labels = domains.to_flat_index(), labels.to_flat_index()
+    return domains.get_indexer(labels)
