@@ -7,7 +7,7 @@ internal and may change.
 from importlib.metadata import version
 
 from diffs_mixed import datasets, exceptions
-from diffs_mixed.model import MixedTransferModel, mixed_transfer
+from diffs_mixed.model import MixedTransferModel, load, mixed_transfer
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.results import MixedTransferResults
@@ -21,5 +21,6 @@ __all__ = [
     "TransferResults",
     "datasets",
     "exceptions",
+    "load",
     "mixed_transfer",
 ]

@@ -1,5 +1,6 @@
 """The model: check the options, then run the stages in order."""
 
+import os
 import warnings
 from typing import Any, Self
 
@@ -13,14 +14,16 @@ from diffs_mixed.data.source import DomainDesign, RowSource
 from diffs_mixed.data.spec import DesignSpec
 from diffs_mixed.estimation.basis import Basis
 from diffs_mixed.estimation.covariance import variance_model
-from diffs_mixed.estimation.reduced import Reduced, reduce_source, whole_is_cheap
+from diffs_mixed.estimation.reduced import Reduced, reduce_source, reweighted, whole_is_cheap
 from diffs_mixed.estimation.residuals import residual_sums
 from diffs_mixed.exceptions import OptionError
+from diffs_mixed.fitted import Fit
 from diffs_mixed.fitting import fit_problem
 from diffs_mixed.grouping import methods
 from diffs_mixed.grouping.base import Problem
 from diffs_mixed.options import FitOptions, checked_options, known_covariance
 from diffs_mixed.results import MixedTransferResults
+from diffs_mixed.storage.fits import read_fit
 
 
 class MixedTransferModel:
@@ -85,6 +88,13 @@ class MixedTransferModel:
         self._spec, self._source = spec, source
         # A dict, so that the copies which results hold share what any of them computes.
         self._reductions: dict[bool, tuple[Basis, Reduced, Array]] = {}
+
+    def _adopt_summaries(self, fit: Fit) -> None:
+        """Let a model without rows refit from the summaries of an earlier fit."""
+        data, ratios = fit.problem.data, fit.residual_ratios
+        unweighted = data if ratios is None else reweighted(data, ratios)
+        for whole in {False, data.within_by_domain is not None}:
+            self._reductions[whole] = fit.problem.basis, unweighted, fit.residual_sums
 
     @property
     def formula(self) -> str | None:
@@ -208,3 +218,24 @@ def mixed_transfer(
         formula, data, groups=groups, weights=weights, missing=missing, eval_env=env
     )
     return model._fit(options)
+
+
+def load(path: str | os.PathLike[str], eval_env: int | EvalEnvironment = 0) -> MixedTransferResults:
+    """Open a file from :meth:`MixedTransferResults.save`.
+
+    Loading runs no code from the file. Predicting and transferring evaluate its formula, so do
+    those only with a file that you trust.
+
+    Parameters
+    ----------
+    path
+        The file.
+    eval_env
+        Where the formula's functions are looked up: frames above the caller, or a patsy
+        ``EvalEnvironment``.
+    """
+    fit, spec, rows = read_fit(path, EvalEnvironment.capture(eval_env, reference=1))
+    model = MixedTransferModel.__new__(MixedTransferModel)
+    model._attach(spec, rows)
+    model._adopt_summaries(fit)
+    return MixedTransferResults(model, fit)

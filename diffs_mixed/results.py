@@ -1,5 +1,6 @@
 """Labelled views of a fit."""
 
+import os
 from collections.abc import Iterable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -17,13 +18,13 @@ from diffs_mixed.inference.coefficients import CoefficientResults
 from diffs_mixed.inference.homogeneity import HomogeneityTest, homogeneity_test
 from diffs_mixed.inference.separation import Separation, separation
 from diffs_mixed.options import checked_options
-from diffs_mixed.prediction.placement import known_domains
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.report import plots
 from diffs_mixed.report.render import Summary
 from diffs_mixed.report.summary import summarize
+from diffs_mixed.storage.fits import write_fit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -123,8 +124,7 @@ class MixedTransferResults(CoefficientResults):
 
     @cached_property
     def _predictor(self) -> Predictor:
-        model, known = self.model, known_domains(self._fit)
-        return Predictor(self._fit, model._spec, self._errors, model._source, (known,))
+        return Predictor.of(self._fit, self.model._spec, self._errors, self.model._source)
 
     @cached_property
     def fittedvalues(self) -> pd.Series:
@@ -142,8 +142,9 @@ class MixedTransferResults(CoefficientResults):
         Parameters
         ----------
         data
-            A frame, which needs no response; by default the rows of the fit. For a model made from
-            arrays, a dict of its arguments ``exog``, ``exog_het``, ``exog_re`` and ``groups``.
+            A frame, which needs no response; by default the rows of the fit. A Dask frame gives a
+            lazy Series. For a model made from arrays, a dict of its arguments ``exog``,
+            ``exog_het``, ``exog_re`` and ``groups``.
         level
             ``"domain"`` for Xβ + Zα + Ru, ``"subgroup"`` for Xβ + Zα, or ``"population"`` for α
             averaged over the domains. Unseen domains get the last, with one warning.
@@ -158,7 +159,7 @@ class MixedTransferResults(CoefficientResults):
         """`predict` with standard errors and intervals.
 
         `weights` are those of new observations: by default the fit's column if `data` has it,
-        and otherwise 1.
+        and otherwise 1, with a warning if the fit is weighted.
         """
         return PredictionResults(self._predictor, data, level, groups, weights)
 
@@ -260,6 +261,10 @@ class MixedTransferResults(CoefficientResults):
     def summary(self, alpha: float = 0.05) -> Summary:
         """The fit on a page, as text, HTML or LaTeX, with intervals of level 1 − `alpha`."""
         return summarize(self, alpha)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, without its rows, as one file of plain data for :func:`load`."""
+        write_fit(path, self._fit, self.model._spec, self.model._source)
 
     def homogeneity_test(self, n_boot: int = 199, seed: int = 0) -> HomogeneityTest:
         """Are there subgroups at all? Repeats the search on draws from the one-subgroup fit."""

@@ -1,0 +1,145 @@
+"""The container: an uncompressed zip of one JSON document and .npy arrays."""
+
+import io
+import json
+import math
+import os
+import shutil
+import uuid
+import zipfile
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from diffs_mixed._typing import Array
+from diffs_mixed.exceptions import InputTypeError, StorageError
+
+FORMAT = "diffs_mixed fit"
+VERSION = 1
+
+_DOCUMENT = "fit.json"
+_ARRAY_TYPES = ("<f8", "<i8", "|b1")
+_FIRST_NAME_AT = 30  # bytes into a zip file
+
+
+def _as_path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputTypeError(f"path must be a file name or a Path, not {type(path).__name__}.")
+    return Path(os.path.expanduser(path))
+
+
+def write_archive(path: Any, document: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+    """The file is complete or as it was before, whenever the writing stops."""
+    given = _as_path(path)
+    text = json.dumps({"format": FORMAT, "version": VERSION, **document}, allow_nan=False)
+    try:
+        with _replacing(given.resolve()) as file, zipfile.ZipFile(file, "w") as archive:
+            # A ZipInfo has a fixed date, so the same fit gives the same bytes.
+            archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
+            for name, array in arrays.items():
+                with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+                    np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
+    except (OSError, ValueError) as error:
+        raise StorageError(f"Cannot save to {str(given)!r}: {_reason(error)}.") from error
+
+
+@contextmanager
+def _replacing(target: Path) -> Iterator[BinaryIO]:
+    if target.exists() and not target.is_file():
+        raise OSError("it is a folder or a device. Give the name of a file")
+    draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
+    try:
+        with draft.open("xb") as file:
+            if target.exists():
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _reason(error: Exception) -> str:
+    return getattr(error, "strerror", None) or str(error).rstrip(".")
+
+
+class Archive:
+    """An open file of a version that this release reads."""
+
+    def __init__(self, members: zipfile.ZipFile) -> None:
+        self._members = members
+        self.document = json.loads(self._bytes(_DOCUMENT))
+
+    def _bytes(self, name: str) -> bytes:
+        # Nothing is inflated, so a small file cannot fill the memory.
+        if self._members.getinfo(name).compress_type != zipfile.ZIP_STORED:
+            raise ValueError(f"{name} was compressed after it was saved")
+        return self._members.read(name)
+
+    def array(self, name: str) -> Array:
+        content = self._bytes(name)
+        stream = io.BytesIO(content)
+        np.lib.format.read_magic(stream)
+        shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+        if dtype.str not in _ARRAY_TYPES:
+            raise ValueError(f"{name} holds {dtype}, which is no plain number")
+        values = np.frombuffer(content, dtype, math.prod(shape), stream.tell())
+        return values.reshape(shape, order="F" if fortran else "C").copy()
+
+
+@contextmanager
+def open_archive(path: Any) -> Iterator[Archive]:
+    """Whatever fails while the file is open is reported as damage to it."""
+    path = _as_path(path)
+    name = repr(str(path))
+    try:
+        if path.exists() and not path.is_file():
+            raise OSError("it is a folder or a device, not a file")
+        file = path.open("rb")
+    except (OSError, ValueError) as error:
+        raise StorageError(f"Cannot load {name}: {_reason(error)}.") from error
+    with file:
+        start = file.read(_FIRST_NAME_AT + len(_DOCUMENT))
+        begins_as_ours = start[_FIRST_NAME_AT:] == _DOCUMENT.encode()
+        if not begins_as_ours and not zipfile.is_zipfile(file):
+            raise _foreign(name, start)
+        try:
+            with zipfile.ZipFile(file) as members:
+                if not begins_as_ours and _DOCUMENT not in members.namelist():
+                    raise _foreign(name, start)
+                archive = Archive(members)
+                _require_readable(archive.document, name)
+                yield archive
+        except StorageError:
+            raise
+        except Exception as error:  # zipfile, json, numpy and pandas each have their own
+            raise StorageError(
+                f"{name} is cut off or damaged ({type(error).__name__}: {_reason(error)[:200]}). "
+                "Copy it again from its source, or save the fit again."
+            ) from error
+
+
+def _foreign(name: str, start: bytes) -> StorageError:
+    what = "is not a file from results.save()"
+    if not start:
+        return StorageError(f"{name} is empty, so it {what}, or was cut off.")
+    if start.startswith(b"\x80"):
+        return StorageError(f"{name} {what}. It looks like a pickle, which load never opens.")
+    return StorageError(f"{name} {what}, or was cut off.")
+
+
+def _require_readable(document: Any, name: str) -> None:
+    if not isinstance(document, dict) or document.get("format") != FORMAT:
+        raise StorageError(f"{name} is not a file from results.save().")
+    version = document["version"]
+    if type(version) is not int or version < 1:
+        raise ValueError(f"its version is {version!r}")
+    if version > VERSION:
+        raise StorageError(
+            f"{name} has version {version} of the format, and this release of diffs_mixed reads "
+            f"up to version {VERSION}. Upgrade it: pip install --upgrade diffs_mixed."
+        )

@@ -1,0 +1,116 @@
+"""From a fit to the sections of a file, and back."""
+
+from dataclasses import replace
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from patsy import EvalEnvironment
+
+from diffs_mixed._typing import Array
+from diffs_mixed.data.layout import Layout
+from diffs_mixed.data.source import RowSource
+from diffs_mixed.data.spec import DesignSpec
+from diffs_mixed.estimation.basis import Basis
+from diffs_mixed.estimation.mixture import Mixture
+from diffs_mixed.estimation.reduced import Reduced
+from diffs_mixed.estimation.reml import Estimate
+from diffs_mixed.fitted import Fit
+from diffs_mixed.grouping.base import Grouping, Problem
+from diffs_mixed.options import checked_options, known_covariance
+from diffs_mixed.prediction.assignment import mixture_beta
+from diffs_mixed.storage import schema
+from diffs_mixed.storage.archive import open_archive, write_archive
+from diffs_mixed.storage.kinds import Reading
+from diffs_mixed.storage.saved_rows import SavedRows
+
+
+def write_fit(path: Any, fit: Fit, spec: DesignSpec, source: RowSource) -> None:
+    problem = fit.problem
+    sections = {
+        "domains": problem.domains,
+        "dropped": source.dropped,
+        "reading_notes": source.notes,
+        "options": problem.options,
+        "known_covariance": known_covariance(problem.options.cov_re, spec.layout.random),
+        "transform": problem.basis.transform,
+        "summaries": problem.data,
+        "assumptions": problem.variances,
+        "result": fit,
+        "mixture_beta": None if fit.grouping.mixture is None else mixture_beta(fit),
+    }
+    arrays: dict[str, Array] = {}
+    document = {"written_by": version("diffs_mixed"), "encoding": spec.to_dict()}
+    for key, kind in schema.SECTIONS.items():
+        document[key] = kind.write(sections[key], key, arrays)
+    write_archive(path, document, arrays)
+
+
+def read_fit(path: Any, env: EvalEnvironment) -> tuple[Fit, DesignSpec, SavedRows]:
+    with open_archive(path) as archive:
+        document = archive.document
+        spec = DesignSpec.from_dict(document["encoding"], env)
+        reading = Reading(archive.array, _sizes(spec.layout))
+        reading.require_size(schema.D, len(spec.encoder.coding.recipes), "encoding")
+        parts = {k: kind.read(document[k], k, reading) for k, kind in schema.SECTIONS.items()}
+        fit = _assembled(parts, spec.layout)
+        _require_consistent(fit)
+    domains, nobs = fit.problem.domains, fit.problem.data.nobs
+    rows = SavedRows(spec.layout, domains, nobs, parts["dropped"], parts["reading_notes"])
+    return fit, spec, rows
+
+
+def _sizes(layout: Layout) -> dict[str, int]:
+    return {
+        schema.Q: len(layout.heterogeneous),
+        schema.P: len(layout.common),
+        schema.R: len(layout.random),
+        schema.U: len(layout.local),
+        schema.D: len(layout.columns),
+        schema.REST: len(layout.common) + 1,
+    }
+
+
+def _assembled(parts: dict[str, Any], layout: Layout) -> Fit:
+    """The saved attributes, with those that the schema lists as derived."""
+    result, domains, variances = parts["result"], parts["domains"], parts["assumptions"]
+    data = Reduced(**parts["summaries"], q=len(layout.heterogeneous))
+    grouping = result["grouping"]
+    given = {"subgroups": _given_partition(grouping, domains), "cov_re": parts["known_covariance"]}
+    options = checked_options(parts["options"] | given)
+    problem = Problem(data, Basis(layout, parts["transform"]), variances, domains, options)
+    if grouping.mixture is not None:
+        within, n_loose = data.within_fit, len(problem.evidence.loose_within)
+        gamma = (parts["mixture_beta"] - within.beta) @ within.directions[:, :n_loose]
+        grouping = replace(grouping, mixture=Mixture(**grouping.mixture, gamma=gamma))
+    estimate = Estimate(**result["estimate"], labels=grouping.labels)
+    return Fit(**result | {"problem": problem, "grouping": grouping, "estimate": estimate})
+
+
+def _given_partition(grouping: Grouping, domains: pd.Index) -> pd.Series | None:
+    if grouping.names is None:
+        return None
+    return pd.Series(pd.Categorical.from_codes(grouping.labels, grouping.names), domains)
+
+
+def _require_consistent(fit: Fit) -> None:
+    """What the shapes do not show, and would otherwise fail later and obscurely."""
+    data, grouping, every = fit.problem.data, fit.grouping, np.arange(fit.estimate.n_subgroups)
+    components = every if grouping.components is None else grouping.components
+    weighted = fit.problem.options.resid_var == "domain"
+    whole = weighted or fit.problem.options.cov_type == "cluster"
+    checks = {
+        "subgroups": np.array_equal(np.unique(fit.labels), every),
+        "components": np.isin(components, every).all()
+        and (grouping.mixture is None or grouping.components is not None),
+        "domains": fit.problem.domains.is_unique,
+        "row counts": ((data.rank >= 0) & (data.rank <= data.u) & (data.counts >= 1)).all(),
+        "summaries": data.within_by_domain is not None or not whole,
+        "coordinates": np.diag(fit.problem.basis.transform).all(),
+        "residual variances": 0 < fit.estimate.scale < np.inf
+        and weighted == (fit.residual_ratios is not None) == (fit.residual_prior is not None),
+    }
+    for what, holds in checks.items():
+        if not holds:
+            raise ValueError(f"its {what} are inconsistent")
