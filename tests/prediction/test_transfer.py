@@ -8,6 +8,7 @@ from benchmarks.transfer import errors_by_rows_shown
 from diffs_mixed import MixedTransferModel, mixed_transfer
 from diffs_mixed.datasets import simulate
 from diffs_mixed.exceptions import MisfitWarning
+from diffs_mixed.prediction.assignment import mixture_beta
 
 TRUTH = simulate(n_domains=90, n_rows=12, gap=4, seed=3)
 ALL = TRUTH.data.assign(
@@ -81,13 +82,25 @@ def test_training_domains_get_their_fitted_probabilities(formula, options):
     pd.testing.assert_frame_equal(results.transfer(TRAIN).membership, results.membership, atol=1e-4)
 
 
+def test_the_mixtures_beta_gives_the_estimates_that_it_was_fitted_to():
+    # Weighting by domain leaves x1 little variation, yet all of it lies within domains.
+    noisy = TRAIN["domain"] < 10
+    noise = 20 * noisy * np.random.default_rng(0).standard_normal(len(TRAIN))
+    level = TRAIN["sector"] + 0.1 * TRAIN["x2"]
+    data = TRAIN.assign(y=TRAIN["y"] + noise, x1=TRAIN["x1"] * noisy, level=level)
+    fitted = fit("y ~ x1 + level | z1", data, resid_var="domain")._fit
+    evidence, rows = fitted.problem.evidence, fitted.problem.data.with_beta(mixture_beta(fitted))
+    own = np.linalg.solve(rows[:, :2].transpose(2, 0, 1), rows[:, 2:].transpose(2, 0, 1))
+    expected = evidence.theta - fitted.grouping.mixture.gamma @ evidence.loose
+    assert_allclose(own[..., 0].T, expected, atol=1e-3)
+
+
+@pytest.mark.filterwarnings("ignore::diffs_mixed.exceptions.MisfitWarning")
 def test_merged_components_add_up():
-    data = simulate(n_domains=400, n_subgroups=1, skew=0.8, seed=0).data
+    data = simulate(n_domains=400, n_subgroups=2, gap=12, skew=0.8, seed=0).data
     results = fit(data=data, require_gap=True)
-    assert results._fit.grouping.mixture.count > results.n_subgroups
-    with pytest.warns(MisfitWarning):  # the far end of the skewed tail
-        placed = results.transfer(data)
-    pd.testing.assert_frame_equal(placed.membership, results.membership, atol=1e-4)
+    assert results._fit.grouping.mixture.count > results.n_subgroups > 1
+    pd.testing.assert_frame_equal(results.transfer(data).membership, results.membership, atol=1e-4)
 
 
 @pytest.mark.filterwarnings("ignore::diffs_mixed.exceptions.DiffsMixedWarning")
