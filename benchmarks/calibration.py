@@ -92,7 +92,7 @@ def print_header(cells: list[str]) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help=f"{QUICK_REPEATS} data sets a row")
-    parser.add_argument("--repeats", type=int, default=200, help="data sets a row")
+    parser.add_argument("--repeats", type=int, default=100, help="data sets a row")
     parser.add_argument("--only", choices=["test", "intervals"], help="one of the two tables")
     arguments = parser.parse_args()
     repeats = QUICK_REPEATS if arguments.quick else arguments.repeats
