@@ -1,6 +1,6 @@
 """Level, power and coverage after the search: the tables of docs/after-the-search.md.
 
-python benchmarks/calibration.py [--quick] [--only test|intervals] [--repeats N]
+python -m benchmarks.calibration [--quick] [--only test|intervals] [--repeats N]
 """
 
 import argparse

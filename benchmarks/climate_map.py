@@ -1,4 +1,4 @@
-"""Fit the paper's NOAA model and map its subgroups: `python benchmarks/climate_map.py`.
+"""Fit the paper's NOAA model and map its subgroups: `python -m benchmarks.climate_map`.
 
 DIFFS_MIXED_DATA names a folder that holds
 
@@ -7,29 +7,15 @@ DIFFS_MIXED_DATA names a folder that holds
 """
 
 import argparse
-import os
 import sys
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
+from benchmarks.real_data import NOAA_FORMULA, DataMissing, data_file, noaa
 from diffs_mixed import mixed_transfer
 
-FORMULA = "tavg ~ season + pdsi + phdi | pcpn + zndx"
-LAST_YEAR = 2020  # as in the paper
-SEASONS = ["winter", "spring", "summer", "fall"]
 IMAGE = Path(__file__).resolve().parents[1] / "docs" / "images" / "noaa-subgroups.png"
-
-
-def data_file(name: str) -> Path:
-    folder = os.environ.get("DIFFS_MIXED_DATA")
-    if not folder:
-        sys.exit("Set DIFFS_MIXED_DATA to the folder with nclimdiv.parquet and divisions.csv.")
-    path = Path(folder) / name
-    if not path.is_file():
-        sys.exit(f"DIFFS_MIXED_DATA is {folder}, which has no {name}. See docs/plots.md.")
-    return path
 
 
 def main() -> None:
@@ -39,11 +25,12 @@ def main() -> None:
     parser.add_argument("--output", type=Path, default=IMAGE, help="the image to write")
     output = parser.parse_args().output
 
-    centroids = pd.read_csv(data_file("divisions.csv"), dtype={"division": str})
-    rows = pd.read_parquet(data_file("nclimdiv.parquet"))
-    rows = rows[rows["year"] <= LAST_YEAR]
-    rows = rows.assign(season=pd.Categorical.from_codes(np.array(rows["month"]) % 12 // 3, SEASONS))
-    results = mixed_transfer(FORMULA, rows, groups="division")
+    try:
+        centroids = pd.read_csv(data_file("divisions.csv"), dtype={"division": str})
+        rows = noaa()
+    except DataMissing as reason:
+        sys.exit(f"{reason}.")
+    results = mixed_transfer(NOAA_FORMULA, rows, groups="division")
 
     figure = results.plot_map(centroids)
     figure.axes[0].set_title("US climate divisions, grouped without their coordinates")

@@ -1,24 +1,21 @@
-"""The tables of docs/transfer.md: python benchmarks/transfer.py [errors] [noaa] [coverage]
+"""The tables of docs/transfer.md: python -m benchmarks.transfer [errors] [noaa] [coverage]
 
 The NOAA table needs nclimdiv.parquet in the folder that DIFFS_MIXED_DATA names.
 """
 
 import argparse
-import os
 import warnings
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import patsy
 
+from benchmarks.real_data import NOAA_FORMULA, DataMissing, noaa
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
 from diffs_mixed.exceptions import DiffsMixedWarning
 
 ROWS_SHOWN = (1, 2, 3, 6, 10, 30, 100)
-NOAA_FORMULA = "tavg ~ season + pdsi + phdi | pcpn + zndx"
-SEASONS = ["winter", "spring", "summer", "fall"]
 # By name: the arguments of simulate, and the fit's options.
 COVERAGE_CASES = {
     "3 subgroups, 6 apart": ({}, {}),
@@ -80,9 +77,7 @@ def simulated_errors(repeats):
     return summarised(tables)
 
 
-def noaa_errors(path, repeats):
-    data = pd.read_parquet(path).query("year <= 2020")
-    data = data.assign(season=pd.Categorical.from_codes(np.array(data["month"]) % 12 // 3, SEASONS))
+def noaa_errors(data, repeats):
     tables = []
     for seed in range(repeats):  # the paper's split: 70% of the divisions to train, 20% to test
         order = np.random.default_rng(seed).permutation(sorted(data["division"].unique()))
@@ -140,13 +135,10 @@ def main():
     if "errors" in tables:
         print("Mean squared error, simulated\n", simulated_errors(repeats or 20).round(3))
     if "noaa" in tables:
-        folder = os.environ.get("DIFFS_MIXED_DATA")
-        if not folder:
-            print("NOAA is skipped: DIFFS_MIXED_DATA is not set.")
-        elif not (path := Path(folder) / "nclimdiv.parquet").is_file():
-            print(f"NOAA is skipped: there is no {path}.")
-        else:
-            print("Mean squared error, NOAA\n", noaa_errors(path, repeats or 10).round(2))
+        try:
+            print("Mean squared error, NOAA\n", noaa_errors(noaa(), repeats or 10).round(2))
+        except DataMissing as reason:
+            print(f"NOAA is skipped: {reason}.")
     if "coverage" in tables:
         runs = {name: coverage(repeats or 100, *case) for name, case in COVERAGE_CASES.items()}
         table = pd.DataFrame({name: run.mean() for name, run in runs.items()}).T

@@ -33,6 +33,10 @@ class StorageError(InputError):
     """A saved fit cannot be written or read, or lacks what was asked for."""
 
 
+class DownloadError(InputError):
+    """A data file could not be fetched whole."""
+
+
 class MissingExtraError(DiffsMixedError, ImportError):
     """An optional dependency is not installed."""
 

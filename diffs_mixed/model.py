@@ -1,7 +1,6 @@
 """The model: check the options, then run the stages in order."""
 
 import os
-import warnings
 from typing import Any, Self
 
 import pandas as pd
@@ -9,6 +8,7 @@ from patsy import EvalEnvironment
 
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._typing import Array
+from diffs_mixed._warn import warn
 from diffs_mixed.data.reading import read_arrays, read_frame
 from diffs_mixed.data.source import DomainDesign, RowSource
 from diffs_mixed.data.spec import DesignSpec
@@ -163,7 +163,7 @@ class MixedTransferModel:
             fit = fit_problem(problem, sums, partition)
         for note in fit.notes:
             if note.category is not None:
-                warnings.warn(note.text, note.category, stacklevel=3)
+                warn(note.text, note.category)
         return MixedTransferResults(self, fit)
 
     def _reduction(self, whole: bool) -> tuple[Basis, Reduced, Array]:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._text import listed
+from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.estimation.differences import difference_matrix, require_all_pairs
 from diffs_mixed.exceptions import InputError
@@ -229,10 +229,10 @@ class MixedTransferResults(CoefficientResults):
         labels = [domains] if isinstance(domains, str) else list(domains)
         positions = self._domains.get_indexer(labels)
         if (positions < 0).any():
-            unknown = [repr(labels[at]) for at in np.flatnonzero(positions < 0)]
+            unknown = [labels[at] for at in np.flatnonzero(positions < 0)]
             raise InputError(
-                f"The fit has no domain {listed(unknown)}. Its domains are "
-                f"{listed([repr(label) for label in self._domains[:3].tolist()])}, ..."
+                f"The fit has no domain {quoted(unknown)}. Its domains are "
+                f"{quoted(self._domains[:3])}, ..."
             )
         return positions
 

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._text import quoted
 from diffs_mixed.data.coding import INTERCEPT
 from diffs_mixed.data.columns import read_column, require_numbers
-from diffs_mixed.data.labels import listed
 from diffs_mixed.data.layout import Layout
 from diffs_mixed.data.levels import MOST_COLUMNS
 from diffs_mixed.exceptions import InputError, InputTypeError, LimitError
@@ -149,7 +149,7 @@ def frame_of_arrays(data: Any, names: Arguments, response: bool) -> pd.DataFrame
         covered |= set(own)
     if not isinstance(data, Mapping) or any(data.get(name) is None for name in needed):
         raise InputTypeError(
-            f"This model was made from arrays, so new data is a dict with {listed(needed)} "
+            f"This model was made from arrays, so new data is a dict with {quoted(needed)} "
             "and, where domains matter, 'groups'."
         )
     given = {argument: data[argument] for argument in needed}
@@ -166,8 +166,8 @@ def frame_of_arrays(data: Any, names: Arguments, response: bool) -> pd.DataFrame
             label in own and label != name for label, name in zip(block.columns, own, strict=True)
         ):
             raise InputError(
-                f"{argument} must have the columns {listed(own, 8)}, but has "
-                f"{listed(block.columns, 8)}."
+                f"{argument} must have the columns {quoted(own, 8)}, but has "
+                f"{quoted(block.columns, 8)}."
             )
         for name, (_, series) in zip(own, block.items(), strict=True):
             columns.setdefault(name, _numbers(series, name, argument))

@@ -13,29 +13,8 @@ from diffs_mixed.data.crossproducts import chunk_rows
 from diffs_mixed.data.evaluation import Factor, columns_of, evaluate_factors
 from diffs_mixed.data.levels import conform
 from diffs_mixed.data.scope import Scope
+from diffs_mixed.data.source import EncodedRows
 from diffs_mixed.data.table import Table
-
-
-@dataclass(frozen=True)
-class EncodedRows:
-    """Rows to predict, all n of them in the caller's order."""
-
-    index: pd.Index
-    complete: Array  # (n,) bool
-    design: Array  # (n, d) stacked, with y = 0; NaN in incomplete rows
-    weights: Array  # (n,) NaN where missing, which leaves a row complete
-    domain_codes: Array | None  # (n,) positions in `domain_labels`, -1 where missing
-    domain_labels: pd.Index | None  # distinct and sorted
-
-    @property
-    def domains(self) -> pd.Index | None:
-        """(n,) each row's label. Matching `domain_labels` and taking by code is faster."""
-        codes, labels = self.domain_codes, self.domain_labels
-        if codes is None or labels is None:
-            return None
-        if codes.min(initial=0) >= 0:
-            return labels.take(codes)
-        return pd.Index(np.append(labels.to_numpy(object), np.nan)[codes], tupleize_cols=False)
 
 
 @dataclass(frozen=True, eq=False)

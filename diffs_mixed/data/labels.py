@@ -7,18 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputTypeError
 
 _PROBE_ROWS = 1024
 _TOUCHED_BY_FOLDING = r"^\s|\s$|[^\x00-\x40\x5b-\x7f]"  # outer spaces, capitals, non-ASCII
-
-
-def listed(items: Iterable[Any], most: int = 5) -> str:
-    """A few items for a message."""
-    items = list(items)
-    shown = ", ".join(repr(i.item() if isinstance(i, np.generic) else i) for i in items[:most])
-    return shown + (f" and {len(items) - most:,} more" if len(items) > most else "")
 
 
 def suggestion(name: Any, known: Iterable[Any]) -> str:
@@ -28,7 +22,7 @@ def suggestion(name: Any, known: Iterable[Any]) -> str:
     near = difflib.get_close_matches(str(name).casefold(), folded, n=1, cutoff=0.5)
     if near:
         return f"Did you mean {folded[near[0]]!r}?"
-    return f"The columns are {listed(known, 8)}." if known else "The data have no columns."
+    return f"The columns are {quoted(known, 8)}." if known else "The data have no columns."
 
 
 def code_type(count: int) -> type:
@@ -137,6 +131,6 @@ def lookalike_note(labels: pd.Index, name: str) -> str | None:
     alike = labels[folded == folded[repeated][0]]
     return (
         f"Labels of {name!r} differ only by letter case or surrounding spaces, such as "
-        f"{listed(alike)}, and are kept apart. If they are the same, clean them with "
+        f"{quoted(alike)}, and are kept apart. If they are the same, clean them with "
         ".str.strip().str.lower()."
     )

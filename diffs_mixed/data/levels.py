@@ -6,11 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.data.columns import Kind, date_message, disguised_text, example_of, require_numbers
 from diffs_mixed.data.evaluation import Evaluated, Factor
 from diffs_mixed.data.expression import Categories
-from diffs_mixed.data.labels import listed, occurring, recode, sort_order, union
+from diffs_mixed.data.labels import occurring, recode, sort_order, union
 from diffs_mixed.data.table import Table
 from diffs_mixed.exceptions import FormulaError, InputError, LimitError
 
@@ -106,7 +107,7 @@ def _declared_levels(levels: object, seen: pd.Index, code: str) -> pd.Index:
         raise FormulaError(f"In {code}, levels= repeats a level. Give each once.")
     unknown = seen[order.get_indexer(seen) < 0]
     if len(unknown):
-        raise InputError(f"{code} meets {listed(unknown)}. Add that to its levels=.")
+        raise InputError(f"{code} meets {quoted(unknown)}. Add that to its levels=.")
     return order
 
 
@@ -128,8 +129,8 @@ def conform(value: Evaluated, factor: Factor, table: Table) -> Array:
         unseen = occurring(column.values[table.usable_rows()], len(labels)) & (positions < 0)
         if unseen.any():
             raise InputError(
-                f"{factor.code} has the level {listed(labels[unseen])}, which the fit has not "
-                f"seen. It knows {listed(factor.levels, 8)}. Recode or remove those rows."
+                f"{factor.code} has the level {quoted(labels[unseen])}, which the fit has not "
+                f"seen. It knows {quoted(factor.levels, 8)}. Recode or remove those rows."
             )
     if np.array_equal(positions, np.arange(len(positions))):
         return column.values

@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._parallel import serial_blas, spans, thread_map
+from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.data.coding import Coding
 from diffs_mixed.data.crossproducts import arrange, chunk_rows, cross_products
 from diffs_mixed.data.domains import locate
-from diffs_mixed.data.labels import factorize, listed, occurring, recode
+from diffs_mixed.data.labels import factorize, occurring, recode
 from diffs_mixed.data.layout import Layout
 from diffs_mixed.data.snapshot import Snapshot
-from diffs_mixed.data.source import DomainDesign, Dropped, Summaries
+from diffs_mixed.data.source import DomainDesign, Dropped, EncodedRows, Summaries
 from diffs_mixed.data.table import Table
 from diffs_mixed.exceptions import InputError
 
@@ -53,7 +54,7 @@ def merge_triangles(parts: list[Array]) -> Array:
 def varies_error(column: str, domains: pd.Index) -> InputError:
     return InputError(
         f"{column!r} must have one value in each domain, but varies within "
-        f"{listed(domains[:3])}. Give a column that is constant within domains."
+        f"{quoted(domains[:3])}. Give a column that is constant within domains."
     )
 
 
@@ -139,6 +140,14 @@ class MemoryRows:
         index = self._snapshot.index
         return pd.Series(result, index if positions is None else index[positions], copy=False)
 
+    def encoded(self) -> EncodedRows:
+        self._snapshot.verify()
+        at, count = slice(None) if self._keep is None else np.flatnonzero(self._keep), self.nobs
+        weights = np.ones(count) if self._weights is None else self._weights[at].astype(float)
+        design = self._coding.build(self._values, at, count).T
+        index, codes = self._snapshot.index[at], self._codes[at]
+        return EncodedRows(index, np.ones(count, bool), design, weights, codes, self.domains)
+
     def domain_rows(self, position: int) -> tuple[Array, Array, pd.Index]:
         """One domain's (n, d) stacked design, weights and index."""
         counts = self._arrangement.counts
@@ -159,7 +168,7 @@ class MemoryRows:
         low, high = np.minimum.reduceat(codes, starts), np.maximum.reduceat(codes, starts)
         if (low < 0).any():
             raise InputError(
-                f"{column!r} has missing values in domain {listed(self.domains[low < 0][:3])}. "
+                f"{column!r} has missing values in domain {quoted(self.domains[low < 0][:3])}. "
                 "Fill them in, or remove those rows."
             )
         if (low != high).any():

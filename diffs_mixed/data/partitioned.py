@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,7 @@ from diffs_mixed.data.frames import named_series
 from diffs_mixed.data.memory import MemoryRows, labelled_design, merge_triangles, varies_error
 from diffs_mixed.data.source import DomainDesign, Summaries
 from diffs_mixed.data.tasks import map_lazily, reduce_partitions, select
-from diffs_mixed.exceptions import InputError
+from diffs_mixed.exceptions import InputError, InputTypeError
 
 _CHANGED = (
     "The Dask frame's rows changed after the model first read them. Make the model again, "
@@ -174,6 +174,11 @@ class DaskRows:
         designs, weights, indexes = zip(*parts, strict=True)
         index = indexes[0].append(list(indexes[1:]))
         return labelled_design(self.layout, np.vstack(designs), np.concatenate(weights), index)
+
+    def encoded(self) -> NoReturn:
+        raise InputTypeError(
+            "The rows came from a Dask frame. Pass them to get_prediction() as a frame in memory."
+        )
 
     def domain_values(self, column: str) -> pd.Series:
         named_series(self._data._meta, column, "The column")

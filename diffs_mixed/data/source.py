@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+import numpy as np
 import pandas as pd
 
 from diffs_mixed._typing import Array
@@ -43,6 +44,28 @@ class DomainDesign:
     weights: pd.Series
 
 
+@dataclass(frozen=True)
+class EncodedRows:
+    """Rows to predict, all n of them in the caller's order."""
+
+    index: pd.Index
+    complete: Array  # (n,) bool
+    design: Array  # (n, d) stacked, with y = 0; NaN in incomplete rows
+    weights: Array  # (n,) NaN where missing, which leaves a row complete
+    domain_codes: Array | None  # (n,) positions in `domain_labels`, -1 where missing
+    domain_labels: pd.Index | None  # distinct and sorted
+
+    @property
+    def domains(self) -> pd.Index | None:
+        """(n,) each row's label. Matching `domain_labels` and taking by code is faster."""
+        codes, labels = self.domain_codes, self.domain_labels
+        if codes is None or labels is None:
+            return None
+        if codes.min(initial=0) >= 0:
+            return labels.take(codes)
+        return pd.Index(np.append(labels.to_numpy(object), np.nan)[codes], tupleize_cols=False)
+
+
 class RowSource(Protocol):
     """The usable rows of one data set."""
 
@@ -60,6 +83,9 @@ class RowSource(Protocol):
 
     def combine(self, shared: Array, by_domain: Array) -> Any:
         """`row @ shared + row[:u] @ by_domain[:, domain]` for each usable row, on its index."""
+
+    def encoded(self) -> EncodedRows:
+        """The usable rows in their first order, for prediction."""
 
     def domain_design(self, domain: Any) -> DomainDesign: ...
 

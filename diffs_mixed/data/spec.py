@@ -12,7 +12,7 @@ import patsy
 from diffs_mixed.data.arrays import Arguments, frame_of_arrays
 from diffs_mixed.data.census import count_partitions
 from diffs_mixed.data.coding import Coding
-from diffs_mixed.data.encoder import EncodedRows, Encoder
+from diffs_mixed.data.encoder import Encoder
 from diffs_mixed.data.evaluation import Factor, columns_of
 from diffs_mixed.data.expression import parse_expression
 from diffs_mixed.data.frames import as_frame, is_dask, names_in
@@ -27,7 +27,7 @@ from diffs_mixed.data.plain import (
     value_to_plain,
 )
 from diffs_mixed.data.scope import Scope
-from diffs_mixed.data.source import RowSource
+from diffs_mixed.data.source import EncodedRows, RowSource
 from diffs_mixed.data.tasks import map_lazily, select, with_named_arguments
 from diffs_mixed.exceptions import InputError, InputTypeError
 

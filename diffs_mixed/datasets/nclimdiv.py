@@ -9,14 +9,10 @@ import pandas as pd
 
 from diffs_mixed._extras import import_extra
 from diffs_mixed.datasets._nclimdiv_files import ELEMENTS, Element, read_files
-from diffs_mixed.exceptions import InputError, InputTypeError, OptionError
+from diffs_mixed.exceptions import DownloadError, InputError, InputTypeError, OptionError
 
 NOAA_URL = "https://www.ncei.noaa.gov/pub/data/cirs/climdiv/"
 _EDITION_FILE = "procdate.txt"
-
-
-class DownloadError(InputError):
-    """A data file could not be fetched whole."""
 
 
 def load_nclimdiv(

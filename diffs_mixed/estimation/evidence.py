@@ -30,6 +30,8 @@ class Evidence:
     variances: VarianceModel
     scale: float  # σ², or where it starts
     free_scale: bool  # whether the within-domain rows are too few to settle σ²
+    within_beta: Array  # (p,) the β at which γ is zero
+    loose_directions: Array  # (p, f) along which γ moves it
     loose_within: Array  # (f,) what those rows know of γ, times σ²
     within_rss: float
     within_df: float
@@ -46,6 +48,12 @@ class Evidence:
     def total_rank(self) -> int:
         return int(self.rank.sum())
 
+    def beta_at(self, gamma: Array) -> Array:
+        return self.within_beta + self.loose_directions @ gamma
+
+    def gamma_at(self, beta: Array) -> Array:
+        return (beta - self.within_beta) @ self.loose_directions
+
     def take(self, domains: Array) -> "Evidence":
         share = len(domains) / self.n_domains
         return replace(
@@ -61,7 +69,12 @@ class Evidence:
 
 def gather_evidence(data: Reduced, variances: VarianceModel) -> Evidence:
     within, u, n_domains = data.within_fit, data.u, data.n_domains
-    is_loose = within.shares < _SETTLED_SHARE
+    inside = within.shares * data.nobs
+    between = sum(
+        (la.times(data.rows[:, u:-1, block], within.directions) ** 2).sum(axis=(0, 2))
+        for block in data.blocks()
+    )
+    is_loose = inside < _SETTLED_SHARE * (inside + between)
     scale = variances.scale
     if scale is None:
         scale = within.rss / within.df if within.df > 0 else 0.5
@@ -91,7 +104,9 @@ def gather_evidence(data: Reduced, variances: VarianceModel) -> Evidence:
         variances=variances,
         scale=scale,
         free_scale=variances.scale is None and within.df < data.rank.sum() / 2,
-        loose_within=within.shares[is_loose] * data.nobs,
+        within_beta=within.beta,
+        loose_directions=within.directions[:, is_loose],
+        loose_within=inside[is_loose],
         within_rss=within.rss,
         within_df=max(within.df, 0),
     )

@@ -24,7 +24,7 @@ class WithinFit:
 
     beta: Array  # (p,) zero along directions that it cannot identify
     directions: Array  # (p, p) orthonormal
-    shares: Array  # (p,) of each direction's variation that lies within domains
+    shares: Array  # (p,) each direction's sum of squares within domains, over the row count
     rss: float
     df: int
 

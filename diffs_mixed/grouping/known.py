@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._text import counted, listed
+from diffs_mixed._text import counted, listed, quoted
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.grouping.base import Grouping, Problem, only_candidate
 
@@ -25,7 +25,7 @@ def known_partition(by_domain: pd.Series, domains: pd.Index) -> Grouping:
     if len(absent):
         raise InputError(
             f"subgroups has no label for {counted(len(absent), 'domain')}: "
-            f"{listed([repr(label) for label in absent.tolist()])}. Its keys must be the labels "
+            f"{quoted(absent)}. Its keys must be the labels "
             "of groups, of the same type."
         )
     labels, names = pd.factorize(by_domain, sort=True)

@@ -117,7 +117,7 @@ class UncertainLabels:
             self.data, self.variances, self.mixture, components, self.beta, rng
         )
         evidence = gather_evidence(drawn, self.variances)
-        start = _at_beta(self.mixture, self.beta, drawn, evidence)
+        start = replace(self.mixture, gamma=evidence.gamma_at(self.beta))
         mixture, membership, solution = _fit_mixture(drawn, evidence, start)
         subgroup_of = self.subgroup_of[matched(membership, components)]
         solution = _pooled(solution, subgroup_of, membership)
@@ -125,7 +125,7 @@ class UncertainLabels:
 
         shaken = draws.with_more_noise(self.data, self.mixture.scale, rng)
         evidence = gather_evidence(shaken, self.variances)
-        placed = em.assess(evidence, _at_beta(mixture, solution.beta, shaken, evidence))[0]
+        placed = em.assess(evidence, replace(mixture, gamma=evidence.gamma_at(solution.beta)))[0]
         return Refit(coefficients, subgroup_of[placed] == self.labels)
 
 
@@ -133,13 +133,6 @@ def matched(membership: Array, drawn: Array) -> Array:
     """(C,) for each fitted component, the drawn one that it shares most domains with."""
     overlap = la.sum_by_label(membership, drawn, len(membership))
     return linear_sum_assignment(overlap, maximize=True)[1]
-
-
-def _at_beta(mixture: Mixture, beta: Array, data: Reduced, evidence: Evidence) -> Mixture:
-    """γ is measured from each data set's within-domain β, along its least varying directions."""
-    within = data.within_fit
-    loose = within.directions[:, : evidence.loose.shape[1]]
-    return replace(mixture, gamma=(beta - within.beta) @ loose)
 
 
 def _fit_mixture(

@@ -1,6 +1,5 @@
 """Run seeded draws, and account for those that fail."""
 
-import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -10,6 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from diffs_mixed._processes import process_map
+from diffs_mixed._warn import warn
 from diffs_mixed.exceptions import ConvergenceWarning, IdentificationError
 from diffs_mixed.options import whole_number
 
@@ -64,7 +64,7 @@ class Draws(Generic[Result]):
     def warn_of_failures(self) -> None:
         if self.n_failed > _TOLERATED_FAILURES * self.n_boot:
             text = f"{self.notes[0]} The rest may understate the uncertainty."
-            warnings.warn(text, ConvergenceWarning, stacklevel=4)
+            warn(text, ConvergenceWarning)
 
 
 def _attempt(

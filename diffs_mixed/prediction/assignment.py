@@ -14,7 +14,6 @@ from diffs_mixed.estimation.differences import OwnEstimates
 from diffs_mixed.estimation.reduced import Reduced, reduce_summaries, reweighted, whiten
 from diffs_mixed.estimation.residuals import sums_at
 from diffs_mixed.fitted import Fit
-from diffs_mixed.grouping.base import Problem
 from diffs_mixed.prediction.placement import Placement
 from diffs_mixed.prediction.uncertainty import variance_dfs
 
@@ -55,15 +54,7 @@ def mixture_beta(fit: Fit) -> Array:
     """The working β of the fit's mixture."""
     mixture = fit.grouping.mixture
     assert mixture is not None
-    return fit.problem.data.within_fit.beta + loose_directions(fit.problem) @ mixture.gamma
-
-
-def loose_directions(problem: Problem) -> Array:
-    """(p, f) those along which a mixture's γ moves β, told by their sums of squares."""
-    within, loose = problem.data.within_fit, problem.evidence.loose_within
-    earlier_ties = np.arange(len(loose)) - np.searchsorted(loose, loose)
-    positions = np.searchsorted(within.shares * problem.data.nobs, loose) + earlier_ties
-    return within.directions[:, positions]
+    return fit.problem.evidence.beta_at(mixture.gamma)
 
 
 def _reduced(fit: Fit, source: RowSource, whole: bool) -> tuple[Reduced, Array]:

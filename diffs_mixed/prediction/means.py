@@ -7,12 +7,11 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed import _linalg as la
-from diffs_mixed._text import counted
+from diffs_mixed._text import counted, quoted
 from diffs_mixed._typing import Array
-from diffs_mixed.data.encoder import EncodedRows
-from diffs_mixed.data.labels import listed
+from diffs_mixed._warn import warn
+from diffs_mixed.data.source import EncodedRows
 from diffs_mixed.exceptions import UnseenDomainWarning
-from diffs_mixed.prediction.rows import warn
 
 
 @dataclass(frozen=True)
@@ -56,8 +55,8 @@ class Means:
         more = f" and {len(unseen) - 5:,} more" if len(unseen) > 5 else ""
         warn(
             f"The population mean stands in for {counted(len(unseen), 'unseen domain')}: "
-            f"{listed(unseen[:5])}{more}. The fit's labels look like "
-            f"{listed(self.domains[-1][:2])}. transfer() places new domains from a few rows, and "
+            f"{quoted(unseen[:5])}{more}. The fit's labels look like "
+            f"{quoted(self.domains[-1][:2])}. transfer() places new domains from a few rows, and "
             "level='population' asks for this mean.",
             UnseenDomainWarning,
         )

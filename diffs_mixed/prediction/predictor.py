@@ -7,16 +7,15 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from diffs_mixed.data.encoder import EncodedRows
 from diffs_mixed.data.frames import is_dask
-from diffs_mixed.data.source import RowSource
+from diffs_mixed.data.source import EncodedRows, RowSource
 from diffs_mixed.data.spec import DesignSpec
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fitted import Fit
 from diffs_mixed.inference.whitened import Arrow
 from diffs_mixed.prediction.means import Means
 from diffs_mixed.prediction.placement import Placement, known_domains, unseen_domain
-from diffs_mixed.prediction.rows import encoded_rows, has_column, require_choice
+from diffs_mixed.prediction.rows import has_column, require_choice
 from diffs_mixed.prediction.uncertainty import Covariances
 
 LEVELS = ("domain", "subgroup", "population")
@@ -82,7 +81,7 @@ class Predictor:
     def encode(self, data: Any, level: str, groups: Any, weights: Any) -> EncodedRows:
         _check_request(data, level, groups, weights)
         if data is None:
-            return encoded_rows(self.source)
+            return self.source.encoded()
         need_groups = level != "population"
         return self.spec.encode(data, groups=groups, weights=weights, need_groups=need_groups)
 

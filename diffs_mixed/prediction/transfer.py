@@ -8,11 +8,12 @@ import pandas as pd
 
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._text import counted, listed
+from diffs_mixed._warn import warn
 from diffs_mixed.exceptions import MisfitWarning
 from diffs_mixed.prediction.assignment import RULES, place
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults
-from diffs_mixed.prediction.rows import require_choice, warn, warn_of_weights
+from diffs_mixed.prediction.rows import require_choice, warn_of_weights
 
 
 class TransferResults:

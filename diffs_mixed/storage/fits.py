@@ -19,7 +19,7 @@ from diffs_mixed.estimation.reml import Estimate
 from diffs_mixed.fitted import Fit
 from diffs_mixed.grouping.base import Grouping, Problem
 from diffs_mixed.options import checked_options, known_covariance
-from diffs_mixed.prediction.assignment import loose_directions, mixture_beta
+from diffs_mixed.prediction.assignment import mixture_beta
 from diffs_mixed.storage import schema
 from diffs_mixed.storage.archive import open_archive, write_archive
 from diffs_mixed.storage.kinds import Reading
@@ -81,7 +81,7 @@ def _assembled(parts: dict[str, Any], layout: Layout) -> Fit:
     options = checked_options(parts["options"] | given)
     problem = Problem(data, Basis(layout, parts["transform"]), variances, domains, options)
     if grouping.mixture is not None:
-        gamma = (parts["mixture_beta"] - data.within_fit.beta) @ loose_directions(problem)
+        gamma = problem.evidence.gamma_at(parts["mixture_beta"])
         grouping = replace(grouping, mixture=Mixture(**grouping.mixture, gamma=gamma))
     estimate = Estimate(**result["estimate"], labels=grouping.labels)
     return Fit(**result | {"problem": problem, "grouping": grouping, "estimate": estimate})

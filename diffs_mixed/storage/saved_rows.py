@@ -36,6 +36,9 @@ class SavedRows:
             "fittedvalues, resid and predictions without data need", "Pass the rows to predict()"
         )
 
+    def encoded(self) -> NoReturn:
+        _refuse("Predictions without data need", "Pass the rows to predict() or get_prediction()")
+
     def domain_design(self, domain: Any) -> NoReturn:
         _refuse("domain_design needs")
 

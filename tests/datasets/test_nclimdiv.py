@@ -9,8 +9,13 @@ import pandas as pd
 import pytest
 
 from diffs_mixed.datasets import load_nclimdiv, nclimdiv
-from diffs_mixed.datasets.nclimdiv import DownloadError
-from diffs_mixed.exceptions import InputError, InputTypeError, MissingExtraError, OptionError
+from diffs_mixed.exceptions import (
+    DownloadError,
+    InputError,
+    InputTypeError,
+    MissingExtraError,
+    OptionError,
+)
 
 ELEMENTS = {
     "tmpcdv": (2, -99.90),

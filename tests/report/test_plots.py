@@ -380,5 +380,5 @@ def test_the_climate_map_says_which_variable_it_needs(monkeypatch):
     script = Path(__file__).parents[2] / "benchmarks" / "climate_map.py"
     monkeypatch.delenv("DIFFS_MIXED_DATA", raising=False)
     monkeypatch.setattr(sys, "argv", [str(script)])
-    with pytest.raises(SystemExit, match="Set DIFFS_MIXED_DATA"):
+    with pytest.raises(SystemExit, match="DIFFS_MIXED_DATA is not set"):
         runpy.run_path(str(script), run_name="__main__")
