@@ -2,6 +2,7 @@
 
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from benchmarks.paper import simulated
 from benchmarks.paper.protocol import METHODS
@@ -30,9 +31,14 @@ def simulation_figure(records: pd.DataFrame) -> Figure:
             for method in lines:
                 axes.plot(levels, lines[method], label=method, linewidth=1, **_STYLES[method])
             axes.set(xticks=levels, xlabel=_FACTORS[factor], ylabel=MEASURES[measure])
-            axes.set_yscale("linear" if measure in ("exact", "nmi") else "log")
+            if measure not in ("exact", "nmi"):
+                axes.set_yscale("log")
+                axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+                axes.yaxis.set_major_formatter("{x:g}")
+                axes.yaxis.set_minor_formatter(NullFormatter())
             axes.grid(alpha=0.25)
             axes.label_outer()
+    figure.align_ylabels()
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside upper center", ncols=4)
     return figure
 

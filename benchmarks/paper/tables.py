@@ -3,7 +3,7 @@
 import pandas as pd
 
 from benchmarks.paper import real, simulated
-from benchmarks.paper.protocol import DEFAULT, UNAIDED
+from benchmarks.paper.protocol import DEFAULT, SKLEARN, UNAIDED
 
 MEASURES = {
     "subgroups": "Subgroups found",
@@ -75,6 +75,11 @@ def report(records: pd.DataFrame, preamble: list[str]) -> str:
         if len(own := records[records["case"] == case]):
             parts += [f"## {case}", caution, markdown(_beside_published(case, own))]
     parts += ["## Where the default loses", markdown(losses(records))]
+    if len(drawn):
+        # Neither of these two is given the true variances to find its partition.
+        pair = drawn[drawn["method"].isin([UNAIDED, SKLEARN])]
+        lost = losses(pair.replace({"method": {UNAIDED: DEFAULT}}))
+        parts += [f"## Where it loses to the {SKLEARN}, variances estimated", markdown(lost)]
     troubled = records[(records["failure"] != "") | records["converged"].eq(False)]
     reasons = troubled.assign(failure=troubled["failure"].replace("", "did not converge"))
     counts = reasons.value_counts(["case", "method", "failure"], sort=False)
@@ -86,7 +91,7 @@ def _beside_published(case: str, records: pd.DataFrame) -> pd.DataFrame:
     for method, own in records.groupby("method", sort=False):
         error, seconds = _PUBLISHED.get((case, str(method)), ("", ""))
         ours = {
-            MEASURES[name]: f"{own[name].mean():.4g} ± {own[name].std():.2g}".removesuffix(" ± nan")
+            MEASURES[name]: f"{own[name].mean():.4g} ± {own[name].std():.3g}".removesuffix(" ± nan")
             for name in measures_in(records)
         }
         rows.append({"method": method, **ours, "Published error": error, "Published time": seconds})
