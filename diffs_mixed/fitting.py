@@ -57,14 +57,15 @@ def _fit_weighted(problem: Problem, residual_sums: Array, partition: pd.Series |
     else:
         grouping = METHODS[options.method](problem)
     fit = Fit(problem, *estimate_partition(problem, grouping), residual_sums)
-    while options.require_gap and (joined := separation(fit).joined).max() + 1 < len(joined):
+    while options.require_gap and (joined := separation(fit).merged).max() + 1 < len(joined):
         merged = repair.relabelled(fit.grouping, joined)
         note = Note(
             f"{len(joined)} subgroups were merged into {joined.max() + 1} for want of a gap."
         )
         merged = replace(merged, notes=(*merged.notes, note))
         fit = Fit(problem, *estimate_partition(problem, merged), residual_sums)
-    return replace(fit, notes=(*fit.grouping.notes, *_warnings(fit)))
+    grouping = repair.with_final_count(fit.grouping)
+    return replace(fit, grouping=grouping, notes=(*grouping.notes, *_warnings(fit)))
 
 
 def _with_variances(problem: Problem) -> Problem:
@@ -150,7 +151,7 @@ def _undetermined(problem: Problem, grouping: Grouping, undetermined: Array) -> 
 def _warnings(fit: Fit) -> list[Note]:
     notes = []
     if not fit.estimate.converged:
-        text = "The variance estimates did not converge. Try a simpler cov_structure."
+        text = "The variance estimates did not converge. Try fewer random terms, or give cov_re."
         notes.append(Note(text, ConvergenceWarning))
     wild = wild_domains(fit.problem.data, fit.residual_sums)
     if len(wild):

@@ -48,6 +48,11 @@ class Evidence:
     def total_rank(self) -> int:
         return int(self.rank.sum())
 
+    @property
+    def lacks_rank(self) -> bool:
+        """Whether most domains cannot estimate every heterogeneous coefficient."""
+        return bool(2 * self.rank_counts[: self.q].sum() > self.n_domains)
+
     def beta_at(self, gamma: Array) -> Array:
         return self.within_beta + self.loose_directions @ gamma
 

@@ -51,6 +51,8 @@ def refine(
     best: list[tuple[float, Batch, int]] = [(np.inf, batch, b) for b in running]
     previous = np.full(len(candidates), np.inf)
     tails = evidence.variances.psi is None or evidence.variances.r == 0
+    # Proposals from domains that lack rank are rough, and gather speed late.
+    patience = 6 if evidence.lacks_rank else 2
     for step in range(most_steps + 1):
         sums = em.moments(evidence, batch)
         scores: Array = penalties[running] - 2 * em.loglik(evidence, batch, sums)
@@ -67,7 +69,7 @@ def refine(
             settled = step >= 2 - trusted[i] and gains[b] < tolerance
             beaten = (
                 rivals is not None
-                and step >= 2
+                and step >= patience
                 and score - _HORIZON * gains[b] > _to_beat(rivals, count)
             )
             if settled or beaten or step == most_steps:

@@ -16,7 +16,9 @@ from diffs_mixed.estimation.covariance import Structure, VarianceModel
 from diffs_mixed.estimation.reduced import Reduced
 
 _TOLERANCE = 1e-9  # deviance still to be gained
+_NEAR_ENOUGH = 1e-4  # the same, where rounding hides any further gain
 _MOST_STEPS = 300
+_RESTART_UP_TO = 60  # domains
 _STEPS_BETWEEN_RESTARTS = 8
 _EXACT_INFORMATION_UP_TO = 12  # columns; it costs their fourth power
 _NEGLIGIBLE_VARIANCE = 1e-6  # beside the noise in a typical domain's own estimate
@@ -143,6 +145,12 @@ def estimate(
     else:
         directions, start = _parameterise(objective, variances, structure)
         point, converged = _minimise(objective, directions, start, variances.scale)
+        if data.n_domains <= _RESTART_UP_TO and data.counts.max() > 2 * data.counts.min():
+            # A few large domains among small ones can give the likelihood a second mode.
+            for stretch in 10, 0.1:
+                other, settled = _minimise(objective, directions, stretch * start, variances.scale)
+                if other.deviance < point.deviance - 1e-6:
+                    point, converged = other, settled
         point, singular = _snap_to_boundary(point, structure, variances.scale)
     return Estimate(
         labels=labels,
@@ -253,14 +261,16 @@ def _minimise(
             if gain < max(_TOLERANCE, noise):
                 return point, True
             step /= max(1.0, np.abs(step).max() / (2 * np.abs(weights).max() + 1))
-            for _ in range(25):
-                trial = objective.at(np.tensordot(weights + step, directions, 1), scale)
-                if trial.deviance <= point.deviance + 1e-4 * (slope @ step):
+            for tries in range(25):
+                trial = _try(objective, np.tensordot(weights + step, directions, 1), scale)
+                if trial is not None and trial.deviance <= point.deviance + 1e-4 * (slope @ step):
                     break
+                if age == 0 and tries >= 3 and gain < _NEAR_ENOUGH:
+                    return point, True
                 step /= 3
             else:
                 if age == 0:
-                    return point, bool(gain < 1e-4)
+                    return point, False
                 age = 0
                 continue
             point, weights, previous = trial, weights + step, slope
@@ -272,6 +282,15 @@ def _minimise(
                 inverse -= np.outer(moved, step) + np.outer(step, moved)
             bar.update()
     return point, False
+
+
+def _try(objective: Objective, factor: Array, scale: float | None) -> Point | None:
+    """None where a long step leaves the range that floating point can factorise."""
+    try:
+        with np.errstate(invalid="raise", divide="raise"):
+            return objective.at(factor, scale)
+    except (FloatingPointError, np.linalg.LinAlgError):
+        return None
 
 
 def _snap_to_boundary(
@@ -292,7 +311,9 @@ def _snap_to_boundary(
         snapped = factor * (sizes > smallest)
     if (sizes > smallest).all():
         return point, False
-    on_boundary = objective.at(snapped, scale)
-    if on_boundary.deviance > point.deviance + 1e-6 + 1e-13 * abs(point.deviance):
+    on_boundary = _try(objective, snapped, scale)
+    if on_boundary is None or on_boundary.deviance > point.deviance + 1e-6 + 1e-13 * abs(
+        point.deviance
+    ):
         return point, False
     return on_boundary, bool((sizes > smallest).sum() < min(len(factor), len(sizes)))

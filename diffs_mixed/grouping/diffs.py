@@ -18,7 +18,9 @@ from diffs_mixed.grouping.search import MOST_SUBGROUPS, Stage, canonical_order, 
 FEW_DOMAINS = 12  # at or below this, BIC is too blunt and the choice is calibrated by simulation
 _NULL_DRAWS = 99
 _ENOUGH_EXCEEDING = 5  # of those draws, for a level of 5%
+_ENOUGH_UNBEATEN = 39  # draws; the rest would seldom change the verdict
 _OBVIOUS_GAIN = 30.0
+_WEAK_UP_TO = 30  # domains
 
 
 def find(problem: Problem) -> Grouping:
@@ -93,7 +95,9 @@ def _calibrated_search(problem: Problem) -> tuple[Mixture, list[Stage]]:
     root = variances.design @ draws.stable_root(null.psi)
     rng, exceeding = np.random.default_rng(seed), 0
     with progress("Calibrating the search", _NULL_DRAWS, "draw") as bar:
-        for _ in range(_NULL_DRAWS if gain < _OBVIOUS_GAIN else 0):
+        for done in range(_NULL_DRAWS if gain < _OBVIOUS_GAIN else 0):
+            if done == _ENOUGH_UNBEATEN and not exceeding:
+                break
             effects = root @ rng.standard_normal((variances.r, data.n_domains))
             drawn = draws.draw_response(data, effects, np.zeros(data.p), null.scale, rng)
             again = search(gather_evidence(drawn, variances), seed, wanted=2)[1][-1]
@@ -137,9 +141,9 @@ def _notes(chosen: Mixture, stage: Stage) -> tuple[Note, ...]:
     cramped = chosen.structure == covariance.UNSTRUCTURED and evidence.total_rank < 2 * (
         refine.n_params(evidence, 2, chosen.structure)
     )
-    if chosen.count == 1 and (evidence.n_domains <= FEW_DOMAINS or cramped):
+    if chosen.count == 1 and (evidence.n_domains <= _WEAK_UP_TO or cramped):
         notes.append(
-            f"With {evidence.n_domains} domains only very distant subgroups can be found, so one "
+            f"With {evidence.n_domains} domains only a few distant subgroups can be found, so one "
             "subgroup is weak evidence that there are no more."
         )
     if chosen.count == MOST_SUBGROUPS:

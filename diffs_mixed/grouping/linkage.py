@@ -56,6 +56,8 @@ def tree_proposals(
     counts = {*(np.argsort(scores.min(axis=0)[1:])[:_BEST_CUTS] + 2).tolist(), *_ALWAYS_CUT}
     picks = {(int(scores[:, k - 1].argmin()), k) for k in counts if k <= most}
     picks |= {(t, int(row[1:].argmin()) + 2) for t, row in enumerate(scores) if most > 1}
+    if evidence.lacks_rank:  # the scores then rest on coordinates that the domains cannot see
+        picks |= {(t, k) for t in range(len(trees)) for k in counts if k <= most}
     picks = {(t, k) for t, k in picks if refine.admissible(evidence, k, structure)}
     picks |= {(t, wanted) for t in range(len(trees)) if wanted}
     partitions = {}

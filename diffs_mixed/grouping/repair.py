@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._text import listed
@@ -17,6 +18,16 @@ def relabelled(grouping: Grouping, new_labels: Array) -> Grouping:
     """Subgroup k becomes `new_labels[k]`; several may become one."""
     components = None if grouping.components is None else new_labels[grouping.components]
     return replace(grouping, labels=new_labels[grouping.labels], components=components)
+
+
+def with_final_count(grouping: Grouping) -> Grouping:
+    """If subgroups were merged or left out after the choice, `selection` gains the outcome."""
+    selection, count = grouping.selection, int(grouping.labels.max()) + 1
+    chosen = selection[selection["chosen"]]
+    if (chosen["n_subgroups"] == count).all():
+        return grouping
+    rows = selection.assign(chosen=False), chosen.assign(n_subgroups=count, criterion=np.nan)
+    return replace(grouping, selection=pd.concat(rows, ignore_index=True))
 
 
 def dissolved(problem: Problem, grouping: Grouping, undetermined: Array) -> Grouping:

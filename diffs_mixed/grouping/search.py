@@ -1,6 +1,6 @@
 """The search for the mixture: differences propose, and the likelihood decides."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from diffs_mixed.estimation import mixture as em
 from diffs_mixed.estimation.covariance import Structure
 from diffs_mixed.estimation.evidence import Evidence
 from diffs_mixed.estimation.mixture import Mixture
-from diffs_mixed.grouping import linkage, moves
+from diffs_mixed.grouping import linkage, moves, pursuit
 
 MOST_SUBGROUPS = 100
 _FIRST_SAMPLE = 400
@@ -104,7 +104,7 @@ def search(evidence: Evidence, seed: int, wanted: int | None = None) -> tuple[Mi
             if on_sample:
                 _climb(stage, thorough=not stages)
             else:
-                _add_rare_subgroups(stage)
+                _add_rare_subgroups(stage, stages[-1].evidence)
             if wanted and (on_sample or len(stage.best) > 1):
                 _walk_to(stage, wanted, stage.evidence if on_sample else stages[-1].evidence)
             stages.append(stage)
@@ -166,7 +166,16 @@ def _open(stage: Stage, wanted: int | None) -> None:
     structure = opening_structure(evidence)
     start = pooled_start(evidence, structure)
     pooled = refine.refine(evidence, [start], most_steps=2)[0]
-    proposals = linkage.tree_proposals(evidence, pooled, structure, MOST_SUBGROUPS // 2, wanted)
+    starts = [pooled]
+    if (gamma := pursuit.clustered_gamma(evidence, pooled)) is not None:
+        starts.append(replace(pooled, gamma=gamma))
+    proposals = [
+        proposal
+        for start in starts
+        for proposal in linkage.tree_proposals(
+            evidence, start, structure, MOST_SUBGROUPS // 2, wanted
+        )
+    ]
     stage.enter([pooled, *proposals])
     if wanted:
         stage.enter(proposals, wanted)
@@ -212,7 +221,7 @@ def _is_richer(stage: Stage, mixture: Mixture, other: Mixture) -> bool:
     return mixture.structure.n_params(r) > other.structure.n_params(r)
 
 
-def _add_rare_subgroups(stage: Stage) -> None:
+def _add_rare_subgroups(stage: Stage, sample: Evidence) -> None:
     """On all of many domains, look only for subgroups that were too rare for the sample."""
     for _ in range(_ROUNDS_ON_ALL):
         leader = stage.leader
@@ -223,6 +232,11 @@ def _add_rare_subgroups(stage: Stage) -> None:
         stage.enter([leader, *additions])
         if stage.leader.count == leader.count:
             return
+        # Of several added at once, some may be spare.
+        while (count := stage.leader.count) > leader.count + 1:
+            stage.enter(moves.Neighbourhood(sample, stage.leader).merges(1))
+            if stage.leader.count == count:
+                break
 
 
 def _walk_to(stage: Stage, wanted: int, sample: Evidence) -> None:

@@ -28,6 +28,13 @@ class Separation:
     gap_pvalue: Array
     separated: Array
     joined: Array  # (K,)
+    remote: Array  # (K,) lone domains far from every other subgroup
+
+    @property
+    def merged(self) -> Array:
+        """As `joined`, but remote domains stay apart: in a subgroup they would inflate Ψ."""
+        apart = np.where(self.remote, -1 - np.arange(len(self.joined)), self.joined)
+        return np.unique(apart, return_inverse=True)[1]
 
 
 def separation(fit: Fit) -> Separation:
@@ -55,7 +62,9 @@ def separation(fit: Fit) -> Separation:
         if sizes[k] > 1:
             candidates[sizes == 1] = np.inf
         links[k, candidates.argmin()] |= np.isfinite(candidates.min())
-    return Separation(distance, pvalue, separated, connected_components(links, directed=False)[1])
+    remote = (sizes == 1) & ((distance > _VERY_FAR).sum(axis=1) == count - 1)
+    joined = connected_components(links, directed=False)[1]
+    return Separation(distance, pvalue, separated, joined, remote)
 
 
 def _counts_toward_others(fit: Fit, k: int) -> Array:

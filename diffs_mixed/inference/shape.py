@@ -10,6 +10,7 @@ from diffs_mixed._typing import Array
 from diffs_mixed.fitted import Fit
 
 _DRAWS = 199
+_TAIL_DRAWS = 20
 _LEAST_DOMAINS = 8
 _MOST_DOMAINS = 400
 _MOST_PAIRS = 2400
@@ -34,7 +35,11 @@ def shape_pvalue(fit: Fit, k: int) -> float:
     along = np.einsum("mij,mi->mj", vectors, gaps) * np.sqrt(values.clip(0))
     observed = _departure(np.einsum("mij,mj->mi", vectors, along))
     null = _null_departures(len(members), q, fit.problem.options.seed)
-    return float((1 + (null >= observed).sum()) / (1 + _DRAWS))
+    pvalue = (1 + (null >= observed).sum()) / (1 + _DRAWS)
+    if observed > null.max():  # the statistic has an exponential tail; take its rate from the draws
+        tail = np.sort(null)[-_TAIL_DRAWS - 1 :]
+        pvalue *= np.exp(-(observed - tail[-1]) / (tail[1:] - tail[0]).mean())
+    return float(pvalue)
 
 
 @lru_cache(maxsize=256)

@@ -81,6 +81,8 @@ def _on_gaps(results: "MixedTransferResults") -> Iterator[str]:
             f"The differences within subgroup {listed(misshapen)} do not have the shape of chi2: "
             "it may hide further subgroups, or its random effects are not Gaussian."
         )
+    if results.n_subgroups == 1 and within["shape_pvalue"].isna().all() and len(fit.labels) > 30:
+        yield "The shape test for hidden subgroups needs domains that can estimate every term."
     if within["sampled"].any() or (len(within) > 1 and results.separation_tests["sampled"].any()):
         yield "D is summarised over a random sample of pairs of domains, as all would be too many."
 

@@ -58,6 +58,17 @@ def test_a_general_optimiser_finds_no_better_optimum(seed):
     assert fit.estimate.deviance <= minimize(deviance, np.eye(3).ravel(), jac=True).fun + 1e-6
 
 
+def test_the_better_of_two_modes_is_found():
+    # One large domain agrees with the mean, which makes zero variance a local optimum.
+    rng = np.random.default_rng(0)
+    domain = np.repeat(np.arange(6), [400, 400, 1, 1, 1, 1])
+    noise = rng.normal(size=400)
+    y = np.r_[noise - noise.mean(), noise.mean() - noise, 6, -6, 7, -7]
+    results = mixed_transfer("y ~ 1", {"y": y, "g": domain}, groups="g", method="gls")
+    profile = [results.fit(cov_re=variance).llf for variance in (0, 0.01, 1, 10, 30, 100)]
+    assert profile[1] < profile[0] < max(profile) <= results.llf
+
+
 @pytest.mark.parametrize("given", [{"scale": 1.7}, {"cov_re": 0.4}])
 def test_one_given_variance_is_held_and_the_other_maximises(given):
     results = known(FORMULAS[0], **given)

@@ -51,6 +51,23 @@ def test_a_covariate_constant_within_domains_does_not_pass_for_subgroups():
     assert abs(results.beta["sector"] - 15) < 4 * results.beta_se["sector"]
 
 
+def test_a_domain_covariate_that_differs_between_subgroups_does_not_hide_them():
+    truth = simulate(n_domains=120, n_heterogeneous=1, gap=12, seed=0)
+    level = truth.alpha["Intercept"][truth.subgroups].to_numpy() / 12
+    wealth = level + np.random.default_rng(0).normal(size=120)
+    truth.data["wealth"] = wealth[truth.data["domain"]]
+    results = dense.fit(truth, "y ~ x1 + x2 + wealth")
+    assert dense.agreement(results.subgroups, truth.subgroups) == 1
+    assert abs(results.beta["wealth"]) < 4 * results.beta_se["wealth"]
+
+
+def test_require_gap_leaves_a_remote_domain_alone():
+    truth = simulate(n_domains=90, gap=10, seed=0)
+    truth.data["y"] += 300 * (truth.data["domain"] == 7)
+    results = dense.fit(truth, require_gap=True)
+    assert (results.n_subgroups, results.n_separated) == (4, 3)
+
+
 def lines(n_domains, n_rows, random_sd, seed=0):
     """Two subgroups that differ in intercept and slope, with random intercepts only."""
     rng = np.random.default_rng(seed)
@@ -119,6 +136,7 @@ def test_require_gap_joins_slices_and_keeps_kinds():
     assert sliced.n_subgroups > 1
     joined = sliced.fit(require_gap=True)
     assert joined.n_subgroups == sliced.n_separated == 1
+    assert joined.selection.query("chosen")["n_subgroups"].tolist() == [1]
     assert dense.fit(simulate(gap=8, seed=0), require_gap=True).n_subgroups == 3
 
 

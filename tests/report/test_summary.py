@@ -60,6 +60,7 @@ def test_users_text_stays_text():
         ({"n_subgroups": 1, "n_domains": 600, "tail_df": 3}, {}, "Outlying"),
         ({"gap": 4}, {}, "uncertain"),
         ({"gap": 12}, {"method": "gls"}, "shape of chi2"),
+        ({"gap": 12, "n_subgroups": 8, "n_domains": 800}, {"n_subgroups": 4}, "shape of chi2"),
         (
             {"n_domains": 2, "n_subgroups": 1},
             {"cov_structure": "unstructured", "reml": False},
