@@ -19,12 +19,13 @@ try:
 except MissingExtraError as error:
     raise SystemExit(str(error)) from error
 
+from benchmarks import real_data
 from benchmarks.paper import figures, protocol, real, simulated, tables
 
 _REPEATS = {"simulation": 20, real.NOAA: 10, real.MICROARRAY: 20}
 _QUICK_CASES = ("base", "M=100", "S=3", "p=q=20", "n=200")
 _REAL = {
-    real.NOAA: (real.load_noaa, real.noaa_trial),
+    real.NOAA: (real_data.noaa, real.noaa_trial),
     real.MICROARRAY: (real.load_microarray, real.microarray_trial),
 }
 

@@ -1,45 +1,22 @@
 """NOAA's climate divisions, and a reconstruction of the paper's microarray experiment."""
 
-import os
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.paper.protocol import Trial, placed_error, split, squared_error
-from diffs_mixed.datasets import load_nclimdiv
+from benchmarks.real_data import NOAA_FORMULA, data_file
 from diffs_mixed.results import MixedTransferResults
 
-DATA_VARIABLE = "DIFFS_MIXED_DATA"
 NOAA, MICROARRAY = "NOAA", "microarray"
-_NOAA_FORMULA = "tavg ~ season + pdsi + phdi | pcpn + zndx"
 _SHOWN_ROWS = 6
-
-
-def _folder() -> Path:
-    if not os.environ.get(DATA_VARIABLE):
-        raise FileNotFoundError(f"{DATA_VARIABLE} is not set; docs/paper.md says what it needs")
-    return Path(os.environ[DATA_VARIABLE]).expanduser()
-
-
-def load_noaa() -> pd.DataFrame:
-    table = _folder() / "nclimdiv.parquet"
-    if table.is_file():
-        data = pd.read_parquet(table)
-    elif any(table.parent.glob("climdiv-*")):
-        data = load_nclimdiv(table.parent)
-    else:
-        raise FileNotFoundError(f"{table.parent} has neither {table.name} nor NOAA's own files")
-    data = data.query("year <= 2020").dropna(subset=["tavg", "pcpn", "pdsi", "phdi", "zndx"])
-    seasons = np.array(["winter", "spring", "summer", "fall"])
-    return data.assign(season=pd.Categorical(seasons[data["month"] % 12 // 3]))
 
 
 def load_microarray() -> pd.DataFrame:
     """A row for each response gene and array: `gene`, `y`, and the predictor genes x1, x2, …"""
-    roles = pd.read_csv(_folder() / "isoprenoid_roles.csv", index_col="gene")["role"]
-    expression = pd.read_csv(_folder() / "isoprenoid.csv")[roles.index]
+    roles = pd.read_csv(data_file("isoprenoid_roles.csv"), index_col="gene")["role"]
+    expression = pd.read_csv(data_file("isoprenoid.csv"))[roles.index]
     expression = (expression - expression.mean()) / expression.std()
     predictors = expression.loc[:, roles == "predictor"]
     predictors.columns = [f"x{number}" for number in range(1, predictors.shape[1] + 1)]
@@ -49,7 +26,7 @@ def load_microarray() -> pd.DataFrame:
 
 
 def noaa_trial(data: pd.DataFrame, repeat: int) -> Trial:
-    return _trial(NOAA, repeat, _NOAA_FORMULA, "division", data)
+    return _trial(NOAA, repeat, NOAA_FORMULA, "division", data)
 
 
 def microarray_trial(data: pd.DataFrame, repeat: int) -> Trial:
