@@ -3,15 +3,16 @@
 import os
 from typing import Any, Self
 
-import pandas as pd
 from patsy import EvalEnvironment
 
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
 from diffs_mixed.data.reading import read_arrays, read_frame
+from diffs_mixed.data.scope import caller_environment
 from diffs_mixed.data.source import DomainDesign, RowSource
 from diffs_mixed.data.spec import DesignSpec
+from diffs_mixed.data.subgroups import labels_by_domain
 from diffs_mixed.estimation.basis import Basis
 from diffs_mixed.estimation.covariance import variance_model
 from diffs_mixed.estimation.reduced import Reduced, reduce_source, reweighted, whole_is_cheap
@@ -77,7 +78,7 @@ class MixedTransferModel:
 
         The arguments are those of :func:`mixed_transfer`.
         """
-        env = EvalEnvironment.capture(eval_env, reference=1)
+        env = caller_environment(eval_env)
         model = cls.__new__(cls)
         model._attach(
             *read_frame(formula, data, groups=groups, weights=weights, missing=missing, env=env)
@@ -125,7 +126,7 @@ class MixedTransferModel:
         require_gap : bool, default False
             Merge found subgroups that no gap separates.
         subgroups : column name, dict or Series, optional
-            A known partition, by column or from domain to label.
+            A known partition, by column, as a Series on the data's rows, or from domain to label.
         cov_structure : str, default "auto"
             Of Ψ. ``"unstructured"``, ``"diagonal"`` and ``"isotropic"`` apply to the columns as
             written.
@@ -154,8 +155,8 @@ class MixedTransferModel:
         methods.require_size(options.method, len(source.domains))
         cov_re = known_covariance(options.cov_re, source.layout.random)
         partition = options.subgroups
-        if partition is not None and not isinstance(partition, pd.Series):
-            partition = source.domain_values(partition)
+        if partition is not None:
+            partition = labels_by_domain(partition, source)
         with serial_blas():
             basis, data, sums = self._reduction(_needs_whole(options))
             variances = variance_model(basis, options.cov_structure, cov_re, options.scale)
@@ -213,7 +214,7 @@ def mixed_transfer(
         See :meth:`MixedTransferModel.fit`.
     """
     options = checked_options(fit_options)
-    env = EvalEnvironment.capture(eval_env, reference=1)
+    env = caller_environment(eval_env)
     model = MixedTransferModel.from_formula(
         formula, data, groups=groups, weights=weights, missing=missing, eval_env=env
     )
@@ -234,7 +235,7 @@ def load(path: str | os.PathLike[str], eval_env: int | EvalEnvironment = 0) -> M
         Where the formula's functions are looked up: frames above the caller, or a patsy
         ``EvalEnvironment``.
     """
-    fit, spec, rows = read_fit(path, EvalEnvironment.capture(eval_env, reference=1))
+    fit, spec, rows = read_fit(path, caller_environment(eval_env))
     model = MixedTransferModel.__new__(MixedTransferModel)
     model._attach(spec, rows)
     model._adopt_summaries(fit)

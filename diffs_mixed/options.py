@@ -2,13 +2,15 @@
 
 import difflib
 import numbers
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._copies import detached
+from diffs_mixed.data.frames import is_dask
 from diffs_mixed.exceptions import InputTypeError, OptionError
 
 METHODS = ("diffs", "diffs-paper", "kmeans", "cd-fusion", "metag", "gls")
@@ -91,10 +93,14 @@ def _suggest(word: Any, known: Collection[str]) -> str:
 
 def _own_partition(subgroups: Any) -> Any:
     if isinstance(subgroups, pd.Series):
-        return subgroups.copy()
+        return detached(subgroups)
     if isinstance(subgroups, Mapping):
-        return pd.Series(dict(subgroups))
-    if isinstance(subgroups, Hashable) and not isinstance(subgroups, tuple | range):
+        return dict(subgroups)
+    if is_dask(subgroups):
+        raise InputTypeError(
+            "subgroups cannot be a Dask Series. Make it a column of the frame and pass its name."
+        )
+    if subgroups is None or pd.api.types.is_scalar(subgroups):
         return subgroups
     raise InputTypeError(
         "subgroups must be a column name, or a dict or Series from domain to label, not "
@@ -116,7 +122,7 @@ def _refuse_conflicts(options: FitOptions) -> None:
     known = options.subgroups is not None
     conflicts = {
         f"subgroups gives the partition, so method={method!r} has nothing to find": (
-            known and method not in ("diffs", "gls")
+            known and method != "diffs"
         ),
         "subgroups gives the partition, so n_subgroups cannot be set": known and fixed_count,
         "require_gap merges found subgroups, but subgroups gives them": known

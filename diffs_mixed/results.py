@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._copies import detached
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.estimation.differences import difference_matrix, require_all_pairs
-from diffs_mixed.exceptions import InputError
+from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.inference import own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
 from diffs_mixed.inference.coefficients import CoefficientResults
@@ -58,7 +59,7 @@ class MixedTransferResults(CoefficientResults):
 
     @property
     def _domains(self) -> pd.Index:
-        return self._fit.problem.domains
+        return self._fit.problem.domains.copy()  # its name can be set
 
     @property
     def subgroups(self) -> pd.Series:
@@ -127,14 +128,22 @@ class MixedTransferResults(CoefficientResults):
         return Predictor.of(self._fit, self.model._spec, self._errors, self.model._source)
 
     @cached_property
-    def fittedvalues(self) -> pd.Series:
-        """Xβ + Zα + Ru for the rows used, on the data's index."""
+    def _fittedvalues(self) -> pd.Series:
         return self.predict()
 
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """Xβ + Zα + Ru for the rows used, on the data's index."""
+        return detached(self._fittedvalues)
+
     @cached_property
+    def _resid(self) -> pd.Series:
+        return self._predictor.residuals()
+
+    @property
     def resid(self) -> pd.Series:
         """The response minus `fittedvalues`."""
-        return self._predictor.residuals()
+        return detached(self._resid)
 
     def predict(self, data: Any = None, level: str = "domain", *, groups: Any = None) -> pd.Series:
         """The predicted mean of each row, on the data's index; NaN for an incomplete row.
@@ -186,12 +195,18 @@ class MixedTransferResults(CoefficientResults):
     @property
     def membership(self) -> pd.DataFrame:
         """The probability of each subgroup, by domain."""
-        return pd.DataFrame(self._fit.membership.T, self._domains, self._fit.names, copy=True)
+        return pd.DataFrame(
+            self._fit.membership.T, self._domains, self._fit.names.copy(), copy=True
+        )
 
     @cached_property
+    def _domain_table(self) -> pd.DataFrame:
+        return tables.domain_table(self._fit)
+
+    @property
     def domains(self) -> pd.DataFrame:
         """By domain: its subgroup, rows, probability, and χ² distance from the subgroup."""
-        return tables.domain_table(self._fit)
+        return detached(self._domain_table)
 
     @cached_property
     def _own_tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -200,34 +215,45 @@ class MixedTransferResults(CoefficientResults):
     @property
     def domain_params(self) -> pd.DataFrame:
         """Each domain's own θ; NaN where its rows cannot estimate a coefficient."""
-        return self._own_tables[0]
+        return detached(self._own_tables[0])
 
     @property
     def domain_bse(self) -> pd.DataFrame:
         """Standard errors of `domain_params` as estimates of α, so with Ψ included."""
-        return self._own_tables[1]
+        return detached(self._own_tables[1])
 
     @property
     def penalized_params(self) -> pd.DataFrame | None:
         """By domain, the penalised estimates of a method that has them."""
         params = self._fit.grouping.penalized_params
-        return None if params is None else params.copy()
+        return None if params is None else detached(params)
 
     @property
     def selection(self) -> pd.DataFrame:
         """A row for each candidate that the method weighed; a lower criterion is better."""
-        return self._fit.grouping.selection.copy()
+        return detached(self._fit.grouping.selection)
 
     @cached_property
-    def delta(self) -> pd.DataFrame:
-        """‖δ_ij‖² for every two domains; limited to 10,000 domains."""
+    def _delta(self) -> pd.DataFrame:
         require_all_pairs(len(self._domains), "delta", "Use pairwise_tests(domains=[...]).")
         delta = difference_matrix(self._fit.own)
         return pd.DataFrame(delta, index=self._domains, columns=self._domains, copy=False)
 
+    @property
+    def delta(self) -> pd.DataFrame:
+        """‖δ_ij‖² for every two domains; limited to 10,000 domains."""
+        return detached(self._delta)
+
     def _positions(self, domains: Iterable[Any]) -> Array:
-        labels = [domains] if isinstance(domains, str) else list(domains)
-        positions = self._domains.get_indexer(labels)
+        labels = list(domains) if pd.api.types.is_list_like(domains) else [domains]
+        if not all(map(pd.api.types.is_hashable, labels)):
+            raise InputTypeError(
+                "A domain is named by one label, or by a tuple if groups has several columns. "
+                f"The fit's domains are {quoted(self._domains[:3])}, ..."
+            )
+        # As tuples, so that one of another length is unknown and not matched in part.
+        wanted = pd.Index(labels, tupleize_cols=False)
+        positions = self._domains.to_flat_index().get_indexer(wanted)
         if (positions < 0).any():
             unknown = [labels[at] for at in np.flatnonzero(positions < 0)]
             raise InputError(
@@ -249,14 +275,22 @@ class MixedTransferResults(CoefficientResults):
         return tables.pairwise_table(self._fit, positions)
 
     @cached_property
-    def subgroup_tests(self) -> pd.DataFrame:
-        """By subgroup, whether it holds together."""
+    def _subgroup_tests(self) -> pd.DataFrame:
         return tables.within_table(self._fit)
 
+    @property
+    def subgroup_tests(self) -> pd.DataFrame:
+        """By subgroup, whether it holds together."""
+        return detached(self._subgroup_tests)
+
     @cached_property
+    def _separation_tests(self) -> pd.DataFrame:
+        return tables.between_table(self._fit, self._separation, self._contrast_statistics())
+
+    @property
     def separation_tests(self) -> pd.DataFrame:
         """For each two subgroups, how far apart they are and whether a gap separates them."""
-        return tables.between_table(self._fit, self._separation, self._contrast_statistics())
+        return detached(self._separation_tests)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The fit on a page, as text, HTML or LaTeX, with intervals of level 1 − `alpha`."""

@@ -9,6 +9,7 @@ import pandas as pd
 from diffs_mixed._text import quoted
 from diffs_mixed.data.coding import INTERCEPT
 from diffs_mixed.data.columns import read_column, require_numbers
+from diffs_mixed.data.frames import to_pandas
 from diffs_mixed.data.layout import Layout
 from diffs_mixed.data.levels import MOST_COLUMNS
 from diffs_mixed.exceptions import InputError, InputTypeError, LimitError
@@ -21,7 +22,7 @@ _PREFIXES = {"exog_het": "z", "exog": "x", "exog_re": "r"}
 def _as_block(values: Any, argument: str) -> pd.DataFrame:
     """A frame whose columns are labelled by text only where the user did so."""
     if hasattr(values, "to_pandas"):
-        values = values.to_pandas()
+        values = to_pandas(values)
     if isinstance(values, pd.Series):
         return values.to_frame()
     if isinstance(values, pd.DataFrame):

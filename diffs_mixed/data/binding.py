@@ -1,5 +1,6 @@
 """Matching a formula's names to the data's columns and the caller's variables."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -41,9 +42,15 @@ def bind_factors(formula: Formula, frame: pd.DataFrame, namespace: Any) -> tuple
     known, factors = names_in(frame), []
     for code in (*formula.factors, formula.response):
         expression = parse_expression(code)
+        if re.search(r"\bget_dummies\(", code):
+            raise FormulaError(
+                f"{code} would make other columns for other rows. Write "
+                f"C({next((name for name in expression.variables if name in known), '...')}), "
+                "which remembers the levels."
+            )
         columns = tuple(name for name in expression.variables if name in known)
         outside = [name for name in expression.variables if name not in known]
-        scope = Scope.capture(outside, namespace)
+        scope = Scope({name: namespace[name] for name in outside if name in namespace})
         for name in outside:
             value = scope.value(name)
             as_data = name in (expression.bare, expression.categorized)

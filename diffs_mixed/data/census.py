@@ -84,7 +84,8 @@ def survey_partitions(
 ) -> Census:
     """One pass for levels and domains, after one for each stateful call that a factor chains."""
     for factor in factors:
-        replace(factor, rowwise=bool(factor.columns)).require_rowwise("computed by partition")
+        rowwise = bool(factor.columns) and not factor.dependences(remembered=True)
+        replace(factor, rowwise=rowwise).require_rowwise("computed by partition")
     for _ in range(max(factor.stateful_calls(scope) for factor in factors)):
         job = partial(_states_of, factors, scope, groups, weights)
         new = reduce_partitions(data, job, _merge_states, "Learning transforms")

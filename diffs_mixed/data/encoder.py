@@ -51,4 +51,4 @@ class Encoder:
         complete = np.ones(n, bool) if table.keep is None else table.keep
         domains = table.domains
         codes, labels = (None, None) if domains is None else (domains.codes, domains.labels)
-        return EncodedRows(frame.index, complete, design, row_weights, codes, labels)
+        return EncodedRows(frame.index.copy(), complete, design, row_weights, codes, labels)

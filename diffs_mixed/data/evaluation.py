@@ -1,5 +1,6 @@
 """The values of a formula's factors on a table's usable rows."""
 
+import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,7 +10,9 @@ import pandas as pd
 
 from diffs_mixed._typing import Array
 from diffs_mixed.data.columns import Column, disguised_text, number_column, read_column
+from diffs_mixed.data.dependence import Dependence
 from diffs_mixed.data.expression import Categories, Expression, parse_expression
+from diffs_mixed.data.frames import reindexed
 from diffs_mixed.data.scope import Scope
 from diffs_mixed.data.table import Table
 from diffs_mixed.data.transforms import PartLearned, Recorder, State
@@ -33,8 +36,14 @@ class Factor:
     def stateful_calls(self, scope: Scope) -> int:
         return 0 if self.bare else parse_expression(self.code).stateful_calls(scope)
 
+    def dependences(self, remembered: bool = False) -> list[Dependence]:
+        """Where its code is seen to use other rows; with `remembered`, in settings too."""
+        found = () if self.bare else parse_expression(self.code).dependences
+        of_columns = (d for d in found if not d.variables.isdisjoint(self.columns))
+        return [d for d in of_columns if remembered or not d.remembered]
+
     def require_rowwise(self, action: str) -> None:
-        if not self.rowwise:
+        if not self.rowwise or self.dependences():
             raise FormulaError(
                 f"The value of {self.code} depends on the other rows, so it cannot be {action}. "
                 "Use center() or standardize(), which remember the whole data, or compute the "
@@ -103,6 +112,14 @@ def _run(
         name: table.columns[name].series(rows, keep_codes=name == expression.categorized)
         for name in factor.columns
     }
+    # Only a term that looks beyond its row can meet the caller's pandas objects, which align.
+    index = None if factor.rowwise else table.frame.index[rows]
+    if index is not None:
+        for name, series in inputs.items():
+            missing = table.columns[name].missing
+            if missing is not None and missing[rows].any():
+                series = series.mask(missing[rows])
+            inputs[name] = series.set_axis(index)
     try:
         value = expression.evaluate(inputs, scope, recorder)
     except FormulaError as error:
@@ -111,10 +128,28 @@ def _run(
     declared = None
     if isinstance(value, Categories):
         value, declared = value.data, replace(value, data=None)
+    if index is not None and isinstance(value, pd.Series | pd.DataFrame):
+        value = _on_rows(value, index, factor, scope)
     column = _as_column(value, factor.code)
     if expression.categorized in factor.columns:  # only carried as a categorical, for speed
         column = replace(column, kind=table.columns[factor.columns[0]].kind)
     return column, declared
+
+
+def _on_rows(value: Any, index: pd.Index, factor: Factor, scope: Scope) -> Any:
+    """A term's Series or DataFrame in the order of the rows."""
+    if value.index.equals(index):
+        return value
+    outside = (n for n in parse_expression(factor.code).variables if n not in factor.columns)
+    labelled = any(isinstance(scope.value(name), pd.Series | pd.DataFrame) for name in outside)
+    if labelled or not value.index.equals(pd.RangeIndex(len(index))):
+        return reindexed(value, index, factor.code)
+    if index.nlevels == 1 and index.is_unique and index.isin(value.index).all():
+        raise FormulaError(
+            f"{factor.code} gave values numbered from 0, which could be positions or the data's "
+            "index labels. Compute the term as a column first."
+        )
+    return value
 
 
 def _blame_inputs(expression: Expression, inputs: Mapping[str, Column], error: Exception) -> None:
@@ -142,20 +177,33 @@ def _as_column(value: Any, code: str) -> Column:
 
 
 def _compute(table: Table, factor: Factor, scope: Scope, probe: bool) -> Evaluated:
-    rows, recorder = table.usable_rows(), Recorder(factor.states)
+    if not probe:
+        return _evaluate(table, factor, scope, table.usable_rows())
+    dependences = factor.dependences()
+    if not dependences:
+        # An error that is not due to the rows' labels or number comes again below.
+        with contextlib.suppress(FormulaError):
+            value = _evaluate(table, factor, scope, table.usable_rows())
+            if _is_rowwise(table, value.factor, scope, value.column):
+                return value
+    # A lag must see the rows that are left out; a mean is that of the rows that stay.
+    summary = bool(dependences) and not any(found.ordered for found in dependences)
+    rows = table.usable_rows() if summary else slice(None)
+    return _evaluate(table, replace(factor, rowwise=False), scope, rows)
+
+
+def _evaluate(table: Table, factor: Factor, scope: Scope, rows: Array | slice) -> Evaluated:
+    recorder = Recorder(factor.states)
     column, declared = _run(table, factor, scope, rows, recorder)
-    factor = replace(factor, states=tuple(recorder.states))
     length = len(column.values)
-    if length == table.tally.usable and not isinstance(rows, slice):
+    if not isinstance(rows, slice) and length == len(rows):
         column = column.scattered(rows, table.tally.rows)
     elif length != table.tally.rows:
         raise FormulaError(
             f"{factor.code} gave {length:,} values for {table.tally.usable:,} rows. "
             "A term must give one value a row, from columns of the data."
         )
-    if probe:
-        factor = replace(factor, rowwise=_is_rowwise(table, factor, scope, column))
-    return Evaluated(factor, column, declared)
+    return Evaluated(replace(factor, states=tuple(recorder.states)), column, declared)
 
 
 def _is_rowwise(table: Table, factor: Factor, scope: Scope, whole: Column) -> bool:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from diffs_mixed.data.dependence import Dependence, dependences
 from diffs_mixed.data.scope import ABSENT, Scope
 from diffs_mixed.data.transforms import PartLearned, Recorder, is_stateful
 from diffs_mixed.exceptions import DiffsMixedError, FormulaError
@@ -77,6 +78,7 @@ class Expression:
     variables: tuple[str, ...]
     bare: str | None  # the variable, if the code is nothing else
     categorized: str | None  # the variable x, if the code is C(x, ...) and has no other x
+    dependences: tuple[Dependence, ...]
 
     def stateful_calls(self, scope: Scope) -> int:
         return sum(is_stateful(scope.function(name)) for name in self.functions)
@@ -126,6 +128,7 @@ def parse_expression(code: str) -> Expression:
             if isinstance(node, ast.arg)
             or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
         }
+        found = tuple(dependences(tree))
         renamer = _Renamer(code, own)
         body = renamer.visit(tree).body
         compiled = compile(tree, "<formula>", "eval")
@@ -152,4 +155,5 @@ def parse_expression(code: str) -> Expression:
         variables,
         variables[0] if isinstance(body, ast.Name) else None,
         variables[0] if categorized else None,
+        found,
     )

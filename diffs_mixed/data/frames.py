@@ -14,6 +14,31 @@ def is_dask(data: Any) -> bool:
     return hasattr(data, "__dask_graph__") and hasattr(data, "npartitions")
 
 
+def to_pandas(data: Any) -> Any:
+    """A polars or pyarrow table or column, by its own converter."""
+    converted = data.to_pandas()
+    if isinstance(converted, pd.Series):
+        return _with_exact_integers(converted, data)
+    if isinstance(converted, pd.DataFrame) and converted.columns.is_unique:
+        names = list(getattr(data, "column_names", None) or getattr(data, "columns", ()))
+        for name, dtype in converted.dtypes.items():
+            if dtype == np.float64 and isinstance(name, str) and name in names:
+                series = converted[name]
+                if (exact := _with_exact_integers(series, data[name])) is not series:
+                    converted[name] = exact
+    return converted
+
+
+def _with_exact_integers(converted: pd.Series, column: Any) -> pd.Series:
+    """A null turns integers into floats, which would merge identifiers above 2**53."""
+    if converted.dtype != np.float64:
+        return converted
+    arrow = column.to_arrow() if hasattr(column, "to_arrow") else column
+    if not str(getattr(arrow, "type", "")).startswith(("int", "uint")):
+        return converted
+    return pd.Series(pd.arrays.ArrowExtensionArray(arrow), converted.index, name=converted.name)
+
+
 def as_frame(data: Any) -> pd.DataFrame:
     """A pandas frame that shares the user's memory where it can."""
     if isinstance(data, pd.DataFrame):
@@ -21,7 +46,7 @@ def as_frame(data: Any) -> pd.DataFrame:
     if hasattr(data, "collect") and hasattr(data, "collect_schema"):
         raise InputTypeError("data is a lazy polars frame. Call .collect() on it first.")
     if hasattr(data, "to_pandas"):
-        data = data.to_pandas()
+        data = to_pandas(data)
     elif isinstance(data, Mapping) or getattr(getattr(data, "dtype", None), "names", None):
         one_row = isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values()))
         try:
@@ -66,10 +91,12 @@ def named_series(frame: pd.DataFrame, name: Hashable, role: str) -> pd.Series:
 
 def aligned_series(values: Any, index: pd.Index, role: str) -> pd.Series:
     """One value a row: a Series is matched by index, anything else by position."""
+    if isinstance(values, pd.DataFrame):
+        values = values.squeeze(axis=1)
     if isinstance(values, pd.Series):
-        return values if values.index.equals(index) else _reindexed(values, index, role)
+        return values if values.index.equals(index) else reindexed(values, index, role)
     if hasattr(values, "to_pandas"):
-        values = values.to_pandas()
+        values = to_pandas(values)
     if isinstance(values, Mapping | set) or not pd.api.types.is_list_like(values):
         raise InputTypeError(
             f"{role} must be a column name or one value a row, not {type(values).__name__}."
@@ -89,7 +116,8 @@ def aligned_series(values: Any, index: pd.Index, role: str) -> pd.Series:
     return series
 
 
-def _reindexed(values: pd.Series, index: pd.Index, role: str) -> pd.Series:
+def reindexed(values: Any, index: pd.Index, role: str) -> Any:
+    """The rows of a Series or DataFrame that have these labels."""
     remedy = "Make it a column of the data, or pass .to_numpy() to match by position."
     if not values.index.is_unique:
         raise InputError(f"{role} has repeated index labels unlike the data's. {remedy}")

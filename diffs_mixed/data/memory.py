@@ -12,6 +12,7 @@ from diffs_mixed._typing import Array
 from diffs_mixed.data.coding import Coding
 from diffs_mixed.data.crossproducts import arrange, chunk_rows, cross_products
 from diffs_mixed.data.domains import locate
+from diffs_mixed.data.frames import aligned_series
 from diffs_mixed.data.labels import factorize, occurring, recode
 from diffs_mixed.data.layout import Layout
 from diffs_mixed.data.snapshot import Snapshot
@@ -84,6 +85,10 @@ class MemoryRows:
             watched[table.weights_name] = self._weights
         self._snapshot = Snapshot(table.frame, watched)
 
+    @property
+    def index(self) -> pd.Index:
+        return self._snapshot.index
+
     def weighted_design(self, rows: Array | slice, count: int) -> Array:
         """(d, count) for positions in the table."""
         design = self._coding.build(self._values, rows, count)
@@ -137,8 +142,8 @@ class MemoryRows:
 
         with serial_blas():
             list(thread_map(work, spans(self.nobs, chunk_rows(len(shared))), self._description))
-        index = self._snapshot.index
-        return pd.Series(result, index if positions is None else index[positions], copy=False)
+        index = self.index.copy() if positions is None else self.index[positions]
+        return pd.Series(result, index, copy=False)
 
     def encoded(self) -> EncodedRows:
         self._snapshot.verify()
@@ -160,8 +165,11 @@ class MemoryRows:
         self._snapshot.verify()
         return labelled_design(self.layout, *self.domain_rows(locate(self.domains, domain)))
 
-    def domain_values(self, column: str) -> pd.Series:
-        series = self._snapshot.column(column)
+    def domain_values(self, column: Any) -> pd.Series:
+        if isinstance(column, pd.Series):
+            series, column = aligned_series(column, self.index, "subgroups"), "subgroups"
+        else:
+            series = self._snapshot.column(column)
         rows, counts = self._arrangement.rows(0, self.nobs), self._arrangement.counts
         codes, labels = factorize(series, column)
         codes, starts = codes[rows], np.cumsum(counts) - counts

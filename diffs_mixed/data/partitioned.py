@@ -123,6 +123,8 @@ def _merge_values(parts: list[pd.Series | None]) -> pd.Series | None:
 class DaskRows:
     """A `RowSource` whose every method is one pass over the partitions."""
 
+    index = None
+
     def __init__(
         self, data: Any, encoder: Encoder, groups: Any, weights: Any, census: Census
     ) -> None:

@@ -4,6 +4,7 @@ import builtins
 import contextlib
 import copy
 import importlib
+import numbers
 import pickle
 from collections.abc import Iterable, Mapping
 from types import ModuleType
@@ -13,8 +14,9 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
+from diffs_mixed._copies import detached
 from diffs_mixed.data.plain import value_from_plain, value_to_plain
-from diffs_mixed.exceptions import StorageError
+from diffs_mixed.exceptions import InputTypeError, OptionError, StorageError
 
 ABSENT: Any = object()
 
@@ -26,6 +28,37 @@ _DEFAULTS = {
 }
 
 
+def caller_environment(eval_env: Any) -> patsy.EvalEnvironment:
+    """The namespace that `eval_env` means to the caller of this function's caller."""
+    if isinstance(eval_env, patsy.EvalEnvironment):
+        return eval_env
+    if not isinstance(eval_env, numbers.Integral):
+        raise InputTypeError(
+            f"eval_env must be a count of frames above the caller, not {type(eval_env).__name__}. "
+            "For names of your own pass patsy.EvalEnvironment([names])."
+        )
+    with contextlib.suppress(ValueError):  # the stack is not that deep
+        if int(eval_env) >= 0:
+            return patsy.EvalEnvironment.capture(int(eval_env), reference=2)
+    raise OptionError(f"eval_env is {eval_env}, but no such frame is above the caller. Use 0.")
+
+
+def _is_code(value: Any) -> bool:
+    return callable(value) or isinstance(value, ModuleType)
+
+
+def _frozen(value: Any) -> Any:
+    """A copy that the caller's later edits do not reach."""
+    if _is_code(value):
+        return value
+    if isinstance(value, pd.Series | pd.DataFrame):
+        return detached(value)
+    for duplicate in copy.deepcopy, copy.copy:
+        with contextlib.suppress(Exception):  # it may hold a module, a lock or an open file
+            return duplicate(value)
+    return value
+
+
 class Scope:
     """Only the names that the formula uses, as they were when it was read."""
 
@@ -34,9 +67,7 @@ class Scope:
 
     @classmethod
     def capture(cls, names: Iterable[str], namespace: Any) -> "Scope":
-        found = {name: namespace[name] for name in names if name in namespace}
-        mutable = list | dict | set | np.ndarray
-        return cls({n: copy.copy(v) if isinstance(v, mutable) else v for n, v in found.items()})
+        return cls({name: _frozen(namespace[name]) for name in names if name in namespace})
 
     def value(self, name: str) -> Any:
         return self._values.get(name, _DEFAULTS.get(name, ABSENT))
@@ -53,6 +84,11 @@ class Scope:
             with contextlib.suppress(StorageError):
                 plain[name] = value_to_plain(value)
         return plain
+
+    def other_data(self) -> set[str]:
+        """The names of values that are neither plain data nor code."""
+        data = {name for name, value in self._values.items() if not _is_code(value)}
+        return data - self.constants().keys()
 
     def with_constants(self, plain: Mapping[str, Any]) -> "Scope":
         return Scope(self._values | {name: value_from_plain(v) for name, v in plain.items()})

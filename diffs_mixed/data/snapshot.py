@@ -44,6 +44,7 @@ class Snapshot:
 
     def __init__(self, frame: pd.DataFrame, watched: Mapping[str, Array]) -> None:
         self._frame = frame.copy(deep=False)
+        self._frame.index = frame.index.copy()
         self._watched = {name: (array, _fingerprint(array)) for name, array in watched.items()}
         self._column_prints: dict[Hashable, tuple[int, int]] = {}
         if not _copies_on_write():

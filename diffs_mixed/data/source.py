@@ -75,6 +75,10 @@ class RowSource(Protocol):
     dropped: Dropped
     notes: tuple[str, ...]  # the text of each warning given while reading
 
+    @property
+    def index(self) -> pd.Index | None:
+        """Of all the data's rows, usable or not; None unless they are in memory."""
+
     def pilot_rows(self) -> Array:
         """(n, d) a few thousand rows from across the data, times the root of their weights."""
 
@@ -89,5 +93,8 @@ class RowSource(Protocol):
 
     def domain_design(self, domain: Any) -> DomainDesign: ...
 
-    def domain_values(self, column: str) -> pd.Series:
-        """By domain, the value of a column that must be constant and present in each."""
+    def domain_values(self, column: Any) -> pd.Series:
+        """By domain, the value of a column that must be constant and present in each.
+
+        A source with an `index` also takes a Series on it.
+        """

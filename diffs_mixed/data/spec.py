@@ -124,6 +124,11 @@ class DesignSpec:
         resolved = frame, groups if need_groups else None, weights
         return with_named_arguments(*resolved) if is_dask(frame) else resolved
 
+    def unsaved_names(self) -> list[str]:
+        """The caller's data that new rows need and `to_dict` leaves out."""
+        reusable = tuple(factor for factor in self.encoder.factors if factor.rowwise)
+        return sorted(outside_names(reusable) & self.encoder.scope.other_data())
+
     def to_dict(self) -> dict[str, Any]:
         """JSON-able data from which `from_dict` makes the same encoding."""
         return {

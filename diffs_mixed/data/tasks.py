@@ -21,7 +21,7 @@ def with_named_arguments(data: Any, groups: Any, weights: Any) -> tuple[Any, Any
     """The frame, and `groups` and `weights` as names in it."""
     if not isinstance(getattr(data, "_meta", None), pd.DataFrame):
         raise InputTypeError(f"data must be a Dask DataFrame, not {type(data).__name__}.")
-    names = []
+    data, names = data.copy(), []  # lazy, but out of reach of the caller's later assignments
     for role, value in (("groups", groups), ("weights", weights)):
         if is_dask(value) and value.ndim == 1:
             own = is_name(value.name, list(data.columns)) and data[value.name]._name == value._name

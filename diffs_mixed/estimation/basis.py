@@ -12,8 +12,10 @@ from scipy.linalg import solve_triangular
 
 from diffs_mixed._typing import Array
 from diffs_mixed.data.layout import Layout
+from diffs_mixed.exceptions import InputError
 
 _ROUNDING = 1e-12  # of a column, relative to the terms that it is summed from
+_LARGEST = 1e100  # leaves room for squares, and their sums, in a float
 
 
 @dataclass(frozen=True)
@@ -85,12 +87,23 @@ def rounding_floor(norms: Array, transform: Array) -> Array:
     return _ROUNDING * (norms @ np.abs(transform))
 
 
+def _require_moderate(rows: Array, layout: Layout) -> None:
+    for name, size in zip(layout.columns, np.abs(rows).max(axis=0), strict=True):
+        if size and not 1 / _LARGEST < size < _LARGEST:
+            raise InputError(
+                f"The values of {name!r}, with any weights, are too "
+                f"{'small' if size < 1 else 'large'} to be squared in floating point. Change its "
+                f"units, so that their size is between {1 / _LARGEST:g} and {_LARGEST:g}."
+            )
+
+
 def orthonormalise(rows: Array, layout: Layout, floor: Array) -> tuple[Array, Array]:
     """The triangular transform that makes `rows` orthonormal, and which columns are dependent.
 
     X and y are made orthogonal to Z but not to E, which is no fixed effect. A column whose own
     part is below `floor` is dependent; it keeps its size.
     """
+    _require_moderate(rows, layout)
     q, u, d = len(layout.heterogeneous), len(layout.local), rows.shape[1]
     norms = np.linalg.norm(rows, axis=0)
     columns = np.asarray(np.linalg.qr(rows, mode="r")).T

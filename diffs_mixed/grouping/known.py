@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._text import counted, listed, quoted
-from diffs_mixed.exceptions import InputError
+from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.grouping.base import Grouping, Problem, only_candidate
 
 
@@ -14,6 +14,10 @@ def one_subgroup(problem: Problem) -> Grouping:
 
 def known_partition(by_domain: pd.Series, domains: pd.Index) -> Grouping:
     if not by_domain.index.equals(domains):
+        if max(by_domain.index.nlevels, domains.nlevels) > 1:
+            # As tuples, so that keys of another length are absent and not matched in part.
+            by_domain = by_domain.set_axis(by_domain.index.to_flat_index())
+            domains = domains.to_flat_index()
         if by_domain.index.has_duplicates:
             repeated = by_domain.index[by_domain.index.duplicated()].unique()
             raise InputError(
@@ -28,7 +32,13 @@ def known_partition(by_domain: pd.Series, domains: pd.Index) -> Grouping:
             f"{quoted(absent)}. Its keys must be the labels "
             "of groups, of the same type."
         )
-    labels, names = pd.factorize(by_domain, sort=True)
+    try:
+        labels, names = pd.factorize(by_domain, sort=True)
+    except TypeError as error:
+        raise InputTypeError(
+            "subgroups holds values that cannot be labels, such as lists. Map each domain to one "
+            "number or text."
+        ) from error
     names = pd.Index(names.tolist(), tupleize_cols=False)
     if names.map(str).has_duplicates:
         raise InputError(

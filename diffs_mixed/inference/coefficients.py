@@ -11,6 +11,7 @@ from scipy import stats
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults
 
+from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import IdentificationError, InputError, InputTypeError, OptionError
 from diffs_mixed.fitted import Fit
@@ -42,6 +43,8 @@ class CoefficientResults(LikelihoodModelResults):
         self.scale = fit.estimate.scale * fit.problem.basis.unit**2
         self.nobs = fit.problem.data.nobs
         self.df_resid = self.nobs - len(names)
+        fixed = (*self._layout.common, *self._layout.heterogeneous)
+        self.df_model = len(names) - ("Intercept" in fixed)  # as statsmodels counts
         self.cov_type = fit.problem.options.cov_type
         self.use_t = True
 
@@ -53,7 +56,7 @@ class CoefficientResults(LikelihoodModelResults):
 
     def _by_subgroup(self, values: Array) -> pd.DataFrame:
         columns = list(self._layout.heterogeneous)
-        return pd.DataFrame(values, index=self._fit.names, columns=columns, copy=True)
+        return pd.DataFrame(values, index=self._fit.names.copy(), columns=columns, copy=True)
 
     @property
     def params(self) -> pd.Series:
@@ -75,7 +78,7 @@ class CoefficientResults(LikelihoodModelResults):
         """Each domain's residual variance: `scale` for all, unless ``resid_var="domain"``."""
         ratios = self._fit.residual_ratios
         values = self.scale * (1.0 if ratios is None else ratios)
-        return pd.Series(values, index=self._fit.problem.domains, name="scale")
+        return pd.Series(values, index=self._fit.problem.domains.copy(), name="scale")
 
     @cached_property
     def _roots(self) -> Roots:
@@ -129,7 +132,7 @@ class CoefficientResults(LikelihoodModelResults):
     def normalized_cov_params(self) -> pd.DataFrame:
         """``cov_params()`` over `scale`."""
         covariance = self._errors.middle.dense(self._roots) / self.scale
-        return pd.DataFrame(covariance, index=self._names, columns=self._names)
+        return pd.DataFrame(covariance, index=self._names.copy(), columns=self._names.copy())
 
     def cov_params(
         self,
@@ -145,12 +148,21 @@ class CoefficientResults(LikelihoodModelResults):
         if r_matrix is None and column is None and other is None:
             return cov_p
         try:
+            if column is not None and np.asarray(column).dtype.kind in "UO":
+                column = self._positions_of(column)
             return super().cov_params(r_matrix, column, scale, np.asarray(cov_p), other)
         except (ValueError, IndexError) as error:
             raise InputError(
-                f"cov_params takes positions or a matrix over the {len(self._names):,} "
+                f"cov_params takes names, positions or a matrix over the {len(self._names):,} "
                 f"coefficients: {error}"
             ) from error
+
+    def _positions_of(self, names: Any) -> Array:
+        wanted = np.asarray(names, dtype=object)
+        positions = self._names.get_indexer(wanted.ravel())
+        if (positions < 0).any():
+            raise ValueError(f"{quoted(wanted.ravel()[positions < 0])} is not in params.index.")
+        return positions.reshape(wanted.shape)
 
     def _contrast_statistics(self) -> Array:
         """The Wald statistic of α_i = α_j for each two, in the order of `np.triu_indices`."""

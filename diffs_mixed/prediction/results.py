@@ -41,7 +41,7 @@ class PredictionResults:
         self._matches = means.match(self._rows)
         self._means = means.of(self._rows, self._matches).to_numpy()
         self._lacks_weights = predictor.lacks_weights(data, weights)
-        self.row_labels = self._rows.index
+        self.row_labels = self._rows.index.copy()
 
     def __repr__(self) -> str:
         return f"PredictionResults(rows={len(self._means)}, level={self._level!r})"
@@ -52,14 +52,22 @@ class PredictionResults:
         return self._means.copy()
 
     @cached_property
-    def se_mean(self) -> Array:
-        """The root mean squared error of `predicted_mean` for the true mean at this level."""
+    def _se_mean(self) -> Array:
         return self._by_row(lambda law: np.sqrt(law.mean_square()), 1, obs=False)[:, 0]
 
+    @property
+    def se_mean(self) -> Array:
+        """The root mean squared error of `predicted_mean` for the true mean at this level."""
+        return self._se_mean.copy()
+
     @cached_property
+    def _se_obs(self) -> Array:
+        return self._by_row(lambda law: np.sqrt(law.mean_square()), 1, obs=True)[:, 0]
+
+    @property
     def se_obs(self) -> Array:
         """The same for a new observation."""
-        return self._by_row(lambda law: np.sqrt(law.mean_square()), 1, obs=True)[:, 0]
+        return self._se_obs.copy()
 
     def conf_int(self, obs: bool = False, alpha: float = 0.05) -> Array:
         """(n, 2) intervals of level 1 − `alpha` for the mean, or with `obs` for an observation.
@@ -78,7 +86,7 @@ class PredictionResults:
         ends = [f"{kind}_ci_{end}" for kind in ("mean", "obs") for end in ("lower", "upper")]
         intervals = self.conf_int(False, alpha), self.conf_int(True, alpha)
         values = np.column_stack([self._means, self.se_mean, *intervals])
-        return pd.DataFrame(values, self.row_labels, ["mean", "mean_se", *ends])
+        return pd.DataFrame(values, self._rows.index.copy(), ["mean", "mean_se", *ends])
 
     def _by_row(self, measure: Callable[[ErrorLaw], Array], width: int, obs: bool) -> Array:
         """(n, width) in the response's units."""

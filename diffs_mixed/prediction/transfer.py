@@ -1,11 +1,11 @@
 """Labelled views of new domains that were placed among a fit's subgroups."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._copies import detached
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._text import counted, listed
 from diffs_mixed._warn import warn
@@ -56,15 +56,17 @@ class TransferResults:
     def subgroups(self) -> pd.Series:
         """The subgroup of each new domain."""
         placement = self._placement
-        return pd.Series(self._names.take(placement.labels), placement.domains, name="subgroup")
+        return pd.Series(
+            self._names.take(placement.labels), placement.domains.copy(), name="subgroup"
+        )
 
     @property
     def membership(self) -> pd.DataFrame:
         """The probability of each subgroup, by new domain. It is the same under every rule."""
         placement = self._placement
-        return pd.DataFrame(placement.membership, self._names, placement.domains, copy=True).T
+        return detached(pd.DataFrame(placement.membership, self._names, placement.domains).T)
 
-    @cached_property
+    @property
     def domains(self) -> pd.DataFrame:
         """By new domain: its subgroup, rows, probability, and χ² distance from the subgroup.
 
@@ -82,7 +84,7 @@ class TransferResults:
             "pvalue": misfit.pvalue,
             "fits_none": misfit.fits_none,
         }
-        return pd.DataFrame(columns, placement.domains)
+        return detached(pd.DataFrame(columns, placement.domains))
 
     def predict(self, data: Any = None, level: str = "domain", *, groups: Any = None) -> pd.Series:
         """As :meth:`MixedTransferResults.predict`, for the new domains as well as the fit's own.

@@ -3,6 +3,7 @@
 import html
 import re
 import textwrap
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from statsmodels.iolib import summary
@@ -130,6 +131,11 @@ class Summary(summary.Summary):
         for table in sections:
             padded = [row + [""] * (table.n_columns - len(row)) for row in table.rows]
             self.tables.append(SimpleTable(padded, table.header or None, title=table.title))
+
+    def add_extra_txt(self, etext: Iterable[str]) -> None:
+        """Add notes. Unlike statsmodels' own, it keeps those of the fit, which hold warnings."""
+        self.notes = [*self.notes, *([etext] if isinstance(etext, str) else map(str, etext))]
+        self.extra_txt = "\n".join(self.notes)
 
     def as_text(self) -> str:
         lines = []

@@ -8,7 +8,9 @@ import numpy as np
 import pandas as pd
 from patsy import EvalEnvironment
 
+from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
+from diffs_mixed._warn import warn
 from diffs_mixed.data.layout import Layout
 from diffs_mixed.data.source import RowSource
 from diffs_mixed.data.spec import DesignSpec
@@ -16,6 +18,7 @@ from diffs_mixed.estimation.basis import Basis
 from diffs_mixed.estimation.mixture import Mixture
 from diffs_mixed.estimation.reduced import Reduced
 from diffs_mixed.estimation.reml import Estimate
+from diffs_mixed.exceptions import DiffsMixedWarning
 from diffs_mixed.fitted import Fit
 from diffs_mixed.grouping.base import Grouping, Problem
 from diffs_mixed.options import checked_options, known_covariance
@@ -45,6 +48,13 @@ def write_fit(path: Any, fit: Fit, spec: DesignSpec, source: RowSource) -> None:
     for key, kind in schema.SECTIONS.items():
         document[key] = kind.write(sections[key], key, arrays)
     write_archive(path, document, arrays)
+    if left_out := spec.unsaved_names():
+        warn(
+            f"The formula's {quoted(left_out)} could not be saved as plain data. To predict or "
+            "transfer, define the same where the fit is loaded, or use a number, list, dict or "
+            "array in the formula.",
+            DiffsMixedWarning,
+        )
 
 
 def read_fit(path: Any, env: EvalEnvironment) -> tuple[Fit, DesignSpec, SavedRows]:
@@ -77,7 +87,12 @@ def _assembled(parts: dict[str, Any], layout: Layout) -> Fit:
     result, domains, variances = parts["result"], parts["domains"], parts["assumptions"]
     data = Reduced(**parts["summaries"], q=len(layout.heterogeneous))
     grouping = result["grouping"]
-    given = {"subgroups": _given_partition(grouping, domains), "cov_re": parts["known_covariance"]}
+    given: dict[str, Any] = {
+        "subgroups": _given_partition(grouping, domains),
+        "cov_re": parts["known_covariance"],
+    }
+    if grouping.names is not None:  # a file may name "gls" beside a given partition
+        given["method"] = "diffs"
     options = checked_options(parts["options"] | given)
     problem = Problem(data, Basis(layout, parts["transform"]), variances, domains, options)
     if grouping.mixture is not None:

@@ -24,6 +24,7 @@ class SavedRows:
     nobs: int
     dropped: Dropped
     notes: tuple[str, ...]
+    index: None = None
 
     def pilot_rows(self) -> NoReturn:
         _refuse("A refit with these options needs")

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import patsy
 
+from diffs_mixed import mixed_transfer
 from diffs_mixed.data.reading import read_frame
 
 FORMULA = "y ~ x + kind | z"
@@ -22,6 +23,12 @@ def panel(rows=240, domains=20):
 def read(data, formula=FORMULA, groups="g", **options):
     env = patsy.EvalEnvironment.capture(1)
     return read_frame(formula, data, groups=groups, env=env, **options)
+
+
+def fit(data, formula="y ~ x | z", groups="g", **options):
+    """With no search, which these tests do not need."""
+    options = options if "subgroups" in options else {"method": "gls", **options}
+    return mixed_transfer(formula, data, groups=groups, eval_env=1, **options)
 
 
 def summaries(rows, whole=True):

@@ -42,7 +42,7 @@ def test_shows_its_path_and_refits_the_chosen_partition(method):
     assert chosen["criterion"].item() <= 5
     assert results.selection["n_subgroups"].nunique() > 3
     assert results.converged
-    refit = fit(sim, "gls", subgroups=results.subgroups)
+    refit = fit(sim, "diffs", subgroups=results.subgroups)
     np.testing.assert_allclose(results.params, refit.params, rtol=1e-5)
     if method == "kmeans":
         assert results.penalized_params is None
