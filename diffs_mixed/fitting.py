@@ -111,13 +111,13 @@ def _final_structure(problem: Problem, grouping: Grouping, count: int) -> Struct
     if variances.r == 1 or variances.supports_unstructured(n_domains - count):
         return covariance.UNSTRUCTURED
     if grouping.mixture is not None:
-        return grouping.mixture.structure
+        return grouping.mixture.structure.final
 
     def bic(structure: Structure) -> float:
         fitted = reml.estimate(problem.data, grouping.labels, variances, structure, reml=True)
         return fitted.deviance + structure.n_params(variances.r) * np.log(n_domains)
 
-    return min(variances.structures(n_domains - count + 1), key=bic)
+    return min((s for s in variances.structures(n_domains - count + 1) if s == s.final), key=bic)
 
 
 def _by_size(grouping: Grouping, estimate: reml.Estimate) -> tuple[Grouping, reml.Estimate]:

@@ -19,12 +19,17 @@ class Structure(NamedTuple):
     factors: int = 0
 
     def n_params(self, r: int) -> int:
-        if self.kind == "diagonal":
-            return r * (self.factors + 1) - self.factors * (self.factors - 1) // 2
-        return {"isotropic": 1, "unstructured": r * (r + 1) // 2, "known": 0}[self.kind]
+        loadings = r * self.factors - self.factors * (self.factors - 1) // 2
+        own = {"isotropic": 1, "diagonal": r, "unstructured": r * (r + 1) // 2, "known": 0}
+        return own[self.kind] + loadings
+
+    @property
+    def final(self) -> "Structure":
+        """For the estimates. Beside a factor, equal variances serve the search alone."""
+        return Structure("diagonal", self.factors) if self.factors else self
 
     def __str__(self) -> str:
-        return f"{self.factors}-factor" if self.factors else self.kind
+        return f"{self.kind}, {self.factors}-factor" if self.factors else self.kind
 
 
 ISOTROPIC, DIAGONAL = Structure("isotropic"), Structure("diagonal")
@@ -58,6 +63,9 @@ class VarianceModel:
             ISOTROPIC,
             *(s for s in factored if s.factors < self.r and s.n_params(self.r) < full),
         ]
+        if self.r > 3:
+            # Or else two isotropic subgroups are the cheapest way to buy one correlation.
+            simple.insert(2, Structure("isotropic", 1))
         return [*simple, UNSTRUCTURED] if self.supports_unstructured(n_domains - 1) else simple
 
     def supports_unstructured(self, spare_domains: int) -> bool:
@@ -175,13 +183,13 @@ def _structured_step(
     stepped = diagonal + slope / (own * (information / own[:, None, :]).sum(axis=-1))
     level = diagonal @ template / (template @ template)
     level += slope @ template / (information @ template @ template)
-    tied = np.array([s == ISOTROPIC for s in structures])[:, None]
+    tied = np.array([s.kind == "isotropic" for s in structures])[:, None]
     return common, np.maximum(np.where(tied, level[:, None] * template, stepped), 0.05 * diagonal)
 
 
 def initial_diagonal(psi: Array, structure: Structure, template: Array) -> Array:
     """A D from which `scoring_step` can move any Ψ into the structure."""
     variances = np.diag(psi)
-    if structure == ISOTROPIC:
-        return template * (variances.sum() / template.sum())
-    return variances if structure == DIAGONAL else variances / 2
+    if structure.kind == "isotropic":
+        variances = template * (variances.sum() / template.sum())
+    return variances / 2 if structure.factors else variances
