@@ -15,7 +15,7 @@ from diffs_mixed.data.layout import Layout
 from diffs_mixed.exceptions import InputError
 
 _ROUNDING = 1e-12  # of a column, relative to the terms that it is summed from
-_LARGEST = 1e100  # leaves room for squares, and their sums, in a float
+_LARGEST = 1e140  # leaves room for squares, and their sums, in a float
 
 
 @dataclass(frozen=True)
