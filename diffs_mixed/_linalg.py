@@ -11,7 +11,8 @@ from diffs_mixed._typing import Array
 
 _LAPACK_FROM = 12
 _BLAS_PRODUCT_FROM = 500  # multiplications in one product
-_BLOCK_ENTRIES = 160_000  # keeps a block's temporaries in cache
+_DOT_PRODUCTS_UP_TO = 25  # entries of a result; BLAS is slow on such thin matrices
+_BLOCK_ENTRIES = 300_000  # keeps a block's temporaries in cache
 _RANK_TOLERANCE = 1e-10
 
 
@@ -91,6 +92,8 @@ def summed_product(left: Array, right: Array) -> Array:
         stack.reshape(*stack.shape[:-2], stack.shape[-2] * stack.shape[-1])
         for stack in (left, right)
     )
+    if flat_left.shape[-2] * flat_right.shape[-2] <= _DOT_PRODUCTS_UP_TO:
+        return (flat_left[..., None, None, :] @ flat_right[..., None, :, :, None])[..., 0, 0]
     return flat_left @ flat_right.swapaxes(-1, -2)
 
 

@@ -22,6 +22,7 @@ GAUSSIAN_DF = 2000.0  # as good as infinite
 _TINY = 1e-300
 _UNEVENNESS_ENTRIES = 6000
 _BATCH_ENTRIES = 120_000
+_THREADS_FROM = 12  # columns
 
 
 @dataclass(frozen=True)
@@ -219,7 +220,8 @@ def moments(evidence: Evidence, batch: Batch) -> Moments:
     # Together while calls cost more than numbers; one by one once a candidate fills the cache.
     together = max(1, _BATCH_ENTRIES // (evidence.noise.size + width * evidence.n_domains))
     if size > together:
-        parts = thread_map(
+        # Steps on small matrices are too short for threads to gain on the interpreter lock.
+        parts = (thread_map if len(evidence.theta) >= _THREADS_FROM else map)(
             lambda some: moments(evidence, batch.select(some, width)), spans(size, together)
         )
         return Moments._make(map(np.concatenate, zip(*parts, strict=True)))

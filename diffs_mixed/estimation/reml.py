@@ -180,33 +180,38 @@ def _with_known_psi(objective: Objective, root: Array, scale: float | None) -> P
     return objective.at(root / np.sqrt(scale), scale)
 
 
-def _moment_estimate(objective: Objective, scale: float | None) -> tuple[Array, Array]:
-    """A positive definite Ψ/σ² from one scoring step at zero, and a root of its metric."""
+def _moment_estimate(objective: Objective, scale: float | None) -> Array:
+    """A root of a positive definite Ψ/σ² from scoring steps in Ψ itself, its longest axis first."""
     data, design = objective.data, objective.design
-    within = data.within_fit
+    within, r = data.within_fit, design.shape[1]
     if scale is None:
         scale = within.rss / within.df if within.df > 0 else 0.5
-    point = objective.at(np.zeros((design.shape[1], 0)), scale)
-    precision = design.T @ point.mean_precision @ design
-    squared = precision
-    if point.second_moments is not None:
-        middle = design @ np.linalg.solve(precision, design.T)
-        squared = design.T @ np.einsum("ikjl,jl->ik", point.second_moments, middle) @ design
-        squared /= data.n_domains
-    _, inverse = covariance.information_root(precision, squared)
-    spare = max(data.n_domains - len(point.solution.alpha), 1)
-    values, vectors = np.linalg.eigh(-inverse @ point.gradient @ inverse.T / spare)
-    # A zero column of the factor has no gradient, so start inside.
-    values = np.maximum(values, max(0.05, 1e-8 * values[-1]))
-    return (inverse.T @ vectors)[:, ::-1], values[::-1]
+    root = np.zeros((r, 0))
+    # With the exact information, one step from zero is unbiased.
+    for _ in range(1 if data.u <= _EXACT_INFORMATION_UP_TO else 2):
+        point = objective.at(root, scale)
+        precision = design.T @ point.mean_precision @ design
+        lower, inverse = covariance.information_root(precision, precision)
+        step = -inverse @ point.gradient @ inverse.T
+        if point.second_moments is None:
+            step /= data.n_domains
+        else:
+            pairs = np.kron(design @ inverse.T, design @ inverse.T)
+            information = pairs.T @ point.second_moments.reshape(len(pairs), -1) @ pairs
+            step = np.linalg.lstsq(information, step.ravel(), rcond=1e-12)[0].reshape(r, r)
+        step *= data.n_domains / max(data.n_domains - len(point.solution.alpha), 1)
+        values, vectors = np.linalg.eigh(lower.T @ root @ root.T @ lower + step)
+        # A zero column of the factor has no gradient, so start inside.
+        values = np.maximum(values, max(0.05, 1e-8 * values[-1]))
+        root = (inverse.T @ vectors * np.sqrt(values))[:, ::-1]
+    return root
 
 
 def _parameterise(
     objective: Objective, variances: VarianceModel, structure: Structure
 ) -> tuple[Array, Array]:
     """Matrices (n, r, c) of which the factor is a linear combination, and starting weights."""
-    axes, values = _moment_estimate(objective, variances.scale)
-    root, r = axes * np.sqrt(values), variances.r
+    root, r = _moment_estimate(objective, variances.scale), variances.r
     if structure == covariance.UNSTRUCTURED:
         rows, columns = np.tril_indices(r)
         directions = np.zeros((len(rows), r, r))

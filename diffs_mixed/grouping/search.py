@@ -193,19 +193,22 @@ def _other_structures(stage: Stage, mixture: Mixture) -> list[Mixture]:
 def _climb(stage: Stage, thorough: bool) -> None:
     """Try the moves of the leader, and of the choice, until neither changes."""
     evidence = stage.evidence
+    restructured = set()  # partitions, told by their sizes, that have tried every structure
     for turn in range(_MOST_ROUNDS):
         centre = next((m for m in (stage.leader, stage.choice) if stage.first_visit(m)), None)
         if centre is None:
             return
         near = moves.Neighbourhood(evidence, centre)
         merged = near.merges(2 if thorough else 1)
-        candidates = [*_other_structures(stage, centre), *merged]
-        if thorough and merged:
-            # Subgroups can stand in for a correlation that the structure lacks.
-            richer = [
-                m for m in _other_structures(stage, merged[0]) if _is_richer(stage, m, centre)
-            ]
-            candidates += richer
+        candidates = list(merged)
+        sizes = tuple(np.sort(centre.shares * evidence.n_domains).round())
+        if sizes not in restructured:
+            restructured.add(sizes)
+            candidates += _other_structures(stage, centre)
+            if thorough and merged:
+                # Subgroups can stand in for a correlation that the structure lacks.
+                others = _other_structures(stage, merged[0])
+                candidates += [m for m in others if _is_richer(stage, m, centre)]
         if thorough and turn == 0 and centre.count > 1:
             candidates += _other_structures(stage, stage.best[1])
         if not centre.converged:

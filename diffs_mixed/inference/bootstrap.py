@@ -119,7 +119,7 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
         params=corrected,
         bse=pd.Series(errors.std(axis=0, ddof=1), params.index),
         bias=params - corrected,
-        stability=pd.Series(kept / len(refits), problem.domains, name="stability"),
+        stability=pd.Series(kept / len(refits), problem.domains.copy(), name="stability"),
         draws=pd.DataFrame(errors + corrected.to_numpy(), columns=params.index),
         n_boot=runs.n_boot,
         n_failed=runs.n_failed,

@@ -91,8 +91,6 @@ def _assembled(parts: dict[str, Any], layout: Layout) -> Fit:
         "subgroups": _given_partition(grouping, domains),
         "cov_re": parts["known_covariance"],
     }
-    if grouping.names is not None:  # a file may name "gls" beside a given partition
-        given["method"] = "diffs"
     options = checked_options(parts["options"] | given)
     problem = Problem(data, Basis(layout, parts["transform"]), variances, domains, options)
     if grouping.mixture is not None:
