@@ -89,8 +89,6 @@ def large() -> Iterator[Row]:
     truth, work = panel(100_000), "100,000 domains"
     time = ours(truth.formula, truth.data)
     yield work, time, "`smf.ols`", least_squares(POOLED, truth.data), accuracy(truth)
-    with patch.dict(os.environ, DIFFS_MIXED_THREADS="1"):
-        yield work, time, "itself on one thread", ours(truth.formula, truth.data), ""
 
     truth = panel(1_000_000)
     tracemalloc.start()
@@ -100,6 +98,9 @@ def large() -> Iterator[Row]:
     remark = f"{accuracy(truth, results.subgroups)}; peak memory {peak:.2f} of the frame"
     million = ours(truth.formula, truth.data, 2)
     yield "1,000,000 domains", million, "itself at 100,000", time, remark
+    with patch.dict(os.environ, DIFFS_MIXED_THREADS="1"):
+        alone = ours(truth.formula, truth.data, 2)
+    yield "1,000,000 domains", million, "itself on one thread", alone, ""
     yield "1,000,000 domains, `summary()`", seconds(results.summary, 1), "its fit", million, ""
 
 
