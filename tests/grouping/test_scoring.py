@@ -29,7 +29,9 @@ def test_criterion_is_the_mixture_bic_at_the_partitions_own_estimates():
     truth = sim.subgroups.to_numpy() - 1
     spoiled = np.r_[(truth[:8] + 1) % 3, truth[8:]]
     for labels in truth, spoiled:
-        expected = by_hand(pooled.fit(subgroups=dict(enumerate(labels)))) - by_hand(pooled)
+        expected = by_hand(pooled.fit(method="diffs", subgroups=dict(enumerate(labels)))) - by_hand(
+            pooled
+        )
         found = scorer.criterion(labels) - scorer.criterion(0 * labels)
         assert found == pytest.approx(expected, abs=0.5)  # "Gaussian" is t with many df
     assert scorer.criterion(spoiled) > scorer.criterion(truth)
