@@ -142,7 +142,7 @@ def main():
     if "coverage" in tables:
         runs = {name: coverage(repeats or 100, *case) for name, case in COVERAGE_CASES.items()}
         table = pd.DataFrame({name: run.mean() for name, run in runs.items()}).T
-        table["largest se"] = [run.sem().max() for run in runs.values()]
+        table["largest se", ""] = [run.sem().max() for run in runs.values()]
         print("Coverage of 95% intervals, in percent\n", table.round(1).to_string())
 
 

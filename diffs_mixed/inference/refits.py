@@ -17,6 +17,7 @@ from diffs_mixed.estimation.mixture import Mixture
 from diffs_mixed.estimation.reduced import Reduced
 from diffs_mixed.estimation.soft_gls import SoftSolution, solve_soft
 from diffs_mixed.fitted import Fit
+from diffs_mixed.grouping.moves import restructured
 from diffs_mixed.inference.resampling import DrawFailed
 
 # EM starts at the truth of the draw, so stopping early would understate the errors.
@@ -95,6 +96,8 @@ class UncertainLabels:
         assert start is not None and subgroup_of is not None
         data, variances = draws.reordered(problem.data, order), problem.variances
         evidence = gather_evidence(data, variances)
+        # A correlation that the search left out would bias α by an error the draws cannot show.
+        start = restructured(evidence, start, fit.estimate.structure)
         mixture, membership, solution = _fit_mixture(data, evidence, start)
         solution_by_subgroup = _pooled(solution, subgroup_of, membership)
         return cls(
