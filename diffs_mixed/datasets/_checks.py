@@ -1,22 +1,14 @@
 """Checks of the simulator's arguments."""
 
 import math
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputTypeError, OptionError
-
-
-def check_count(name: str, value: Any, minimum: int) -> int:
-    """`value` as a whole number of at least `minimum`."""
-    if isinstance(value, bool) or not isinstance(value, Integral):
-        raise InputTypeError(f"{name} must be a whole number, not {value!r}.")
-    if int(value) < minimum:
-        raise OptionError(f"{name} must be at least {minimum}, not {value}.")
-    return int(value)
+from diffs_mixed.options import whole_number
 
 
 def check_number(
@@ -40,7 +32,7 @@ def check_row_range(n_rows: Any) -> tuple[int, int]:
     ends = n_rows if isinstance(n_rows, tuple | list) else (n_rows, n_rows)
     if len(ends) != 2:
         raise OptionError(f"n_rows must be a count or a (low, high) pair, not {n_rows!r}.")
-    low, high = (check_count("n_rows", end, 1) for end in ends)
+    low, high = (whole_number("n_rows", end, 1) for end in ends)
     if low > high:
         raise OptionError(f"n_rows={n_rows!r} is reversed. Give ({high}, {low}).")
     return low, high

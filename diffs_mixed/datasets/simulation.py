@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._typing import Array
-from diffs_mixed.datasets._checks import check_count, check_number, check_row_range, check_shares
+from diffs_mixed.datasets._checks import check_number, check_row_range, check_shares
 from diffs_mixed.datasets._designs import Draw, draw_panel, draw_paper
 from diffs_mixed.exceptions import OptionError
+from diffs_mixed.options import whole_number
 
 _GROUPS = "domain"
 _DEFAULT_SIZES = {
@@ -121,7 +122,7 @@ def simulate(
         raise OptionError(f"design must be 'panel' or 'paper', not {design!r}.")
 
     def count(name: str, value: int | None, minimum: int) -> int:
-        return _DEFAULT_SIZES[design][name] if value is None else check_count(name, value, minimum)
+        return _DEFAULT_SIZES[design][name] if value is None else whole_number(name, value, minimum)
 
     n_domains = count("n_domains", n_domains, 1)
     n_subgroups = count("n_subgroups", n_subgroups, 1)
@@ -138,7 +139,7 @@ def simulate(
             f"design='paper' takes no {' or '.join(panel_options)}. Use design='panel'."
         )
 
-    rng = np.random.default_rng(check_count("seed", seed, 0))
+    rng = np.random.default_rng(whole_number("seed", seed, 0))
     labels = _draw_labels(rng, n_domains, check_shares(shares, n_subgroups))
     sizes = _draw_sizes(rng, n_domains, *row_range)
     if design == "paper":

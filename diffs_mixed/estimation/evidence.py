@@ -82,7 +82,7 @@ def gather_evidence(data: Reduced, variances: VarianceModel) -> Evidence:
     is_loose = inside < _SETTLED_SHARE * (inside + between)
     scale = variances.scale
     if scale is None:
-        scale = within.rss / within.df if within.df > 0 else 0.5
+        scale = within.starting_scale
     combinations = np.c_[
         np.r_[-within.beta, 1.0],
         np.r_[within.directions[:, is_loose], np.zeros((1, is_loose.sum()))],

@@ -44,6 +44,11 @@ class Mixture:
     def count(self) -> int:
         return len(self.alpha)
 
+    @property
+    def tail_df(self) -> float:
+        """`df` as users see it: infinite where the tails are as good as Gaussian."""
+        return self.df if self.df < GAUSSIAN_DF / 10 else np.inf
+
 
 @dataclass(frozen=True)
 class Batch:

@@ -28,6 +28,11 @@ class WithinFit:
     rss: float
     df: int
 
+    @property
+    def starting_scale(self) -> float:
+        """σ², or half the working response's variance if no rows are left to estimate it."""
+        return self.rss / self.df if self.df > 0 else 0.5
+
 
 @dataclass(frozen=True)
 class Reduced:

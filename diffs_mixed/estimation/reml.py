@@ -185,7 +185,7 @@ def _moment_estimate(objective: Objective, scale: float | None) -> Array:
     data, design = objective.data, objective.design
     within, r = data.within_fit, design.shape[1]
     if scale is None:
-        scale = within.rss / within.df if within.df > 0 else 0.5
+        scale = within.starting_scale
     root = np.zeros((r, 0))
     # With the exact information, one step from zero is unbiased.
     for _ in range(1 if data.u <= _EXACT_INFORMATION_UP_TO else 2):

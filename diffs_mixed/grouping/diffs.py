@@ -16,6 +16,7 @@ from diffs_mixed.grouping.base import Grouping, Note, Problem, only_candidate
 from diffs_mixed.grouping.search import MOST_SUBGROUPS, Stage, canonical_order, search
 
 FEW_DOMAINS = 12  # at or below this, BIC is too blunt and the choice is calibrated by simulation
+_LEAST_DOMAINS = 4
 _NULL_DRAWS = 99
 _ENOUGH_EXCEEDING = 5  # of those draws, for a level of 5%
 _ENOUGH_UNBEATEN = 39  # draws; the rest would seldom change the verdict
@@ -34,8 +35,7 @@ def find(problem: Problem) -> Grouping:
             "partition another way and pass it as subgroups=."
         )
     evidence = problem.evidence
-    simplest = evidence.variances.structures(n_domains)[0]
-    if not wanted and (n_domains < 4 or not refine.admissible(evidence, 2, simplest)):
+    if not wanted and not has_room_for_two(evidence):
         note = Note("There are too few domains to look for subgroups, so one was assumed.")
         return Grouping(np.zeros(n_domains, dtype=np.int64), only_candidate(1), notes=(note,))
     if not wanted and n_domains <= FEW_DOMAINS:
@@ -56,6 +56,12 @@ def find(problem: Problem) -> Grouping:
         if mixture.count < selection.loc[selection["chosen"], "n_subgroups"].item():
             notes += (Note("A component of the chosen mixture won no domain and was left out."),)
     return Grouping(labels, selection, mixture, np.arange(mixture.count), notes=notes)
+
+
+def has_room_for_two(evidence: Evidence) -> bool:
+    """Whether the domains are enough to search for a second subgroup."""
+    simplest = evidence.variances.structures(evidence.n_domains)[0]
+    return evidence.n_domains >= _LEAST_DOMAINS and refine.admissible(evidence, 2, simplest)
 
 
 def without_empty(mixture: Mixture, labels: Array) -> tuple[Mixture, Array]:
@@ -117,7 +123,7 @@ def _selection(stages: list[Stage], chosen: Mixture) -> pd.DataFrame:
             "chosen": mixture is chosen,
             "n_domains": stage.evidence.n_domains,
             "cov_structure": str(mixture.structure) if stage.evidence.variances.r else "none",
-            "tail_df": mixture.df if mixture.df < em.GAUSSIAN_DF / 10 else np.inf,
+            "tail_df": mixture.tail_df,
             "converged": mixture.converged,
         }
         for stage in stages

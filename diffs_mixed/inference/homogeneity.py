@@ -9,7 +9,6 @@ import numpy as np
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._typing import Array
 from diffs_mixed.estimation import draws, refine
-from diffs_mixed.estimation import mixture as em
 from diffs_mixed.estimation.covariance import VarianceModel, variance_model
 from diffs_mixed.estimation.evidence import Evidence, gather_evidence
 from diffs_mixed.estimation.mixture import Mixture
@@ -17,12 +16,11 @@ from diffs_mixed.estimation.reduced import Reduced
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitted import Fit
 from diffs_mixed.grouping.base import Problem
-from diffs_mixed.grouping.diffs import FEW_DOMAINS, gain_over_one
+from diffs_mixed.grouping.diffs import FEW_DOMAINS, gain_over_one, has_room_for_two
 from diffs_mixed.grouping.search import canonical_order, pooled_start, search
 from diffs_mixed.inference.resampling import DrawFailed, Draws
 from diffs_mixed.options import known_covariance
 
-_LEAST_DOMAINS = 4
 _SKEW_NOTE = (
     "Skewed or flat-topped random effects also lead to rejection. Whether a gap separates the "
     "subgroups is in results.separation_tests."
@@ -93,7 +91,7 @@ def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
         pvalue=float((1 + (gains >= statistic).sum()) / (1 + len(gains))),
         null=_null_hypothesis(variances),
         null_statistics=gains,
-        tail_df=null.df if null.df < em.GAUSSIAN_DF / 10 else np.inf,
+        tail_df=null.tail_df,
         n_boot=runs.n_boot,
         n_failed=runs.n_failed,
         notes=(*runs.notes, *_scope_notes(fit, variances)),
@@ -141,8 +139,7 @@ def _given_variances(problem: Problem) -> VarianceModel:
 
 
 def _require_room_for_two(evidence: Evidence) -> None:
-    simplest = evidence.variances.structures(evidence.n_domains)[0]
-    if evidence.n_domains < _LEAST_DOMAINS or not refine.admissible(evidence, 2, simplest):
+    if not has_room_for_two(evidence):
         raise IdentificationError(
             f"With {evidence.n_domains} domains and this formula two subgroups cannot be searched "
             "for, so there is nothing to test. Use more domains, fewer heterogeneous terms or a "
