@@ -8,22 +8,22 @@ from patsy import EvalEnvironment
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
-from diffs_mixed.data.reading import read_arrays, read_frame
-from diffs_mixed.data.scope import caller_environment
-from diffs_mixed.data.source import DomainDesign, RowSource
-from diffs_mixed.data.spec import DesignSpec
-from diffs_mixed.data.subgroups import labels_by_domain
-from diffs_mixed.estimation.basis import Basis
-from diffs_mixed.estimation.covariance import variance_model
-from diffs_mixed.estimation.reduced import Reduced, reduce_source, reweighted, whole_is_cheap
-from diffs_mixed.estimation.residuals import residual_sums
+from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.scope import caller_environment
 from diffs_mixed.exceptions import OptionError
-from diffs_mixed.fitted import Fit
-from diffs_mixed.fitting import fit_problem
-from diffs_mixed.grouping import methods
-from diffs_mixed.grouping.base import Problem
+from diffs_mixed.fit import Fit
+from diffs_mixed.lmm.basis import Basis
+from diffs_mixed.lmm.covariance import variance_model
+from diffs_mixed.lmm.reduced import Reduced, by_domain_is_cheap, reduce_source, reweighted
+from diffs_mixed.lmm.residuals import residual_sums
+from diffs_mixed.methods import registry
+from diffs_mixed.methods.base import Problem
 from diffs_mixed.options import FitOptions, checked_options, known_covariance
 from diffs_mixed.results import MixedTransferResults
+from diffs_mixed.rows.reading import read_arrays, read_frame
+from diffs_mixed.rows.source import DomainDesign, Rows
+from diffs_mixed.rows.subgroups import labels_by_domain
+from diffs_mixed.stages import fit_problem
 from diffs_mixed.storage.fits import read_fit
 
 
@@ -85,7 +85,7 @@ class MixedTransferModel:
         )
         return model
 
-    def _attach(self, spec: DesignSpec, source: RowSource) -> None:
+    def _attach(self, spec: Encoding, source: Rows) -> None:
         self._spec, self._source = spec, source
         # A dict, so that the copies which results hold share what any of them computes.
         self._reductions: dict[bool, tuple[Basis, Reduced, Array]] = {}
@@ -94,8 +94,8 @@ class MixedTransferModel:
         """Let a model without rows refit from the summaries of an earlier fit."""
         data, ratios = fit.problem.data, fit.residual_ratios
         unweighted = data if ratios is None else reweighted(data, ratios)
-        for whole in {False, data.within_by_domain is not None}:
-            self._reductions[whole] = fit.problem.basis, unweighted, fit.residual_sums
+        for by_domain in {False, data.within_by_domain is not None}:
+            self._reductions[by_domain] = fit.problem.basis, unweighted, fit.residual_sums
 
     @property
     def formula(self) -> str | None:
@@ -152,7 +152,7 @@ class MixedTransferModel:
                 f"n_subgroups is {options.n_subgroups}, but there are only "
                 f"{len(source.domains):,} domains. Ask for at most that many."
             )
-        methods.require_size(options.method, len(source.domains))
+        registry.require_size(options.method, len(source.domains))
         cov_re = known_covariance(options.cov_re, source.layout.random)
         partition = options.subgroups
         if partition is not None:
@@ -167,17 +167,17 @@ class MixedTransferModel:
                 warn(note.text, note.category)
         return MixedTransferResults(self, fit)
 
-    def _reduction(self, whole: bool) -> tuple[Basis, Reduced, Array]:
-        whole = whole or whole_is_cheap(self._source)
-        if whole not in self._reductions:
-            basis, data = reduce_source(self._source, whole)
-            self._reductions[whole] = basis, data, residual_sums(self._source, basis, data)
-        return self._reductions[whole]
+    def _reduction(self, by_domain: bool) -> tuple[Basis, Reduced, Array]:
+        by_domain = by_domain or by_domain_is_cheap(self._source)
+        if by_domain not in self._reductions:
+            basis, data = reduce_source(self._source, by_domain)
+            self._reductions[by_domain] = basis, data, residual_sums(self._source, basis, data)
+        return self._reductions[by_domain]
 
 
 def _needs_whole(options: FitOptions) -> bool:
     return (
-        options.method in methods.NEED_WHOLE
+        options.method in registry.NEED_WHOLE
         or options.cov_type == "cluster"
         or options.resid_var == "domain"
     )

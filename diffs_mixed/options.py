@@ -1,16 +1,15 @@
 """The options of a fit, checked once."""
 
-import difflib
-import numbers
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._arguments import flag, number_between, one_of, whole_number
 from diffs_mixed._copies import detached
-from diffs_mixed.data.frames import is_dask
+from diffs_mixed.design.frames import is_dask
 from diffs_mixed.exceptions import InputTypeError, OptionError
 
 METHODS = ("diffs", "diffs-paper", "kmeans", "cd-fusion", "metag", "gls")
@@ -47,15 +46,12 @@ def checked_options(given: Mapping[str, Any]) -> FitOptions:
     """Options that are valid alone and together, and that share nothing with the caller's."""
     values = FitOptions().as_dict()
     for name in given.keys() - values.keys():
-        raise OptionError(f"Unknown option {name!r}. {_suggest(name, values)}")
+        one_of("option", name, values)
     values |= given
     for name, choices in _CHOICES.items():
-        if not isinstance(values[name], str) or values[name] not in choices:
-            raise OptionError(f"Unknown {name} {values[name]!r}. {_suggest(values[name], choices)}")
+        one_of(name, values[name], choices)
     for name in ("require_gap", "reml"):
-        if not isinstance(values[name], bool | np.bool_):
-            raise InputTypeError(f"{name} must be True or False, not {values[name]!r}.")
-        values[name] = bool(values[name])
+        values[name] = flag(name, values[name])
     values["seed"] = whole_number("seed", values["seed"], least=0)
     values["nu"] = number_between("nu", values["nu"], 0, 1)
     if values["n_subgroups"] is not None:
@@ -67,28 +63,6 @@ def checked_options(given: Mapping[str, Any]) -> FitOptions:
     options = FitOptions(**values)
     _refuse_conflicts(options)
     return options
-
-
-def whole_number(name: str, value: Any, least: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise InputTypeError(f"{name} must be a whole number, not {value!r}.")
-    if int(value) < least:
-        raise OptionError(f"{name} must be at least {least}, not {value}.")
-    return int(value)
-
-
-def number_between(name: str, value: Any, low: float, high: float) -> float:
-    if isinstance(value, bool) or not isinstance(value, numbers.Real):
-        raise InputTypeError(f"{name} must be a number, not {value!r}.")
-    if not low < float(value) < high:
-        raise OptionError(f"{name} must be above {low:g} and below {high:g}, not {value}.")
-    return float(value)
-
-
-def _suggest(word: Any, known: Collection[str]) -> str:
-    close = difflib.get_close_matches(str(word).lower(), list(known), n=1)
-    listing = "Choose from " + ", ".join(map(repr, known)) + "."
-    return f"Did you mean {close[0]!r}? {listing}" if close else listing
 
 
 def _own_partition(subgroups: Any) -> Any:

@@ -11,13 +11,13 @@ import pandas as pd
 from diffs_mixed._copies import detached
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
-from diffs_mixed.estimation.differences import difference_matrix, require_all_pairs
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.inference import own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
 from diffs_mixed.inference.coefficients import CoefficientResults
 from diffs_mixed.inference.homogeneity import HomogeneityTest, homogeneity_test
 from diffs_mixed.inference.separation import Separation, separation
+from diffs_mixed.lmm.differences import difference_matrix, require_all_pairs
 from diffs_mixed.options import checked_options
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults

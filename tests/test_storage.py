@@ -12,15 +12,15 @@ import pytest
 
 import diffs_mixed
 from diffs_mixed import MixedTransferModel, load, mixed_transfer
-from diffs_mixed.data.coding import Coding
-from diffs_mixed.data.encoder import Encoder
-from diffs_mixed.data.evaluation import Factor
-from diffs_mixed.data.layout import Layout
-from diffs_mixed.data.spec import DesignSpec
 from diffs_mixed.datasets import simulate
-from diffs_mixed.estimation.basis import Basis
+from diffs_mixed.design.coding import Coding
+from diffs_mixed.design.encoder import Encoder
+from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.evaluation import Factor
+from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import FormulaError, InputTypeError, StorageError
-from diffs_mixed.grouping.base import Problem
+from diffs_mixed.lmm.basis import Basis
+from diffs_mixed.methods.base import Problem
 from diffs_mixed.storage import schema
 from diffs_mixed.storage.kinds import Record
 
@@ -343,7 +343,7 @@ def test_every_field_is_saved_or_listed_as_derived(record):
     [
         (Problem, "data basis variances domains options"),
         (Basis, "layout transform"),
-        (DesignSpec, "encoder formula groups_name groups weights missing arguments"),
+        (Encoding, "encoder formula groups_name groups weights missing arguments"),
         (Encoder, "factors coding scope"),
         (Coding, "layout recipes"),
         (Layout, "response heterogeneous extra common random"),

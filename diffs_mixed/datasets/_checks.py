@@ -1,30 +1,12 @@
 """Checks of the simulator's arguments."""
 
-import math
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
+from diffs_mixed._arguments import number_between, whole_number
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputTypeError, OptionError
-from diffs_mixed.options import whole_number
-
-
-def check_number(
-    name: str, value: Any, *, low: float = -math.inf, high: float = math.inf, strict: bool = False
-) -> float:
-    """`value` as a finite number from `low` to `high`; `strict` leaves out both ends."""
-    if isinstance(value, bool) or not isinstance(value, Real):
-        raise InputTypeError(f"{name} must be a number, not {value!r}.")
-    number = float(value)
-    if not math.isfinite(number):
-        raise OptionError(f"{name} must be finite, not {value}.")
-    if number < low or (strict and number == low):
-        raise OptionError(f"{name} must be {'above' if strict else 'at least'} {low}, not {value}.")
-    if number > high or (strict and number == high):
-        raise OptionError(f"{name} must be {'below' if strict else 'at most'} {high}, not {value}.")
-    return number
 
 
 def check_row_range(n_rows: Any) -> tuple[int, int]:
@@ -44,7 +26,7 @@ def check_shares(shares: Any, n_subgroups: int) -> Array:
         return np.full(n_subgroups, 1 / n_subgroups)
     if not np.iterable(shares):
         raise InputTypeError(f"shares must be a list with a number a subgroup, not {shares!r}.")
-    weights = np.array([check_number("shares", share, low=0, strict=True) for share in shares])
+    weights = np.array([number_between("shares", share, low=0) for share in shares])
     if len(weights) != n_subgroups:
         raise OptionError(
             f"shares has {len(weights)} entries but n_subgroups is {n_subgroups}. "

@@ -7,11 +7,11 @@ from typing import Literal
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._arguments import number_between, whole_number
 from diffs_mixed._typing import Array
-from diffs_mixed.datasets._checks import check_number, check_row_range, check_shares
+from diffs_mixed.datasets._checks import check_row_range, check_shares
 from diffs_mixed.datasets._designs import Draw, draw_panel, draw_paper
 from diffs_mixed.exceptions import OptionError
-from diffs_mixed.options import whole_number
 
 _GROUPS = "domain"
 _DEFAULT_SIZES = {
@@ -165,7 +165,7 @@ def _check_panel_options(
         "serial_correlation": (serial_correlation, -1, 1, True),
     }
     return {
-        name: check_number(name, value, low=low, high=high, strict=strict)
+        name: number_between(name, value, low, high, closed=not strict)
         for name, (value, low, high, strict) in ranges.items()
         if value is not None
     }

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._arguments import number_between
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import IdentificationError, OptionError
-from diffs_mixed.fitted import Fit
-from diffs_mixed.grouping.search import canonical_order
+from diffs_mixed.fit import Fit
 from diffs_mixed.inference.refits import FixedLabels, Refit, UncertainLabels
 from diffs_mixed.inference.resampling import DrawFailed, Draws
-from diffs_mixed.options import number_between
+from diffs_mixed.mixture.search import canonical_order
 
 _LEAST_DRAWS = 2  # for a standard error; an interval needs more
 _STABLE = 0.8

@@ -11,15 +11,15 @@ from scipy import stats
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults
 
+from diffs_mixed._arguments import number_between, whole_number
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import IdentificationError, InputError, InputTypeError, OptionError
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
 from diffs_mixed.inference.hypotheses import orthonormalised, read_hypothesis, wald_statistics
 from diffs_mixed.inference.sandwich import Clustered
 from diffs_mixed.inference.satterthwaite import ModelBased
 from diffs_mixed.inference.whitened import Arrow, Roots
-from diffs_mixed.options import number_between, whole_number
 
 _LEAST_JOINT_DF = 0.5  # below this, a sandwich has fewer domains' worth of rank than hypotheses
 

@@ -8,17 +8,18 @@ import numpy as np
 
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._typing import Array
-from diffs_mixed.estimation import draws, refine
-from diffs_mixed.estimation.covariance import VarianceModel, variance_model
-from diffs_mixed.estimation.evidence import Evidence, gather_evidence
-from diffs_mixed.estimation.mixture import Mixture
-from diffs_mixed.estimation.reduced import Reduced
 from diffs_mixed.exceptions import IdentificationError
-from diffs_mixed.fitted import Fit
-from diffs_mixed.grouping.base import Problem
-from diffs_mixed.grouping.diffs import FEW_DOMAINS, gain_over_one, has_room_for_two
-from diffs_mixed.grouping.search import canonical_order, pooled_start, search
+from diffs_mixed.fit import Fit
 from diffs_mixed.inference.resampling import DrawFailed, Draws
+from diffs_mixed.lmm import draws
+from diffs_mixed.lmm.covariance import VarianceModel, variance_model
+from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.methods.base import Problem
+from diffs_mixed.methods.diffs import FEW_DOMAINS, gain_over_one, has_room_for_two
+from diffs_mixed.mixture import race
+from diffs_mixed.mixture.em import Mixture
+from diffs_mixed.mixture.evidence import Evidence, gather_evidence
+from diffs_mixed.mixture.search import canonical_order, pooled_start, search
 from diffs_mixed.options import known_covariance
 
 _SKEW_NOTE = (
@@ -128,7 +129,7 @@ def _null_gain(
 def _one_subgroup(evidence: Evidence) -> Mixture:
     """With the richest Ψ: a correlation left out of the draws would count toward subgroups."""
     start = pooled_start(evidence, evidence.variances.structures(evidence.n_domains)[-1])
-    return refine.refine(evidence, [start], tolerance=1e-3, most_steps=200)[0]
+    return race.refine(evidence, [start], tolerance=1e-3, most_steps=200)[0]
 
 
 def _given_variances(problem: Problem) -> VarianceModel:

@@ -5,7 +5,7 @@ import pandas as pd
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
 
 
 def own_tables(fit: Fit) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -8,17 +8,17 @@ from scipy.optimize import linear_sum_assignment
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
-from diffs_mixed.estimation import draws, refine, reml
-from diffs_mixed.estimation import mixture as em
-from diffs_mixed.estimation.basis import Basis
-from diffs_mixed.estimation.covariance import VarianceModel
-from diffs_mixed.estimation.evidence import Evidence, gather_evidence
-from diffs_mixed.estimation.mixture import Mixture
-from diffs_mixed.estimation.reduced import Reduced
-from diffs_mixed.estimation.soft_gls import SoftSolution, solve_soft
-from diffs_mixed.fitted import Fit
-from diffs_mixed.grouping.moves import restructured
+from diffs_mixed.fit import Fit
 from diffs_mixed.inference.resampling import DrawFailed
+from diffs_mixed.lmm import draws, reml
+from diffs_mixed.lmm.basis import Basis
+from diffs_mixed.lmm.covariance import VarianceModel
+from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.lmm.soft_gls import SoftSolution, solve_soft
+from diffs_mixed.mixture import em, race
+from diffs_mixed.mixture.em import Mixture
+from diffs_mixed.mixture.evidence import Evidence, gather_evidence
+from diffs_mixed.mixture.moves import restructured
 
 # EM starts at the truth of the draw, so stopping early would understate the errors.
 _TOLERANCE = 1e-3
@@ -142,7 +142,7 @@ def _fit_mixture(
     data: Reduced, evidence: Evidence, start: Mixture
 ) -> tuple[Mixture, Array, SoftSolution]:
     """EM, then one step in which all of β moves, since EM leaves most of it at the within fit."""
-    mixture = refine.refine(evidence, [start], tolerance=_TOLERANCE, most_steps=_MOST_STEPS)[0]
+    mixture = race.refine(evidence, [start], tolerance=_TOLERANCE, most_steps=_MOST_STEPS)[0]
     batch = em.Batch.of([mixture])
     steps = (em.expect(evidence, batch, block) for block in em.blocks_for(evidence, batch))
     membership, distance = np.concatenate([(s.membership[0], s.distance[0]) for s in steps], -1)

@@ -8,10 +8,10 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
+from diffs_mixed._arguments import whole_number
 from diffs_mixed._processes import process_map
 from diffs_mixed._warn import warn
 from diffs_mixed.exceptions import ConvergenceWarning, IdentificationError
-from diffs_mixed.options import whole_number
 
 Result = TypeVar("Result")
 

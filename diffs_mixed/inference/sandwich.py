@@ -15,10 +15,10 @@ import numpy as np
 from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import serial_blas, thread_map
 from diffs_mixed._typing import Array
-from diffs_mixed.estimation.reduced import whiten
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
 from diffs_mixed.inference.satterthwaite import ModelBased
 from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
+from diffs_mixed.lmm.reduced import whiten
 
 _FULL_LEVERAGE = 1e-6  # short of 1
 _SMALL_LEVERAGE = 1e-3  # below this, three terms of a series replace the eigenvectors

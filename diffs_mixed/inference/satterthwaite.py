@@ -16,9 +16,9 @@ import numpy as np
 from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import serial_blas, spans, thread_map
 from diffs_mixed._typing import Array
-from diffs_mixed.estimation import covariance, gls
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
 from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
+from diffs_mixed.lmm import covariance, gls
 
 # Past either limit the formula for balanced data stands in for the Hessian.
 _MOST_SPARE_DOMAINS = 20_000

@@ -9,7 +9,7 @@ from scipy.special import bdtr
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import LimitError
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
 
 MOST_COMPARED = 500  # subgroups
 GAP_LEVEL = 0.01

@@ -7,7 +7,7 @@ from scipy.special import chdtri
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
 
 _DRAWS = 199
 _TAIL_DRAWS = 20

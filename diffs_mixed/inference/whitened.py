@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
 
 
 class Contrasts(NamedTuple):

@@ -8,14 +8,14 @@ from scipy.special import chdtrc, fdtrc, softmax
 from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import thread_map
 from diffs_mixed._typing import Array
-from diffs_mixed.data.source import RowSource
-from diffs_mixed.estimation import domainwise
-from diffs_mixed.estimation.differences import OwnEstimates
-from diffs_mixed.estimation.reduced import Reduced, reduce_summaries, reweighted, whiten
-from diffs_mixed.estimation.residuals import sums_at
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
+from diffs_mixed.lmm import domainwise
+from diffs_mixed.lmm.differences import OwnEstimates
+from diffs_mixed.lmm.reduced import Reduced, reduce_summaries, reweighted, whiten
+from diffs_mixed.lmm.residuals import sums_at
 from diffs_mixed.prediction.placement import Placement
 from diffs_mixed.prediction.uncertainty import variance_dfs
+from diffs_mixed.rows.source import Rows
 
 RULES = ("likelihood", "residual", "nearest")
 
@@ -30,7 +30,7 @@ class Misfit:
     fits_none: Array  # (m,) whether even the closest subgroup is too far
 
 
-def place(fit: Fit, source: RowSource, rule: str) -> tuple[Placement, Misfit]:
+def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, Misfit]:
     estimate, solution = fit.estimate, fit.estimate.solution
     own_beta = rule == "nearest" and fit.problem.options.method == "diffs-paper"
     data, ratios = _reduced(fit, source, own_beta)
@@ -57,10 +57,10 @@ def mixture_beta(fit: Fit) -> Array:
     return fit.problem.evidence.beta_at(mixture.gamma)
 
 
-def _reduced(fit: Fit, source: RowSource, whole: bool) -> tuple[Reduced, Array]:
+def _reduced(fit: Fit, source: Rows, by_domain: bool) -> tuple[Reduced, Array]:
     """The new rows in the fit's coordinates, and each domain's residual variance over σ²."""
     prior = fit.residual_prior
-    summaries = source.summarise(fit.problem.basis.transform, whole or prior is not None)
+    summaries = source.summarise(fit.problem.basis.transform, by_domain or prior is not None)
     data = reduce_summaries(summaries, fit.problem.data.q)
     if prior is None:
         return data, np.ones(data.n_domains)

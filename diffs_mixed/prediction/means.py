@@ -10,8 +10,8 @@ from diffs_mixed import _linalg as la
 from diffs_mixed._text import counted, quoted
 from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
-from diffs_mixed.data.source import EncodedRows
 from diffs_mixed.exceptions import UnseenDomainWarning
+from diffs_mixed.rows.source import EncodedRows
 
 
 @dataclass(frozen=True)

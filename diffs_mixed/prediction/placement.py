@@ -8,9 +8,9 @@ import pandas as pd
 
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._typing import Array
-from diffs_mixed.estimation import domainwise
-from diffs_mixed.estimation.reduced import Reduced
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
+from diffs_mixed.lmm import domainwise
+from diffs_mixed.lmm.reduced import Reduced
 
 
 @dataclass(frozen=True, eq=False)

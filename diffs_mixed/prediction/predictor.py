@@ -7,16 +7,17 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from diffs_mixed.data.frames import is_dask
-from diffs_mixed.data.source import EncodedRows, RowSource
-from diffs_mixed.data.spec import DesignSpec
+from diffs_mixed._arguments import one_of
+from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.frames import is_dask
 from diffs_mixed.exceptions import OptionError
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
 from diffs_mixed.inference.whitened import Arrow
 from diffs_mixed.prediction.means import Means
 from diffs_mixed.prediction.placement import Placement, known_domains, unseen_domain
-from diffs_mixed.prediction.rows import has_column, require_choice
+from diffs_mixed.prediction.rows import has_column
 from diffs_mixed.prediction.uncertainty import Covariances
+from diffs_mixed.rows.source import EncodedRows, Rows
 
 LEVELS = ("domain", "subgroup", "population")
 
@@ -29,18 +30,16 @@ class CoefficientErrors(Protocol):
 @dataclass(frozen=True, eq=False)
 class Predictor:
     fit: Fit
-    spec: DesignSpec
+    spec: Encoding
     errors: CoefficientErrors
-    source: RowSource  # the rows of the first placement, predicted when no data are given
+    source: Rows  # the rows of the first placement, predicted when no data are given
     placements: tuple[Placement, ...]  # in order of precedence; the last is for unseen domains
 
     @classmethod
-    def of(
-        cls, fit: Fit, spec: DesignSpec, errors: CoefficientErrors, source: RowSource
-    ) -> "Predictor":
+    def of(cls, fit: Fit, spec: Encoding, errors: CoefficientErrors, source: Rows) -> "Predictor":
         return cls(fit, spec, errors, source, (known_domains(fit), unseen_domain(fit)))
 
-    def including(self, placement: Placement, source: RowSource) -> "Predictor":
+    def including(self, placement: Placement, source: Rows) -> "Predictor":
         return replace(self, source=source, placements=(placement, *self.placements))
 
     @cached_property
@@ -98,6 +97,6 @@ class Predictor:
 
 
 def _check_request(data: Any, level: str, groups: Any, weights: Any) -> None:
-    require_choice("level", level, LEVELS)
+    one_of("level", level, LEVELS)
     if data is None and (groups is not None or weights is not None):
         raise OptionError("groups and weights describe new rows. Pass those rows as data too.")

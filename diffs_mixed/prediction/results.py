@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._arguments import number_between
 from diffs_mixed._parallel import serial_blas, thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputTypeError
-from diffs_mixed.options import number_between
 from diffs_mixed.prediction import uncertainty
 from diffs_mixed.prediction.intervals import interval
 from diffs_mixed.prediction.placement import Placement

@@ -6,14 +6,8 @@ from typing import Any
 import pandas as pd
 
 from diffs_mixed._warn import warn
-from diffs_mixed.data.frames import names_in
-from diffs_mixed.exceptions import DiffsMixedWarning, OptionError
-
-
-def require_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
-    if not isinstance(value, str) or value not in choices:
-        shown = repr(value) if isinstance(value, str) else f"of type {type(value).__name__}"
-        raise OptionError(f"Unknown {name} {shown}. Choose from {', '.join(map(repr, choices))}.")
+from diffs_mixed.design.frames import names_in
+from diffs_mixed.exceptions import DiffsMixedWarning
 
 
 def warn_of_weights() -> None:

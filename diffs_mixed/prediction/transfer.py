@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._arguments import one_of
 from diffs_mixed._copies import detached
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._text import counted, listed
@@ -13,7 +14,7 @@ from diffs_mixed.exceptions import MisfitWarning
 from diffs_mixed.prediction.assignment import RULES, place
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults
-from diffs_mixed.prediction.rows import require_choice, warn_of_weights
+from diffs_mixed.prediction.rows import warn_of_weights
 
 
 class TransferResults:
@@ -30,7 +31,7 @@ class TransferResults:
     def __init__(
         self, predictor: Predictor, data: Any, assign: str, groups: Any, weights: Any
     ) -> None:
-        require_choice("assign", assign, RULES)
+        one_of("assign", assign, RULES)
         source = predictor.spec.read(data, groups=groups, weights=weights)
         if predictor.lacks_weights(data, weights):
             warn_of_weights()

@@ -6,7 +6,7 @@ import numpy as np
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
 from diffs_mixed.inference.whitened import Arrow, Roots
 from diffs_mixed.prediction.placement import Placement
 

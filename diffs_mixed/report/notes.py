@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import ndtri
 
 from diffs_mixed._text import counted, listed
-from diffs_mixed.estimation.unequal_variances import clear_spread
 from diffs_mixed.inference.sandwich import Clustered
+from diffs_mixed.lmm.unequal_variances import clear_spread
 
 if TYPE_CHECKING:
     from diffs_mixed.results import MixedTransferResults

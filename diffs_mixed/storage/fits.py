@@ -11,25 +11,25 @@ from patsy import EvalEnvironment
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
-from diffs_mixed.data.layout import Layout
-from diffs_mixed.data.source import RowSource
-from diffs_mixed.data.spec import DesignSpec
-from diffs_mixed.estimation.basis import Basis
-from diffs_mixed.estimation.mixture import Mixture
-from diffs_mixed.estimation.reduced import Reduced
-from diffs_mixed.estimation.reml import Estimate
+from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import DiffsMixedWarning
-from diffs_mixed.fitted import Fit
-from diffs_mixed.grouping.base import Grouping, Problem
+from diffs_mixed.fit import Fit
+from diffs_mixed.lmm.basis import Basis
+from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.lmm.reml import Estimate
+from diffs_mixed.methods.base import Grouping, Problem
+from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.options import checked_options, known_covariance
 from diffs_mixed.prediction.assignment import mixture_beta
+from diffs_mixed.rows.source import Rows
 from diffs_mixed.storage import schema
 from diffs_mixed.storage.archive import open_archive, write_archive
 from diffs_mixed.storage.kinds import Reading
 from diffs_mixed.storage.saved_rows import SavedRows
 
 
-def write_fit(path: Any, fit: Fit, spec: DesignSpec, source: RowSource) -> None:
+def write_fit(path: Any, fit: Fit, spec: Encoding, source: Rows) -> None:
     problem = fit.problem
     sections = {
         "domains": problem.domains,
@@ -57,10 +57,10 @@ def write_fit(path: Any, fit: Fit, spec: DesignSpec, source: RowSource) -> None:
         )
 
 
-def read_fit(path: Any, env: EvalEnvironment) -> tuple[Fit, DesignSpec, SavedRows]:
+def read_fit(path: Any, env: EvalEnvironment) -> tuple[Fit, Encoding, SavedRows]:
     with open_archive(path) as archive:
         document = archive.document
-        spec = DesignSpec.from_dict(document["encoding"], env)
+        spec = Encoding.from_dict(document["encoding"], env)
         reading = Reading(archive.array, _sizes(spec.layout))
         reading.require_size(schema.D, len(spec.encoder.coding.recipes), "encoding")
         parts = {k: kind.read(document[k], k, reading) for k, kind in schema.SECTIONS.items()}
@@ -111,14 +111,14 @@ def _require_consistent(fit: Fit) -> None:
     data, grouping, every = fit.problem.data, fit.grouping, np.arange(fit.estimate.n_subgroups)
     components = every if grouping.components is None else grouping.components
     weighted = fit.problem.options.resid_var == "domain"
-    whole = weighted or fit.problem.options.cov_type == "cluster"
+    by_domain = weighted or fit.problem.options.cov_type == "cluster"
     checks = {
         "subgroups": np.array_equal(np.unique(fit.labels), every),
         "components": np.isin(components, every).all()
         and (grouping.mixture is None or grouping.components is not None),
         "domains": fit.problem.domains.is_unique,
         "row counts": ((data.rank >= 0) & (data.rank <= data.u) & (data.counts >= 1)).all(),
-        "summaries": data.within_by_domain is not None or not whole,
+        "summaries": data.within_by_domain is not None or not by_domain,
         "coordinates": np.diag(fit.problem.basis.transform).all(),
         "residual variances": 0 < fit.estimate.scale < np.inf
         and weighted == (fit.residual_ratios is not None) == (fit.residual_prior is not None),

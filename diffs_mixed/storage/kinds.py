@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._typing import Array
-from diffs_mixed.data.plain import (
+from diffs_mixed.design.plain import (
     labels_from_plain,
     labels_to_plain,
     value_from_plain,

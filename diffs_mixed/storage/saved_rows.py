@@ -6,9 +6,9 @@ from typing import Any, NoReturn
 import pandas as pd
 
 from diffs_mixed._typing import Array
-from diffs_mixed.data.layout import Layout
-from diffs_mixed.data.source import Dropped
+from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import StorageError
+from diffs_mixed.rows.source import Dropped
 
 
 def _refuse(what: str, remedy: str = "Fit the model to the data again") -> NoReturn:
@@ -17,7 +17,7 @@ def _refuse(what: str, remedy: str = "Fit the model to the data again") -> NoRet
 
 @dataclass(eq=False)
 class SavedRows:
-    """A `RowSource` that describes the rows, and explains why it cannot read them."""
+    """A `Rows` that describes the rows, and explains why it cannot read them."""
 
     layout: Layout
     domains: pd.Index
@@ -29,7 +29,7 @@ class SavedRows:
     def pilot_rows(self) -> NoReturn:
         _refuse("A refit with these options needs")
 
-    def summarise(self, transform: Array, whole: bool) -> NoReturn:
+    def summarise(self, transform: Array, by_domain: bool) -> NoReturn:
         _refuse("A refit with these options needs")
 
     def combine(self, shared: Array, by_domain: Array) -> NoReturn:

@@ -5,16 +5,16 @@ attribute beside a key; when a file must hold more, raise the version and keep r
 """
 
 from diffs_mixed import exceptions
-from diffs_mixed.data.source import Dropped
-from diffs_mixed.estimation.covariance import Structure, VarianceModel
-from diffs_mixed.estimation.gls import Solution
-from diffs_mixed.estimation.mixture import Mixture
-from diffs_mixed.estimation.reduced import Reduced
-from diffs_mixed.estimation.reml import Estimate
-from diffs_mixed.estimation.unequal_variances import VariancePrior
-from diffs_mixed.fitted import Fit
-from diffs_mixed.grouping.base import Grouping, Note
+from diffs_mixed.fit import Fit
+from diffs_mixed.lmm.covariance import Structure, VarianceModel
+from diffs_mixed.lmm.gls import Solution
+from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.lmm.reml import Estimate
+from diffs_mixed.lmm.unequal_variances import VariancePrior
+from diffs_mixed.methods.base import Grouping, Note
+from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.options import FitOptions
+from diffs_mixed.rows.source import Dropped
 from diffs_mixed.storage.kinds import (
     Choice,
     Kind,

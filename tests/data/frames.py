@@ -5,7 +5,7 @@ import pandas as pd
 import patsy
 
 from diffs_mixed import mixed_transfer
-from diffs_mixed.data.reading import read_frame
+from diffs_mixed.rows.reading import read_frame
 
 FORMULA = "y ~ x + kind | z"
 
@@ -31,8 +31,8 @@ def fit(data, formula="y ~ x | z", groups="g", **options):
     return mixed_transfer(formula, data, groups=groups, eval_env=1, **options)
 
 
-def summaries(rows, whole=True):
-    return rows.summarise(np.eye(len(rows.layout.columns)), whole)
+def summaries(rows, by_domain=True):
+    return rows.summarise(np.eye(len(rows.layout.columns)), by_domain)
 
 
 def assert_same_summaries(got, want, tolerance=1e-9):

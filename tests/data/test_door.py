@@ -8,8 +8,8 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from diffs_mixed.data.source import Dropped
 from diffs_mixed.exceptions import DiffsMixedWarning, InputError, InputTypeError, LabelWarning
+from diffs_mixed.rows.source import Dropped
 from tests.data.frames import assert_same_summaries, panel, read
 
 CLEAN = panel()

@@ -2,30 +2,30 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diffs_mixed.data.reading import read_arrays
 from diffs_mixed.exceptions import InputError
+from diffs_mixed.rows.reading import read_arrays
 from tests.data.frames import assert_same_summaries, panel, read, summaries
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
-@pytest.mark.parametrize("whole", [False, True])
-def test_summaries_equal_dense_products(shuffled, whole, monkeypatch):
+@pytest.mark.parametrize("by_domain", [False, True])
+def test_summaries_equal_dense_products(shuffled, by_domain, monkeypatch):
     sizes = np.r_[np.arange(200) % 7 + 1, 60_000, 3, 25_000]
     frame = panel(sizes.sum()).assign(g=np.repeat(np.arange(len(sizes)), sizes))
     frame = frame.sample(frac=1, random_state=0) if shuffled else frame
     _, rows = read(frame, "y ~ x | z", weights="w")
     transform = np.random.default_rng(1).normal(size=(4, 3))
-    got = rows.summarise(transform, whole)
+    got = rows.summarise(transform, by_domain)
     design = np.c_[np.ones(len(frame)), frame[["z", "x", "y"]]] @ transform
     want = np.zeros((len(sizes), 3, 3))
     np.add.at(want, frame["g"], np.einsum("n,ni,nj->nij", frame["w"], design, design))
     np.testing.assert_array_equal(got.counts, sizes)
     np.testing.assert_allclose(got.local, want[:, :2].transpose(1, 2, 0), 1e-8)
     np.testing.assert_allclose(got.rest_total, want[:, 2:, 2:].sum(axis=0))
-    assert np.allclose(got.rest[0, 0], want[:, 2, 2]) if whole else got.rest is None
+    assert np.allclose(got.rest[0, 0], want[:, 2, 2]) if by_domain else got.rest is None
     assert got.log_weight_sum == pytest.approx(np.log(frame["w"]).sum())
     monkeypatch.setenv("DIFFS_MIXED_THREADS", "1")
-    np.testing.assert_array_equal(rows.summarise(transform, whole).local, got.local)
+    np.testing.assert_array_equal(rows.summarise(transform, by_domain).local, got.local)
 
 
 def test_long_runs_of_text_labels():

@@ -7,8 +7,8 @@ import pandas as pd
 import patsy
 import pytest
 
-from diffs_mixed.data.reading import DesignSpec, labels_from_plain, labels_to_plain
 from diffs_mixed.exceptions import FormulaError, InputError
+from diffs_mixed.rows.reading import Encoding, labels_from_plain, labels_to_plain
 from tests.data.frames import assert_same_summaries, panel, read
 
 KNOTS = [-0.5, 0.5]
@@ -32,7 +32,7 @@ def test_encoding_survives_saving_and_pickling(terms):
     plain = through_json(spec.to_dict())
     assert str(frame["x"][0]) not in json.dumps(plain)
     for other in (
-        DesignSpec.from_dict(plain, patsy.EvalEnvironment([])),
+        Encoding.from_dict(plain, patsy.EvalEnvironment([])),
         pickle.loads(pickle.dumps(spec)),
     ):
         assert_same_summaries(other.read(frame), pickle.loads(pickle.dumps(rows)))
@@ -45,7 +45,7 @@ def test_loading_runs_no_formula_code():
         return 2 * x
 
     plain = read(panel(), "y ~ double(x)")[0].to_dict()
-    spec = DesignSpec.from_dict(plain, patsy.EvalEnvironment([]))
+    spec = Encoding.from_dict(plain, patsy.EvalEnvironment([]))
     with pytest.raises(FormulaError, match="'double', which is not defined"):
         spec.encode(panel())
 

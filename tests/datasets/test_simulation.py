@@ -128,7 +128,7 @@ def test_serial_correlation_is_stationary_and_stays_within_domains(correlation):
         ({"gap": np.nan}, OptionError, "gap must be finite"),
         ({"gap": "6"}, InputTypeError, "gap must be a number"),
         ({"tail_df": 2}, OptionError, "tail_df must be above 2"),
-        ({"serial_correlation": 1}, OptionError, "serial_correlation must be below 1"),
+        ({"serial_correlation": 1}, OptionError, "serial_correlation .* below 1"),
         ({"design": "paper", "gap": 3}, OptionError, "takes no gap"),
         ({"seed": -1}, OptionError, "seed"),
     ],

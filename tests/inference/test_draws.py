@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from diffs_mixed.data.source import Summaries
-from diffs_mixed.estimation import draws, gls
-from diffs_mixed.estimation.reduced import reduce_summaries
-from diffs_mixed.estimation.soft_gls import solve_soft
+from diffs_mixed.lmm import draws, gls
+from diffs_mixed.lmm.reduced import reduce_summaries
+from diffs_mixed.lmm.soft_gls import solve_soft
+from diffs_mixed.rows.source import Summaries
 
 SIZES = np.array([1, 2, 3, 5, 8, 4])
 DOMAIN = np.repeat(np.arange(len(SIZES)), SIZES)

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import chdtrc, chdtri
 
 from diffs_mixed._typing import Array
-from diffs_mixed.estimation.differences import squared_differences
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
+from diffs_mixed.lmm.differences import squared_differences
 
 DELTA_LABEL = "Squared standardized difference ‖δ‖²"
 

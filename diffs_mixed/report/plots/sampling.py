@@ -3,7 +3,7 @@
 import numpy as np
 
 from diffs_mixed._typing import Array
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
 
 
 def sample_domains(fit: Fit, most: int, usable: Array | None = None) -> list[Array]:

@@ -13,7 +13,7 @@ from scipy.special import chdtri
 from diffs_mixed._text import counted, listed
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputError, InputTypeError
-from diffs_mixed.fitted import Fit
+from diffs_mixed.fit import Fit
 from diffs_mixed.report.plots import palette
 from diffs_mixed.report.plots.figure import INK, LITERAL, finish, new_figure
 from diffs_mixed.report.plots.sampling import sample_domains, sample_note

@@ -1,1 +1,0 @@
-"""Internal: from a user's frame and formula to per-domain summaries."""

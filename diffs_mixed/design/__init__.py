@@ -1,0 +1,1 @@
+"""Internal: the formula, the frames that it reads, and the learned encoding."""

@@ -1,0 +1,159 @@
+"""One factor's Python code: which names it needs, and its value on some rows."""
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from types import CodeType
+from typing import Any
+
+import numpy as np
+
+from diffs_mixed.design.dependence import Dependence, dependences
+from diffs_mixed.design.scope import ABSENT, Scope
+from diffs_mixed.design.transforms import PartLearned, Recorder, is_stateful
+from diffs_mixed.exceptions import DiffsMixedError, FormulaError
+
+_FUNCTION, _VARIABLE = "_function_", "_variable_"
+
+
+@dataclass(frozen=True)
+class Categories:
+    """What C() returns: values that are meant as categories, and how to code them."""
+
+    data: Any
+    contrast: Any = None
+    levels: Any = None
+
+
+def _categories(data: Any, contrast: Any = None, levels: Any = None) -> Categories:
+    if not isinstance(data, Categories):
+        return Categories(data, contrast, levels)
+    contrast = data.contrast if contrast is None else contrast
+    return Categories(data.data, contrast, data.levels if levels is None else levels)
+
+
+class _Renamer(ast.NodeTransformer):
+    """Parts called names from variables, so a column may be named C, and resolves Q("...")."""
+
+    def __init__(self, source: str, own: set[str]) -> None:
+        self._source = source
+        self._own = own
+        self.functions: list[str] = []
+        self.variables: list[str] = []
+
+    def _variable(self, name: str, node: ast.AST) -> ast.AST:
+        if name not in self.variables:
+            self.variables.append(name)
+        renamed = ast.Name(f"{_VARIABLE}{self.variables.index(name)}", ast.Load())
+        return ast.copy_location(renamed, node)
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if node.id in self._own:
+            return node
+        # As typed: Python would turn a column's micro sign into a Greek mu.
+        return self._variable(ast.get_source_segment(self._source, node) or node.id, node)
+
+    def visit_Call(self, node: ast.Call) -> ast.AST:
+        function = node.func
+        if not isinstance(function, ast.Name) or function.id in self._own:
+            return self.generic_visit(node)
+        if function.id == "Q":
+            if len(node.args) != 1 or not isinstance(node.args[0], ast.Constant):
+                raise FormulaError(f'In {self._source}, Q needs a name in quotes: Q("my column").')
+            name: Any = node.args[0].value
+            return self._variable(name, node)
+        self.functions.append(function.id)
+        node.args = [self.visit(argument) for argument in node.args]
+        node.keywords = [self.visit(keyword) for keyword in node.keywords]
+        function.id = _FUNCTION + function.id
+        return node
+
+
+@dataclass(frozen=True)
+class Expression:
+    code: str
+    compiled: CodeType
+    functions: tuple[str, ...]  # one for each call
+    variables: tuple[str, ...]
+    bare: str | None  # the variable, if the code is nothing else
+    categorized: str | None  # the variable x, if the code is C(x, ...) and has no other x
+    dependences: tuple[Dependence, ...]
+
+    def stateful_calls(self, scope: Scope) -> int:
+        return sum(is_stateful(scope.function(name)) for name in self.functions)
+
+    def evaluate(self, columns: Mapping[str, Any], scope: Scope, recorder: Recorder) -> Any:
+        namespace = {}
+        for position, name in enumerate(self.variables):
+            value = columns[name] if name in columns else scope.value(name)
+            namespace[f"{_VARIABLE}{position}"] = self._require(name, value)
+        for name in self.functions:
+            function = self._require(name, scope.function(name))
+            if is_stateful(function):
+                function = recorder.wrap(function, name)
+            elif getattr(function, "__module__", None) == "patsy.categorical":
+                function = _categories
+            namespace[_FUNCTION + name] = function
+        try:
+            with np.errstate(all="ignore"):  # NaN and infinity are reported by row afterwards
+                return eval(self.compiled, namespace)
+        except (PartLearned, DiffsMixedError, MemoryError):
+            raise
+        except Exception as error:
+            hint = " For a power write **, not ^." if "^" in self.code else ""
+            raise FormulaError(
+                f"Cannot evaluate {self.code}: {type(error).__name__}: {error}.{hint}"
+            ) from error
+
+    def _require(self, name: str, value: Any) -> Any:
+        if value is not ABSENT:
+            return value
+        remedy = "Define or import it where the model is made or loaded, or pass eval_env."
+        if hasattr(np, name):
+            remedy = f"Did you mean np.{name}?"
+        elif name in ("factor", "as_factor"):
+            remedy = "For categories write C(...)."
+        raise FormulaError(f"{self.code} uses {name!r}, which is not defined. {remedy}")
+
+
+@lru_cache(maxsize=1024)
+def parse_expression(code: str) -> Expression:
+    """Compile the code without running it."""
+    try:
+        tree = ast.parse(code, mode="eval")
+        own = {
+            node.arg if isinstance(node, ast.arg) else node.id
+            for node in ast.walk(tree)
+            if isinstance(node, ast.arg)
+            or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
+        }
+        found = tuple(dependences(tree))
+        renamer = _Renamer(code, own)
+        body = renamer.visit(tree).body
+        compiled = compile(tree, "<formula>", "eval")
+    except (SyntaxError, ValueError) as error:
+        if isinstance(error, DiffsMixedError):
+            raise
+        raise FormulaError(
+            f"Cannot read the term {code!r}. Join terms with +, and write a column name that "
+            f'has spaces or signs, or is a Python keyword, as Q("{code}").'
+        ) from error
+    first = _VARIABLE + "0"
+    uses = sum(isinstance(node, ast.Name) and node.id == first for node in ast.walk(tree))
+    categorized = (
+        isinstance(body, ast.Call)
+        and getattr(body.func, "id", None) == _FUNCTION + "C"
+        and [getattr(argument, "id", None) for argument in body.args[:1]] == [first]
+        and uses == 1
+    )
+    variables = tuple(renamer.variables)
+    return Expression(
+        code,
+        compiled,
+        tuple(renamer.functions),
+        variables,
+        variables[0] if isinstance(body, ast.Name) else None,
+        variables[0] if categorized else None,
+        found,
+    )

@@ -1,1 +1,0 @@
-"""Internal: estimates from the summaries, for a given partition or a mixture."""

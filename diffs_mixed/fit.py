@@ -1,0 +1,134 @@
+"""A finished fit in working coordinates, and what follows from it by domain."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._typing import Array
+from diffs_mixed.lmm import domainwise
+from diffs_mixed.lmm.differences import OwnEstimates
+from diffs_mixed.lmm.reml import Estimate
+from diffs_mixed.lmm.unequal_variances import VariancePrior
+from diffs_mixed.methods import paper
+from diffs_mixed.methods.base import Grouping, Note, Problem
+from diffs_mixed.mixture import em
+
+
+@dataclass(frozen=True)
+class Fit:
+    problem: Problem
+    grouping: Grouping
+    estimate: Estimate
+    residual_sums: Array  # (M,) see `estimation.residuals`
+    notes: tuple[Note, ...] = ()
+    # Under resid_var="domain", where `problem.data` is reweighted by the ratios' reciprocals:
+    residual_ratios: Array | None = None  # (M,) each domain's residual variance over σ²
+    residual_prior: VariancePrior | None = None  # its `ratios` gives those of new domains
+
+    @property
+    def labels(self) -> Array:
+        return self.estimate.labels
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.bincount(self.labels)
+
+    @cached_property
+    def names(self) -> pd.Index:
+        """Of the subgroups."""
+        names = self.grouping.names
+        return (pd.RangeIndex(1, len(self.sizes) + 1) if names is None else names).rename(
+            "subgroup"
+        )
+
+    @cached_property
+    def separate(self) -> domainwise.SeparateFits | None:
+        """Under the published method, each domain's fit with its own β."""
+        published = self.problem.options.method == "diffs-paper"
+        return paper.published_fits(self.problem) if published else None
+
+    @cached_property
+    def own(self) -> OwnEstimates:
+        if self.separate is not None:
+            return self.separate.own(self.problem.basis)
+        estimate = self.estimate
+        return domainwise.own_estimates(
+            self.problem.data, estimate.local_factor, estimate.scale, estimate.solution.beta
+        )
+
+    @cached_property
+    def centres(self) -> Array:
+        """(K, q) the α_k in the coordinates of `own`."""
+        solution = self.estimate.solution
+        if self.separate is None:
+            return solution.alpha
+        q, mapping = self.problem.data.q, self.problem.basis.fixed_map
+        return solution.alpha + np.linalg.solve(mapping[:q, :q], mapping[:q, q:] @ solution.beta)
+
+    @property
+    def precision(self) -> Array:
+        """(q, q, M) of the domains' own estimates."""
+        assert self.own.precision is not None
+        return self.own.precision
+
+    @cached_property
+    def distances(self) -> Array:
+        """(M,) each domain's χ² distance from its subgroup."""
+        return self._distances_from(self.centres[self.labels].T)
+
+    def _distances_from(self, centres: Array) -> Array:
+        gaps = self.own.theta - centres
+        return la.dot(gaps, la.matvec(self.precision, gaps)).clip(0)
+
+    @cached_property
+    def spherical_effects(self) -> Array:
+        """(c, M) the random effects, as multiples of the columns of the estimate's factor."""
+        estimate, solution = self.estimate, self.estimate.solution
+        return domainwise.random_effects(
+            self.problem.data, estimate.local_factor, solution.alpha[self.labels].T, solution.beta
+        )
+
+    @cached_property
+    def membership(self) -> Array:
+        """(K, M): from the mixture if one was fitted, else Gaussian about the final α_k."""
+        grouping, count = self.grouping, len(self.sizes)
+        if grouping.names is not None or count == 1:
+            return (self.labels == np.arange(count)[:, None]).astype(float)
+        if grouping.mixture is not None:
+            by_component = em.membership(self.problem.evidence, grouping.mixture)
+            return (grouping.components == np.arange(count)[:, None]) @ by_component
+        logs = np.array([-self._distances_from(centre[:, None]) / 2 for centre in self.centres])
+        weights = np.exp(logs - logs.max(axis=0)) * self.sizes[:, None]
+        return weights / weights.sum(axis=0)
+
+    @cached_property
+    def probability(self) -> Array:
+        """(M,) of each domain's own subgroup."""
+        if self.grouping.names is not None:
+            return np.ones(len(self.labels))
+        return self.membership[self.labels, np.arange(len(self.labels))]
+
+    @cached_property
+    def members(self) -> list[Array]:
+        """Each subgroup's domains, in a seeded order that their names do not affect."""
+        order = np.lexsort((self.distances, self.labels))
+        rng = np.random.default_rng(self.problem.options.seed)
+        return [rng.permutation(part) for part in np.split(order, np.cumsum(self.sizes)[:-1])]
+
+    @property
+    def llf(self) -> float:
+        basis, data, estimate = self.problem.basis, self.problem.data, self.estimate
+        llf = (data.log_weight_sum - estimate.deviance) / 2 - data.nobs * np.log(basis.unit)
+        return float(llf + estimate.reml * basis.log_jacobian(estimate.n_subgroups))
+
+    @property
+    def n_variance_params(self) -> int:
+        variances, data = self.estimate.variances, self.problem.data
+        in_psi = self.estimate.structure.n_params(variances.r)
+        if self.residual_prior is None:
+            return in_psi + (variances.scale is None)
+        df = data.counts - data.rank
+        return in_psi + round(self.residual_prior.n_effective(self.residual_sums, df))

@@ -1,0 +1,1 @@
+"""Internal: the linear mixed model for a given partition."""

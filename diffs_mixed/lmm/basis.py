@@ -1,0 +1,128 @@
+"""Working coordinates: orthonormal columns, and a response with the pooled fit taken out.
+
+Cross-products square the condition number. In these coordinates that costs nothing, and no
+estimator can depend on the units or origins of the user's columns.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import solve_triangular
+
+from diffs_mixed._typing import Array
+from diffs_mixed.design.layout import Layout
+from diffs_mixed.exceptions import InputError
+
+_ROUNDING = 1e-12  # of a column, relative to the terms that it is summed from
+_LARGEST = 1e140  # leaves room for squares, and their sums, in a float
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Working columns are `[Z E X y] @ transform`; the transform is upper triangular."""
+
+    layout: Layout
+    transform: Array  # (d, d)
+
+    @property
+    def unit(self) -> float:
+        """One working unit of the response."""
+        return float(1 / self.transform[-1, -1])
+
+    @cached_property
+    def fixed_positions(self) -> Array:
+        """Where [Z X] stand among the columns."""
+        q, u = len(self.layout.heterogeneous), len(self.layout.local)
+        return np.r_[:q, u : len(self.transform) - 1]
+
+    @cached_property
+    def fixed_map(self) -> Array:
+        """(q + p, q + p): the user's (α, β) are `fixed_map @ working + pooled`."""
+        return self.transform[np.ix_(self.fixed_positions, self.fixed_positions)] * self.unit
+
+    @property
+    def pooled(self) -> Array:
+        """(q + p,) the least squares fit that ignores the domains."""
+        return -self.transform[self.fixed_positions, -1] * self.unit
+
+    @cached_property
+    def local_map(self) -> Array:
+        """(u, u) from working deviations of the local coefficients to the user's."""
+        u = len(self.layout.local)
+        return self.transform[:u, :u] * self.unit
+
+    @cached_property
+    def random_design(self) -> Array:
+        """(u, r) from random effects in the user's units to working deviations."""
+        identity = np.eye(len(self.local_map))
+        return solve_triangular(self.local_map, identity)[:, self.layout.random_positions]
+
+    def standardizer(self, centre: bool) -> Array:
+        """(r, r) to the user's random effects from those of scaled, perhaps centred, columns."""
+        design = self.random_design
+        mapping = np.eye(design.shape[1])
+        if centre and "Intercept" in self.layout.random:
+            at = self.layout.random.index("Intercept")
+            constant = design[:, at]
+            mapping[at] = -(constant @ design) / (constant @ constant)
+            mapping[at, at] = 1
+        return mapping / np.linalg.norm(design @ mapping, axis=0)
+
+    def coefficients(self, alpha: Array, beta: Array) -> tuple[Array, Array]:
+        """The user's α (K, q) and β (p,) from working ones."""
+        q, mapping = alpha.shape[1], self.fixed_map
+        shift = mapping[:, q:] @ beta + self.pooled
+        return alpha @ mapping[:q, :q].T + shift[:q], shift[q:]
+
+    def log_jacobian(self, n_subgroups: int) -> float:
+        """Of the map from all working fixed effects to the user's."""
+        logs = np.log(np.abs(np.diag(self.fixed_map)))
+        q = len(self.layout.heterogeneous)
+        return float(n_subgroups * logs[:q].sum() + logs[q:].sum())
+
+
+def rounding_floor(norms: Array, transform: Array) -> Array:
+    """The size below which a transformed column is only rounding error."""
+    return _ROUNDING * (norms @ np.abs(transform))
+
+
+def _require_moderate(rows: Array, layout: Layout) -> None:
+    for name, size in zip(layout.columns, np.abs(rows).max(axis=0), strict=True):
+        if size and not 1 / _LARGEST < size < _LARGEST:
+            raise InputError(
+                f"The values of {name!r}, with any weights, are too "
+                f"{'small' if size < 1 else 'large'} to be squared in floating point. Change its "
+                f"units, so that their size is between {1 / _LARGEST:g} and {_LARGEST:g}."
+            )
+
+
+def orthonormalise(rows: Array, layout: Layout, floor: Array) -> tuple[Array, Array]:
+    """The triangular transform that makes `rows` orthonormal, and which columns are dependent.
+
+    X and y are made orthogonal to Z but not to E, which is no fixed effect. A column whose own
+    part is below `floor` is dependent; it keeps its size.
+    """
+    _require_moderate(rows, layout)
+    q, u, d = len(layout.heterogeneous), len(layout.local), rows.shape[1]
+    norms = np.linalg.norm(rows, axis=0)
+    columns = np.asarray(np.linalg.qr(rows, mode="r")).T
+    transform = np.zeros((d, d))  # transposed while it is built
+    units = np.zeros_like(columns)
+    dependent = np.zeros(d, dtype=bool)
+    for j, column in enumerate(columns):
+        if j == u:
+            units[q:u] = 0
+        transform[j, j] = 1
+        for _ in range(2):  # twice is enough
+            weights = units[:j] @ column
+            column = column - weights @ units[:j]
+            transform[j] -= weights @ transform[:j]
+        size = np.linalg.norm(column)
+        dependent[j] = size <= max(floor[j], rounding_floor(norms, transform[j]))
+        if dependent[j]:
+            transform[j] /= norms[j] or 1.0
+        else:
+            transform[j] /= size
+            units[j] = column / size
+    return transform.T, dependent

@@ -1,0 +1,195 @@
+"""Structures for the random effects' covariance Ψ, and a scoring step that respects them."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from diffs_mixed._typing import Array
+from diffs_mixed.lmm.basis import Basis
+
+_DOMAINS_PER_COLUMN = 5  # needed for an unstructured Ψ
+_MOST_FACTORS = 3
+
+
+class Structure(NamedTuple):
+    """Ψ = D + ΛΛᵀ, with D diagonal and `factors` columns in Λ."""
+
+    kind: str  # "isotropic", "diagonal", "unstructured" or "known"
+    factors: int = 0
+
+    def n_params(self, r: int) -> int:
+        loadings = r * self.factors - self.factors * (self.factors - 1) // 2
+        own = {"isotropic": 1, "diagonal": r, "unstructured": r * (r + 1) // 2, "known": 0}
+        return own[self.kind] + loadings
+
+    @property
+    def final(self) -> "Structure":
+        """For the estimates. Beside a factor, equal variances serve the search alone."""
+        return Structure("diagonal", self.factors) if self.factors else self
+
+    def __str__(self) -> str:
+        return f"{self.kind}, {self.factors}-factor" if self.factors else self.kind
+
+
+ISOTROPIC, DIAGONAL = Structure("isotropic"), Structure("diagonal")
+UNSTRUCTURED, KNOWN = Structure("unstructured"), Structure("known")
+
+
+@dataclass(frozen=True)
+class VarianceModel:
+    """What is assumed of Ψ and σ². Ψ belongs to scaled random columns, in working units."""
+
+    design: Array  # (u, r) from those random effects to working local coefficients
+    to_user: Array  # (r, r) from them to the user's
+    template: Array  # (r,) the diagonal of an isotropic Ψ
+    structure: Structure | None  # None leaves the choice to the data
+    psi: Array | None = None  # if known
+    scale: float | None = None  # if known
+
+    @property
+    def r(self) -> int:
+        return self.design.shape[1]
+
+    def structures(self, n_domains: int) -> list[Structure]:
+        """Those worth trying, from the simplest."""
+        if self.structure is not None:
+            return [self.structure]
+        if self.r == 1:
+            return [UNSTRUCTURED]
+        full = UNSTRUCTURED.n_params(self.r)
+        factored = (Structure("diagonal", count) for count in range(_MOST_FACTORS + 1))
+        simple = [
+            ISOTROPIC,
+            *(s for s in factored if s.factors < self.r and s.n_params(self.r) < full),
+        ]
+        if self.r > 3:
+            # Or else two isotropic subgroups are the cheapest way to buy one correlation.
+            simple.insert(2, Structure("isotropic", 1))
+        return [*simple, UNSTRUCTURED] if self.supports_unstructured(n_domains - 1) else simple
+
+    def supports_unstructured(self, spare_domains: int) -> bool:
+        return spare_domains >= _DOMAINS_PER_COLUMN * self.r
+
+
+def variance_model(
+    basis: Basis, name: str, cov_re: Array | None = None, scale: float | None = None
+) -> VarianceModel:
+    """From the user's options. Named structures apply to the columns as written."""
+    as_written = name in ("isotropic", "diagonal")
+    to_user = basis.standardizer(centre=not as_written)
+    r = len(to_user)
+    template = np.diag(to_user) ** -2.0 if as_written and r else np.ones(r)
+    structure = None if name == "auto" else Structure(name)
+    psi = None
+    if cov_re is not None or r == 0:
+        known = np.zeros((0, 0)) if cov_re is None else cov_re
+        structure, psi = KNOWN, np.linalg.solve(to_user, np.linalg.solve(to_user, known).T)
+    return VarianceModel(
+        design=basis.random_design @ to_user,
+        to_user=to_user,
+        template=template / template.max(initial=0),
+        structure=structure,
+        psi=psi,
+        scale=None if scale is None else scale / basis.unit**2,
+    )
+
+
+def _t(matrices: Array) -> Array:
+    return matrices.swapaxes(-1, -2)
+
+
+def _recompose(values: Array, vectors: Array) -> Array:
+    return (vectors * values[..., None, :]) @ _t(vectors)
+
+
+def information_root(precision: Array, squared: Array) -> tuple[Array, Array]:
+    """W and W⁻¹ for which WWᵀ ⊗ WWᵀ stands in for the mean of P ⊗ P over domains.
+
+    The arguments are the means of P and of P P̄⁻¹ P. Their geometric mean is exact for balanced
+    domains and for one column, and errs toward short steps otherwise.
+    """
+    ridge = 1e-13 * np.einsum("...ii->...", precision)[..., None, None]
+    lower = np.linalg.cholesky(precision + ridge * np.eye(precision.shape[-1]))
+    inverse = np.linalg.inv(lower)
+    values, vectors = np.linalg.eigh(inverse @ squared @ _t(inverse))
+    stretch = np.maximum(values, 1.0)[..., None, :] ** 0.25
+    return lower @ (vectors * stretch), _t(vectors / stretch) @ inverse
+
+
+def scoring_step(
+    psi: Array,
+    diagonal: Array,
+    gradient: Array,
+    roots: tuple[Array, Array],
+    structures: list[Structure],
+    template: Array,
+) -> tuple[Array, Array]:
+    """New Ψ (B, r, r) and D (B, r) for B candidates; `gradient` is 2 ∂ℓ/∂Ψ per domain.
+
+    In the coordinates of `roots` the problem is that of balanced domains with covariance I and
+    scatter I + gradient, which has a closed form or nearly.
+    """
+    root, inverse = roots
+    current = _t(root) @ psi @ root
+    target = current + inverse @ gradient @ _t(inverse)
+    free = np.array([s == UNSTRUCTURED for s in structures])
+    psi, diagonal = psi.copy(), diagonal.copy()
+    if free.any():
+        values, vectors = np.linalg.eigh(target[free])
+        psi[free] = _recompose(np.maximum(values, 0), _t(inverse[free]) @ vectors)
+        diagonal[free] = np.einsum("bii->bi", psi[free]) / 2
+    if not free.all():
+        rest = ~free
+        common, diagonal[rest] = _structured_step(
+            current[rest],
+            target[rest],
+            diagonal[rest],
+            root[rest],
+            [s for s in structures if s != UNSTRUCTURED],
+            template,
+        )
+        psi[rest] = _t(inverse[rest]) @ common @ inverse[rest]
+        psi[rest] += diagonal[rest, :, None] * np.eye(len(template))
+    return psi, diagonal
+
+
+def _structured_step(
+    current: Array,
+    target: Array,
+    diagonal: Array,
+    root: Array,
+    structures: list[Structure],
+    template: Array,
+) -> tuple[Array, Array]:
+    """The best factors given D, then a step in D."""
+    r = len(template)
+    specific = _t(root) @ (diagonal[:, :, None] * root)
+    values, vectors = np.linalg.eigh(np.eye(r) - current + specific)
+    sizes = np.sqrt(np.maximum(values, 1e-7))[:, None, :]
+    whitener, common = vectors / sizes, np.zeros_like(target)
+    factors = np.array([s.factors for s in structures])
+    if factors.any():
+        excess, axes = np.linalg.eigh(_t(whitener) @ (target - specific) @ whitener)
+        excess = np.maximum(excess, 0) * (np.arange(r)[::-1] < factors[:, None])
+        common = _recompose(excess, (vectors * sizes) @ axes)
+        whitener = whitener @ axes / np.sqrt(1 + excess)[:, None, :]
+    half = root @ whitener
+    pull = half @ _t(whitener)
+    slope = ((pull @ (target - specific - common)) * pull).sum(axis=-1)
+    information = (half @ _t(half)) ** 2
+    # Row sums bound the information, so each variance can be stepped and clipped alone.
+    own = np.sqrt(np.einsum("bii->bi", information))
+    stepped = diagonal + slope / (own * (information / own[:, None, :]).sum(axis=-1))
+    level = diagonal @ template / (template @ template)
+    level += slope @ template / (information @ template @ template)
+    tied = np.array([s.kind == "isotropic" for s in structures])[:, None]
+    return common, np.maximum(np.where(tied, level[:, None] * template, stepped), 0.05 * diagonal)
+
+
+def initial_diagonal(psi: Array, structure: Structure, template: Array) -> Array:
+    """A D from which `scoring_step` can move any Ψ into the structure."""
+    variances = np.diag(psi)
+    if structure.kind == "isotropic":
+        variances = template * (variances.sum() / template.sum())
+    return variances / 2 if structure.factors else variances

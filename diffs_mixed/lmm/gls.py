@@ -1,0 +1,100 @@
+"""Closed-form generalized least squares for a partition and given variance ratios."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._parallel import thread_map
+from diffs_mixed._typing import Array
+from diffs_mixed.lmm.reduced import Reduced, whiten
+
+
+@dataclass(frozen=True)
+class Solution:
+    """(β, α) = (GᵀWG)⁻¹GᵀWy in working coordinates, with W relative to σ².
+
+    The normal matrix is block-arrow. With A_k the block of subgroup k and S what is left for β
+    once the blocks are eliminated, α_k = (its fit without X) − coupling_k β.
+    """
+
+    alpha: Array  # (K, q)
+    beta: Array  # (p,)
+    alpha_root: Array  # (K, q, q) roots of A_k⁻¹
+    coupling: Array  # (K, q, p)
+    beta_root: Array  # (p, p) a root of S⁻¹
+    rss: float
+    log_det_rows: float  # of the rows' covariance
+    log_det_normal: float  # of GᵀWG
+
+    @property
+    def n_params(self) -> int:
+        return self.alpha.size + self.beta.size
+
+    def shared_root(self) -> Array:
+        """(K, q + p, p): how the error of β enters each subgroup's (α_k, β)."""
+        beta_root = np.broadcast_to(self.beta_root, (len(self.alpha), *self.beta_root.shape))
+        return np.concatenate([-self.coupling @ self.beta_root, beta_root], axis=1)
+
+
+def weighted_products(data: Reduced, factor: Array, block: slice) -> tuple[Array, Array, float]:
+    """UᵀW[U X y] by domain (u, d, m), the block's sum of [X y]ᵀW[X y], and its log determinant."""
+    rows, log_det = whiten(data.rows[..., block], factor)
+    rest = la.transpose(rows[:, data.u :])
+    products = la.matmul(la.transpose(rows[:, : data.u]), rows)
+    return products, la.summed_product(rest, rest), float(log_det.sum())
+
+
+def solve(data: Reduced, labels: Array, factor: Array) -> tuple[Solution, list[Array]]:
+    """The solution for labels 0 … K − 1, and `weighted_products` for each of `data.blocks()`."""
+    q, u, count = data.q, data.u, int(labels.max()) + 1
+
+    def accumulate(block: slice) -> tuple[Array, Array, Array, float]:
+        products, rest, log_det = weighted_products(data, factor, block)
+        return products, la.sum_by_label(products[:q], labels[block], count), rest, log_det
+
+    kept, rest, log_det_rows = [], data.within.copy(), 0.0
+    sums = np.zeros((q, data.rows.shape[1], count))
+    for products, block_sums, block_rest, log_det in thread_map(accumulate, data.blocks()):
+        kept.append(products)
+        sums += block_sums
+        rest += block_rest
+        log_det_rows += log_det
+
+    by_subgroup = la.domains_first(sums)
+    lower = np.linalg.cholesky(by_subgroup[:, :, :q])
+    inverse = np.linalg.inv(lower)
+    half = inverse @ by_subgroup[:, :, u:]
+    flat = half.reshape(count * q, data.p + 1)
+    rest -= flat.T @ flat
+    beta_lower = np.linalg.cholesky(rest[:-1, :-1])
+    beta_root = np.linalg.inv(beta_lower).T
+    projected = beta_root.T @ rest[:-1, -1]
+    beta = beta_root @ projected
+    fits = inverse.swapaxes(1, 2) @ half
+    pivots = np.r_[np.einsum("kii->ki", lower).ravel(), np.diag(beta_lower)]
+    solution = Solution(
+        alpha=fits @ np.r_[-beta, 1.0],
+        beta=beta,
+        alpha_root=inverse.swapaxes(1, 2),
+        coupling=fits[:, :, :-1],
+        beta_root=beta_root,
+        rss=float(rest[-1, -1] - projected @ projected),
+        log_det_rows=log_det_rows,
+        log_det_normal=2 * float(np.log(pivots).sum()),
+    )
+    return solution, kept
+
+
+def scores_and_leverage(products: Array, labels: Array, solution: Solution) -> tuple[Array, Array]:
+    """By domain, UᵀW(y − fit) (u, m) and a root of UᵀWG (GᵀWG)⁻¹ GᵀWU (u, q + p, m)."""
+    u, q = len(products), solution.alpha.shape[1]
+    per_subgroup = np.concatenate(
+        [solution.alpha_root, -solution.coupling @ solution.beta_root, -solution.alpha[..., None]],
+        axis=2,
+    )
+    result = la.matmul(products[:, :q], la.domains_last(per_subgroup).take(labels, axis=-1))
+    common = np.eye(len(solution.beta) + 1)
+    common[:-1, :-1], common[:-1, -1] = solution.beta_root, -solution.beta
+    result[:, q:] += la.times(products[:, u:], common)
+    return result[:, -1], result[:, :-1]

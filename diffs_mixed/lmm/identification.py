@@ -1,0 +1,84 @@
+"""What the data cannot determine, found before an estimator trips over it."""
+
+import numpy as np
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._typing import Array
+from diffs_mixed.design.layout import Layout
+from diffs_mixed.exceptions import IdentificationError
+from diffs_mixed.lmm.covariance import VarianceModel
+from diffs_mixed.lmm.reduced import Reduced
+
+_EXACT = 1e-13  # residual variance, against 1 for the response
+_DEPENDENT = 1e-10
+
+
+def require_residual_variance(data: Reduced, variances: VarianceModel, layout: Layout) -> None:
+    within = data.within_fit
+    if variances.scale is not None:
+        return
+    if within.df > 0 and within.rss <= _EXACT * data.nobs:
+        raise IdentificationError(
+            f"Within each domain the formula fits {layout.response!r} exactly, so the residual "
+            "variance is zero and the likelihood has no maximum. If the response is constant "
+            "within domains or rows are repeated, keep one row a domain and end the formula "
+            "with '| 0'; or give the residual variance as scale=."
+        )
+    if within.df <= 0 and variances.psi is None and _mimics_noise(data, variances.design):
+        raise IdentificationError(
+            "No domain has more rows than coefficients of its own (as with one row in every "
+            "domain), so the random effects cannot be told from the residuals. Check groups=, "
+            "use fewer random terms (a third part '| 0' for none), or give scale= or cov_re=."
+        )
+
+
+def _mimics_noise(data: Reduced, design: Array) -> bool:
+    """Whether some Ψ makes R Ψ Rᵀ the identity in every domain."""
+    r = design.shape[1]
+    if r > 30:
+        return True
+    products = la.gram(la.times(data.rows[:, : data.u], design)).reshape(r * r, -1)
+    normal = (products @ products.T).reshape(r, r, r, r).swapaxes(1, 2).reshape(r * r, r * r)
+    right = products.sum(axis=1)
+    explained = right @ np.linalg.lstsq(normal, right, rcond=1e-12)[0]
+    return bool(explained > (1 - 1e-8) * data.rank.sum())
+
+
+def subgroup_rows(data: Reduced, labels: Array) -> Array:
+    """(q, q + p + 1, K): each subgroup's unweighted fit of [Z X y] on Z, as triangular rows."""
+    q, count = data.q, int(labels.max()) + 1
+    fixed = [*range(q), *range(data.u, data.rows.shape[1])]
+    products = np.zeros((q, len(fixed), count))
+    for block in data.blocks():
+        rows = data.rows[:q, fixed, block]
+        own = la.matmul(la.transpose(rows[:, :q]), rows)
+        products += la.sum_by_label(own, labels[block], count)
+    return la.semidefinite_rows(products, np.bincount(labels, data.counts))[0]
+
+
+def undetermined_terms(rows: Array) -> Array:
+    """(q, K): which heterogeneous columns depend on earlier ones within each subgroup."""
+    return la.diagonal(rows[:, : len(rows)]) == 0
+
+
+def require_global_effects(data: Reduced, rows: Array, layout: Layout, scale_known: bool) -> None:
+    """Refuse a partition whose α_k can imitate a global column, or the response itself."""
+    explained = la.transpose(rows[:, data.q :])
+    # Working columns of [X y] are orthonormal, but not once the domains are reweighted.
+    stacks = (la.transpose(data.rows[:, data.u :, block]) for block in data.blocks())
+    total = data.within + sum(la.summed_product(stack, stack) for stack in stacks)
+    sizes = np.sqrt(np.diag(total))
+    left = (total - la.summed_product(explained, explained)) / np.outer(sizes, sizes)
+    pivots = la.diagonal(la.semidefinite_rows(left[..., None])[0])[:, 0] ** 2
+    for j in np.flatnonzero(pivots[:-1] < _DEPENDENT):
+        raise IdentificationError(
+            f"The global column {layout.common[j]!r} cannot be told from the subgroups' own "
+            "coefficients: it is constant, or collinear with other terms, within each subgroup. "
+            "Remove it from the formula, or use fewer subgroups."
+        )
+    spare = data.nobs - data.p - data.q * rows.shape[-1]
+    if not scale_known and (pivots[-1] < _EXACT or spare <= 0):
+        raise IdentificationError(
+            f"With these subgroups the formula fits {layout.response!r} exactly, so no variance "
+            "can be estimated. Use fewer subgroups or terms, or give scale=."
+        )

@@ -1,0 +1,211 @@
+"""Each domain's rows, rotated into a few that carry all that the model can learn from them."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._parallel import thread_map
+from diffs_mixed._typing import Array
+from diffs_mixed.design.layout import Layout
+from diffs_mixed.exceptions import IdentificationError
+from diffs_mixed.lmm.basis import Basis, orthonormalise, rounding_floor
+from diffs_mixed.rows.source import Rows, Summaries
+
+_CROSS_PRODUCT_PRECISION = 3e-7  # about the root of the machine precision
+_NO_WITHIN_VARIATION = 1e-10  # as a share of a column's sum of squares
+_CHEAP_ENTRIES = 2**23
+
+
+@dataclass(frozen=True)
+class WithinFit:
+    """The regression that gives every domain its own local coefficients."""
+
+    beta: Array  # (p,) zero along directions that it cannot identify
+    directions: Array  # (p, p) orthonormal
+    shares: Array  # (p,) each direction's sum of squares within domains, over the row count
+    rss: float
+    df: int
+
+    @property
+    def starting_scale(self) -> float:
+        """σ², or half the working response's variance if no rows are left to estimate it."""
+        return self.rss / self.df if self.df > 0 else 0.5
+
+
+@dataclass(frozen=True)
+class Reduced:
+    """The data in working coordinates, with columns [Z E X y].
+
+    An orthogonal rotation of a domain's weighted rows leaves its local columns U = [Z E] nonzero
+    in `rank` rows only. Those are `rows`. The others involve neither α nor the random effects, so
+    their cross-products are enough.
+    """
+
+    rows: Array  # (u, d, M) upper triangular, and zero where a domain lacks rank
+    rank: Array  # (M,)
+    counts: Array  # (M,)
+    within: Array  # (p + 1, p + 1) cross-products of [X y] in the other rows
+    within_by_domain: Array | None  # (p + 1, p + 1, M)
+    q: int
+    log_weight_sum: float
+
+    @property
+    def u(self) -> int:
+        return self.rows.shape[0]
+
+    @property
+    def p(self) -> int:
+        return len(self.within) - 1
+
+    @property
+    def n_domains(self) -> int:
+        return self.rows.shape[-1]
+
+    @cached_property
+    def nobs(self) -> int:
+        return int(self.counts.sum())
+
+    @cached_property
+    def within_fit(self) -> WithinFit:
+        values, directions = np.linalg.eigh(self.within[:-1, :-1])
+        seen = values > _NO_WITHIN_VARIATION * self.nobs
+        moments = directions[:, seen].T @ self.within[:-1, -1]
+        coefficients = moments / values[seen]
+        return WithinFit(
+            beta=directions[:, seen] @ coefficients,
+            directions=directions,
+            shares=np.where(seen, values / self.nobs, 0.0),
+            rss=max(float(self.within[-1, -1] - moments @ coefficients), 0.0),
+            df=self.nobs - int(self.rank.sum()) - int(seen.sum()),
+        )
+
+    def blocks(self) -> list[slice]:
+        return la.domain_blocks(self.n_domains, self.rows.shape[0] * self.rows.shape[1])
+
+    def with_beta(self, beta: Array, domains: slice | Array = slice(None)) -> Array:
+        """(u, u + 1, m) the rows of [U, y − Xβ]."""
+        rows = self.rows[..., domains]
+        resid = np.r_[-beta, 1.0] @ rows[:, self.u :]
+        return np.concatenate([rows[:, : self.u], resid[:, None]], axis=1)
+
+
+def whiten(rows: Array, factor: Array) -> tuple[Array, Array]:
+    """Rows (u, k, m) made independent, and the log determinant of their covariance over σ².
+
+    `factor` (u, c) is a root of the local coefficients' covariance over σ².
+    """
+    if not factor.any():
+        return rows, np.zeros(rows.shape[-1])
+    spread = la.times(rows[:, : len(rows)], factor)
+    covariance = la.matmul(spread, la.transpose(spread))
+    la.diagonal(covariance)[...] += 1
+    lower = la.cholesky(covariance)
+    return la.solve_lower(lower, rows), 2 * np.log(la.diagonal(lower)).sum(axis=0)
+
+
+def by_domain_is_cheap(source: Rows) -> bool:
+    """Whether each domain's cross-products of [X y] are small beside the data."""
+    entries = (len(source.layout.common) + 1) ** 2 * len(source.domains)
+    return entries <= max(_CHEAP_ENTRIES, 2 * source.nobs)
+
+
+def reduce_source(source: Rows, by_domain: bool) -> tuple[Basis, Reduced]:
+    """Choose the working coordinates and reduce the rows, in one pass over them."""
+    layout = source.layout
+    pilot = source.pilot_rows()
+    pilot = pilot / np.sqrt(len(pilot))
+    rough, _ = orthonormalise(pilot, layout, np.zeros(pilot.shape[1]))
+    summaries = source.summarise(rough, by_domain)
+
+    # The pilot only conditions the cross-products; their totals fix the coordinates.
+    root = la.root_of(_total(summaries) / source.nobs).T
+    floor = np.maximum(
+        rounding_floor(np.linalg.norm(pilot, axis=0), rough),
+        _CROSS_PRODUCT_PRECISION * np.linalg.norm(root, axis=0),
+    )
+    exact, dependent = orthonormalise(root, layout, floor)
+    basis = Basis(layout, rough @ exact)
+    norms = np.linalg.norm(root @ np.linalg.inv(rough), axis=0)
+    _refuse_dependent(basis, dependent, norms)
+    # What is left is a random column within the span of Z: it needs no coordinate of its own.
+    exact[:, dependent] = 0
+    return basis, reduce_summaries(summaries, len(layout.heterogeneous), exact)
+
+
+def reduce_summaries(summaries: Summaries, q: int, transform: Array | None = None) -> Reduced:
+    """Reduce cross-products after a further triangular `transform`. Overwrites `summaries`."""
+    local, rest, counts = summaries.local, summaries.rest, summaries.counts
+    u, d, n_domains = local.shape
+    change = np.eye(d) if transform is None else transform
+    shift = np.linalg.solve(change[:u, :u] + np.diag(np.diag(change)[:u] == 0), change[:u, u:])
+    rank = np.empty(n_domains, dtype=np.int64)
+
+    def reduce_block(block: slice) -> Array:
+        products = np.tensordot(change[:u, :u].T, local[..., block], 1)
+        products[:, :u] = la.times(products[:, :u], change[:u, :u])
+        rows, rank[block] = la.semidefinite_rows(products, counts[block])
+        explained = la.transpose(rows[:, u:])
+        if rest is not None:
+            left = rest[..., block] - la.gram(rows[:, u:])
+            rest[..., block] = la.congruence(change[u:, u:].T, left)
+        total = la.summed_product(explained, explained)
+        rows[:, u:] = la.times(rows, np.r_[shift, change[u:, u:]])
+        local[..., block] = rows
+        return total
+
+    explained = sum(thread_map(reduce_block, la.domain_blocks(n_domains, u * d)))
+    within = change[u:, u:].T @ (summaries.rest_total - explained) @ change[u:, u:]
+    return Reduced(local, rank, counts, within, rest, q, summaries.log_weight_sum)
+
+
+def reweighted(data: Reduced, weights: Array) -> Reduced:
+    """The same data with each domain's rows given a further precision weight."""
+    assert data.within_by_domain is not None
+    by_domain = data.within_by_domain * weights
+    return replace(
+        data,
+        rows=data.rows * np.sqrt(weights),
+        within=by_domain.sum(axis=-1),
+        within_by_domain=by_domain,
+        log_weight_sum=data.log_weight_sum + float(data.counts @ np.log(weights)),
+    )
+
+
+def _total(summaries: Summaries) -> Array:
+    top = summaries.local.sum(axis=-1)
+    return np.block([[top], [top[:, len(top) :].T, summaries.rest_total]])
+
+
+def _refuse_dependent(basis: Basis, dependent: Array, norms: Array) -> None:
+    layout = basis.layout
+    for j in basis.fixed_positions[dependent[basis.fixed_positions]]:
+        raise IdentificationError(_collinear(layout, j, np.abs(basis.transform[:, j]) * norms))
+    if dependent[-1]:
+        raise IdentificationError(
+            f"The response {layout.response!r} is constant, or the formula's terms fit it exactly, "
+            "so there is no variation to model. Check the response, and that no term is computed "
+            "from it."
+        )
+    if dependent.any():
+        design = basis.random_design[~dependent[: len(layout.local)]]
+        design = design / np.linalg.norm(design, axis=0).clip(np.finfo(float).tiny)
+        for j, name in enumerate(layout.random):
+            if np.linalg.matrix_rank(design[:, : j + 1], tol=1e-9) <= j:
+                raise IdentificationError(
+                    f"The random column {name!r} is zero or collinear with the random columns "
+                    "before it. Remove it from the formula's third part."
+                )
+
+
+def _collinear(layout: Layout, position: int, contributions: Array) -> str:
+    name = layout.columns[position]
+    involved = np.flatnonzero(contributions[:position] > 1e-6 * contributions.max())
+    if not len(involved):
+        return f"The column {name!r} is zero in every row. Remove its term from the formula."
+    others = ", ".join(repr(layout.columns[j]) for j in involved[:8])
+    return (
+        f"The column {name!r} is collinear with {others}{', ...' if len(involved) > 8 else ''}, so "
+        "their effects cannot be told apart. Remove one of them from the formula."
+    )

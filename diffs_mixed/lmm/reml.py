@@ -1,0 +1,324 @@
+"""REML or ML for Ψ and σ², given the partition."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.linalg import cho_solve
+from scipy.linalg.lapack import dpotrf
+from scipy.optimize import minimize_scalar
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._parallel import progress, thread_map
+from diffs_mixed._typing import Array
+from diffs_mixed.lmm import covariance, gls
+from diffs_mixed.lmm.covariance import Structure, VarianceModel
+from diffs_mixed.lmm.reduced import Reduced
+
+_TOLERANCE = 1e-9  # deviance still to be gained
+_NEAR_ENOUGH = 1e-4  # the same, where rounding hides any further gain
+_MOST_STEPS = 300
+_RESTART_UP_TO = 60  # domains
+_STEPS_BETWEEN_RESTARTS = 8
+_EXACT_INFORMATION_UP_TO = 12  # columns; it costs their fourth power
+_NEGLIGIBLE_VARIANCE = 1e-6  # beside the noise in a typical domain's own estimate
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """The fit for one partition, in working coordinates."""
+
+    labels: Array  # (M,) from 0
+    solution: gls.Solution
+    variances: VarianceModel
+    structure: Structure
+    factor: Array  # (r, c) Ψ = σ² · factor factorᵀ
+    scale: float
+    reml: bool
+    deviance: float
+    converged: bool
+    singular: bool
+
+    @property
+    def n_subgroups(self) -> int:
+        return len(self.solution.alpha)
+
+    @property
+    def local_factor(self) -> Array:
+        """(u, c) a root of the local coefficients' covariance over σ²."""
+        return self.variances.design @ self.factor
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The deviance, with σ² profiled out unless it is given."""
+
+    data: Reduced
+    labels: Array
+    design: Array  # (u, r)
+    reml: bool
+
+    def at(self, factor: Array, scale: float | None) -> "Point":
+        solution, products = gls.solve(self.data, self.labels, self.design @ factor)
+        df = self.data.nobs - self.reml * solution.n_params
+        variance = max(solution.rss, np.finfo(float).tiny) / df if scale is None else scale
+        deviance = (
+            solution.log_det_rows
+            + self.reml * solution.log_det_normal
+            + df * np.log(2 * np.pi * variance)
+            + solution.rss / variance
+        )
+        profiled_df = df if scale is None else np.inf
+        return Point(
+            self, factor, float(variance), float(deviance), solution, products, profiled_df
+        )
+
+
+@dataclass(frozen=True)
+class Point:
+    """The objective at one Ψ/σ². Derivatives are with respect to that ratio."""
+
+    objective: Objective
+    factor: Array
+    scale: float
+    deviance: float
+    solution: gls.Solution
+    products: list[Array]
+    profiled_df: float  # infinite if σ² is given
+
+    @cached_property
+    def gradient(self) -> Array:
+        """(r, r)"""
+        data, labels = self.objective.data, self.objective.labels
+
+        def block_gradient(item: tuple[slice, Array]) -> Array:
+            block, products = item
+            scores, leverage = gls.scores_and_leverage(products, labels[block], self.solution)
+            total = products[:, : data.u].sum(axis=-1) - scores @ scores.T / self.scale
+            return total - la.summed_product(leverage, leverage) if self.objective.reml else total
+
+        total = sum(
+            thread_map(block_gradient, list(zip(data.blocks(), self.products, strict=True)))
+        )
+        return self.objective.design.T @ total @ self.objective.design
+
+    @cached_property
+    def mean_precision(self) -> Array:
+        """(u, u) of a domain's own estimate."""
+        data = self.objective.data
+        sums = [block[:, : data.u].sum(axis=-1) for block in self.products]
+        return np.sum(sums, axis=0) / data.n_domains
+
+    @cached_property
+    def second_moments(self) -> Array | None:
+        """(u, u, u, u): entry (i, k, j, l) is the sum of P_ij P_kl."""
+        u = self.objective.data.u
+        if u > _EXACT_INFORMATION_UP_TO:
+            return None
+        flats = (block[:, :u].reshape(u * u, -1) for block in self.products)
+        return np.reshape(sum(flat @ flat.T for flat in flats), (u,) * 4).swapaxes(1, 2)
+
+    def information(self, changes: Array) -> Array:
+        """(n, n) about the expected second derivative along changes (n, r, r) of Ψ/σ²."""
+        design, n_domains = self.objective.design, self.objective.data.n_domains
+        local = design @ changes @ design.T
+        flat = local.reshape(len(local), -1)
+        if self.second_moments is None:
+            mapped = n_domains * self.mean_precision @ local @ self.mean_precision
+            information = mapped.reshape(flat.shape) @ flat.T
+        else:
+            information = flat @ self.second_moments.reshape(flat.shape[1], -1) @ flat.T
+        share = max(n_domains - self.objective.reml * len(self.solution.alpha), 1) / n_domains
+        # Profiling σ² takes some information, but never all of it.
+        traces = share * n_domains * flat @ self.mean_precision.ravel()
+        df = max(self.profiled_df, 1.05 * share * self.objective.data.rank.sum())
+        return share * information - np.outer(traces, traces) / df
+
+
+def estimate(
+    data: Reduced, labels: Array, variances: VarianceModel, structure: Structure, reml: bool
+) -> Estimate:
+    objective = Objective(data, labels, variances.design, reml)
+    singular, converged = False, True
+    if variances.psi is not None:
+        point = _with_known_psi(objective, la.root_of(variances.psi), variances.scale)
+    else:
+        directions, start = _parameterise(objective, variances, structure)
+        point, converged = _minimise(objective, directions, start, variances.scale)
+        if data.n_domains <= _RESTART_UP_TO and data.counts.max() > 2 * data.counts.min():
+            # A few large domains among small ones can give the likelihood a second mode.
+            for stretch in 10, 0.1:
+                other, settled = _minimise(objective, directions, stretch * start, variances.scale)
+                if other.deviance < point.deviance - 1e-6:
+                    point, converged = other, settled
+        point, singular = _snap_to_boundary(point, structure, variances.scale)
+    return Estimate(
+        labels=labels,
+        solution=point.solution,
+        variances=variances,
+        structure=structure,
+        factor=point.factor,
+        scale=point.scale,
+        reml=reml,
+        deviance=point.deviance,
+        converged=converged,
+        singular=singular,
+    )
+
+
+def _with_known_psi(objective: Objective, root: Array, scale: float | None) -> Point:
+    if not root.any():
+        return objective.at(root, scale)
+    if scale is None:
+        # The working response has variance 1, and a given Ψ can only take some of it.
+        best = minimize_scalar(
+            lambda log: objective.at(root * np.exp(-log / 2), np.exp(log)).deviance,
+            bounds=(-25, np.log(objective.data.nobs) + 1),
+            options={"xatol": 1e-9},
+        )
+        scale = float(np.exp(best.x))
+    return objective.at(root / np.sqrt(scale), scale)
+
+
+def _moment_estimate(objective: Objective, scale: float | None) -> Array:
+    """A root of a positive definite Ψ/σ² from scoring steps in Ψ itself, its longest axis first."""
+    data, design = objective.data, objective.design
+    within, r = data.within_fit, design.shape[1]
+    if scale is None:
+        scale = within.starting_scale
+    root = np.zeros((r, 0))
+    # With the exact information, one step from zero is unbiased.
+    for _ in range(1 if data.u <= _EXACT_INFORMATION_UP_TO else 2):
+        point = objective.at(root, scale)
+        precision = design.T @ point.mean_precision @ design
+        lower, inverse = covariance.information_root(precision, precision)
+        step = -inverse @ point.gradient @ inverse.T
+        if point.second_moments is None:
+            step /= data.n_domains
+        else:
+            pairs = np.kron(design @ inverse.T, design @ inverse.T)
+            information = pairs.T @ point.second_moments.reshape(len(pairs), -1) @ pairs
+            step = np.linalg.lstsq(information, step.ravel(), rcond=1e-12)[0].reshape(r, r)
+        step *= data.n_domains / max(data.n_domains - len(point.solution.alpha), 1)
+        values, vectors = np.linalg.eigh(lower.T @ root @ root.T @ lower + step)
+        # A zero column of the factor has no gradient, so start inside.
+        values = np.maximum(values, max(0.05, 1e-8 * values[-1]))
+        root = (inverse.T @ vectors * np.sqrt(values))[:, ::-1]
+    return root
+
+
+def _parameterise(
+    objective: Objective, variances: VarianceModel, structure: Structure
+) -> tuple[Array, Array]:
+    """Matrices (n, r, c) of which the factor is a linear combination, and starting weights."""
+    root, r = _moment_estimate(objective, variances.scale), variances.r
+    if structure == covariance.UNSTRUCTURED:
+        rows, columns = np.tril_indices(r)
+        directions = np.zeros((len(rows), r, r))
+        directions[np.arange(len(rows)), :, columns] = root.T[rows]
+        return directions, (rows == columns).astype(float)
+    psi = root @ root.T
+    deviations = np.sqrt(covariance.initial_diagonal(psi, structure, variances.template))
+    if structure == covariance.ISOTROPIC:
+        return np.diag(deviations)[None], np.ones(1)
+    width = r + structure.factors
+    free = np.c_[np.eye(r), np.ones((r, structure.factors))].astype(bool)
+    rows, columns = np.nonzero(free)
+    directions = np.zeros((len(rows), r, width))
+    directions[np.arange(len(rows)), rows, columns] = deviations[rows]
+    sizes, loadings = np.linalg.eigh(psi / np.outer(deviations, deviations))
+    loadings = (loadings * np.sqrt(np.maximum(sizes - 1, 0.1)))[:, ::-1]
+    return directions, np.c_[np.eye(r), loadings[:, : structure.factors]][free]
+
+
+def _inverse_hessian(point: Point, directions: Array) -> Array:
+    """From the expected information and the curvature of Ψ in its factor, made positive."""
+    changes = directions @ point.factor.T
+    flat = directions.reshape(len(directions), -1)
+    hessian = point.information(changes + changes.swapaxes(1, 2))
+    hessian += 2 * (point.gradient @ directions).reshape(flat.shape) @ flat.T
+    lower, failed = dpotrf(hessian, lower=True)
+    if not failed and np.diag(lower).min() > 1e-5 * np.diag(lower).max():
+        return cho_solve((lower, True), np.eye(len(lower)))
+    values, vectors = np.linalg.eigh(hessian)
+    values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max() + 1e-30)
+    return (vectors / values) @ vectors.T
+
+
+def _minimise(
+    objective: Objective, directions: Array, weights: Array, scale: float | None
+) -> tuple[Point, bool]:
+    """Fisher scoring with BFGS corrections: each step is a pass over all domains, so few count."""
+
+    def slope_at(point: Point) -> Array:
+        return 2 * np.tensordot(directions, point.gradient @ point.factor, 2)
+
+    point = objective.at(np.tensordot(weights, directions, 1), scale)
+    slope, age = slope_at(point), 0
+    # Not far below this, differences of the deviance are rounding error.
+    noise = 1e-13 * (abs(point.deviance) + objective.data.nobs)
+    with progress("Estimating variances") as bar:
+        for _ in range(_MOST_STEPS):
+            if age % _STEPS_BETWEEN_RESTARTS == 0:
+                inverse, age = _inverse_hessian(point, directions), 0
+            step = -inverse @ slope
+            gain = -slope @ step / 2
+            if gain < max(_TOLERANCE, noise):
+                return point, True
+            step /= max(1.0, np.abs(step).max() / (2 * np.abs(weights).max() + 1))
+            for tries in range(25):
+                trial = _try(objective, np.tensordot(weights + step, directions, 1), scale)
+                if trial is not None and trial.deviance <= point.deviance + 1e-4 * (slope @ step):
+                    break
+                if age == 0 and tries >= 3 and gain < _NEAR_ENOUGH:
+                    return point, True
+                step /= 3
+            else:
+                if age == 0:
+                    return point, False
+                age = 0
+                continue
+            point, weights, previous = trial, weights + step, slope
+            slope, age = slope_at(point), age + 1
+            change = slope - previous
+            if (curvature := step @ change) > 0:
+                moved = inverse @ change / curvature
+                inverse += np.outer(step, step) * (1 + change @ moved) / curvature
+                inverse -= np.outer(moved, step) + np.outer(step, moved)
+            bar.update()
+    return point, False
+
+
+def _try(objective: Objective, factor: Array, scale: float | None) -> Point | None:
+    """None where a long step leaves the range that floating point can factorise."""
+    try:
+        with np.errstate(invalid="raise", divide="raise"):
+            return objective.at(factor, scale)
+    except (FloatingPointError, np.linalg.LinAlgError):
+        return None
+
+
+def _snap_to_boundary(
+    point: Point, structure: Structure, scale: float | None
+) -> tuple[Point, bool]:
+    """Set variances that the data cannot tell from zero to zero, and say whether Ψ is singular."""
+    objective, factor = point.objective, point.factor
+    typical_rows = objective.data.nobs / objective.data.n_domains
+    smallest = np.sqrt(_NEGLIGIBLE_VARIANCE / typical_rows)
+    _, sizes, axes = np.linalg.svd(objective.design @ factor, full_matrices=False)
+    if structure == covariance.UNSTRUCTURED:
+        snapped = factor @ axes.T * (sizes > smallest)
+    else:
+        if structure == covariance.ISOTROPIC:
+            sizes = sizes[:1]
+        else:
+            sizes = np.linalg.norm(objective.design @ factor, axis=0)
+        snapped = factor * (sizes > smallest)
+    if (sizes > smallest).all():
+        return point, False
+    on_boundary = _try(objective, snapped, scale)
+    if on_boundary is None or on_boundary.deviance > point.deviance + 1e-6 + 1e-13 * abs(
+        point.deviance
+    ):
+        return point, False
+    return on_boundary, bool((sizes > smallest).sum() < min(len(factor), len(sizes)))

@@ -1,0 +1,43 @@
+"""Each domain's residual sum of squares about its own local coefficients."""
+
+import numpy as np
+
+from diffs_mixed._typing import Array
+from diffs_mixed.lmm.basis import Basis
+from diffs_mixed.lmm.reduced import Reduced, reduce_summaries
+from diffs_mixed.rows.source import Rows
+
+_WILD_RATIO = 100.0  # of a domain's residual variance to the typical one
+
+
+def residual_sums(source: Rows, basis: Basis, data: Reduced) -> Array:
+    """(M,) at the within-domain β, on `counts − rank` degrees of freedom."""
+    if data.within_by_domain is not None:
+        return sums_at(data, data.within_fit.beta)
+    # A wide design: a second pass is cheaper than all cross-products by domain.
+    contrast = np.r_[-data.within_fit.beta, 1.0]
+    transform = np.c_[basis.transform[:, : data.u], basis.transform[:, data.u :] @ contrast]
+    return sums_at(
+        reduce_summaries(source.summarise(transform, by_domain=True), data.q), np.zeros(0)
+    )
+
+
+def sums_at(data: Reduced, beta: Array) -> Array:
+    """(M,) at a given working β, for data that keep their cross-products by domain."""
+    assert data.within_by_domain is not None
+    contrast = np.r_[-beta, 1.0]
+    sums = contrast @ (contrast @ data.within_by_domain)
+    return np.where(data.counts > data.rank, sums.clip(0), 0.0)
+
+
+def wild_domains(data: Reduced, sums: Array) -> Array:
+    """Positions of domains whose residuals are far beyond the rest, the worst first."""
+    df = data.counts - data.rank
+    usable = np.flatnonzero(sums > 1e-12 * sums.mean())
+    if len(usable) < 3:
+        return usable[:0]
+    variances = sums[usable] / df[usable]
+    # Wilson and Hilferty's median of χ²/df.
+    ratios = variances / np.median(variances / (1 - 2 / (9 * df[usable])) ** 3)
+    wild = np.flatnonzero(ratios > _WILD_RATIO)
+    return usable[wild[np.argsort(-ratios[wild])]]

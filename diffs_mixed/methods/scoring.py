@@ -1,0 +1,100 @@
+"""Choose among the partitions on a baseline's path by the default method's criterion."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._typing import Array
+from diffs_mixed.mixture import em, race
+from diffs_mixed.mixture.em import Batch, Mixture
+from diffs_mixed.mixture.evidence import Evidence
+from diffs_mixed.mixture.linkage import shrunk_estimates
+from diffs_mixed.mixture.search import MOST_SUBGROUPS, opening_structure, pooled_start
+
+_RIDGE = 1e-4  # holds a coefficient in place if no domain of its subgroup can see it
+
+
+class Scorer:
+    """The mixture's criterion at the parameters that a hard partition gives.
+
+    No label moves: with EM's help, every baseline would become the default method.
+    """
+
+    def __init__(self, evidence: Evidence) -> None:
+        self.evidence = evidence
+        start = pooled_start(evidence, opening_structure(evidence))
+        self.pooled = race.refine(evidence, [start], most_steps=5)[0]
+        self.own = shrunk_estimates(evidence, self.pooled)
+        self._scores: dict[bytes, float] = {}
+
+    def can_score(self, count: int) -> bool:
+        simplest = self.evidence.variances.structures(self.evidence.n_domains)[0]
+        return count == 1 or (
+            count <= min(MOST_SUBGROUPS, self.evidence.n_domains - 1)
+            and race.admissible(self.evidence, count, simplest)
+        )
+
+    def criterion(self, labels: Array) -> float:
+        """NaN for a partition with more parameters than the domains can support."""
+        if not self.can_score(int(labels.max()) + 1):
+            return np.nan
+        key = np.unique(labels, return_index=True)[1][labels].tobytes()
+        if key not in self._scores:
+            self._scores[key] = self._best_over_structures(labels)
+        return self._scores[key]
+
+    def _best_over_structures(self, labels: Array) -> float:
+        evidence, shares = self.evidence, np.bincount(labels) / len(labels)
+        count = len(shares)
+        structures = evidence.variances.structures(evidence.n_domains - count + 1)
+        structures[1:] = [s for s in structures[1:] if race.admissible(evidence, count, s)]
+
+        # About their subgroups' means the domains are one component, whose Ψ and tails EM can fit.
+        alpha, gamma = _subgroup_means(evidence, labels, self.pooled)
+        centred = _centred(evidence, alpha[labels], gamma)
+        spreads = race.refine(centred, [pooled_start(centred, s) for s in structures], {})
+        spread = min(spreads, key=lambda mixture: mixture.criterion)
+        alpha, gamma = _subgroup_means(evidence, labels, spread)
+
+        batch = Batch.of([replace(spread, alpha=alpha, shares=shares, gamma=gamma)])
+        loglik = em.loglik(evidence, batch, em.moments(evidence, batch))[0]
+        return race.penalty(evidence, count, spread.structure) - 2 * float(loglik)
+
+
+def _centred(evidence: Evidence, alpha_by_domain: Array, gamma: Array) -> Evidence:
+    theta = evidence.theta - gamma @ evidence.loose
+    theta[: evidence.q] -= alpha_by_domain.T
+    return replace(evidence, theta=theta)
+
+
+def _subgroup_means(evidence: Evidence, labels: Array, spread: Mixture) -> tuple[Array, Array]:
+    """GLS for α (K, q) and γ, given the variances of `spread`."""
+    q, design = evidence.q, evidence.variances.design
+    variance = spread.scale * evidence.noise + (design @ spread.psi @ design.T)[..., None]
+    precision = la.invert(variance)[0]
+    columns = np.concatenate([evidence.loose, evidence.theta[:, None]], axis=1)
+    pulled = la.matmul(precision, columns)
+    normal, cross = (
+        la.domains_first(la.sum_by_label(stack, labels, int(labels.max()) + 1))
+        for stack in (precision[:q, :q], pulled[:q])
+    )
+    fits = np.linalg.solve(normal + _RIDGE * np.eye(q), cross)
+    left = np.einsum("ufm,ugm->fg", columns, pulled) - np.einsum("kqf,kqg->fg", cross, fits)
+    prior = np.diag(evidence.loose_within / spread.scale + _RIDGE)
+    gamma = np.linalg.solve(left[:-1, :-1] + prior, left[:-1, -1])
+    return fits @ np.r_[-gamma, 1.0], gamma
+
+
+def select(path: pd.DataFrame, wanted: int | None) -> tuple[pd.DataFrame, int]:
+    """The selection table and its chosen row, from columns `n_subgroups`, `criterion` and others.
+
+    The count is `wanted`, which must occur, or else the smallest within the margin of the best.
+    """
+    counts, scores = path["n_subgroups"], path["criterion"] - path["criterion"].min()
+    count = wanted or counts[scores <= race.MARGIN].min()
+    row = int(scores[counts == count].fillna(np.inf).idxmin())
+    selection = path.assign(criterion=scores)
+    selection.insert(2, "chosen", selection.index == row)
+    return selection, row

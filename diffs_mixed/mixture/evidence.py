@@ -1,0 +1,117 @@
+"""Each domain's own estimate of its local coefficients, as the mixture sees it."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._parallel import thread_map
+from diffs_mixed._typing import Array
+from diffs_mixed.lmm.covariance import VarianceModel
+from diffs_mixed.lmm.reduced import Reduced
+
+# A direction of β with this share of its variation within domains has an error that moves the
+# mixture's log-likelihood by at most two units, so it can stay fixed.
+_SETTLED_SHARE = 0.2
+# The variance, against 1 for the response, that stands for "this domain cannot tell".
+_UNKNOWN_VARIANCE = 1e6
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """θ̂_i − loose_i γ ~ (α_k, Ψ + σ² noise_i), where γ is the part of β that is still open."""
+
+    theta: Array  # (u, M)
+    noise: Array  # (u, u, M)
+    loose: Array  # (u, f, M)
+    rank: Array  # (M,)
+    q: int
+    variances: VarianceModel
+    scale: float  # σ², or where it starts
+    free_scale: bool  # whether the within-domain rows are too few to settle σ²
+    within_beta: Array  # (p,) the β at which γ is zero
+    loose_directions: Array  # (p, f) along which γ moves it
+    loose_within: Array  # (f,) what those rows know of γ, times σ²
+    within_rss: float
+    within_df: float
+
+    @property
+    def n_domains(self) -> int:
+        return len(self.rank)
+
+    @cached_property
+    def rank_counts(self) -> Array:
+        return np.bincount(self.rank, minlength=len(self.theta) + 1)
+
+    @cached_property
+    def total_rank(self) -> int:
+        return int(self.rank.sum())
+
+    @property
+    def lacks_rank(self) -> bool:
+        """Whether most domains cannot estimate every heterogeneous coefficient."""
+        return bool(2 * self.rank_counts[: self.q].sum() > self.n_domains)
+
+    def beta_at(self, gamma: Array) -> Array:
+        return self.within_beta + self.loose_directions @ gamma
+
+    def gamma_at(self, beta: Array) -> Array:
+        return (beta - self.within_beta) @ self.loose_directions
+
+    def take(self, domains: Array) -> "Evidence":
+        share = len(domains) / self.n_domains
+        return replace(
+            self,
+            theta=self.theta.take(domains, axis=-1),
+            noise=la.take(self.noise, domains),
+            loose=self.loose.take(domains, axis=-1),
+            rank=self.rank[domains],
+            within_rss=self.within_rss * share,
+            within_df=self.within_df * share,
+        )
+
+
+def gather_evidence(data: Reduced, variances: VarianceModel) -> Evidence:
+    within, u, n_domains = data.within_fit, data.u, data.n_domains
+    inside = within.shares * data.nobs
+    between = sum(
+        (la.times(data.rows[:, u:-1, block], within.directions) ** 2).sum(axis=(0, 2))
+        for block in data.blocks()
+    )
+    is_loose = inside < _SETTLED_SHARE * (inside + between)
+    scale = variances.scale
+    if scale is None:
+        scale = within.starting_scale
+    combinations = np.c_[
+        np.r_[-within.beta, 1.0],
+        np.r_[within.directions[:, is_loose], np.zeros((1, is_loose.sum()))],
+    ]
+    estimates = np.empty((u, combinations.shape[1], n_domains))
+    noise = la.arranged(np.empty((u, u, n_domains)))
+
+    def estimate_block(block: slice) -> None:
+        rows = data.rows[..., block]
+        information = la.gram(rows[:, :u])
+        pivots = la.diagonal(information)
+        pivots += np.maximum(scale / _UNKNOWN_VARIANCE, 1e-12 * pivots.sum(axis=0))
+        noise[..., block] = inverse = la.invert(information)[0]
+        moments = la.matmul(la.transpose(rows[:, :u]), la.times(rows[:, u:], combinations))
+        estimates[..., block] = la.matmul(inverse, moments)
+
+    list(thread_map(estimate_block, data.blocks()))
+    return Evidence(
+        theta=estimates[:, 0],
+        noise=noise,
+        loose=estimates[:, 1:],
+        rank=data.rank,
+        q=data.q,
+        variances=variances,
+        scale=scale,
+        free_scale=variances.scale is None and within.df < data.rank.sum() / 2,
+        within_beta=within.beta,
+        loose_directions=within.directions[:, is_loose],
+        loose_within=inside[is_loose],
+        within_rss=within.rss,
+        within_df=max(within.df, 0),
+    )

@@ -1,0 +1,195 @@
+"""Later proposals: small changes to a fitted mixture."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._typing import Array
+from diffs_mixed.lmm import covariance
+from diffs_mixed.lmm.covariance import Structure
+from diffs_mixed.mixture import em, race
+from diffs_mixed.mixture.em import Batch, Mixture
+from diffs_mixed.mixture.evidence import Evidence
+
+_WORST_DOMAINS = 256
+_MOST_SEEDS = 48
+_ISOLATED_LOG_ODDS = 5.0
+_CLEAR_SPLIT = 4.0  # standard errors
+
+
+def restructured(evidence: Evidence, mixture: Mixture, structure: Structure) -> Mixture:
+    diagonal = mixture.diagonal
+    if structure != mixture.structure:
+        diagonal = covariance.initial_diagonal(mixture.psi, structure, evidence.variances.template)
+    return replace(mixture, structure=structure, diagonal=diagonal, criterion=np.inf)
+
+
+@dataclass(frozen=True)
+class Split:
+    subgroup: int
+    score: float  # in standard errors above what a Gaussian subgroup gives
+    centres: Array  # (2, q)
+    sizes: Array  # (2,)
+    explained: float  # share of all domains' variance along the split
+
+
+class Neighbourhood:
+    """The splits and merges of one mixture, most promising first."""
+
+    def __init__(self, evidence: Evidence, mixture: Mixture) -> None:
+        self.evidence, self.mixture = evidence, mixture
+        self._step = em.expect(evidence, Batch.of([mixture]), slice(None))
+        q = evidence.q
+        precision = self._step.precision[0, :q, :q].mean(axis=-1)
+        self._root = np.linalg.cholesky(precision + 1e-12 * np.trace(precision) * np.eye(q))
+
+    @cached_property
+    def _splits(self) -> list[Split]:
+        step, mixture, q = self._step, self.mixture, self.evidence.q
+        labels = step.membership[0].argmax(axis=0)
+        scores = step.pull[0, :q] - la.matvec(step.precision[0, :q, :q], mixture.alpha[labels].T)
+        to_alpha = np.linalg.inv(self._root)
+        points = (to_alpha @ scores).T
+        found = []
+        for k in np.flatnonzero(np.bincount(labels) >= 2):
+            members = points[labels == k]
+            score, side, explained = _best_division(members)
+            if 0 < side.sum() < len(side):
+                means = np.array([members[side].mean(axis=0), members[~side].mean(axis=0)])
+                sizes = np.array([side.mean(), 1 - side.mean()])
+                centres = mixture.alpha[k] + means @ to_alpha
+                found.append(Split(int(k), score, centres, sizes, explained / len(labels)))
+        return sorted(found, key=lambda split: -split.score)
+
+    def splits(self, most: int, least_score: float = -np.inf) -> list[Mixture]:
+        """The best single splits, and all clear ones at once."""
+        chosen = [[split] for split in self._splits[:most] if split.score > least_score]
+        clear = [split for split in self._splits if split.score > _CLEAR_SPLIT]
+        return [self._divided(group) for group in chosen + [clear] * (len(clear) > 1)]
+
+    def _divided(self, splits: list[Split]) -> Mixture:
+        mixture = self.mixture
+        parents = [split.subgroup for split in splits]
+        shrink = 1.0
+        if self.evidence.variances.psi is None:
+            shrink = max(1 - sum(split.explained for split in splits), 0.1)
+        return replace(
+            mixture,
+            alpha=np.vstack([np.delete(mixture.alpha, parents, 0), *(s.centres for s in splits)]),
+            shares=np.concatenate(
+                [
+                    np.delete(mixture.shares, parents),
+                    *(s.sizes * mixture.shares[s.subgroup] for s in splits),
+                ]
+            ),
+            psi=mixture.psi * shrink,
+            diagonal=mixture.diagonal * shrink,
+            criterion=np.inf,
+        )
+
+    def merges(self, most: int) -> list[Mixture]:
+        """The pairs whose union adds least to the scatter."""
+        mixture = self.mixture
+        i, j = np.triu_indices(mixture.count, 1)
+        shares, points = mixture.shares, mixture.alpha @ self._root
+        joint = shares[i] + shares[j]
+        costs = ((points[i] - points[j]) ** 2).sum(axis=1) * (shares[i] / joint) * shares[j]
+        merged = []
+        for pair in np.argsort(costs)[:most]:
+            both = [i[pair], j[pair]]
+            centre = shares[both] / joint[pair] @ mixture.alpha[both]
+            merged.append(
+                replace(
+                    mixture,
+                    alpha=np.vstack([np.delete(mixture.alpha, both, 0), centre]),
+                    shares=np.r_[np.delete(shares, both), joint[pair]],
+                    criterion=np.inf,
+                )
+            )
+        return merged
+
+
+def _best_division(points: Array) -> tuple[float, Array, float]:
+    """The best cut of standardized points by a plane: its score, sides and sum of squares.
+
+    The long axis finds a subgroup that is too wide. Where Ψ has absorbed the gap no axis is long,
+    and the axes of the fourth and third moments find it.
+    """
+    size = len(points)
+    points = points - points.mean(axis=0)
+    lengths = np.einsum("ni,ni->n", points, points)
+    axes = [np.linalg.eigh(points.T @ points)[1][:, -1:]]
+    if size > 4 * points.shape[1] > 4:
+        skew = lengths @ points
+        axes += [np.linalg.eigh((points.T * lengths) @ points)[1][:, :1]]
+        axes += [skew[:, None] / (np.linalg.norm(skew) + 1e-300)]
+    along = points @ np.hstack(axes)
+    ordered = np.sort(along, axis=0)
+    left = np.arange(1, size)[:, None]
+    between = np.cumsum(ordered, axis=0)[:-1] ** 2 * size / (left * (size - left))
+    cut, best = between.argmax(axis=0), between.max(axis=0)
+    total = np.einsum("na,na->a", along, along) + 1e-300
+    # A Gaussian's best cut explains 2/π of its variance, give or take 0.34/√n.
+    shape = (best / total - 2 / np.pi - 1 / size) * np.sqrt(size) / 0.34
+    width = (total / size - 1) * np.sqrt(size / 2)
+    scores = shape.clip(-1) + width.clip(-1)
+    axis = scores.argmax()
+    side = along[:, axis] <= ordered[cut[axis], axis]
+    return float(scores[axis]), side, float(best[axis] / max(total[axis] / size, 1))
+
+
+def additions(
+    evidence: Evidence, mixture: Mixture, distances: Array, isolated: bool = False
+) -> list[Mixture]:
+    """New subgroups among the worst-fitting domains, where they might pay for themselves.
+
+    With `isolated`, only clumps far denser than their surroundings: among very many domains, one
+    more slice of a skewed tail always pays.
+    """
+    n_domains, q = evidence.n_domains, evidence.q
+    misfit = (distances - evidence.rank) / np.sqrt(evidence.rank.clip(1))
+    size = min(_WORST_DOMAINS, max(n_domains // 4, 1))
+    chosen = np.argpartition(-misfit, size - 1)[:size]
+    worst = evidence.take(chosen[np.argsort(-misfit[chosen])])
+    current = em.expect(worst, Batch.of([mixture]), slice(None))
+    known = current.log_mixture[0]
+    precision, pull = current.precision[0, :q, :q], current.pull[0, :q]
+
+    # Each seed is the only new subgroup of its own small EM, with everything else held.
+    seeds = np.unique(np.geomspace(1, size, _MOST_SEEDS).astype(int)) - 1
+    centres, shares = current.theta[0, :q, seeds], np.full(len(seeds), 1 / n_domains)
+    for _ in range(3):
+        trial = replace(mixture, alpha=centres, shares=shares)
+        kernel = em.expect(worst, Batch.of([trial]), slice(None)).log_kernel[0]
+        odds = np.log(shares)[:, None] - (mixture.df + worst.rank) / 2 * kernel - known
+        gained = np.logaddexp(0, odds)
+        weights = np.exp(odds - gained)
+        gains = 2 * (gained.sum(axis=1) - n_domains * shares)
+        left = (weights @ precision.reshape(q * q, -1).T).reshape(-1, q, q) + 1e-4 * np.eye(q)
+        centres = np.linalg.solve(left, (weights @ pull.T + 1e-4 * centres)[..., None])[..., 0]
+        shares = weights.sum(axis=1).clip(0.5) / n_domains
+
+    price = race.penalty(evidence, mixture.count + 1, mixture.structure)
+    price -= race.penalty(evidence, mixture.count, mixture.structure)
+    if isolated:
+        contrast = (weights * odds).sum(axis=1) / weights.sum(axis=1).clip(1e-300)
+        gains = np.where((contrast > _ISOLATED_LOG_ODDS) & (gains > price), gains, -np.inf)
+    taken: list[int] = []
+    covered = np.zeros(size)
+    # Half the price: the tails and Ψ, held here, will give up more once they may move.
+    for seed in np.argsort(-gains):
+        if gains[seed] > price / 2 and weights[seed] @ covered < 0.1 * weights[seed].sum():
+            taken.append(seed)
+            covered = np.maximum(covered, weights[seed])
+    groups = [taken[:1], taken] if len(taken) > 1 else [taken] * len(taken)
+    return [
+        replace(
+            mixture,
+            alpha=np.vstack([mixture.alpha, centres[group]]),
+            shares=np.r_[mixture.shares * (1 - shares[group].sum()), shares[group]],
+            criterion=np.inf,
+        )
+        for group in groups
+    ]

@@ -1,0 +1,90 @@
+"""Score candidate mixtures, and run EM on them as a race."""
+
+import numpy as np
+
+from diffs_mixed._typing import Array
+from diffs_mixed.lmm.covariance import Structure
+from diffs_mixed.mixture import em
+from diffs_mixed.mixture.em import Batch, Mixture
+from diffs_mixed.mixture.evidence import Evidence
+
+MARGIN = 5.0  # a larger count must beat a smaller one by this much
+_HORIZON = 8  # a candidate is credited with this many more steps like its last
+MOST_STEPS = 60
+
+
+def n_params(evidence: Evidence, count: int, structure: Structure) -> int:
+    shared = structure.n_params(evidence.variances.r) + evidence.loose.shape[1]
+    return count * (evidence.q + 1) - 1 + shared + evidence.free_scale
+
+
+def admissible(evidence: Evidence, count: int, structure: Structure) -> bool:
+    """Whether the domains' estimates outnumber the parameters."""
+    return evidence.total_rank > n_params(evidence, count, structure) + 1
+
+
+def penalty(evidence: Evidence, count: int, structure: Structure) -> float:
+    """BIC's, scaled up as the parameters near the number of estimates."""
+    size, total = n_params(evidence, count, structure), evidence.total_rank
+    return float(size * np.log(evidence.n_domains) * total / max(total - size - 1, 0.5))
+
+
+def refine(
+    evidence: Evidence,
+    candidates: list[Mixture],
+    rivals: dict[int, float] | None = None,
+    tolerance: float = 0.05,
+    most_steps: int = MOST_STEPS,
+) -> list[Mixture]:
+    """Each candidate after EM, with its criterion.
+
+    `rivals` holds the best criterion so far by count, and is updated. With it, a candidate stops
+    as soon as it cannot be chosen; without it, every candidate runs until it converges.
+    """
+    if not candidates:
+        return []
+    finished, batch = list(candidates), Batch.of(candidates)
+    running = list(range(len(candidates)))
+    penalties = np.array([penalty(evidence, c.count, c.structure) for c in candidates])
+    # A proposal's Ψ need not have its structure yet, so its first score does not count.
+    trusted = [np.isfinite(c.criterion) for c in candidates]
+    best: list[tuple[float, Batch, int]] = [(np.inf, batch, b) for b in running]
+    previous = np.full(len(candidates), np.inf)
+    tails = evidence.variances.psi is None or evidence.variances.r == 0
+    # Proposals from domains that lack rank are rough, and gather speed late.
+    patience = 6 if evidence.lacks_rank else 2
+    for step in range(most_steps + 1):
+        sums = em.moments(evidence, batch)
+        scores: Array = penalties[running] - 2 * em.loglik(evidence, batch, sums)
+        gains = np.abs(previous[running] - scores).tolist()
+        previous[running] = scores
+        for b, (i, score) in enumerate(zip(running, scores.tolist(), strict=True)):
+            if (step or trusted[i]) and score < best[i][0]:
+                best[i] = score, batch, b
+                if rivals is not None and score < rivals.get(candidates[i].count, np.inf):
+                    rivals[candidates[i].count] = score
+        keep = []
+        for b, i in enumerate(running):
+            count, (score, source, place) = candidates[i].count, best[i]
+            settled = step >= 2 - trusted[i] and gains[b] < tolerance
+            beaten = (
+                rivals is not None
+                and step >= patience
+                and score - _HORIZON * gains[b] > _to_beat(rivals, count)
+            )
+            if settled or beaten or step == most_steps:
+                finished[i] = source.mixture(place, count, candidates[i].structure, score, settled)
+            else:
+                keep.append(b)
+        if not keep:
+            break
+        structures = [candidates[i].structure for i in running]
+        batch = em.maximise(evidence, batch, sums, structures, tails and (step > 0 or all(trusted)))
+        if len(keep) < len(running):
+            running = [running[b] for b in keep]
+            batch = batch.select(np.array(keep), max(candidates[i].count for i in running))
+    return finished
+
+
+def _to_beat(rivals: dict[int, float], count: int) -> float:
+    return min(score + MARGIN * (other > count) for other, score in rivals.items())

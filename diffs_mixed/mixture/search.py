@@ -1,0 +1,254 @@
+"""The search for the mixture: differences propose, and the likelihood decides."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._parallel import progress
+from diffs_mixed._typing import Array
+from diffs_mixed.lmm import covariance
+from diffs_mixed.lmm.covariance import Structure
+from diffs_mixed.mixture import em, linkage, moves, pursuit, race
+from diffs_mixed.mixture.em import Mixture
+from diffs_mixed.mixture.evidence import Evidence
+
+MOST_SUBGROUPS = 100
+_FIRST_SAMPLE = 400
+_GROWTH = 6
+_LARGEST_SAMPLE = 2400
+_MOST_ROUNDS = 30
+_ROUNDS_ON_ALL = 3
+_STEP_BUDGET = 60_000  # domains times EM steps, for one candidate
+
+
+@dataclass
+class Stage:
+    """The best mixture of each count on one set of domains."""
+
+    evidence: Evidence
+    best: dict[int, Mixture] = field(default_factory=dict)
+    explored: set[tuple[int, int]] = field(default_factory=set)
+    assessed: tuple[Mixture, Array, Array] | None = None
+
+    @property
+    def tolerance(self) -> float:
+        return min(max(0.1, 1e-4 * self.evidence.n_domains), 1.0)
+
+    def assess(self, mixture: Mixture) -> tuple[Array, Array]:
+        """`mixture.assess`, remembered for the last mixture: it is a pass over all domains."""
+        if self.assessed is None or self.assessed[0] is not mixture:
+            self.assessed = mixture, *em.assess(self.evidence, mixture)
+        return self.assessed[1:]
+
+    def enter(self, candidates: list[Mixture], wanted: int | None = None) -> None:
+        """Refine candidates and keep those that improve on their count.
+
+        With `wanted`, they race only each other, however many parameters they have.
+        """
+        rivals = {count: mixture.criterion for count, mixture in self.best.items()}
+        if wanted is None:
+            candidates = [
+                c
+                for c in candidates
+                if c.count <= MOST_SUBGROUPS
+                and (c.count == 1 or race.admissible(self.evidence, c.count, c.structure))
+            ]
+        else:
+            candidates = [c for c in candidates if c.count == wanted]
+            rivals = {count: score for count, score in rivals.items() if count == wanted}
+        steps = int(np.clip(_STEP_BUDGET // self.evidence.n_domains, 4, race.MOST_STEPS))
+        for mixture in race.refine(self.evidence, candidates, rivals, self.tolerance, steps):
+            holder = self.best.get(mixture.count)
+            if holder is None or mixture.criterion < holder.criterion:
+                self.best[mixture.count] = mixture
+
+    @property
+    def leader(self) -> Mixture:
+        return min(self.best.values(), key=lambda mixture: mixture.criterion)
+
+    @property
+    def choice(self) -> Mixture:
+        """The smallest count that is within the margin of the best."""
+        limit = self.leader.criterion + race.MARGIN
+        return self.best[min(k for k, mixture in self.best.items() if mixture.criterion <= limit)]
+
+    def first_visit(self, mixture: Mixture) -> bool:
+        """False for a mixture about as good as one of its count whose moves were tried."""
+        step = 20 * self.tolerance
+        place = int(mixture.criterion // step)
+        fresh = all((mixture.count, place + near) not in self.explored for near in (0, 1))
+        self.explored.add((mixture.count, place))
+        return fresh
+
+
+def search(evidence: Evidence, seed: int, wanted: int | None = None) -> tuple[Mixture, list[Stage]]:
+    """The chosen mixture, and the stages that led to it; the last stage has every domain."""
+    order = canonical_order(evidence, seed, _LARGEST_SAMPLE * 3 // 2)
+    sizes = _sample_sizes(evidence.n_domains, wanted)
+    stages: list[Stage] = []
+    with progress("Searching for subgroups", len(sizes), "stage") as bar:
+        for size in sizes:
+            on_sample = size <= len(order)
+            stage = Stage(evidence.take(order[:size]) if on_sample else evidence)
+            if not stages:
+                _open(stage, wanted)
+            else:
+                start = stages[-1].best[wanted] if wanted else stages[-1].leader
+                # The sample has all but settled the parameters, and passes are now dear.
+                steps = 4 if on_sample else 1
+                (stage.best[start.count],) = race.refine(
+                    stage.evidence, [start], tolerance=stage.tolerance, most_steps=steps
+                )
+            if on_sample:
+                _climb(stage, thorough=not stages)
+            else:
+                _add_rare_subgroups(stage, stages[-1].evidence)
+            if wanted and (on_sample or len(stage.best) > 1):
+                _walk_to(stage, wanted, stage.evidence if on_sample else stages[-1].evidence)
+            stages.append(stage)
+            bar.update()
+    return (stage.best[wanted] if wanted else stage.choice), stages
+
+
+def canonical_order(evidence: Evidence, seed: int, most: int) -> Array:
+    """Up to `most` domains in a random order that names, row order and units do not affect."""
+    lengths = la.dot(evidence.theta, evidence.theta)
+    vagueness = np.einsum("iim->m", evidence.noise)
+    # The last term only separates domains that mirror each other.
+    key = np.log(lengths + 1e-6) + 0.1 * np.log(vagueness) + 1e-9 * np.tanh(evidence.theta[0])
+    ranks = np.random.default_rng(seed).choice(len(key), min(most, len(key)), replace=False)
+    return np.argsort(key)[ranks]
+
+
+def _sample_sizes(n_domains: int, wanted: int | None) -> list[int]:
+    sizes, size = [], _FIRST_SAMPLE
+    while size <= _LARGEST_SAMPLE and size * 3 // 2 < n_domains:
+        if size >= 5 * (wanted or 0):
+            sizes.append(size)
+        size *= _GROWTH
+    return [*sizes, n_domains]
+
+
+def pooled_start(evidence: Evidence, structure: Structure) -> Mixture:
+    """One subgroup, at a rough Ψ."""
+    variances = evidence.variances
+    psi, df = variances.psi, em.GAUSSIAN_DF
+    if psi is None:
+        informed = np.einsum("iim->m", evidence.noise) * evidence.scale < 1
+        resid = np.linalg.pinv(variances.design) @ evidence.theta[:, informed]
+        psi = np.diag((resid**2).sum(axis=1) / max(informed.sum(), 1)).clip(0, 1)
+        psi += 1e-3 * evidence.scale * np.eye(variances.r)
+    return Mixture(
+        alpha=np.zeros((1, evidence.q)),
+        shares=np.ones(1),
+        psi=psi,
+        diagonal=covariance.initial_diagonal(psi, structure, variances.template),
+        gamma=np.zeros(evidence.loose.shape[1]),
+        scale=evidence.scale,
+        df=df,
+        structure=structure,
+    )
+
+
+def opening_structure(evidence: Evidence) -> Structure:
+    """For first proposals: the richest that costs little beside the number of domains."""
+    structures = evidence.variances.structures(evidence.n_domains)
+    r = evidence.variances.r
+    if len(structures) == 1 or evidence.n_domains >= 8 * covariance.UNSTRUCTURED.n_params(r):
+        return structures[-1]
+    return covariance.DIAGONAL if evidence.total_rank > 12 * r else covariance.ISOTROPIC
+
+
+def _open(stage: Stage, wanted: int | None) -> None:
+    evidence = stage.evidence
+    structure = opening_structure(evidence)
+    start = pooled_start(evidence, structure)
+    pooled = race.refine(evidence, [start], most_steps=2)[0]
+    starts = [pooled]
+    if (gamma := pursuit.clustered_gamma(evidence, pooled)) is not None:
+        starts.append(replace(pooled, gamma=gamma))
+    proposals = [
+        proposal
+        for start in starts
+        for proposal in linkage.tree_proposals(
+            evidence, start, structure, MOST_SUBGROUPS // 2, wanted
+        )
+    ]
+    stage.enter([pooled, *proposals])
+    if wanted:
+        stage.enter(proposals, wanted)
+
+
+def _other_structures(stage: Stage, mixture: Mixture) -> list[Mixture]:
+    evidence = stage.evidence
+    return [
+        moves.restructured(evidence, mixture, structure)
+        for structure in evidence.variances.structures(evidence.n_domains)
+        if structure != mixture.structure
+    ]
+
+
+def _climb(stage: Stage, thorough: bool) -> None:
+    """Try the moves of the leader, and of the choice, until neither changes."""
+    evidence = stage.evidence
+    restructured = set()  # partitions, told by their sizes, that have tried every structure
+    for turn in range(_MOST_ROUNDS):
+        centre = next((m for m in (stage.leader, stage.choice) if stage.first_visit(m)), None)
+        if centre is None:
+            return
+        near = moves.Neighbourhood(evidence, centre)
+        merged = near.merges(2 if thorough else 1)
+        candidates = list(merged)
+        sizes = tuple(np.sort(centre.shares * evidence.n_domains).round())
+        if sizes not in restructured:
+            restructured.add(sizes)
+            candidates += _other_structures(stage, centre)
+            if thorough and merged:
+                # Subgroups can stand in for a correlation that the structure lacks.
+                others = _other_structures(stage, merged[0])
+                candidates += [m for m in others if _is_richer(stage, m, centre)]
+        if thorough and turn == 0 and centre.count > 1:
+            candidates += _other_structures(stage, stage.best[1])
+        if not centre.converged:
+            candidates.append(centre)
+        if centre is stage.leader:
+            candidates += near.splits(2, -np.inf if thorough else 1.0)
+            candidates += moves.additions(evidence, centre, stage.assess(centre)[1])
+        stage.enter(candidates)
+
+
+def _is_richer(stage: Stage, mixture: Mixture, other: Mixture) -> bool:
+    r = stage.evidence.variances.r
+    return mixture.structure.n_params(r) > other.structure.n_params(r)
+
+
+def _add_rare_subgroups(stage: Stage, sample: Evidence) -> None:
+    """On all of many domains, look only for subgroups that were too rare for the sample."""
+    for _ in range(_ROUNDS_ON_ALL):
+        leader = stage.leader
+        additions = moves.additions(stage.evidence, leader, stage.assess(leader)[1], isolated=True)
+        if not additions:
+            return
+        # The leader runs along, or a rival would win just by having had more steps.
+        stage.enter([leader, *additions])
+        if stage.leader.count == leader.count:
+            return
+        # Of several added at once, some may be spare.
+        while (count := stage.leader.count) > leader.count + 1:
+            stage.enter(moves.Neighbourhood(sample, stage.leader).merges(1))
+            if stage.leader.count == count:
+                break
+
+
+def _walk_to(stage: Stage, wanted: int, sample: Evidence) -> None:
+    """Reach the wanted count from the leader by single splits or merges, proposed on `sample`."""
+    count = stage.leader.count
+    while count != wanted:
+        near = moves.Neighbourhood(sample, stage.best[count])
+        candidates = near.merges(2) if count > wanted else near.splits(2)
+        count += 1 if count < wanted else -1
+        stage.enter(candidates, count)
+        if count not in stage.best:
+            break
+    stage.enter([stage.best[wanted], *_other_structures(stage, stage.best[wanted])], wanted)

@@ -1,0 +1,1 @@
+"""Internal: the rows, in memory or on Dask, reduced to summaries that add."""

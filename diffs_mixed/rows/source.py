@@ -1,0 +1,100 @@
+"""What the estimators may ask of the rows, wherever those live."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed._typing import Array
+from diffs_mixed.design.layout import Layout
+
+
+@dataclass(frozen=True)
+class Summaries:
+    """Weighted cross-products by domain of `stacked design @ transform`, which has k columns.
+
+    Domains stand on the last axis, in the order of `Rows.domains`.
+    """
+
+    counts: Array  # (M,) rows
+    local: Array  # (u, k, M) the first u columns against all
+    rest_total: Array  # (k - u, k - u) the others against each other, summed over domains
+    rest: Array | None  # (k - u, k - u, M) the same by domain, if asked for
+    log_weight_sum: float
+
+
+@dataclass(frozen=True)
+class Dropped:
+    """What was left out of the data."""
+
+    missing_rows: int = 0
+    zero_weight_rows: int = 0
+    domains: int = 0  # that lost every row
+
+
+@dataclass(frozen=True)
+class DomainDesign:
+    """One domain's labelled response, designs and weights."""
+
+    y: pd.Series
+    X: pd.DataFrame
+    Z: pd.DataFrame
+    R: pd.DataFrame
+    weights: pd.Series
+
+
+@dataclass(frozen=True)
+class EncodedRows:
+    """Rows to predict, all n of them in the caller's order."""
+
+    index: pd.Index
+    complete: Array  # (n,) bool
+    design: Array  # (n, d) stacked, with y = 0; NaN in incomplete rows
+    weights: Array  # (n,) NaN where missing, which leaves a row complete
+    domain_codes: Array | None  # (n,) positions in `domain_labels`, -1 where missing
+    domain_labels: pd.Index | None  # distinct and sorted
+
+    @property
+    def domains(self) -> pd.Index | None:
+        """(n,) each row's label. Matching `domain_labels` and taking by code is faster."""
+        codes, labels = self.domain_codes, self.domain_labels
+        if codes is None or labels is None:
+            return None
+        if codes.min(initial=0) >= 0:
+            return labels.take(codes)
+        return pd.Index(np.append(labels.to_numpy(object), np.nan)[codes], tupleize_cols=False)
+
+
+class Rows(Protocol):
+    """The usable rows of one data set."""
+
+    layout: Layout
+    domains: pd.Index  # the user's labels, sorted, each with at least one usable row
+    nobs: int
+    dropped: Dropped
+    notes: tuple[str, ...]  # the text of each warning given while reading
+
+    @property
+    def index(self) -> pd.Index | None:
+        """Of all the data's rows, usable or not; None unless they are in memory."""
+
+    def pilot_rows(self) -> Array:
+        """(n, d) a few thousand rows from across the data, times the root of their weights."""
+
+    def summarise(self, transform: Array, by_domain: bool) -> Summaries:
+        """One pass over the rows. `transform` is (d, k); `by_domain` asks for `Summaries.rest`."""
+
+    def combine(self, shared: Array, by_domain: Array) -> Any:
+        """`row @ shared + row[:u] @ by_domain[:, domain]` for each usable row, on its index."""
+
+    def encoded(self) -> EncodedRows:
+        """The usable rows in their first order, for prediction."""
+
+    def domain_design(self, domain: Any) -> DomainDesign: ...
+
+    def domain_values(self, column: Any) -> pd.Series:
+        """By domain, the value of a column that must be constant and present in each.
+
+        A source with an `index` also takes a Series on it.
+        """

@@ -1,0 +1,166 @@
+"""The stages of a fit, from reduced data to estimates."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed._text import counted, listed
+from diffs_mixed._typing import Array
+from diffs_mixed.exceptions import (
+    ConvergenceWarning,
+    IdentificationError,
+    IdentificationWarning,
+    OutlierWarning,
+)
+from diffs_mixed.fit import Fit
+from diffs_mixed.inference.separation import separation
+from diffs_mixed.lmm import covariance, identification, reml
+from diffs_mixed.lmm.covariance import Structure
+from diffs_mixed.lmm.reduced import reweighted
+from diffs_mixed.lmm.residuals import wild_domains
+from diffs_mixed.lmm.unequal_variances import shrunk_variances
+from diffs_mixed.methods import diffs, known, paper, repair
+from diffs_mixed.methods.base import Grouping, Note, Problem
+from diffs_mixed.methods.registry import METHODS
+
+
+def fit_problem(problem: Problem, residual_sums: Array, partition: pd.Series | None) -> Fit:
+    if problem.options.resid_var == "common":
+        return _fit_weighted(problem, residual_sums, partition)
+    identification.require_residual_variance(problem.data, problem.variances, problem.basis.layout)
+    ratios, prior = shrunk_variances(problem.data)
+    # σ² is held: the weights come from the residuals, so estimating it from them again would
+    # take back the allowance that the ratios make for their own uncertainty.
+    weighted = replace(
+        problem,
+        data=reweighted(problem.data, 1 / ratios),
+        variances=replace(problem.variances, scale=prior.scale),
+    )
+    fit = _fit_weighted(weighted, residual_sums, partition)
+    return replace(fit, residual_ratios=ratios, residual_prior=prior)
+
+
+def _fit_weighted(problem: Problem, residual_sums: Array, partition: pd.Series | None) -> Fit:
+    options = problem.options
+    if options.method == "diffs-paper":
+        paper.require_full_rank(problem)
+        problem = _with_variances(problem)
+    else:
+        identification.require_residual_variance(
+            problem.data, problem.variances, problem.basis.layout
+        )
+    if partition is not None:
+        grouping = known.known_partition(partition, problem.domains)
+    elif options.n_subgroups == 1 and options.method == "diffs":
+        grouping = known.one_subgroup(problem)
+    else:
+        grouping = METHODS[options.method](problem)
+    fit = Fit(problem, *estimate_partition(problem, grouping), residual_sums)
+    while options.require_gap and (joined := separation(fit).merged).max() + 1 < len(joined):
+        merged = repair.relabelled(fit.grouping, joined)
+        note = Note(
+            f"{len(joined)} subgroups were merged into {joined.max() + 1} for want of a gap."
+        )
+        merged = replace(merged, notes=(*merged.notes, note))
+        fit = Fit(problem, *estimate_partition(problem, merged), residual_sums)
+    grouping = repair.with_final_count(fit.grouping)
+    return replace(fit, grouping=grouping, notes=(*grouping.notes, *_warnings(fit)))
+
+
+def _with_variances(problem: Problem) -> Problem:
+    """The published method needs Ψ and σ²; those not given come from the default fit."""
+    variances = problem.variances
+    if variances.psi is not None and variances.scale is not None:
+        return problem
+    identification.require_residual_variance(problem.data, variances, problem.basis.layout)
+    estimate = estimate_partition(problem, diffs.find(problem))[1]
+    psi = estimate.scale * estimate.factor @ estimate.factor.T
+    fixed = replace(variances, structure=covariance.KNOWN, psi=psi, scale=estimate.scale)
+    return replace(problem, variances=fixed)
+
+
+def estimate_partition(problem: Problem, grouping: Grouping) -> tuple[Grouping, reml.Estimate]:
+    """REML or ML and then GLS, with found subgroups numbered by decreasing size."""
+    data, variances = problem.data, problem.variances
+    rows = identification.subgroup_rows(data, grouping.labels)
+    while (undetermined := identification.undetermined_terms(rows)).any():
+        if grouping.names is not None or problem.options.n_subgroups is not None:
+            raise IdentificationError(_undetermined(problem, grouping, undetermined))
+        grouping = repair.dissolved(problem, grouping, undetermined)
+        rows = identification.subgroup_rows(data, grouping.labels)
+    identification.require_global_effects(
+        data, rows, problem.basis.layout, variances.scale is not None
+    )
+    count = rows.shape[-1]
+    if count == data.n_domains and variances.psi is None:
+        variances = replace(variances, psi=np.zeros((variances.r,) * 2), structure=covariance.KNOWN)
+        note = Note(
+            "Every domain is its own subgroup, so the data say nothing of the random effects. "
+            "Their covariance is set to zero, and the estimates hold for these domains only.",
+            IdentificationWarning,
+        )
+        grouping = replace(grouping, notes=(*grouping.notes, note))
+    structure = variances.structure or _final_structure(problem, grouping, count)
+    estimate = reml.estimate(data, grouping.labels, variances, structure, problem.options.reml)
+    return (grouping, estimate) if grouping.names is not None else _by_size(grouping, estimate)
+
+
+def _final_structure(problem: Problem, grouping: Grouping, count: int) -> Structure:
+    variances, n_domains = problem.variances, problem.data.n_domains
+    if variances.r == 1 or variances.supports_unstructured(n_domains - count):
+        return covariance.UNSTRUCTURED
+    if grouping.mixture is not None:
+        return grouping.mixture.structure.final
+
+    def bic(structure: Structure) -> float:
+        fitted = reml.estimate(problem.data, grouping.labels, variances, structure, reml=True)
+        return fitted.deviance + structure.n_params(variances.r) * np.log(n_domains)
+
+    return min((s for s in variances.structures(n_domains - count + 1) if s == s.final), key=bic)
+
+
+def _by_size(grouping: Grouping, estimate: reml.Estimate) -> tuple[Grouping, reml.Estimate]:
+    solution = estimate.solution
+    order = np.lexsort((*solution.alpha.round(9).T[::-1], -np.bincount(grouping.labels)))
+    grouping = repair.relabelled(grouping, np.argsort(order))
+    solution = replace(
+        solution,
+        alpha=solution.alpha[order],
+        alpha_root=solution.alpha_root[order],
+        coupling=solution.coupling[order],
+    )
+    return grouping, replace(estimate, labels=grouping.labels, solution=solution)
+
+
+def _undetermined(problem: Problem, grouping: Grouping, undetermined: Array) -> str:
+    term, k = np.argwhere(undetermined)[0]
+    name = problem.basis.layout.heterogeneous[term]
+    which = (
+        f"With n_subgroups={problem.options.n_subgroups}, one subgroup"
+        if grouping.names is None
+        else f"The subgroup {grouping.names.tolist()[k]!r}"
+    )
+    return (
+        f"{which} (domains {listed(problem.domains[grouping.labels == k])}) cannot estimate its "
+        f"coefficient of {name!r}: the column is constant there, or collinear with the other "
+        "heterogeneous columns. Move the term before the bar, or use fewer subgroups."
+    )
+
+
+def _warnings(fit: Fit) -> list[Note]:
+    notes = []
+    if not fit.estimate.converged:
+        text = "The variance estimates did not converge. Try fewer random terms, or give cov_re."
+        notes.append(Note(text, ConvergenceWarning))
+    wild = wild_domains(fit.problem.data, fit.residual_sums)
+    if len(wild):
+        text = (
+            f"The residuals are over ten times their typical size in {counted(len(wild), 'domain')}"
+            f": {listed(fit.problem.domains[wild])}. Check their rows for errors or missing-value "
+            "codes, which can hide subgroups."
+        )
+        # With a variance of their own such domains count for little, so they need no warning.
+        weighted = fit.problem.options.resid_var == "domain"
+        notes.append(Note(text, None if weighted else OutlierWarning))
+    return notes

@@ -1,0 +1,60 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from scipy import special, stats
+
+from diffs_mixed.datasets import simulate
+from diffs_mixed.mixture import em
+from diffs_mixed.mixture.race import refine
+from tests import dense
+
+
+def loglik(evidence, mixture):
+    batch = em.Batch.of([mixture])
+    return em.loglik(evidence, batch, em.moments(evidence, batch))[0]
+
+
+def scipy_loglik(data, evidence, mixture):
+    """Multivariate t densities of each domain's reduced rows."""
+    design, total = evidence.variances.design, 0
+    for rows in np.moveaxis(data.with_beta(data.within_fit.beta), -1, 0):
+        rows = rows[np.diag(rows) != 0]
+        local, response = rows[:, :-1], rows[:, -1]
+        shape = local @ design @ mixture.psi @ design.T @ local.T + mixture.scale * np.eye(
+            len(rows)
+        )
+        logs = [
+            stats.multivariate_t(local[:, : data.q] @ alpha, shape, mixture.df).logpdf(response)
+            for alpha in mixture.alpha
+        ]
+        total += special.logsumexp(logs, b=mixture.shares)
+    return total
+
+
+@pytest.mark.parametrize("random", ["z1", "1", "x1 + z1"])
+def test_likelihood_ratios_equal_scipys_for_domains_of_any_rank(random):
+    truth = simulate(n_domains=40, n_rows=(1, 15), seed=0)
+    fit = dense.fit(truth, f"y ~ x2 | z1 | {random}", n_subgroups=3)._fit
+    data, evidence, first = fit.problem.data, fit.problem.evidence, fit.grouping.mixture
+    second = replace(
+        first, alpha=first.alpha[:2] * 0.8, shares=np.r_[0.3, 0.7], psi=first.psi * 2, df=4.0
+    )
+    expected = scipy_loglik(data, evidence, first) - scipy_loglik(data, evidence, second)
+    assert loglik(evidence, first) - loglik(evidence, second) == pytest.approx(expected, abs=1e-2)
+
+
+def test_em_stops_at_a_maximum_in_every_parameter():
+    truth = simulate(n_domains=300, n_rows=(1, 4), tail_df=4, gap=8, seed=1)
+    truth.data["sector"] = np.sin(truth.data["domain"])
+    fit = dense.fit(
+        truth, "y ~ x1 + x2 + sector | z1", n_subgroups=3, cov_structure="unstructured"
+    )._fit
+    evidence = fit.problem.evidence
+    assert evidence.free_scale and evidence.loose.shape[1]
+    (best,) = refine(evidence, [fit.grouping.mixture], tolerance=1e-8, most_steps=500)
+    for name in ("alpha", "psi", "gamma", "scale", "df"):
+        for change in (0.97, 1.03):
+            moved = replace(best, **{name: getattr(best, name) * change})
+            if moved.df >= em.LEAST_DF:
+                assert loglik(evidence, moved) < loglik(evidence, best), name
