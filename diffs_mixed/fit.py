@@ -10,10 +10,11 @@ from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm import domainwise
 from diffs_mixed.lmm.differences import OwnEstimates
+from diffs_mixed.lmm.error_models import ErrorModel
 from diffs_mixed.lmm.reml import Estimate
-from diffs_mixed.lmm.unequal_variances import VariancePrior
 from diffs_mixed.methods import paper
-from diffs_mixed.methods.base import Grouping, Note, Problem
+from diffs_mixed.methods.base import Grouping, Method, Note, Problem
+from diffs_mixed.methods.registry import METHODS
 from diffs_mixed.mixture import em
 
 
@@ -22,11 +23,12 @@ class Fit:
     problem: Problem
     grouping: Grouping
     estimate: Estimate
-    residual_sums: Array  # (M,) see `estimation.residuals`
+    error_model: ErrorModel  # by which `problem.data` is already weighted
     notes: tuple[Note, ...] = ()
-    # Under resid_var="domain", where `problem.data` is reweighted by the ratios' reciprocals:
-    residual_ratios: Array | None = None  # (M,) each domain's residual variance over σ²
-    residual_prior: VariancePrior | None = None  # its `ratios` gives those of new domains
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.problem.options.method]
 
     @property
     def labels(self) -> Array:
@@ -47,8 +49,7 @@ class Fit:
     @cached_property
     def separate(self) -> domainwise.SeparateFits | None:
         """Under the published method, each domain's fit with its own β."""
-        published = self.problem.options.method == "diffs-paper"
-        return paper.published_fits(self.problem) if published else None
+        return paper.published_fits(self.problem) if self.method.fits_domains_alone else None
 
     @cached_property
     def own(self) -> OwnEstimates:
@@ -128,7 +129,5 @@ class Fit:
     def n_variance_params(self) -> int:
         variances, data = self.estimate.variances, self.problem.data
         in_psi = self.estimate.structure.n_params(variances.r)
-        if self.residual_prior is None:
-            return in_psi + (variances.scale is None)
-        df = data.counts - data.rank
-        return in_psi + round(self.residual_prior.n_effective(self.residual_sums, df))
+        in_errors = self.error_model.n_params(data)
+        return in_psi + ((variances.scale is None) if in_errors is None else in_errors)

@@ -14,16 +14,16 @@ from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fit import Fit
 from diffs_mixed.lmm.basis import Basis
 from diffs_mixed.lmm.covariance import variance_model
-from diffs_mixed.lmm.reduced import Reduced, by_domain_is_cheap, reduce_source, reweighted
+from diffs_mixed.lmm.reduced import Reduced, by_domain_is_cheap, reduce_source
 from diffs_mixed.lmm.residuals import residual_sums
-from diffs_mixed.methods import registry
 from diffs_mixed.methods.base import Problem
+from diffs_mixed.methods.registry import method_for
 from diffs_mixed.options import FitOptions, checked_options, known_covariance
 from diffs_mixed.results import MixedTransferResults
 from diffs_mixed.rows.reading import read_arrays, read_frame
 from diffs_mixed.rows.source import DomainDesign, Rows
 from diffs_mixed.rows.subgroups import labels_by_domain
-from diffs_mixed.stages import fit_problem
+from diffs_mixed.stages import fit_problem, needs_products_by_domain
 from diffs_mixed.storage.fits import read_fit
 
 
@@ -92,10 +92,10 @@ class MixedTransferModel:
 
     def _adopt_summaries(self, fit: Fit) -> None:
         """Let a model without rows refit from the summaries of an earlier fit."""
-        data, ratios = fit.problem.data, fit.residual_ratios
-        unweighted = data if ratios is None else reweighted(data, ratios)
+        data, errors = fit.problem.data, fit.error_model
+        unweighted = errors.unweigh(data)
         for by_domain in {False, data.within_by_domain is not None}:
-            self._reductions[by_domain] = fit.problem.basis, unweighted, fit.residual_sums
+            self._reductions[by_domain] = fit.problem.basis, unweighted, errors.residual_sums
 
     @property
     def formula(self) -> str | None:
@@ -146,19 +146,19 @@ class MixedTransferModel:
         return self._fit(checked_options(options))
 
     def _fit(self, options: FitOptions) -> MixedTransferResults:
-        source = self._source
+        source, method = self._source, method_for(options)
         if (options.n_subgroups or 0) > len(source.domains):
             raise OptionError(
                 f"n_subgroups is {options.n_subgroups}, but there are only "
                 f"{len(source.domains):,} domains. Ask for at most that many."
             )
-        registry.require_size(options.method, len(source.domains))
+        method.require_size(len(source.domains))
         cov_re = known_covariance(options.cov_re, source.layout.random)
         partition = options.subgroups
         if partition is not None:
             partition = labels_by_domain(partition, source)
         with serial_blas():
-            basis, data, sums = self._reduction(_needs_whole(options))
+            basis, data, sums = self._reduction(needs_products_by_domain(options))
             variances = variance_model(basis, options.cov_structure, cov_re, options.scale)
             problem = Problem(data, basis, variances, source.domains, options)
             fit = fit_problem(problem, sums, partition)
@@ -173,14 +173,6 @@ class MixedTransferModel:
             basis, data = reduce_source(self._source, by_domain)
             self._reductions[by_domain] = basis, data, residual_sums(self._source, basis, data)
         return self._reductions[by_domain]
-
-
-def _needs_whole(options: FitOptions) -> bool:
-    return (
-        options.method in registry.NEED_WHOLE
-        or options.cov_type == "cluster"
-        or options.resid_var == "domain"
-    )
 
 
 def mixed_transfer(
@@ -214,6 +206,7 @@ def mixed_transfer(
         See :meth:`MixedTransferModel.fit`.
     """
     options = checked_options(fit_options)
+    method_for(options)  # so that a slip in the options is refused before the data are read
     env = caller_environment(eval_env)
     model = MixedTransferModel.from_formula(
         formula, data, groups=groups, weights=weights, missing=missing, eval_env=env

@@ -12,9 +12,7 @@ from diffs_mixed._copies import detached
 from diffs_mixed.design.frames import is_dask
 from diffs_mixed.exceptions import InputTypeError, OptionError
 
-METHODS = ("diffs", "diffs-paper", "kmeans", "cd-fusion", "metag", "gls")
 _CHOICES = {
-    "method": METHODS,
     "cov_structure": ("auto", "unstructured", "diagonal", "isotropic"),
     "cov_type": ("nonrobust", "cluster"),
     "resid_var": ("common", "domain"),
@@ -23,18 +21,18 @@ _CHOICES = {
 
 @dataclass(frozen=True, eq=False)
 class FitOptions:
-    """See `MixedTransferModel.fit` for their meaning."""
+    """What the user asked of a fit. The method checks those options that bear on it."""
 
     method: str = "diffs"
-    nu: float = 0.001
+    nu: float = 0.001  # the level of the χ² threshold
     n_subgroups: int | None = None
     require_gap: bool = False
-    subgroups: Any = None
-    cov_structure: str = "auto"
-    cov_re: Any = None
-    scale: float | None = None
+    subgroups: Any = None  # a known partition: a column name, a dict or a Series
+    cov_structure: str = "auto"  # of Ψ
+    cov_re: Any = None  # a known Ψ
+    scale: float | None = None  # a known σ²
     reml: bool = True
-    cov_type: str = "nonrobust"
+    cov_type: str = "nonrobust"  # of the coefficients
     resid_var: str = "common"
     seed: int = 0
 
@@ -61,7 +59,7 @@ def checked_options(given: Mapping[str, Any]) -> FitOptions:
     values["subgroups"] = _own_partition(values["subgroups"])
     values["cov_re"] = _own_matrix(values["cov_re"])
     options = FitOptions(**values)
-    _refuse_conflicts(options)
+    refuse_conflicts(_conflicts(options))
     return options
 
 
@@ -91,24 +89,21 @@ def _own_matrix(cov_re: Any) -> Any:
         raise InputTypeError("cov_re must be a number or a square matrix of numbers.") from error
 
 
-def _refuse_conflicts(options: FitOptions) -> None:
-    method, fixed_count = options.method, options.n_subgroups is not None
-    known = options.subgroups is not None
-    conflicts = {
-        f"subgroups gives the partition, so method={method!r} has nothing to find": (
-            known and method != "diffs"
-        ),
+def refuse_conflicts(conflicts: Mapping[str, bool]) -> None:
+    """Raise the first reason that holds."""
+    for reason, holds in conflicts.items():
+        if holds:
+            raise OptionError(f"{reason}. Drop one of the two options.")
+
+
+def _conflicts(options: FitOptions) -> dict[str, bool]:
+    known, fixed_count = options.subgroups is not None, options.n_subgroups is not None
+    return {
         "subgroups gives the partition, so n_subgroups cannot be set": known and fixed_count,
         "require_gap merges found subgroups, but subgroups gives them": known
         and options.require_gap,
         "require_gap may merge subgroups, but n_subgroups fixes their count": (
             fixed_count and options.require_gap
-        ),
-        "method='diffs-paper' takes its count from nu, so n_subgroups cannot be set": (
-            method == "diffs-paper" and fixed_count
-        ),
-        f"method='gls' fits one subgroup, but n_subgroups is {options.n_subgroups}": (
-            method == "gls" and options.n_subgroups not in (None, 1)
         ),
         "cov_re fixes the covariance, so cov_structure cannot be set": (
             options.cov_re is not None and options.cov_structure != "auto"
@@ -117,9 +112,6 @@ def _refuse_conflicts(options: FitOptions) -> None:
             options.scale is not None and options.resid_var == "domain"
         ),
     }
-    for reason, holds in conflicts.items():
-        if holds:
-            raise OptionError(f"{reason}. Drop one of the two options.")
 
 
 def known_covariance(cov_re: Any, names: tuple[str, ...]) -> np.ndarray | None:

@@ -17,55 +17,69 @@ from diffs_mixed.fit import Fit
 from diffs_mixed.inference.separation import separation
 from diffs_mixed.lmm import covariance, identification, reml
 from diffs_mixed.lmm.covariance import Structure
-from diffs_mixed.lmm.reduced import reweighted
+from diffs_mixed.lmm.error_models import ErrorModel, error_model
 from diffs_mixed.lmm.residuals import wild_domains
-from diffs_mixed.lmm.unequal_variances import shrunk_variances
 from diffs_mixed.methods import diffs, known, paper, repair
-from diffs_mixed.methods.base import Grouping, Note, Problem
+from diffs_mixed.methods.base import Grouping, Method, Note, Problem
 from diffs_mixed.methods.registry import METHODS
+from diffs_mixed.options import FitOptions
 
 
 def fit_problem(problem: Problem, residual_sums: Array, partition: pd.Series | None) -> Fit:
-    if problem.options.resid_var == "common":
-        return _fit_weighted(problem, residual_sums, partition)
-    identification.require_residual_variance(problem.data, problem.variances, problem.basis.layout)
-    ratios, prior = shrunk_variances(problem.data)
-    # σ² is held: the weights come from the residuals, so estimating it from them again would
-    # take back the allowance that the ratios make for their own uncertainty.
-    weighted = replace(
-        problem,
-        data=reweighted(problem.data, 1 / ratios),
-        variances=replace(problem.variances, scale=prior.scale),
-    )
-    fit = _fit_weighted(weighted, residual_sums, partition)
-    return replace(fit, residual_ratios=ratios, residual_prior=prior)
-
-
-def _fit_weighted(problem: Problem, residual_sums: Array, partition: pd.Series | None) -> Fit:
-    options = problem.options
-    if options.method == "diffs-paper":
-        paper.require_full_rank(problem)
-        problem = _with_variances(problem)
+    """`partition` holds the user's label of each domain, if they gave one."""
+    method = METHODS[problem.options.method]
+    problem, errors = weigh_errors(problem, residual_sums)
+    problem = prepare_for(method, problem)
+    if partition is None:
+        grouping = method.find(problem)
     else:
-        identification.require_residual_variance(
-            problem.data, problem.variances, problem.basis.layout
-        )
-    if partition is not None:
         grouping = known.known_partition(partition, problem.domains)
-    elif options.n_subgroups == 1 and options.method == "diffs":
-        grouping = known.one_subgroup(problem)
-    else:
-        grouping = METHODS[options.method](problem)
-    fit = Fit(problem, *estimate_partition(problem, grouping), residual_sums)
-    while options.require_gap and (joined := separation(fit).merged).max() + 1 < len(joined):
+    fit = Fit(problem, *estimate_partition(problem, grouping), errors)
+    if problem.options.require_gap:
+        fit = merge_unseparated(fit)
+    grouping = repair.with_final_count(fit.grouping)
+    return replace(fit, grouping=grouping, notes=(*grouping.notes, *_warnings(fit)))
+
+
+def needs_products_by_domain(options: FitOptions) -> bool:
+    """Whether the fit reads each domain's own cross-products of [X y], and not just their sum."""
+    return (
+        METHODS[options.method].fits_domains_alone
+        or error_model(options).needs_products_by_domain
+        or options.cov_type == "cluster"
+    )
+
+
+def weigh_errors(problem: Problem, residual_sums: Array) -> tuple[Problem, ErrorModel]:
+    """Learn the errors' model, and weight the rows by it."""
+    kind, variances = error_model(problem.options), problem.variances
+    if kind.estimates_weights:
+        identification.require_residual_variance(problem.data, variances, problem.basis.layout)
+    errors = kind.learn(problem.data, residual_sums)
+    if errors.scale is not None:
+        variances = replace(variances, scale=errors.scale)
+    return replace(problem, data=errors.weigh(problem.data), variances=variances), errors
+
+
+def prepare_for(method: Method, problem: Problem) -> Problem:
+    """Refuse data that the method cannot fit, and give it the variances if it needs them."""
+    if method.fits_domains_alone:
+        paper.require_full_rank(problem)
+        return _with_variances(problem)
+    identification.require_residual_variance(problem.data, problem.variances, problem.basis.layout)
+    return problem
+
+
+def merge_unseparated(fit: Fit) -> Fit:
+    """Merge subgroups, and estimate again, until a gap separates every two."""
+    while (joined := separation(fit).merged).max() + 1 < len(joined):
         merged = repair.relabelled(fit.grouping, joined)
         note = Note(
             f"{len(joined)} subgroups were merged into {joined.max() + 1} for want of a gap."
         )
         merged = replace(merged, notes=(*merged.notes, note))
-        fit = Fit(problem, *estimate_partition(problem, merged), residual_sums)
-    grouping = repair.with_final_count(fit.grouping)
-    return replace(fit, grouping=grouping, notes=(*grouping.notes, *_warnings(fit)))
+        fit = Fit(fit.problem, *estimate_partition(fit.problem, merged), fit.error_model)
+    return fit
 
 
 def _with_variances(problem: Problem) -> Problem:
@@ -153,7 +167,7 @@ def _warnings(fit: Fit) -> list[Note]:
     if not fit.estimate.converged:
         text = "The variance estimates did not converge. Try fewer random terms, or give cov_re."
         notes.append(Note(text, ConvergenceWarning))
-    wild = wild_domains(fit.problem.data, fit.residual_sums)
+    wild = wild_domains(fit.problem.data, fit.error_model.residual_sums)
     if len(wild):
         text = (
             f"The residuals are over ten times their typical size in {counted(len(wild), 'domain')}"
@@ -161,6 +175,6 @@ def _warnings(fit: Fit) -> list[Note]:
             "codes, which can hide subgroups."
         )
         # With a variance of their own such domains count for little, so they need no warning.
-        weighted = fit.problem.options.resid_var == "domain"
+        weighted = fit.error_model.estimates_weights
         notes.append(Note(text, None if weighted else OutlierWarning))
     return notes

@@ -145,7 +145,7 @@ def _model_to_draw_from(fit: Fit, order: Array) -> FixedLabels | UncertainLabels
 
 def _require_supported(fit: Fit) -> None:
     options = fit.problem.options
-    if options.method not in ("diffs", "gls"):
+    if not fit.method.follows_mixture:
         raise OptionError(
             f"bootstrap draws from the default method's mixture, and method={options.method!r} "
             f"fits none. Use results.fit(method='diffs', n_subgroups={len(fit.sizes)}).bootstrap()."
@@ -164,6 +164,6 @@ def _scope_notes(fit: Fit) -> list[str]:
         notes.append("The partition was given, so every draw keeps it.")
     else:
         notes.append(f"The count of subgroups is held at {len(fit.sizes)}.")
-    if fit.problem.options.resid_var == "domain":
+    if fit.error_model.estimates_weights:
         notes.append("The ratios of the domains' residual variances are held at their estimates.")
     return notes

@@ -76,8 +76,7 @@ class CoefficientResults(LikelihoodModelResults):
     @property
     def domain_scale(self) -> pd.Series:
         """Each domain's residual variance: `scale` for all, unless ``resid_var="domain"``."""
-        ratios = self._fit.residual_ratios
-        values = self.scale * (1.0 if ratios is None else ratios)
+        values = self.scale * self._fit.error_model.ratios
         return pd.Series(values, index=self._fit.problem.domains.copy(), name="scale")
 
     @cached_property

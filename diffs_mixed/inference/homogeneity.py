@@ -160,7 +160,7 @@ def _scope_notes(fit: Fit, variances: VarianceModel) -> list[str]:
     notes, method = [], fit.problem.options.method
     if fit.grouping.names is not None:
         notes.append("The given partition plays no part. To compare its subgroups use wald_test.")
-    elif method not in ("diffs", "gls"):
+    elif not fit.method.follows_mixture:
         notes.append(f"The test uses the default search, not method={method!r}.")
     if variances.psi is None:
         notes.append(_SKEW_NOTE)

@@ -75,12 +75,12 @@ def _weight_feedback(fit: Fit) -> Array:
     An error in β lowers the weight of the domains that would correct it, so the estimating
     equation is flatter than GᵀWG, as for any M-estimator.
     """
-    data, solution, prior = fit.problem.data, fit.estimate.solution, fit.residual_prior
-    assert data.within_by_domain is not None and prior is not None
+    data, solution, errors = fit.problem.data, fit.estimate.solution, fit.error_model
+    assert data.within_by_domain is not None
     contrast, df = np.r_[-solution.beta, 1.0], data.counts - data.rank
     moments = contrast @ data.within_by_domain
     sums, scores = contrast @ moments, solution.beta_root.T @ moments[:-1]
-    raised, plain = (prior.ratios(fit.residual_sums * step, df) for step in (1.001, 1.0))
+    raised, plain = (errors.ratios_for(errors.residual_sums * step, df) for step in (1.001, 1.0))
     elasticity = np.log(raised / plain) / np.log(1.001)
     pull = np.divide(2 * elasticity, sums, out=np.zeros_like(sums), where=sums > 0)
     values, vectors = np.linalg.eigh(np.eye(data.p) - scores * pull @ scores.T)
@@ -116,7 +116,7 @@ class Clustered:
             if len(part.blind_labels):
                 blind = Arrow.summed(part.blind, part.blind, part.blind_labels, count, q)
                 modelled = blind if modelled is None else modelled + blind
-        if self._fit.residual_prior is not None:
+        if self._fit.error_model.estimates_weights:
             feedback = _weight_feedback(self._fit)
             total = Arrow(total.own, total.cross @ feedback, feedback @ total.shared @ feedback)
         return total if modelled is None else total + modelled, modelled

@@ -100,7 +100,7 @@ def _sensitivity(fit: Fit) -> _Sensitivity:
     if not free_psi:  # Ψ stays, so Γ falls as σ² rises
         free = np.array([[-0.5], [1.0]])
     # The observed Hessian means something only at the deviance's minimum.
-    at_minimum = estimate.variances.psi is None and options.resid_var == "common"
+    at_minimum = estimate.variances.psi is None and not fit.error_model.estimates_weights
     if at_minimum:
         root, at_minimum = _inverse_root(free.T @ terms.observed(fit, directions) @ free)
     if not at_minimum:

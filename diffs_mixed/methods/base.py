@@ -1,18 +1,20 @@
 """What every method takes and gives."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 
 import pandas as pd
 
 from diffs_mixed._typing import Array
-from diffs_mixed.exceptions import DiffsMixedWarning
+from diffs_mixed.exceptions import DiffsMixedWarning, LimitError
 from diffs_mixed.lmm.basis import Basis
 from diffs_mixed.lmm.covariance import VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
-from diffs_mixed.options import FitOptions
+from diffs_mixed.mixture.search import MOST_SUBGROUPS
+from diffs_mixed.options import FitOptions, refuse_conflicts
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,56 @@ class Grouping:
     penalized_params: pd.DataFrame | None = None  # by domain, in the user's units
     converged: bool = True
     notes: tuple[Note, ...] = field(default=())
+
+
+@dataclass(frozen=True)
+class Method:
+    """A way to find the partition, with its limits and needs. Nothing else compares its name."""
+
+    name: str
+    find: Callable[[Problem], Grouping]
+    most_domains: int | None = None
+    takes_partition: bool = False  # whether subgroups= may stand in for `find`
+    count_comes_from: str | None = None  # the option that sets it in place of n_subgroups
+    fits_one_subgroup: bool = False
+    # Whether its answer is that of the default search, which resampling can therefore repeat.
+    follows_mixture: bool = False
+    # With a β of its own in each domain, for which it needs Ψ and σ² beforehand.
+    fits_domains_alone: bool = False
+
+    def require_options(self, options: FitOptions) -> None:
+        named, count = f"method={self.name!r}", options.n_subgroups
+        refuse_conflicts(
+            {
+                f"subgroups gives the partition, so {named} has nothing to find": (
+                    options.subgroups is not None and not self.takes_partition
+                ),
+                f"{named} takes its count from {self.count_comes_from}, so n_subgroups cannot be "
+                "set": self.count_comes_from is not None and count is not None,
+                f"{named} fits one subgroup, but n_subgroups is {count}": (
+                    self.fits_one_subgroup and count not in (None, 1)
+                ),
+            }
+        )
+
+    def require_size(self, n_domains: int) -> None:
+        """Refuse too many domains before any work is done."""
+        if self.most_domains is not None and n_domains > self.most_domains:
+            raise LimitError(
+                f"method={self.name!r} is limited to {self.most_domains:,} domains; there are "
+                f"{n_domains:,}. The default method has no such limit."
+            )
+
+
+def require_searchable_count(wanted: int | None) -> None:
+    if wanted and wanted > MOST_SUBGROUPS:
+        raise LimitError(
+            f"n_subgroups is limited to {MOST_SUBGROUPS}, not {wanted}. For more, find the "
+            "partition another way and pass it as subgroups=."
+        )
+
+
+TOO_FEW_DOMAINS = Note("There are too few domains to look for subgroups, so one was assumed.")
 
 
 def only_candidate(count: int, **settings: object) -> pd.DataFrame:

@@ -7,9 +7,16 @@ import pandas as pd
 
 from diffs_mixed._parallel import progress
 from diffs_mixed._typing import Array
-from diffs_mixed.exceptions import LimitError
 from diffs_mixed.lmm import covariance, draws
-from diffs_mixed.methods.base import Grouping, Note, Problem, only_candidate
+from diffs_mixed.methods.base import (
+    TOO_FEW_DOMAINS,
+    Grouping,
+    Note,
+    Problem,
+    only_candidate,
+    require_searchable_count,
+)
+from diffs_mixed.methods.known import one_subgroup
 from diffs_mixed.mixture import em, race
 from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
@@ -27,17 +34,16 @@ _WEAK_UP_TO = 30  # domains
 def find(problem: Problem) -> Grouping:
     wanted, seed = problem.options.n_subgroups, problem.options.seed
     n_domains = len(problem.domains)
+    if wanted == 1:
+        return one_subgroup(problem)
     if wanted == n_domains:
         return Grouping(np.arange(n_domains), only_candidate(n_domains))
-    if wanted and wanted > MOST_SUBGROUPS:
-        raise LimitError(
-            f"n_subgroups is limited to {MOST_SUBGROUPS}, not {wanted}. For more, find the "
-            "partition another way and pass it as subgroups=."
-        )
+    require_searchable_count(wanted)
     evidence = problem.evidence
     if not wanted and not has_room_for_two(evidence):
-        note = Note("There are too few domains to look for subgroups, so one was assumed.")
-        return Grouping(np.zeros(n_domains, dtype=np.int64), only_candidate(1), notes=(note,))
+        return Grouping(
+            np.zeros(n_domains, dtype=np.int64), only_candidate(1), notes=(TOO_FEW_DOMAINS,)
+        )
     if not wanted and n_domains <= FEW_DOMAINS:
         mixture, stages = _calibrated_search(problem)
     else:

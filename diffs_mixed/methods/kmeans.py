@@ -7,10 +7,16 @@ from scipy.spatial.distance import cdist
 
 from diffs_mixed._parallel import progress
 from diffs_mixed._typing import Array
-from diffs_mixed.exceptions import IdentificationError, LimitError
-from diffs_mixed.methods.base import Grouping, Note, Problem, only_candidate
+from diffs_mixed.exceptions import IdentificationError
+from diffs_mixed.methods.base import (
+    TOO_FEW_DOMAINS,
+    Grouping,
+    Problem,
+    only_candidate,
+    require_searchable_count,
+)
 from diffs_mixed.methods.scoring import Scorer, select
-from diffs_mixed.mixture.search import MOST_SUBGROUPS, canonical_order
+from diffs_mixed.mixture.search import canonical_order
 
 MOST_DOMAINS = 100_000
 _RESTARTS = 20
@@ -24,11 +30,7 @@ def find(problem: Problem) -> Grouping:
     n_domains = len(problem.domains)
     if (wanted or 1) == n_domains:
         return Grouping(np.arange(n_domains), only_candidate(n_domains))
-    if wanted and wanted > MOST_SUBGROUPS:
-        raise LimitError(
-            f"n_subgroups is limited to {MOST_SUBGROUPS}, not {wanted}. For more, find the "
-            "partition another way and pass it as subgroups=."
-        )
+    require_searchable_count(wanted)
     scorer, rng = Scorer(problem.evidence), np.random.default_rng(seed)
     sample = canonical_order(problem.evidence, seed, _RESTART_SAMPLE)
     views = _views(problem, scorer.own.theta)
@@ -54,8 +56,7 @@ def find(problem: Problem) -> Grouping:
             "differ. Ask for fewer."
         )
     selection, row = select(pd.DataFrame(rows), wanted)
-    too_few = Note("There are too few domains to look for subgroups, so one was assumed.")
-    notes = () if wanted or len(counts) > 1 else (too_few,)
+    notes = () if wanted or len(counts) > 1 else (TOO_FEW_DOMAINS,)
     return Grouping(partitions[row], selection, notes=notes)
 
 

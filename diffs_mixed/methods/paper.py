@@ -7,13 +7,9 @@ from diffs_mixed import _linalg as la
 from diffs_mixed._text import counted, listed
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import IdentificationError
-from diffs_mixed.lmm.differences import difference_matrix, require_all_pairs
+from diffs_mixed.lmm.differences import difference_matrix
 from diffs_mixed.lmm.domainwise import SeparateFits, separate_fits
 from diffs_mixed.methods.base import Grouping, Problem, only_candidate
-
-
-def require_size(n_domains: int) -> None:
-    require_all_pairs(n_domains, "method='diffs-paper'", "The default method has no such limit.")
 
 
 def require_full_rank(problem: Problem) -> None:

@@ -1,36 +1,32 @@
-"""The methods by name."""
+"""The methods by name. A new method is a file beside this one and an entry here."""
 
-from collections.abc import Callable
-
-from diffs_mixed.exceptions import LimitError
+from diffs_mixed._arguments import one_of
+from diffs_mixed.lmm.differences import MOST_DOMAINS_FOR_ALL_PAIRS
 from diffs_mixed.methods import cd_fusion, diffs, fusion_path, kmeans, known, metag, paper
-from diffs_mixed.methods.base import Grouping, Problem
+from diffs_mixed.methods.base import Method
+from diffs_mixed.options import FitOptions
 
-METHODS: dict[str, Callable[[Problem], Grouping]] = {
-    "diffs": diffs.find,
-    "diffs-paper": paper.find,
-    "gls": known.one_subgroup,
-    "kmeans": kmeans.find,
-    "cd-fusion": cd_fusion.find,
-    "metag": metag.find,
+METHODS = {
+    method.name: method
+    for method in (
+        Method("diffs", diffs.find, takes_partition=True, follows_mixture=True),
+        Method(
+            "diffs-paper",
+            paper.find,
+            most_domains=MOST_DOMAINS_FOR_ALL_PAIRS,
+            count_comes_from="nu",
+            fits_domains_alone=True,
+        ),
+        Method("kmeans", kmeans.find, most_domains=kmeans.MOST_DOMAINS),
+        Method("cd-fusion", cd_fusion.find, most_domains=fusion_path.MOST_DOMAINS),
+        Method("metag", metag.find, most_domains=fusion_path.MOST_DOMAINS),
+        Method("gls", known.one_subgroup, fits_one_subgroup=True, follows_mixture=True),
+    )
 }
 
-# These fit each domain alone, so they need its cross-products whole.
-NEED_WHOLE = frozenset({"diffs-paper"})
 
-_MOST_DOMAINS = {
-    "kmeans": kmeans.MOST_DOMAINS,
-    "cd-fusion": fusion_path.MOST_DOMAINS,
-    "metag": fusion_path.MOST_DOMAINS,
-}
-
-
-def require_size(method: str, n_domains: int) -> None:
-    """Refuse too many domains before any work is done."""
-    if method == "diffs-paper":
-        paper.require_size(n_domains)
-    elif n_domains > _MOST_DOMAINS.get(method, n_domains):
-        raise LimitError(
-            f"method={method!r} is limited to {_MOST_DOMAINS[method]:,} domains; there are "
-            f"{n_domains:,}. The default method has no such limit."
-        )
+def method_for(options: FitOptions) -> Method:
+    """The method that the options name, if it can honour the others."""
+    method = METHODS[one_of("method", options.method, METHODS)]
+    method.require_options(options)
+    return method

@@ -11,8 +11,7 @@ from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.lmm import domainwise
 from diffs_mixed.lmm.differences import OwnEstimates
-from diffs_mixed.lmm.reduced import Reduced, reduce_summaries, reweighted, whiten
-from diffs_mixed.lmm.residuals import sums_at
+from diffs_mixed.lmm.reduced import Reduced, whiten
 from diffs_mixed.prediction.placement import Placement
 from diffs_mixed.prediction.uncertainty import variance_dfs
 from diffs_mixed.rows.source import Rows
@@ -32,8 +31,8 @@ class Misfit:
 
 def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, Misfit]:
     estimate, solution = fit.estimate, fit.estimate.solution
-    own_beta = rule == "nearest" and fit.problem.options.method == "diffs-paper"
-    data, ratios = _reduced(fit, source, own_beta)
+    own_beta = rule == "nearest" and fit.method.fits_domains_alone
+    data, ratios = fit.error_model.reduce(source, fit.problem.basis, solution.beta, own_beta)
     own = domainwise.own_estimates(data, estimate.local_factor, estimate.scale, solution.beta)
     distances = _chi2_distances(own, solution.alpha)
     membership = _membership(fit, data, distances)
@@ -55,17 +54,6 @@ def mixture_beta(fit: Fit) -> Array:
     mixture = fit.grouping.mixture
     assert mixture is not None
     return fit.problem.evidence.beta_at(mixture.gamma)
-
-
-def _reduced(fit: Fit, source: Rows, by_domain: bool) -> tuple[Reduced, Array]:
-    """The new rows in the fit's coordinates, and each domain's residual variance over σ²."""
-    prior = fit.residual_prior
-    summaries = source.summarise(fit.problem.basis.transform, by_domain or prior is not None)
-    data = reduce_summaries(summaries, fit.problem.data.q)
-    if prior is None:
-        return data, np.ones(data.n_domains)
-    ratios = prior.ratios(sums_at(data, fit.estimate.solution.beta), data.counts - data.rank)
-    return reweighted(data, 1 / ratios), ratios
 
 
 def _chi2_distances(own: OwnEstimates, alpha: Array) -> Array:

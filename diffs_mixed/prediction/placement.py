@@ -55,7 +55,7 @@ class Placement:
 
 def known_domains(fit: Fit) -> Placement:
     problem = fit.problem
-    ratios = np.ones(len(fit.labels)) if fit.residual_ratios is None else fit.residual_ratios
+    ratios = fit.error_model.ratios
     certain = fit.grouping.names is not None or len(fit.sizes) == 1
     membership = None if certain else fit.membership
     return Placement(fit, problem.domains, problem.data, ratios, fit.labels, membership, False)
@@ -66,7 +66,6 @@ def unseen_domain(fit: Fit) -> Placement:
     data, zero = fit.problem.data, np.zeros(1, dtype=np.int64)
     rows = np.zeros((*data.rows.shape[:2], 1))
     empty = Reduced(rows, zero, zero, np.zeros_like(data.within), None, data.q, 0.0)
-    prior = fit.residual_prior
-    ratios = np.ones(1) if prior is None else prior.ratios(np.zeros(1), zero)
+    ratios = fit.error_model.ratios_for(np.zeros(1), zero)
     shares = fit.sizes / len(fit.labels)
     return Placement(fit, pd.RangeIndex(1), empty, ratios, zero, shares[:, None], True)

@@ -89,10 +89,8 @@ class Predictor:
         name = "weights" if self.spec.formula is None else self.spec.weights
         if data is None or weights is not None or (name is not None and has_column(data, name)):
             return False
-        summaries, ratios = self.fit.problem.data, self.fit.residual_ratios
-        logs = summaries.log_weight_sum + (
-            0 if ratios is None else summaries.counts @ np.log(ratios)
-        )
+        summaries = self.fit.problem.data
+        logs = summaries.log_weight_sum + summaries.counts @ np.log(self.fit.error_model.ratios)
         return self.spec.weights is not None or abs(logs) > 1e-9 * summaries.nobs
 
 

@@ -8,6 +8,7 @@ from scipy.special import ndtri
 
 from diffs_mixed._text import counted, listed
 from diffs_mixed.inference.sandwich import Clustered
+from diffs_mixed.lmm.error_models import DomainErrors
 from diffs_mixed.lmm.unequal_variances import clear_spread
 
 if TYPE_CHECKING:
@@ -119,19 +120,21 @@ def _on_variances(results: "MixedTransferResults") -> Iterator[str]:
             "This is a boundary fit: a variance of the random effects is zero, or their "
             "correlation is perfect. Fewer random terms may do."
         )
-    if options.method == "diffs-paper" and (options.cov_re is None or options.scale is None):
+    if fit.method.fits_domains_alone and (options.cov_re is None or options.scale is None):
         yield "The variances that were not given are the default method's estimates."
 
 
 def _on_residuals(results: "MixedTransferResults") -> Iterator[str]:
     fit, data = results._fit, results._fit.problem.data
-    if fit.residual_ratios is not None:
+    if isinstance(fit.error_model, DomainErrors):
         variances = results.domain_scale
         yield (
             f"Each domain has its own residual variance, from {variances.min():.3g} to "
             f"{variances.max():.3g}; the table shows their mean. See results.domain_scale."
         )
-    elif (spread := clear_spread(fit.residual_sums, data.counts - data.rank)) is not None:
+    elif (
+        spread := clear_spread(fit.error_model.residual_sums, data.counts - data.rank)
+    ) is not None:
         # The spread is of log variances, so half of it on either side spans the deviations.
         fold = np.exp(spread * ndtri(0.95))
         yield (

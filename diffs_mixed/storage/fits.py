@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from importlib.metadata import version
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,11 @@ from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import DiffsMixedWarning
 from diffs_mixed.fit import Fit
 from diffs_mixed.lmm.basis import Basis
+from diffs_mixed.lmm.error_models import DomainErrors, IndependentErrors
 from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.lmm.reml import Estimate
 from diffs_mixed.methods.base import Grouping, Problem
+from diffs_mixed.methods.registry import method_for
 from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.options import checked_options, known_covariance
 from diffs_mixed.prediction.assignment import mixture_beta
@@ -30,7 +33,7 @@ from diffs_mixed.storage.saved_rows import SavedRows
 
 
 def write_fit(path: Any, fit: Fit, spec: Encoding, source: Rows) -> None:
-    problem = fit.problem
+    problem, errors = fit.problem, fit.error_model
     sections = {
         "domains": problem.domains,
         "dropped": source.dropped,
@@ -40,7 +43,12 @@ def write_fit(path: Any, fit: Fit, spec: Encoding, source: Rows) -> None:
         "transform": problem.basis.transform,
         "summaries": problem.data,
         "assumptions": problem.variances,
-        "result": fit,
+        "result": SimpleNamespace(
+            **vars(fit),
+            residual_sums=errors.residual_sums,
+            residual_ratios=errors.ratios if isinstance(errors, DomainErrors) else None,
+            residual_prior=errors.prior if isinstance(errors, DomainErrors) else None,
+        ),
         "mixture_beta": None if fit.grouping.mixture is None else mixture_beta(fit),
     }
     arrays: dict[str, Array] = {}
@@ -97,7 +105,14 @@ def _assembled(parts: dict[str, Any], layout: Layout) -> Fit:
         gamma = problem.evidence.gamma_at(parts["mixture_beta"])
         grouping = replace(grouping, mixture=Mixture(**grouping.mixture, gamma=gamma))
     estimate = Estimate(**result["estimate"], labels=grouping.labels)
-    return Fit(**result | {"problem": problem, "grouping": grouping, "estimate": estimate})
+    sums, ratios, prior = (result[f"residual_{key}"] for key in ("sums", "ratios", "prior"))
+    if (ratios is None) != (prior is None):
+        raise ValueError("its residual variances are inconsistent")
+    errors = (
+        IndependentErrors.learn(data, sums) if prior is None else DomainErrors(sums, ratios, prior)
+    )
+    method_for(options)
+    return Fit(problem, grouping, estimate, errors, result["notes"])
 
 
 def _given_partition(grouping: Grouping, domains: pd.Index) -> pd.Series | None:
@@ -121,7 +136,7 @@ def _require_consistent(fit: Fit) -> None:
         "summaries": data.within_by_domain is not None or not by_domain,
         "coordinates": np.diag(fit.problem.basis.transform).all(),
         "residual variances": 0 < fit.estimate.scale < np.inf
-        and weighted == (fit.residual_ratios is not None) == (fit.residual_prior is not None),
+        and weighted == isinstance(fit.error_model, DomainErrors),
     }
     for what, holds in checks.items():
         if not holds:

@@ -4,8 +4,9 @@ Every later release must read these keys with this meaning. When a class changes
 attribute beside a key; when a file must hold more, raise the version and keep reading the old.
 """
 
+from types import SimpleNamespace
+
 from diffs_mixed import exceptions
-from diffs_mixed.fit import Fit
 from diffs_mixed.lmm.covariance import Structure, VarianceModel
 from diffs_mixed.lmm.gls import Solution
 from diffs_mixed.lmm.reduced import Reduced
@@ -170,7 +171,7 @@ RESIDUAL_PRIOR = Record(
 )
 
 RESULT = Record(
-    Fit,
+    SimpleNamespace,
     {
         "partition": ("grouping", PARTITION),
         "estimates": ("estimate", ESTIMATES),

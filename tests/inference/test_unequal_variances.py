@@ -10,7 +10,7 @@ from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.lmm.unequal_variances import VariancePrior, clear_spread
-from diffs_mixed.options import METHODS
+from diffs_mixed.methods.registry import METHODS
 
 
 def fitted(truth, data=None, **options):

@@ -117,6 +117,6 @@ def test_awkward_data_give_a_finite_fit(method, n_domains, formula):
     ("method", "limit"), [("kmeans", 100_000), ("cd-fusion", 1_000), ("metag", 1_000)]
 )
 def test_states_its_limit(method, limit):
-    registry.require_size(method, limit)
+    registry.METHODS[method].require_size(limit)
     with pytest.raises(LimitError, match=f"limited to {limit:,} domains"):
         fit(simulate(n_domains=limit + 1, n_rows=1), method)

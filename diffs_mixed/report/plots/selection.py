@@ -40,7 +40,7 @@ def plot_selection(results: MixedTransferResults) -> Figure:
         say_instead(axes, f"No counts were compared by a criterion. The fit has {fitted}.")
         return finish(figure, [])
 
-    searched = results.method == "diffs" and "n_domains" in table
+    searched = "n_domains" in table
     notes = []
     if searched:
         notes.append(_draw_stages(axes, scored, len(results._fit.labels)))
