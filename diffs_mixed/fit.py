@@ -105,6 +105,12 @@ class Fit:
         weights = np.exp(logs - logs.max(axis=0)) * self.sizes[:, None]
         return weights / weights.sum(axis=0)
 
+    @property
+    def mixture_beta(self) -> Array:
+        """(p,) the working β of the mixture, if one was fitted."""
+        assert self.grouping.mixture is not None
+        return self.problem.evidence.beta_at(self.grouping.mixture.gamma)
+
     @cached_property
     def probability(self) -> Array:
         """(M,) of each domain's own subgroup."""

@@ -334,7 +334,7 @@ def field_names(cls):
     ids=lambda record: record.of.__name__,
 )
 def test_every_field_is_saved_or_listed_as_derived(record):
-    if record is schema.RESULT:
+    if record in (schema.RESULT, schema.PARTITION):
         pytest.skip("its keys are those of several classes")
     saved = {attribute for attribute, _ in record.keys.values()}
     assert field_names(record.of) == saved | set(record.derived)

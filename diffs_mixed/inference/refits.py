@@ -10,11 +10,10 @@ from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.resampling import DrawFailed
-from diffs_mixed.lmm import draws, reml
+from diffs_mixed.lmm import draws, gls, reml
 from diffs_mixed.lmm.basis import Basis
 from diffs_mixed.lmm.covariance import VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
-from diffs_mixed.lmm.soft_gls import SoftSolution, solve_soft
 from diffs_mixed.mixture import em, race
 from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
@@ -67,9 +66,7 @@ class FixedLabels:
         return Refit(self._coefficients(again), True)
 
     def _coefficients(self, estimate: reml.Estimate) -> Coefficients:
-        hard = estimate.solution
-        solution = SoftSolution(hard.alpha, hard.beta, hard.alpha_root, hard.shared_root())
-        return _in_user_units(self.basis, solution, estimate.scale)
+        return _in_user_units(self.basis, estimate.solution, estimate.scale)
 
 
 @dataclass(frozen=True)
@@ -140,7 +137,7 @@ def matched(membership: Array, drawn: Array) -> Array:
 
 def _fit_mixture(
     data: Reduced, evidence: Evidence, start: Mixture
-) -> tuple[Mixture, Array, SoftSolution]:
+) -> tuple[Mixture, Array, gls.Solution]:
     """EM, then one step in which all of β moves, since EM leaves most of it at the within fit."""
     mixture = race.refine(evidence, [start], tolerance=_TOLERANCE, most_steps=_MOST_STEPS)[0]
     batch = em.Batch.of([mixture])
@@ -148,28 +145,29 @@ def _fit_mixture(
     membership, distance = np.concatenate([(s.membership[0], s.distance[0]) for s in steps], -1)
     weights = membership * (mixture.df + evidence.rank) / (mixture.df + distance)
     factor = evidence.variances.design @ draws.stable_root(mixture.psi / mixture.scale)
-    return mixture, membership, solve_soft(data, weights, factor)
+    return mixture, membership, gls.solve_soft(data, weights, factor)
 
 
-def _pooled(solution: SoftSolution, subgroup_of: Array, membership: Array) -> SoftSolution:
+def _pooled(solution: gls.Solution, subgroup_of: Array, membership: Array) -> gls.Solution:
     """By subgroup: its α is the mean of its components', weighted by their sizes."""
     sizes = (subgroup_of == np.arange(subgroup_of.max() + 1)[:, None]) * membership.sum(axis=1)
     totals = sizes.sum(axis=1, keepdims=True)
     if totals.min() < _LEAST_MEMBERSHIP:
         raise DrawFailed("a subgroup lost all its domains")
     shares, own = sizes / totals, solution.alpha_root @ solution.alpha_root.swapaxes(1, 2)
-    return solution._replace(
+    return replace(
+        solution,
         alpha=shares @ solution.alpha,
         alpha_root=np.linalg.cholesky(np.tensordot(shares**2, own, 1)),
-        shared_root=np.tensordot(shares, solution.shared_root, 1),
+        coupling=np.tensordot(shares, solution.coupling, 1),
     )
 
 
-def _in_user_units(basis: Basis, solution: SoftSolution, scale: float) -> Coefficients:
+def _in_user_units(basis: Basis, solution: gls.Solution, scale: float) -> Coefficients:
     q, mapping = solution.alpha.shape[1], basis.fixed_map
     alpha, beta = basis.coefficients(solution.alpha, solution.beta)
     own = ((mapping[:q, :q] @ solution.alpha_root) ** 2).sum(axis=2)
-    shared = ((mapping @ solution.shared_root) ** 2).sum(axis=2)
+    shared = ((mapping @ solution.shared_root()) ** 2).sum(axis=2)
     variances = scale * np.r_[shared[0, q:], (own + shared[:, :q]).ravel()]
     params = np.r_[beta, alpha.ravel()]
     if not (np.isfinite(params).all() and np.isfinite(variances).all()):

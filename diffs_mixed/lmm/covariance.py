@@ -36,6 +36,13 @@ ISOTROPIC, DIAGONAL = Structure("isotropic"), Structure("diagonal")
 UNSTRUCTURED, KNOWN = Structure("unstructured"), Structure("known")
 
 
+class Sharing(NamedTuple):
+    """Which variances the subgroups share."""
+
+    re_var: str = "common"  # or "proportional", or "subgroup"
+    resid_var: str = "common"  # or "subgroup"
+
+
 @dataclass(frozen=True)
 class VarianceModel:
     """What is assumed of Ψ and σ². Ψ belongs to scaled random columns, in working units."""

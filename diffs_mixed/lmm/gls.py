@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg.lapack import dtrtri
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import thread_map
 from diffs_mixed._typing import Array
+from diffs_mixed.lmm.block_arrow import eliminate
 from diffs_mixed.lmm.reduced import Reduced, whiten
 
 
@@ -47,7 +49,7 @@ def weighted_products(data: Reduced, factor: Array, block: slice) -> tuple[Array
 
 def solve(data: Reduced, labels: Array, factor: Array) -> tuple[Solution, list[Array]]:
     """The solution for labels 0 … K − 1, and `weighted_products` for each of `data.blocks()`."""
-    q, u, count = data.q, data.u, int(labels.max()) + 1
+    q, count = data.q, int(labels.max()) + 1
 
     def accumulate(block: slice) -> tuple[Array, Array, Array, float]:
         products, rest, log_det = weighted_products(data, factor, block)
@@ -61,29 +63,41 @@ def solve(data: Reduced, labels: Array, factor: Array) -> tuple[Solution, list[A
         rest += block_rest
         log_det_rows += log_det
 
-    by_subgroup = la.domains_first(sums)
-    lower = np.linalg.cholesky(by_subgroup[:, :, :q])
-    inverse = np.linalg.inv(lower)
-    half = inverse @ by_subgroup[:, :, u:]
-    flat = half.reshape(count * q, data.p + 1)
-    rest -= flat.T @ flat
-    beta_lower = np.linalg.cholesky(rest[:-1, :-1])
-    beta_root = np.linalg.inv(beta_lower).T
-    projected = beta_root.T @ rest[:-1, -1]
-    beta = beta_root @ projected
-    fits = inverse.swapaxes(1, 2) @ half
+    return _solution(la.domains_first(sums), rest, log_det_rows), kept
+
+
+def solve_soft(data: Reduced, weights: Array, factor: Array) -> Solution:
+    """The solution if each domain counts toward every subgroup, by `weights` (K, M).
+
+    Its roots are those of known weights, and it has no likelihood.
+    """
+    q, u = data.q, data.u
+    sums, rest = np.zeros((len(weights), q, data.rows.shape[1])), data.within.copy()
+    for block in data.blocks():
+        rows = whiten(data.rows[..., block], factor)[0]
+        products = la.matmul(la.transpose(rows[:, :q]), rows)
+        sums += np.tensordot(weights[:, block], products, (1, 2))
+        common = la.transpose(rows[:, u:])
+        rest += la.summed_product(common * weights[:, block].sum(axis=0), common)
+    return _solution(sums, rest, np.nan)
+
+
+def _solution(sums: Array, rest: Array, log_det_rows: float) -> Solution:
+    """From each subgroup's ZᵀW[U X y] (K, q, d) and the total [X y]ᵀW[X y]."""
+    blocks = sums[..., : sums.shape[1]]
+    alpha, beta, coupling, schur = eliminate(blocks, sums[..., -len(rest) :], rest)
+    lower, beta_lower = np.linalg.cholesky(blocks), np.linalg.cholesky(schur[:-1, :-1])
     pivots = np.r_[np.einsum("kii->ki", lower).ravel(), np.diag(beta_lower)]
-    solution = Solution(
-        alpha=fits @ np.r_[-beta, 1.0],
+    return Solution(
+        alpha=alpha,
         beta=beta,
-        alpha_root=inverse.swapaxes(1, 2),
-        coupling=fits[:, :, :-1],
-        beta_root=beta_root,
-        rss=float(rest[-1, -1] - projected @ projected),
+        alpha_root=np.linalg.inv(lower).swapaxes(1, 2),
+        coupling=coupling,
+        beta_root=dtrtri(beta_lower, lower=True)[0].T if len(beta) else beta_lower,
+        rss=float(schur[-1, -1] - beta @ schur[:-1, -1]),
         log_det_rows=log_det_rows,
         log_det_normal=2 * float(np.log(pivots).sum()),
     )
-    return solution, kept
 
 
 def scores_and_leverage(products: Array, labels: Array, solution: Solution) -> tuple[Array, Array]:

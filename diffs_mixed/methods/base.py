@@ -9,7 +9,7 @@ import pandas as pd
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import DiffsMixedWarning, LimitError
 from diffs_mixed.lmm.basis import Basis
-from diffs_mixed.lmm.covariance import VarianceModel
+from diffs_mixed.lmm.covariance import Sharing, VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
@@ -46,6 +46,7 @@ class Grouping:
     selection: pd.DataFrame  # n_subgroups, criterion, chosen and the method's own settings
     mixture: Mixture | None = None  # if the labels are its most probable components
     components: Array | None = None  # the label of each of the mixture's components
+    sharing: Sharing | None = None  # if the search chose it
     names: pd.Index | None = None  # of a known partition's labels
     penalized_params: pd.DataFrame | None = None  # by domain, in the user's units
     converged: bool = True

@@ -7,6 +7,7 @@ import pandas as pd
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
+from diffs_mixed.lmm.block_arrow import eliminate
 from diffs_mixed.mixture import em, race
 from diffs_mixed.mixture.em import Batch, Mixture
 from diffs_mixed.mixture.evidence import Evidence
@@ -80,11 +81,9 @@ def _subgroup_means(evidence: Evidence, labels: Array, spread: Mixture) -> tuple
         la.domains_first(la.sum_by_label(stack, labels, int(labels.max()) + 1))
         for stack in (precision[:q, :q], pulled[:q])
     )
-    fits = np.linalg.solve(normal + _RIDGE * np.eye(q), cross)
-    left = np.einsum("ufm,ugm->fg", columns, pulled) - np.einsum("kqf,kqg->fg", cross, fits)
-    prior = np.diag(evidence.loose_within / spread.scale + _RIDGE)
-    gamma = np.linalg.solve(left[:-1, :-1] + prior, left[:-1, -1])
-    return fits @ np.r_[-gamma, 1.0], gamma
+    corner = np.einsum("ufm,ugm->fg", columns, pulled)
+    corner[:-1, :-1] += np.diag(evidence.loose_within / spread.scale + _RIDGE)
+    return eliminate(normal + _RIDGE * np.eye(q), cross, corner)[:2]
 
 
 def select(path: pd.DataFrame, wanted: int | None) -> tuple[pd.DataFrame, int]:

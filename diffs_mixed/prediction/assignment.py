@@ -49,13 +49,6 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, Misfit]:
     return placement, _misfit(fit, distances, own.rank, labels)
 
 
-def mixture_beta(fit: Fit) -> Array:
-    """The working β of the fit's mixture."""
-    mixture = fit.grouping.mixture
-    assert mixture is not None
-    return fit.problem.evidence.beta_at(mixture.gamma)
-
-
 def _chi2_distances(own: OwnEstimates, alpha: Array) -> Array:
     """(K, m)"""
     assert own.precision is not None
@@ -86,7 +79,7 @@ def _membership(fit: Fit, data: Reduced, distances: Array) -> Array:
     if mixture is None or components is None:
         return softmax(np.log(fit.sizes)[:, None] - distances / 2, axis=0)
     factor = fit.problem.variances.design @ la.root_of(mixture.psi / mixture.scale)
-    errors = _squared_errors(data, factor, mixture.alpha, mixture_beta(fit)) / mixture.scale
+    errors = _squared_errors(data, factor, mixture.alpha, fit.mixture_beta) / mixture.scale
     logs = -(mixture.df + data.rank) / 2 * np.log1p(errors / mixture.df)
     by_component = softmax(logs + np.log(mixture.shares)[:, None], axis=0)
     return (components == np.arange(len(fit.sizes))[:, None]) @ by_component

@@ -24,7 +24,6 @@ from diffs_mixed.methods.base import Grouping, Problem
 from diffs_mixed.methods.registry import method_for
 from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.options import checked_options, known_covariance
-from diffs_mixed.prediction.assignment import mixture_beta
 from diffs_mixed.rows.source import Rows
 from diffs_mixed.storage import schema
 from diffs_mixed.storage.archive import open_archive, write_archive
@@ -49,7 +48,7 @@ def write_fit(path: Any, fit: Fit, spec: Encoding, source: Rows) -> None:
             residual_ratios=errors.ratios if isinstance(errors, DomainErrors) else None,
             residual_prior=errors.prior if isinstance(errors, DomainErrors) else None,
         ),
-        "mixture_beta": None if fit.grouping.mixture is None else mixture_beta(fit),
+        "mixture_beta": None if fit.grouping.mixture is None else fit.mixture_beta,
     }
     arrays: dict[str, Array] = {}
     document = {"written_by": version("diffs_mixed"), "encoding": spec.to_dict()}

@@ -5,8 +5,8 @@ import pytest
 from scipy import stats
 
 from diffs_mixed.lmm import draws, gls
+from diffs_mixed.lmm.gls import solve_soft
 from diffs_mixed.lmm.reduced import reduce_summaries
-from diffs_mixed.lmm.soft_gls import solve_soft
 from diffs_mixed.rows.source import Summaries
 
 SIZES = np.array([1, 2, 3, 5, 8, 4])
@@ -60,6 +60,5 @@ def test_soft_gls_with_certain_labels_is_gls(design):
     data = reduce(design, np.random.default_rng(2).standard_normal(len(design)))
     labels, factor = np.array([0, 1, 0, 1, 0, 1]), np.array([[1.0, 0.0], [0.3, 0.5]])
     hard, soft = gls.solve(data, labels, factor)[0], solve_soft(data, np.eye(2)[:, labels], factor)
-    expected = hard.alpha, hard.beta, hard.alpha_root, hard.shared_root()
-    for ours, theirs in zip(soft, expected, strict=True):
-        np.testing.assert_allclose(ours, theirs, atol=1e-10)
+    for name in "alpha", "beta", "alpha_root", "coupling", "beta_root":
+        np.testing.assert_allclose(getattr(soft, name), getattr(hard, name), atol=1e-10)

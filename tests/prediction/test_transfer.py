@@ -8,7 +8,6 @@ from benchmarks.transfer import errors_by_rows_shown
 from diffs_mixed import MixedTransferModel, mixed_transfer
 from diffs_mixed.datasets import simulate
 from diffs_mixed.exceptions import MisfitWarning
-from diffs_mixed.prediction.assignment import mixture_beta
 
 TRUTH = simulate(n_domains=90, n_rows=12, gap=4, seed=3)
 ALL = TRUTH.data.assign(
@@ -89,7 +88,7 @@ def test_the_mixtures_beta_gives_the_estimates_that_it_was_fitted_to():
     level = TRAIN["sector"] + 0.1 * TRAIN["x2"]
     data = TRAIN.assign(y=TRAIN["y"] + noise, x1=TRAIN["x1"] * noisy, level=level)
     fitted = fit("y ~ x1 + level | z1", data, resid_var="domain")._fit
-    evidence, rows = fitted.problem.evidence, fitted.problem.data.with_beta(mixture_beta(fitted))
+    evidence, rows = fitted.problem.evidence, fitted.problem.data.with_beta(fitted.mixture_beta)
     own = np.linalg.solve(rows[:, :2].transpose(2, 0, 1), rows[:, 2:].transpose(2, 0, 1))
     expected = evidence.theta - fitted.grouping.mixture.gamma @ evidence.loose
     assert_allclose(own[..., 0].T, expected, atol=1e-3)
