@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 
-def detached(table: Any) -> Any:
+def independent_copy(table: Any) -> Any:
     """A Series or DataFrame with values and axes of its own. An axis has a name that can be set."""
     if not isinstance(table, pd.Series | pd.DataFrame):
         return table.copy()  # a lazy one

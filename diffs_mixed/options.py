@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._arguments import flag, number_between, one_of, whole_number
-from diffs_mixed._copies import detached
+from diffs_mixed._copies import independent_copy
 from diffs_mixed.design.frames import is_dask
 from diffs_mixed.exceptions import InputTypeError, OptionError
 
@@ -65,7 +65,7 @@ def checked_options(given: Mapping[str, Any]) -> FitOptions:
 
 def _own_partition(subgroups: Any) -> Any:
     if isinstance(subgroups, pd.Series):
-        return detached(subgroups)
+        return independent_copy(subgroups)
     if isinstance(subgroups, Mapping):
         return dict(subgroups)
     if is_dask(subgroups):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._copies import detached
+from diffs_mixed._copies import independent_copy
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputError, InputTypeError
@@ -134,7 +134,7 @@ class MixedTransferResults(CoefficientResults):
     @property
     def fittedvalues(self) -> pd.Series:
         """Xβ + Zα + Ru for the rows used, on the data's index."""
-        return detached(self._fittedvalues)
+        return independent_copy(self._fittedvalues)
 
     @cached_property
     def _resid(self) -> pd.Series:
@@ -143,7 +143,7 @@ class MixedTransferResults(CoefficientResults):
     @property
     def resid(self) -> pd.Series:
         """The response minus `fittedvalues`."""
-        return detached(self._resid)
+        return independent_copy(self._resid)
 
     def predict(self, data: Any = None, level: str = "domain", *, groups: Any = None) -> pd.Series:
         """The predicted mean of each row, on the data's index; NaN for an incomplete row.
@@ -206,7 +206,7 @@ class MixedTransferResults(CoefficientResults):
     @property
     def domains(self) -> pd.DataFrame:
         """By domain: its subgroup, rows, probability, and χ² distance from the subgroup."""
-        return detached(self._domain_table)
+        return independent_copy(self._domain_table)
 
     @cached_property
     def _own_tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -215,23 +215,23 @@ class MixedTransferResults(CoefficientResults):
     @property
     def domain_params(self) -> pd.DataFrame:
         """Each domain's own θ; NaN where its rows cannot estimate a coefficient."""
-        return detached(self._own_tables[0])
+        return independent_copy(self._own_tables[0])
 
     @property
     def domain_bse(self) -> pd.DataFrame:
         """Standard errors of `domain_params` as estimates of α, so with Ψ included."""
-        return detached(self._own_tables[1])
+        return independent_copy(self._own_tables[1])
 
     @property
     def penalized_params(self) -> pd.DataFrame | None:
         """By domain, the penalised estimates of a method that has them."""
         params = self._fit.grouping.penalized_params
-        return None if params is None else detached(params)
+        return None if params is None else independent_copy(params)
 
     @property
     def selection(self) -> pd.DataFrame:
         """A row for each candidate that the method weighed; a lower criterion is better."""
-        return detached(self._fit.grouping.selection)
+        return independent_copy(self._fit.grouping.selection)
 
     @cached_property
     def _delta(self) -> pd.DataFrame:
@@ -242,7 +242,7 @@ class MixedTransferResults(CoefficientResults):
     @property
     def delta(self) -> pd.DataFrame:
         """‖δ_ij‖² for every two domains; limited to 10,000 domains."""
-        return detached(self._delta)
+        return independent_copy(self._delta)
 
     def _positions(self, domains: Iterable[Any]) -> Array:
         labels = list(domains) if pd.api.types.is_list_like(domains) else [domains]
@@ -281,7 +281,7 @@ class MixedTransferResults(CoefficientResults):
     @property
     def subgroup_tests(self) -> pd.DataFrame:
         """By subgroup, whether it holds together."""
-        return detached(self._subgroup_tests)
+        return independent_copy(self._subgroup_tests)
 
     @cached_property
     def _separation_tests(self) -> pd.DataFrame:
@@ -290,7 +290,7 @@ class MixedTransferResults(CoefficientResults):
     @property
     def separation_tests(self) -> pd.DataFrame:
         """For each two subgroups, how far apart they are and whether a gap separates them."""
-        return detached(self._separation_tests)
+        return independent_copy(self._separation_tests)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The fit on a page, as text, HTML or LaTeX, with intervals of level 1 − `alpha`."""

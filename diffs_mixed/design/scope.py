@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import patsy.builtins
 
-from diffs_mixed._copies import detached
+from diffs_mixed._copies import independent_copy
 from diffs_mixed.design.plain import value_from_plain, value_to_plain
 from diffs_mixed.exceptions import InputTypeError, OptionError, StorageError
 
@@ -52,7 +52,7 @@ def _frozen(value: Any) -> Any:
     if _is_code(value):
         return value
     if isinstance(value, pd.Series | pd.DataFrame):
-        return detached(value)
+        return independent_copy(value)
     for duplicate in copy.deepcopy, copy.copy:
         with contextlib.suppress(Exception):  # it may hold a module, a lock or an open file
             return duplicate(value)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._arguments import one_of
-from diffs_mixed._copies import detached
+from diffs_mixed._copies import independent_copy
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._text import counted, listed
 from diffs_mixed._warn import warn
@@ -65,7 +65,9 @@ class TransferResults:
     def membership(self) -> pd.DataFrame:
         """The probability of each subgroup, by new domain. It is the same under every rule."""
         placement = self._placement
-        return detached(pd.DataFrame(placement.membership, self._names, placement.domains).T)
+        return independent_copy(
+            pd.DataFrame(placement.membership, self._names, placement.domains).T
+        )
 
     @property
     def domains(self) -> pd.DataFrame:
@@ -85,7 +87,7 @@ class TransferResults:
             "pvalue": misfit.pvalue,
             "fits_none": misfit.fits_none,
         }
-        return detached(pd.DataFrame(columns, placement.domains))
+        return independent_copy(pd.DataFrame(columns, placement.domains))
 
     def predict(self, data: Any = None, level: str = "domain", *, groups: Any = None) -> pd.Series:
         """As :meth:`MixedTransferResults.predict`, for the new domains as well as the fit's own.
