@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import io
 import json
 import os
@@ -19,14 +20,13 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.evaluation import Factor
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import FormulaError, InputTypeError, StorageError
-from diffs_mixed.lmm.basis import Basis
-from diffs_mixed.methods.base import Problem
-from diffs_mixed.storage import schema
-from diffs_mixed.storage.kinds import Record
+from diffs_mixed.storage import keys
+from diffs_mixed.storage.kinds import Optional, Reading
+from diffs_mixed.storage.migrations import VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore::diffs_mixed.exceptions.DiffsMixedWarning")
 
-VERSION_1 = Path(__file__).parent / "fixtures" / "version_1"
+FIXTURES = sorted((Path(__file__).parent / "fixtures").glob("version_*/*.diffs"))
 TRUTH = simulate(n_domains=36, n_subgroups=2, n_rows=12, seed=1)
 DATA = TRUTH.data.assign(
     size=lambda d: np.exp(d["x2"]),
@@ -50,12 +50,19 @@ CASES = {
     "kmeans": (PLAIN, {"method": "kmeans"}),
     "cd-fusion": (PLAIN, {"method": "cd-fusion"}),
     "metag": (PLAIN, {"method": "metag"}),
-    "gls": (PLAIN, {"method": "gls"}),
+    "gls": (PLAIN, {"method": "gls", "nu": 0.01, "seed": 3}),
+    "a subgroup a domain": (PLAIN, {"subgroups": {domain: domain for domain in range(36)}}),
 }
 
 
 def fit(formula=PLAIN, data=DATA, groups="domain", **options):
     return mixed_transfer(formula, data, groups=groups, **options)
+
+
+@functools.cache
+def fit_of(case):
+    formula, options = CASES[case]
+    return fit(formula, **options)
 
 
 def reloaded(results, folder):
@@ -111,11 +118,19 @@ def npy(array):
     return stream.getvalue()
 
 
-@pytest.mark.parametrize("name", ["searched", "given"])
-def test_files_of_version_1_open_with_their_values(name):
-    expected = json.loads((VERSION_1 / "expected.json").read_text())[name]
-    rows = pd.read_csv(VERSION_1 / "rows.csv", dtype={"domain": str})
-    loaded = load(VERSION_1 / f"{name}.diffs")
+def test_the_files_of_earlier_releases_are_found():
+    assert {path.stem for path in FIXTURES if path.parent.name == "version_1"} == {
+        "searched",
+        "given",
+    }
+
+
+@pytest.mark.parametrize("saved_again", [False, True])
+@pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}/{path.stem}")
+def test_files_of_every_version_open_with_their_values(path, saved_again, tmp_path):
+    expected = json.loads(path.with_name("expected.json").read_text())[path.stem]
+    rows = pd.read_csv(path.with_name("rows.csv"), dtype={"domain": str})
+    loaded = reloaded(load(path), tmp_path) if saved_again else load(path)
     placed = loaded.transfer(rows.assign(domain="new " + rows["domain"]))
     assert loaded.params.index.tolist() == expected.pop("names")
     assert loaded.subgroups.to_dict() == expected.pop("subgroups")
@@ -134,12 +149,75 @@ def test_files_of_version_1_open_with_their_values(name):
 
 @pytest.mark.parametrize("case", CASES)
 def test_a_loaded_fit_is_the_original_and_can_be_saved_again(case, tmp_path):
-    formula, options = CASES[case]
-    original = fit(formula, **options)
-    loaded = reloaded(reloaded(original, tmp_path), tmp_path)
-    assert_alike(original, loaded)
-    if original.penalized_params is not None:
-        pd.testing.assert_frame_equal(original.penalized_params, loaded.penalized_params)
+    original = fit_of(case)
+    assert_alike(original, reloaded(reloaded(original, tmp_path), tmp_path))
+
+
+def state(record, path="fit"):
+    """(path, class, field, value) for every field of a dataclass and of those that it holds."""
+    for field in dataclasses.fields(record):
+        value = getattr(record, field.name)
+        yield f"{path}.{field.name}", type(record), field, value
+        if dataclasses.is_dataclass(value):
+            yield from state(value, f"{path}.{field.name}")
+
+
+def assert_same_state(original, loaded):
+    found = {path: value for path, _, _, value in state(loaded)}
+    for path, _, _, value in state(original):
+        if path.endswith(("options.subgroups", "options.cov_re")):  # kept in another form
+            assert (found[path] is None) == (value is None), path
+        elif dataclasses.is_dataclass(value):
+            assert type(found[path]) is type(value), path
+        elif isinstance(value, pd.DataFrame):
+            pd.testing.assert_frame_equal(found[path], value, obj=path)
+        elif isinstance(value, np.ndarray):
+            np.testing.assert_allclose(found[path], value, atol=1e-10, err_msg=path)
+        else:
+            assert found[path] is value or np.all(found[path] == value), path
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_every_field_of_a_fit_is_saved(case, tmp_path):
+    assert_same_state(fit_of(case)._fit, reloaded(fit_of(case), tmp_path)._fit)
+
+
+def test_a_search_that_did_not_converge_is_saved_as_such(results, tmp_path):
+    grouping = dataclasses.replace(results._fit.grouping, converged=False)
+    stopped = type(results)(results.model, dataclasses.replace(results._fit, grouping=grouping))
+    assert results.converged and not reloaded(stopped, tmp_path).converged
+
+
+def test_the_cases_set_every_field_that_has_a_default():
+    """Or else a field that is not saved would come back as its default, and look saved."""
+    with_default, changed = set(), set()
+    for case in CASES:
+        for _, owner, field, value in state(fit_of(case)._fit):
+            if field.default is not dataclasses.MISSING:
+                with_default.add(name := f"{owner.__name__}.{field.name}")
+                if repr(value) != repr(field.default):
+                    changed.add(name)
+    assert with_default - changed <= {"Grouping.converged", "Grouping.sharing"}
+
+
+def test_the_cases_write_every_key_and_leave_out_every_optional_one(tmp_path):
+    written = []
+    for case in CASES:
+        fit_of(case).save(tmp_path / "fit.diffs")
+        with zipfile.ZipFile(tmp_path / "fit.diffs") as archive:
+            written.append(json.loads(archive.read("fit.json")).keys() & keys.KEYS.keys())
+    required = {key for key, kind in keys.KEYS.items() if not isinstance(kind, Optional)}
+    assert set.union(*written) == set(keys.KEYS)
+    # These designs are all narrow enough for it.
+    assert set.intersection(*written) == required | {"summaries/remainder_by_domain"}
+
+
+def test_an_absent_key_is_read_as_its_default(monkeypatch):
+    monkeypatch.setattr(keys, "KEYS", {"robust": Optional(keys.FLAG, "no row was cut", False)})
+    assert keys.write_values({"robust": False})[0] == {}
+    for value in (False, True):
+        document, arrays = keys.write_values({"robust": value})
+        assert keys.read_values(document, Reading(arrays)) == {"robust": value}
 
 
 @pytest.mark.parametrize("case", ["default", "robust", "known partition"])
@@ -297,8 +375,14 @@ def test_foreign_files_are_refused(tmp_path):
 
 
 def test_a_newer_file_asks_for_an_upgrade(saved):
-    rewrite(saved, lambda document, _: document.update(version=2))
-    with pytest.raises(StorageError, match=r"version 2.*Upgrade"):
+    rewrite(saved, lambda document, _: document.update(version=VERSION + 1, written_by="9.1"))
+    with pytest.raises(StorageError, match=rf"version {VERSION + 1}.*Upgrade.*9\.1"):
+        load(saved)
+
+
+def test_a_key_of_a_later_release_is_not_passed_over(saved):
+    rewrite(saved, lambda document, _: document.update({"errors/unheard_of": 0.5}))
+    with pytest.raises(StorageError, match=r"errors/unheard_of.*Upgrade"):
         load(saved)
 
 
@@ -307,8 +391,8 @@ def test_a_newer_file_asks_for_an_upgrade(saved):
     [
         ("summaries/ranks.npy", np.ones(5, np.int64)),
         ("summaries/ranks.npy", np.array([{}] * 36)),
-        ("result/partition/subgroup_of_domain.npy", np.full(36, 7, np.int64)),
-        ("result/estimates/coefficients/beta.npy", np.full(2, np.nan)),
+        ("partition/subgroup_of_domain.npy", np.full(36, 7, np.int64)),
+        ("estimates/beta.npy", np.full(2, np.nan)),
     ],
     ids=["shape", "pickled objects", "range", "nan"],
 )
@@ -318,10 +402,18 @@ def test_arrays_are_checked(saved, member, array):
         load(saved)
 
 
-def test_a_missing_section_is_named(saved):
-    rewrite(saved, lambda document, _: document.pop("transform"))
-    with pytest.raises(StorageError, match=r"damaged.*transform"):
+@pytest.mark.parametrize("key", ["transform", "mixture/shares"])
+def test_a_missing_key_is_named(saved, key):
+    rewrite(saved, lambda document, _: document.pop(key))
+    with pytest.raises(StorageError, match=f"damaged.*{key}"):
         load(saved)
+
+
+def test_a_damaged_file_of_version_1_is_refused(tmp_path):
+    (path := tmp_path / "old.diffs").write_bytes(FIXTURES[0].read_bytes())
+    rewrite(path, lambda document, _: document["result"].pop("estimates"))
+    with pytest.raises(StorageError, match=r"damaged.*estimates"):
+        load(path)
 
 
 def field_names(cls):
@@ -329,22 +421,8 @@ def field_names(cls):
 
 
 @pytest.mark.parametrize(
-    "record",
-    [value for value in vars(schema).values() if isinstance(value, Record)],
-    ids=lambda record: record.of.__name__,
-)
-def test_every_field_is_saved_or_listed_as_derived(record):
-    if record in (schema.RESULT, schema.PARTITION):
-        pytest.skip("its keys are those of several classes")
-    saved = {attribute for attribute, _ in record.keys.values()}
-    assert field_names(record.of) == saved | set(record.derived)
-
-
-@pytest.mark.parametrize(
     ("cls", "saved"),
     [
-        (Problem, "data basis variances domains options"),
-        (Basis, "layout transform"),
         (Encoding, "encoder formula groups_name groups weights missing arguments"),
         (Encoder, "factors coding scope"),
         (Coding, "layout recipes"),
@@ -352,7 +430,7 @@ def test_every_field_is_saved_or_listed_as_derived(record):
         (Factor, "code columns bare states rowwise levels width"),
     ],
 )
-def test_classes_saved_without_a_record_have_no_other_fields(cls, saved):
+def test_the_classes_of_the_encoding_have_no_other_fields(cls, saved):
     assert field_names(cls) == set(saved.split())
 
 
@@ -360,4 +438,4 @@ def test_every_warning_of_a_fit_has_a_name_in_the_format():
     errors = diffs_mixed.exceptions
     of_predictions = {errors.UnseenDomainWarning, errors.MisfitWarning}
     every = {errors.DiffsMixedWarning, *errors.DiffsMixedWarning.__subclasses__()}
-    assert every - of_predictions == set(schema.WARNINGS.values())
+    assert every - of_predictions == set(keys.WARNINGS.values()) - {None}

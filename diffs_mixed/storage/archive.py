@@ -9,16 +9,18 @@ import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
+from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputTypeError, StorageError
+from diffs_mixed.storage.migrations import VERSION, Contents, migrate
 
 FORMAT = "diffs_mixed fit"
-VERSION = 1
 
 _DOCUMENT = "fit.json"
 _ARRAY_TYPES = ("<f8", "<i8", "|b1")
@@ -34,7 +36,8 @@ def _as_path(path: Any) -> Path:
 def write_archive(path: Any, document: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
     """The file is complete or as it was before, whenever the writing stops."""
     given = _as_path(path)
-    text = json.dumps({"format": FORMAT, "version": VERSION, **document}, allow_nan=False)
+    header = {"format": FORMAT, "version": VERSION, "written_by": metadata.version("diffs_mixed")}
+    text = json.dumps({**header, **document}, allow_nan=False)
     try:
         with _replacing(given.resolve()) as file, zipfile.ZipFile(file, "w") as archive:
             # A ZipInfo has a fixed date, so the same fit gives the same bytes.
@@ -67,33 +70,27 @@ def _reason(error: Exception) -> str:
     return getattr(error, "strerror", None) or str(error).rstrip(".")
 
 
-class Archive:
-    """An open file of a version that this release reads."""
+def _member(archive: zipfile.ZipFile, name: str) -> bytes:
+    # Nothing is inflated, so a small file cannot fill the memory.
+    if archive.getinfo(name).compress_type != zipfile.ZIP_STORED:
+        raise ValueError(f"{name} was compressed after it was saved")
+    return archive.read(name)
 
-    def __init__(self, members: zipfile.ZipFile) -> None:
-        self._members = members
-        self.document = json.loads(self._bytes(_DOCUMENT))
 
-    def _bytes(self, name: str) -> bytes:
-        # Nothing is inflated, so a small file cannot fill the memory.
-        if self._members.getinfo(name).compress_type != zipfile.ZIP_STORED:
-            raise ValueError(f"{name} was compressed after it was saved")
-        return self._members.read(name)
-
-    def array(self, name: str) -> Array:
-        content = self._bytes(name)
-        stream = io.BytesIO(content)
-        np.lib.format.read_magic(stream)
-        shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
-        if dtype.str not in _ARRAY_TYPES:
-            raise ValueError(f"{name} holds {dtype}, which is no plain number")
-        values = np.frombuffer(content, dtype, math.prod(shape), stream.tell())
-        return values.reshape(shape, order="F" if fortran else "C").copy()
+def _array(archive: zipfile.ZipFile, name: str) -> Array:
+    content = _member(archive, name)
+    stream = io.BytesIO(content)
+    np.lib.format.read_magic(stream)
+    shape, fortran, dtype = np.lib.format.read_array_header_1_0(stream)
+    if dtype.str not in _ARRAY_TYPES:
+        raise ValueError(f"{name} holds {dtype}, which is no plain number")
+    values = np.frombuffer(content, dtype, math.prod(shape), stream.tell())
+    return values.reshape(shape, order="F" if fortran else "C").copy()
 
 
 @contextmanager
-def open_archive(path: Any) -> Iterator[Archive]:
-    """Whatever fails while the file is open is reported as damage to it."""
+def open_archive(path: Any, known_keys: set[str]) -> Iterator[Contents]:
+    """The contents in the present version. Whatever fails within is reported as damage."""
     path = _as_path(path)
     name = repr(str(path))
     try:
@@ -108,12 +105,21 @@ def open_archive(path: Any) -> Iterator[Archive]:
         if not begins_as_ours and not zipfile.is_zipfile(file):
             raise _foreign(name, start)
         try:
-            with zipfile.ZipFile(file) as members:
-                if not begins_as_ours and _DOCUMENT not in members.namelist():
+            with zipfile.ZipFile(file) as archive:
+                members = archive.namelist()
+                if not begins_as_ours and _DOCUMENT not in members:
                     raise _foreign(name, start)
-                archive = Archive(members)
-                _require_readable(archive.document, name)
-                yield archive
+                document = json.loads(_member(archive, _DOCUMENT))
+                version = _readable_version(document, name)
+                arrays = {m: _array(archive, m) for m in members if m.endswith(".npy")}
+            document, arrays = migrate(version, document, arrays)
+            # To pass over such a key would be to predict from another model than the saved one.
+            if unknown := document.keys() - known_keys - {"format", "version", "written_by"}:
+                raise StorageError(
+                    f"{name} holds {quoted(sorted(unknown))}, which this release of diffs_mixed "
+                    f"does not know. {_upgrade(document)}"
+                )
+            yield document, arrays
         except StorageError:
             raise
         except Exception as error:  # zipfile, json, numpy and pandas each have their own
@@ -132,7 +138,7 @@ def _foreign(name: str, start: bytes) -> StorageError:
     return StorageError(f"{name} {what}, or was cut off.")
 
 
-def _require_readable(document: Any, name: str) -> None:
+def _readable_version(document: Any, name: str) -> int:
     if not isinstance(document, dict) or document.get("format") != FORMAT:
         raise StorageError(f"{name} is not a file from results.save().")
     version = document["version"]
@@ -141,5 +147,13 @@ def _require_readable(document: Any, name: str) -> None:
     if version > VERSION:
         raise StorageError(
             f"{name} has version {version} of the format, and this release of diffs_mixed reads "
-            f"up to version {VERSION}. Upgrade it: pip install --upgrade diffs_mixed."
+            f"up to version {VERSION}. {_upgrade(document)}"
         )
+    return version
+
+
+def _upgrade(document: Mapping[str, Any]) -> str:
+    return (
+        f"Upgrade it to the release that wrote the file ({document.get('written_by')}) or a later "
+        "one, from where you installed this one."
+    )

@@ -1,8 +1,6 @@
-"""From a fit to the sections of a file, and back."""
+"""From a fit to the value of each key, and back."""
 
 from dataclasses import replace
-from importlib.metadata import version
-from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -10,51 +8,34 @@ import pandas as pd
 from patsy import EvalEnvironment
 
 from diffs_mixed._text import quoted
-from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import DiffsMixedWarning
 from diffs_mixed.fit import Fit
 from diffs_mixed.lmm.basis import Basis
-from diffs_mixed.lmm.error_models import DomainErrors, IndependentErrors
+from diffs_mixed.lmm.covariance import VarianceModel
+from diffs_mixed.lmm.error_models import DomainErrors, ErrorModel, IndependentErrors, error_model
+from diffs_mixed.lmm.gls import Solution
 from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.lmm.reml import Estimate
+from diffs_mixed.lmm.unequal_variances import VariancePrior
 from diffs_mixed.methods.base import Grouping, Problem
 from diffs_mixed.methods.registry import method_for
 from diffs_mixed.mixture.em import Mixture
-from diffs_mixed.options import checked_options, known_covariance
-from diffs_mixed.rows.source import Rows
-from diffs_mixed.storage import schema
+from diffs_mixed.options import FitOptions, checked_options, known_covariance
+from diffs_mixed.rows.source import Dropped, Rows
+from diffs_mixed.storage import keys
 from diffs_mixed.storage.archive import open_archive, write_archive
 from diffs_mixed.storage.kinds import Reading
 from diffs_mixed.storage.saved_rows import SavedRows
 
+Values = dict[str, Any]  # by key
+
 
 def write_fit(path: Any, fit: Fit, spec: Encoding, source: Rows) -> None:
-    problem, errors = fit.problem, fit.error_model
-    sections = {
-        "domains": problem.domains,
-        "dropped": source.dropped,
-        "reading_notes": source.notes,
-        "options": problem.options,
-        "known_covariance": known_covariance(problem.options.cov_re, spec.layout.random),
-        "transform": problem.basis.transform,
-        "summaries": problem.data,
-        "assumptions": problem.variances,
-        "result": SimpleNamespace(
-            **vars(fit),
-            residual_sums=errors.residual_sums,
-            residual_ratios=errors.ratios if isinstance(errors, DomainErrors) else None,
-            residual_prior=errors.prior if isinstance(errors, DomainErrors) else None,
-        ),
-        "mixture_beta": None if fit.grouping.mixture is None else fit.mixture_beta,
-    }
-    arrays: dict[str, Array] = {}
-    document = {"written_by": version("diffs_mixed"), "encoding": spec.to_dict()}
-    for key, kind in schema.SECTIONS.items():
-        document[key] = kind.write(sections[key], key, arrays)
-    write_archive(path, document, arrays)
+    document, arrays = keys.write_values(_values(fit, source))
+    write_archive(path, {"encoding": spec.to_dict(), **document}, arrays)
     if left_out := spec.unsaved_names():
         warn(
             f"The formula's {quoted(left_out)} could not be saved as plain data. To predict or "
@@ -64,68 +45,219 @@ def write_fit(path: Any, fit: Fit, spec: Encoding, source: Rows) -> None:
         )
 
 
+def _values(fit: Fit, source: Rows) -> Values:
+    problem, grouping, estimate, errors = fit.problem, fit.grouping, fit.estimate, fit.error_model
+    data, variances, solution = problem.data, problem.variances, estimate.solution
+    options = problem.options.as_dict()
+    options["cov_re"] = known_covariance(options["cov_re"], problem.basis.layout.random)
+    values = {
+        "domains": problem.domains,
+        "dropped/incomplete_rows": source.dropped.missing_rows,
+        "dropped/zero_weight_rows": source.dropped.zero_weight_rows,
+        "dropped/domains": source.dropped.domains,
+        "reading_notes": source.notes,
+        "notes": fit.notes,
+        **{f"options/{name}": value for name, value in options.items() if name != "subgroups"},
+        "transform": problem.basis.transform,
+        "summaries/triangles": data.rows,
+        "summaries/ranks": data.rank,
+        "summaries/row_counts": data.counts,
+        "summaries/remainder": data.within,
+        "summaries/remainder_by_domain": data.within_by_domain,
+        "summaries/log_weight_sum": data.log_weight_sum,
+        "errors/residual_sums": errors.residual_sums,
+        "assumptions/effects_to_local": variances.design,
+        "assumptions/effects_to_user": variances.to_user,
+        "assumptions/isotropic_diagonal": variances.template,
+        "assumptions/structure": variances.structure,
+        "assumptions/fixed_covariance": variances.psi,
+        "assumptions/fixed_residual_variance": variances.scale,
+        "partition/subgroup_of_domain": grouping.labels,
+        "partition/given_names": grouping.names,
+        "partition/selection": grouping.selection,
+        "partition/subgroup_of_component": grouping.components,
+        "partition/penalized_coefficients": grouping.penalized_params,
+        "partition/converged": grouping.converged,
+        "partition/notes": grouping.notes,
+        "estimates/alpha": solution.alpha,
+        "estimates/beta": solution.beta,
+        "estimates/alpha_root": solution.alpha_root,
+        "estimates/alpha_on_beta": solution.coupling,
+        "estimates/beta_root": solution.beta_root,
+        "estimates/residual_sum": solution.rss,
+        "estimates/log_det_covariance": solution.log_det_rows,
+        "estimates/log_det_information": solution.log_det_normal,
+        "estimates/assumed_structure": estimate.variances.structure,
+        "estimates/fixed_covariance": estimate.variances.psi,
+        "estimates/structure": estimate.structure,
+        "estimates/covariance_factor": estimate.factor,
+        "estimates/residual_variance": estimate.scale,
+        "estimates/reml": estimate.reml,
+        "estimates/deviance": estimate.deviance,
+        "estimates/converged": estimate.converged,
+        "estimates/singular": estimate.singular,
+    }
+    if isinstance(errors, DomainErrors):
+        values |= {
+            "errors/ratios": errors.ratios,
+            "errors/log_mean": errors.prior.centre,
+            "errors/log_sd": errors.prior.spread,
+            "errors/common_variance": errors.prior.scale,
+        }
+    if (mixture := grouping.mixture) is not None:
+        values |= {
+            "mixture/centres": mixture.alpha,
+            "mixture/shares": mixture.shares,
+            "mixture/scatter": mixture.psi,
+            "mixture/scatter_diagonal": mixture.diagonal,
+            "mixture/beta": fit.mixture_beta,
+            "mixture/residual_variance": mixture.scale,
+            "mixture/tail_df": mixture.df,
+            "mixture/structure": mixture.structure,
+            "mixture/criterion": mixture.criterion,
+            "mixture/converged": mixture.converged,
+        }
+    return values
+
+
 def read_fit(path: Any, env: EvalEnvironment) -> tuple[Fit, Encoding, SavedRows]:
-    with open_archive(path) as archive:
-        document = archive.document
+    with open_archive(path, known_keys={"encoding", *keys.KEYS}) as (document, arrays):
         spec = Encoding.from_dict(document["encoding"], env)
-        reading = Reading(archive.array, _sizes(spec.layout))
-        reading.require_size(schema.D, len(spec.encoder.coding.recipes), "encoding")
-        parts = {k: kind.read(document[k], k, reading) for k, kind in schema.SECTIONS.items()}
-        fit = _assembled(parts, spec.layout)
+        reading = Reading(arrays, _sizes(spec.layout))
+        reading.require_size(keys.D, len(spec.encoder.coding.recipes), "encoding")
+        saved = keys.read_values(document, reading)
+        problem = _problem(saved, spec.layout)
+        grouping, estimate = _grouping(saved, problem), _estimate(saved, problem)
+        fit = Fit(problem, grouping, estimate, _error_model(saved, problem), saved["notes"])
         _require_consistent(fit)
-    domains, nobs = fit.problem.domains, fit.problem.data.nobs
-    rows = SavedRows(spec.layout, domains, nobs, parts["dropped"], parts["reading_notes"])
-    return fit, spec, rows
+    dropped = Dropped(
+        missing_rows=saved["dropped/incomplete_rows"],
+        zero_weight_rows=saved["dropped/zero_weight_rows"],
+        domains=saved["dropped/domains"],
+    )
+    nobs, notes = problem.data.nobs, saved["reading_notes"]
+    return fit, spec, SavedRows(spec.layout, problem.domains, nobs, dropped, notes)
 
 
 def _sizes(layout: Layout) -> dict[str, int]:
     return {
-        schema.Q: len(layout.heterogeneous),
-        schema.P: len(layout.common),
-        schema.R: len(layout.random),
-        schema.U: len(layout.local),
-        schema.D: len(layout.columns),
-        schema.REST: len(layout.common) + 1,
+        keys.Q: len(layout.heterogeneous),
+        keys.P: len(layout.common),
+        keys.R: len(layout.random),
+        keys.U: len(layout.local),
+        keys.D: len(layout.columns),
+        keys.REST: len(layout.common) + 1,
     }
 
 
-def _assembled(parts: dict[str, Any], layout: Layout) -> Fit:
-    """The saved attributes, with those that the schema lists as derived."""
-    result, domains, variances = parts["result"], parts["domains"], parts["assumptions"]
-    data = Reduced(**parts["summaries"], q=len(layout.heterogeneous))
-    grouping = result["grouping"]
-    given: dict[str, Any] = {
-        "subgroups": _given_partition(grouping, domains),
-        "cov_re": parts["known_covariance"],
-    }
-    options = checked_options(parts["options"] | given)
-    problem = Problem(data, Basis(layout, parts["transform"]), variances, domains, options)
-    if grouping.mixture is not None:
-        gamma = problem.evidence.gamma_at(parts["mixture_beta"])
-        grouping = replace(grouping, mixture=Mixture(**grouping.mixture, gamma=gamma))
-    estimate = Estimate(**result["estimate"], labels=grouping.labels)
-    sums, ratios, prior = (result[f"residual_{key}"] for key in ("sums", "ratios", "prior"))
-    if (ratios is None) != (prior is None):
-        raise ValueError("its residual variances are inconsistent")
-    errors = (
-        IndependentErrors.learn(data, sums) if prior is None else DomainErrors(sums, ratios, prior)
-    )
+def _options(saved: Values) -> FitOptions:
+    given = {k.removeprefix("options/"): v for k, v in saved.items() if k.startswith("options/")}
+    if (names := saved["partition/given_names"]) is not None:
+        labels = pd.Categorical.from_codes(saved["partition/subgroup_of_domain"], names)
+        given["subgroups"] = pd.Series(labels, saved["domains"])
+    options = checked_options(given)
     method_for(options)
-    return Fit(problem, grouping, estimate, errors, result["notes"])
+    return options
 
 
-def _given_partition(grouping: Grouping, domains: pd.Index) -> pd.Series | None:
-    if grouping.names is None:
-        return None
-    return pd.Series(pd.Categorical.from_codes(grouping.labels, grouping.names), domains)
+def _problem(saved: Values, layout: Layout) -> Problem:
+    data = Reduced(
+        rows=saved["summaries/triangles"],
+        rank=saved["summaries/ranks"],
+        counts=saved["summaries/row_counts"],
+        within=saved["summaries/remainder"],
+        within_by_domain=saved["summaries/remainder_by_domain"],
+        q=len(layout.heterogeneous),
+        log_weight_sum=saved["summaries/log_weight_sum"],
+    )
+    variances = VarianceModel(
+        design=saved["assumptions/effects_to_local"],
+        to_user=saved["assumptions/effects_to_user"],
+        template=saved["assumptions/isotropic_diagonal"],
+        structure=saved["assumptions/structure"],
+        psi=saved["assumptions/fixed_covariance"],
+        scale=saved["assumptions/fixed_residual_variance"],
+    )
+    basis = Basis(layout, saved["transform"])
+    return Problem(data, basis, variances, saved["domains"], _options(saved))
+
+
+def _error_model(saved: Values, problem: Problem) -> ErrorModel:
+    sums = saved["errors/residual_sums"]
+    if saved["errors/ratios"] is None:
+        return IndependentErrors.learn(problem.data, sums)
+    prior = VariancePrior(
+        centre=saved["errors/log_mean"],
+        spread=saved["errors/log_sd"],
+        scale=saved["errors/common_variance"],
+    )
+    return DomainErrors(sums, saved["errors/ratios"], prior)
+
+
+def _grouping(saved: Values, problem: Problem) -> Grouping:
+    return Grouping(
+        labels=saved["partition/subgroup_of_domain"],
+        selection=saved["partition/selection"],
+        mixture=None if saved["mixture/centres"] is None else _mixture(saved, problem),
+        components=saved["partition/subgroup_of_component"],
+        names=saved["partition/given_names"],
+        penalized_params=saved["partition/penalized_coefficients"],
+        converged=saved["partition/converged"],
+        notes=saved["partition/notes"],
+    )
+
+
+def _mixture(saved: Values, problem: Problem) -> Mixture:
+    return Mixture(
+        alpha=saved["mixture/centres"],
+        shares=saved["mixture/shares"],
+        psi=saved["mixture/scatter"],
+        diagonal=saved["mixture/scatter_diagonal"],
+        gamma=problem.evidence.gamma_at(saved["mixture/beta"]),
+        scale=saved["mixture/residual_variance"],
+        df=saved["mixture/tail_df"],
+        structure=saved["mixture/structure"],
+        criterion=saved["mixture/criterion"],
+        converged=saved["mixture/converged"],
+    )
+
+
+def _estimate(saved: Values, problem: Problem) -> Estimate:
+    solution = Solution(
+        alpha=saved["estimates/alpha"],
+        beta=saved["estimates/beta"],
+        alpha_root=saved["estimates/alpha_root"],
+        coupling=saved["estimates/alpha_on_beta"],
+        beta_root=saved["estimates/beta_root"],
+        rss=saved["estimates/residual_sum"],
+        log_det_rows=saved["estimates/log_det_covariance"],
+        log_det_normal=saved["estimates/log_det_information"],
+    )
+    variances = replace(
+        problem.variances,
+        structure=saved["estimates/assumed_structure"],
+        psi=saved["estimates/fixed_covariance"],
+    )
+    return Estimate(
+        labels=saved["partition/subgroup_of_domain"],
+        solution=solution,
+        variances=variances,
+        structure=saved["estimates/structure"],
+        factor=saved["estimates/covariance_factor"],
+        scale=saved["estimates/residual_variance"],
+        reml=saved["estimates/reml"],
+        deviance=saved["estimates/deviance"],
+        converged=saved["estimates/converged"],
+        singular=saved["estimates/singular"],
+    )
 
 
 def _require_consistent(fit: Fit) -> None:
     """What the shapes do not show, and would otherwise fail later and obscurely."""
     data, grouping, every = fit.problem.data, fit.grouping, np.arange(fit.estimate.n_subgroups)
     components = every if grouping.components is None else grouping.components
-    weighted = fit.problem.options.resid_var == "domain"
-    by_domain = weighted or fit.problem.options.cov_type == "cluster"
+    options, errors = fit.problem.options, fit.error_model
+    by_domain = errors.needs_products_by_domain or options.cov_type == "cluster"
     checks = {
         "subgroups": np.array_equal(np.unique(fit.labels), every),
         "components": np.isin(components, every).all()
@@ -135,7 +267,7 @@ def _require_consistent(fit: Fit) -> None:
         "summaries": data.within_by_domain is not None or not by_domain,
         "coordinates": np.diag(fit.problem.basis.transform).all(),
         "residual variances": 0 < fit.estimate.scale < np.inf
-        and weighted == isinstance(fit.error_model, DomainErrors),
+        and type(errors) is error_model(options),
     }
     for what, holds in checks.items():
         if not holds:

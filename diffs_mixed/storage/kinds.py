@@ -1,6 +1,6 @@
-"""The kinds of value that the format holds, each with its way into a file and its checks."""
+"""The kinds of value that a file holds, each with its way into the file and its checks."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -20,7 +20,7 @@ from diffs_mixed.design.plain import (
 class Reading:
     """The state of one load."""
 
-    array: Callable[[str], Array]
+    arrays: dict[str, Array]
     sizes: dict[str, int] = field(default_factory=dict)  # of the named axes met so far
 
     def require_size(self, axis: str, size: int, key: str) -> None:
@@ -29,9 +29,8 @@ class Reading:
 
 
 class Kind(Protocol):
-    """`key` is the value's path in the document."""
-
-    def write(self, value: Any, key: str, arrays: dict[str, Array]) -> Any: ...
+    def write(self, value: Any, key: str, arrays: dict[str, Array]) -> Any:
+        """The value's JSON. What belongs in an array is added to `arrays`."""
 
     def read(self, plain: Any, key: str, reading: Reading) -> Any: ...
 
@@ -51,18 +50,17 @@ class Scalar:
 
 
 @dataclass(frozen=True)
-class Choice:
-    """One of a few values, by the name that the format gives it."""
+class Converted:
+    """A value that two functions turn into JSON and back."""
 
-    by_name: Mapping[str, Any]
+    to_plain: Callable[[Any], Any]
+    from_plain: Callable[[Any], Any]
 
     def write(self, value: Any, key: str, arrays: dict[str, Array]) -> Any:
-        return {choice: name for name, choice in self.by_name.items()}[value]
+        return self.to_plain(value)
 
     def read(self, plain: Any, key: str, reading: Reading) -> Any:
-        if plain not in self.by_name:
-            raise ValueError(f"{key} has the unknown value {plain!r}")
-        return self.by_name[plain]
+        return self.from_plain(plain)
 
 
 class Numbers:
@@ -76,7 +74,7 @@ class Numbers:
         return f"{key}.npy"
 
     def read(self, plain: Any, key: str, reading: Reading) -> Any:
-        array = reading.array(plain)
+        array = reading.arrays[plain]
         if array.dtype != self._dtype or array.ndim != len(self._axes):
             raise ValueError(f"{key} has the wrong type or shape")
         if not np.isfinite(array).all():
@@ -100,7 +98,7 @@ class Labels:
         return labels
 
 
-class Table:
+class Frame:
     """A DataFrame: columns of numbers or flags as arrays, and others as lists."""
 
     def write(self, value: Any, key: str, arrays: dict[str, Array]) -> Any:
@@ -117,7 +115,7 @@ class Table:
 
     def read(self, plain: Any, key: str, reading: Reading) -> Any:
         columns = (
-            reading.array(column) if isinstance(column, str) else value_from_plain(column)
+            reading.arrays[column] if isinstance(column, str) else value_from_plain(column)
             for column in plain["values"]
         )
         table = pd.DataFrame(dict(enumerate(columns)), labels_from_plain(plain["rows"]))
@@ -125,47 +123,9 @@ class Table:
 
 
 @dataclass(frozen=True)
-class Maybe:
+class Optional:
+    """A key that is left out when its value is `default`, and then read as that."""
+
     kind: Kind
-
-    def write(self, value: Any, key: str, arrays: dict[str, Array]) -> Any:
-        return None if value is None else self.kind.write(value, key, arrays)
-
-    def read(self, plain: Any, key: str, reading: Reading) -> Any:
-        return None if plain is None else self.kind.read(plain, key, reading)
-
-
-@dataclass(frozen=True)
-class Several:
-    kind: Kind
-
-    def write(self, value: Any, key: str, arrays: dict[str, Array]) -> Any:
-        return [self.kind.write(item, f"{key}/{at}", arrays) for at, item in enumerate(value)]
-
-    def read(self, plain: Any, key: str, reading: Reading) -> Any:
-        return tuple(self.kind.read(item, key, reading) for item in plain)
-
-
-@dataclass(frozen=True)
-class Record:
-    """Ties the format's keys, which never change, to the attributes of a class, which may.
-
-    Reading gives an instance, unless some attributes are `derived`: then a dict of the others.
-    """
-
-    of: type
-    keys: Mapping[str, tuple[str, Kind]]
-    derived: tuple[str, ...] = ()
-
-    def write(self, value: Any, key: str, arrays: dict[str, Array]) -> Any:
-        return {
-            name: kind.write(getattr(value, attribute), f"{key}/{name}", arrays)
-            for name, (attribute, kind) in self.keys.items()
-        }
-
-    def read(self, plain: Any, key: str, reading: Reading) -> Any:
-        values = {
-            attribute: kind.read(plain[name], f"{key}/{name}", reading)
-            for name, (attribute, kind) in self.keys.items()
-        }
-        return values if self.derived else self.of(**values)
+    meaning: str  # of its absence, which must also be true of every earlier file
+    default: Any = None  # or else a number, flag or text
