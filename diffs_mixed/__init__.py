@@ -7,6 +7,8 @@ internal and may change.
 from importlib.metadata import version
 
 from diffs_mixed import datasets, exceptions
+from diffs_mixed.inference.bootstrap import BootstrapResults
+from diffs_mixed.inference.homogeneity import HomogeneityTest
 from diffs_mixed.model import MixedTransferModel, load, mixed_transfer
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.transfer import TransferResults
@@ -15,6 +17,8 @@ from diffs_mixed.results import MixedTransferResults
 __version__ = version("diffs_mixed")
 
 __all__ = [
+    "BootstrapResults",
+    "HomogeneityTest",
     "MixedTransferModel",
     "MixedTransferResults",
     "PredictionResults",

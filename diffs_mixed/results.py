@@ -11,12 +11,11 @@ import pandas as pd
 from diffs_mixed._copies import independent_copy
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
+from diffs_mixed.coefficient_results import CoefficientResults
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.inference import own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
-from diffs_mixed.inference.coefficients import CoefficientResults
 from diffs_mixed.inference.homogeneity import HomogeneityTest, homogeneity_test
-from diffs_mixed.inference.separation import Separation, separation
 from diffs_mixed.lmm.differences import difference_matrix, require_all_pairs
 from diffs_mixed.options import checked_options
 from diffs_mixed.prediction.predictor import Predictor
@@ -71,21 +70,15 @@ class MixedTransferResults(CoefficientResults):
         """The number of subgroups."""
         return self._fit.estimate.n_subgroups
 
-    @cached_property
-    def _separation(self) -> Separation:
-        return separation(self._fit)
-
     @property
     def n_separated(self) -> int:
         """The count left when subgroups that no gap separates are joined."""
-        return int(self._separation.joined.max()) + 1
+        return self._findings.n_separated
 
     @property
     def cov_re(self) -> pd.DataFrame:
         """Ψ, the covariance of the random effects."""
-        estimate, names = self._fit.estimate, list(self._layout.random)
-        root = estimate.variances.to_user @ estimate.factor
-        return pd.DataFrame(estimate.scale * root @ root.T, index=names, columns=names)
+        return self._findings.cov_re
 
     @property
     def llf(self) -> float:
@@ -93,18 +86,14 @@ class MixedTransferResults(CoefficientResults):
         return self._fit.llf
 
     @property
-    def _n_params(self) -> int:
-        return self._fit.estimate.solution.n_params + self._fit.n_variance_params
-
-    @property
     def aic(self) -> float:
         """As lme4 gives it for this partition. It cannot compare partitions: see `selection`."""
-        return -2 * self.llf + 2 * self._n_params
+        return self._findings.aic
 
     @property
     def bic(self) -> float:
         """As lme4 gives it for this partition. It cannot compare partitions: see `selection`."""
-        return -2 * self.llf + float(np.log(self.nobs)) * self._n_params
+        return self._findings.bic
 
     @property
     def converged(self) -> bool:
@@ -119,13 +108,14 @@ class MixedTransferResults(CoefficientResults):
     @property
     def random_effects(self) -> pd.DataFrame:
         """The predicted u of each domain."""
-        estimate = self._fit.estimate
-        effects = estimate.variances.to_user @ estimate.factor @ self._fit.spherical_effects
-        return pd.DataFrame(effects.T, index=self._domains, columns=list(self._layout.random))
+        effects = self._findings.random_effects
+        return pd.DataFrame(effects, index=self._domains, columns=list(self._layout.random))
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor.of(self._fit, self.model._spec, self._errors, self.model._source)
+        return Predictor.of(
+            self._fit, self.model._spec, self._coefficients.errors, self.model._source
+        )
 
     @cached_property
     def _fittedvalues(self) -> pd.Series:
@@ -199,28 +189,20 @@ class MixedTransferResults(CoefficientResults):
             self._fit.membership.T, self._domains, self._fit.names.copy(), copy=True
         )
 
-    @cached_property
-    def _domain_table(self) -> pd.DataFrame:
-        return tables.domain_table(self._fit)
-
     @property
     def domains(self) -> pd.DataFrame:
         """By domain: its subgroup, rows, probability, and χ² distance from the subgroup."""
-        return independent_copy(self._domain_table)
-
-    @cached_property
-    def _own_tables(self) -> tuple[pd.DataFrame, pd.DataFrame]:
-        return own.own_tables(self._fit)
+        return independent_copy(self._findings.domain_table)
 
     @property
     def domain_params(self) -> pd.DataFrame:
         """Each domain's own θ; NaN where its rows cannot estimate a coefficient."""
-        return independent_copy(self._own_tables[0])
+        return independent_copy(self._findings.own_tables[0])
 
     @property
     def domain_bse(self) -> pd.DataFrame:
         """Standard errors of `domain_params` as estimates of α, so with Ψ included."""
-        return independent_copy(self._own_tables[1])
+        return independent_copy(self._findings.own_tables[1])
 
     @property
     def penalized_params(self) -> pd.DataFrame | None:
@@ -274,27 +256,19 @@ class MixedTransferResults(CoefficientResults):
         require_all_pairs(len(positions), "pairwise_tests", "Pass fewer as domains=[...].")
         return tables.pairwise_table(self._fit, positions)
 
-    @cached_property
-    def _subgroup_tests(self) -> pd.DataFrame:
-        return tables.within_table(self._fit)
-
     @property
     def subgroup_tests(self) -> pd.DataFrame:
         """By subgroup, whether it holds together."""
-        return independent_copy(self._subgroup_tests)
-
-    @cached_property
-    def _separation_tests(self) -> pd.DataFrame:
-        return tables.between_table(self._fit, self._separation, self._contrast_statistics())
+        return independent_copy(self._findings.within_table)
 
     @property
     def separation_tests(self) -> pd.DataFrame:
         """For each two subgroups, how far apart they are and whether a gap separates them."""
-        return independent_copy(self._separation_tests)
+        return independent_copy(self._findings.between_table)
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """The fit on a page, as text, HTML or LaTeX, with intervals of level 1 − `alpha`."""
-        return summarize(self, alpha)
+        return summarize(self._findings, self.model._spec, self.model._source, alpha)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, without its rows, as one file of plain data for :func:`load`."""
@@ -310,20 +284,20 @@ class MixedTransferResults(CoefficientResults):
 
     def plot_delta(self) -> "Figure":
         """The heat map of ‖δ_ij‖², ordered by subgroup."""
-        return plots.plot_delta(self)
+        return plots.plot_delta(self._fit)
 
     def plot_subgroups(self, terms: Iterable[str] | None = None) -> "Figure":
         """The domains' own estimates of `terms`, with each α_k and its spread."""
-        return plots.plot_subgroups(self, terms)
+        return plots.plot_subgroups(self._findings, terms)
 
     def plot_diagnostics(self) -> "Figure":
         """‖δ_ij‖² within and between subgroups against χ²."""
-        return plots.plot_diagnostics(self)
+        return plots.plot_diagnostics(self._fit)
 
     def plot_selection(self) -> "Figure":
         """The criterion by count."""
-        return plots.plot_selection(self)
+        return plots.plot_selection(self._fit)
 
     def plot_map(self, locations: pd.DataFrame) -> "Figure":
         """The subgroups on a map, from `longitude` and `latitude` by domain."""
-        return plots.plot_map(self, locations)
+        return plots.plot_map(self._fit, locations)

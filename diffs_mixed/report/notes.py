@@ -1,18 +1,18 @@
 """The summary's notes, in plain words."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import ndtri
 
 from diffs_mixed._text import counted, listed
+from diffs_mixed.fit import Fit
+from diffs_mixed.inference.coefficients import Coefficients
+from diffs_mixed.inference.findings import Findings
 from diffs_mixed.inference.sandwich import Clustered
 from diffs_mixed.lmm.error_models import DomainErrors
 from diffs_mixed.lmm.unequal_variances import clear_spread
-
-if TYPE_CHECKING:
-    from diffs_mixed.results import MixedTransferResults
+from diffs_mixed.rows.source import Rows
 
 MOST_DIAGNOSED = 100  # subgroups whose diagnostics the summary computes
 _UNCERTAIN = 0.8
@@ -22,51 +22,51 @@ _MODELLED_SHARE = 0.01  # of a clustered variance
 _FEW_DF = 4.0
 
 
-def summary_notes(results: "MixedTransferResults") -> list[str]:
+def summary_notes(findings: Findings, source: Rows) -> list[str]:
     return [
-        *_on_inference(results),
-        *_on_clustering(results),
-        *_on_gaps(results),
-        *_on_domains(results),
-        *(note.text for note in results._fit.notes),
-        *_on_variances(results),
-        *_on_residuals(results),
-        *_on_data(results),
+        *_on_inference(findings.fit),
+        *_on_clustering(findings.coefficients),
+        *_on_gaps(findings),
+        *_on_domains(findings),
+        *(note.text for note in findings.fit.notes),
+        *_on_variances(findings.fit),
+        *_on_residuals(findings),
+        *_on_data(source),
     ]
 
 
-def _on_inference(results: "MixedTransferResults") -> Iterator[str]:
-    if results._fit.grouping.names is None and results.n_subgroups > 1:
+def _on_inference(fit: Fit) -> Iterator[str]:
+    if fit.grouping.names is None and fit.estimate.n_subgroups > 1:
         yield (
             "Standard errors and tests are conditional on the partition. The same data chose it, "
             "so they overstate the evidence; bootstrap() and homogeneity_test() allow for that."
         )
 
 
-def _on_clustering(results: "MixedTransferResults") -> Iterator[str]:
-    if not isinstance(results._errors, Clustered):
+def _on_clustering(coefficients: Coefficients) -> Iterator[str]:
+    if not isinstance(coefficients.errors, Clustered):
         return
-    modelled = results._errors.modelled_shares(results._roots) > _MODELLED_SHARE
+    modelled = coefficients.errors.modelled_shares(coefficients.roots) > _MODELLED_SHARE
     if modelled.any():
         yield (
             "A single domain determines these, so their standard errors rest partly or wholly on "
-            f"the model and are not robust: {listed(results._names[modelled], 4)}."
+            f"the model and are not robust: {listed(coefficients.names[modelled], 4)}."
         )
-    rough = ~modelled & (results._df < _FEW_DF)
+    rough = ~modelled & (coefficients.df < _FEW_DF)
     if rough.any():
         yield (
             f"Clustered standard errors have under {_FEW_DF:g} degrees of freedom, as few domains "
-            f"bear on them, for {listed(results._names[rough], 4)}. Read their intervals, which "
-            "allow for that."
+            f"bear on them, for {listed(coefficients.names[rough], 4)}. Read their intervals, "
+            "which allow for that."
         )
 
 
-def _on_gaps(results: "MixedTransferResults") -> Iterator[str]:
-    fit = results._fit
-    if results.n_subgroups > MOST_DIAGNOSED:
+def _on_gaps(findings: Findings) -> Iterator[str]:
+    fit = findings.fit
+    if fit.estimate.n_subgroups > MOST_DIAGNOSED:
         yield f"With over {MOST_DIAGNOSED} subgroups the diagnostics are left to subgroup_tests."
         return
-    within, joined = results.subgroup_tests, results._separation.joined
+    within, joined = findings.within_table, findings.separation.joined
     found = fit.grouping.names is None
     sets = (fit.names[(joined == label) & (fit.sizes > 1)] for label in range(joined.max() + 1))
     unseparated = [f"({listed(names, 12)})" for names in sets if len(names) > 1]
@@ -82,15 +82,19 @@ def _on_gaps(results: "MixedTransferResults") -> Iterator[str]:
             f"The differences within subgroup {listed(misshapen)} do not have the shape of chi2: "
             "it may hide further subgroups, or its random effects are not Gaussian."
         )
-    if results.n_subgroups == 1 and within["shape_pvalue"].isna().all() and len(fit.labels) > 30:
+    if (
+        fit.estimate.n_subgroups == 1
+        and within["shape_pvalue"].isna().all()
+        and len(fit.labels) > 30
+    ):
         yield "The shape test for hidden subgroups needs domains that can estimate every term."
-    if within["sampled"].any() or (len(within) > 1 and results.separation_tests["sampled"].any()):
+    if within["sampled"].any() or (len(within) > 1 and findings.between_table["sampled"].any()):
         yield "D is summarised over a random sample of pairs of domains, as all would be too many."
 
 
-def _on_domains(results: "MixedTransferResults") -> Iterator[str]:
-    fit = results._fit
-    domains, pvalues = fit.problem.domains, results.domains["pvalue"].to_numpy()
+def _on_domains(findings: Findings) -> Iterator[str]:
+    fit = findings.fit
+    domains, pvalues = fit.problem.domains, findings.domain_table["pvalue"].to_numpy()
     lone = domains[fit.sizes[fit.labels] == 1]
     if fit.grouping.names is None and 0 < len(lone) < len(domains):
         yield f"Alone in a subgroup, and so outliers rather than kinds: {listed(lone)}."
@@ -107,15 +111,14 @@ def _on_domains(results: "MixedTransferResults") -> Iterator[str]:
         )
 
 
-def _on_variances(results: "MixedTransferResults") -> Iterator[str]:
-    fit = results._fit
+def _on_variances(fit: Fit) -> Iterator[str]:
     mixture, options = fit.grouping.mixture, fit.problem.options
     if mixture is not None and mixture.df < _HEAVY_TAILS and len(fit.labels) >= 30:
         yield (
             f"The domains have heavy tails about their subgroups (t with {mixture.df:.0f} degrees "
             "of freedom). The search allowed for that; the chi2 p-values do not."
         )
-    if results.singular:
+    if fit.estimate.singular:
         yield (
             "This is a boundary fit: a variance of the random effects is zero, or their "
             "correlation is perfect. Fewer random terms may do."
@@ -124,10 +127,10 @@ def _on_variances(results: "MixedTransferResults") -> Iterator[str]:
         yield "The variances that were not given are the default method's estimates."
 
 
-def _on_residuals(results: "MixedTransferResults") -> Iterator[str]:
-    fit, data = results._fit, results._fit.problem.data
+def _on_residuals(findings: Findings) -> Iterator[str]:
+    fit, data = findings.fit, findings.fit.problem.data
     if isinstance(fit.error_model, DomainErrors):
-        variances = results.domain_scale
+        variances = findings.domain_scale
         yield (
             f"Each domain has its own residual variance, from {variances.min():.3g} to "
             f"{variances.max():.3g}; the table shows their mean. See results.domain_scale."
@@ -144,8 +147,7 @@ def _on_residuals(results: "MixedTransferResults") -> Iterator[str]:
         )
 
 
-def _on_data(results: "MixedTransferResults") -> Iterator[str]:
-    source = results.model._source
+def _on_data(source: Rows) -> Iterator[str]:
     dropped = source.dropped
     parts = [
         f"{counted(count, noun)} {reason}"

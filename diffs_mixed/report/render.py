@@ -26,7 +26,7 @@ _LATEX = {
 
 
 @dataclass(frozen=True)
-class Table:
+class Section:
     """The first column is text and the others are figures. A row of one cell is a heading."""
 
     title: str
@@ -52,11 +52,11 @@ def _wrap(text: str, first: str = "", rest: str = "  ") -> list[str]:
     return textwrap.wrap(text, WIDTH, initial_indent=first, subsequent_indent=rest)
 
 
-def _table_text(table: Table) -> list[str]:
-    full = [row for row in (table.header, *table.rows) if len(row) > 1]
-    widths = [max(len(row[j]) for row in full) for j in range(table.n_columns)] if full else [0]
+def _section_text(section: Section) -> list[str]:
+    full = [row for row in (section.header, *section.rows) if len(row) > 1]
+    widths = [max(len(row[j]) for row in full) for j in range(section.n_columns)] if full else [0]
     while sum(widths) + len(_GUTTER) * (len(widths) - 1) > WIDTH:
-        roomy = [j for j in table.text_columns if widths[j] > 6] or range(len(widths))
+        roomy = [j for j in section.text_columns if widths[j] > 6] or range(len(widths))
         widths[max(roomy, key=widths.__getitem__)] -= 1
     spare = WIDTH - sum(widths) - len(_GUTTER) * (len(widths) - 1)
     gutter = _GUTTER + " " * min(spare // max(len(widths) - 1, 1), 3)
@@ -65,14 +65,16 @@ def _table_text(table: Table) -> list[str]:
         if len(row) == 1:
             return _wrap(row[0], rest="    ")
         cells = (
-            format(shorten(cell, width), f"{'<' if j in table.text_columns else '>'}{width}")
+            format(shorten(cell, width), f"{'<' if j in section.text_columns else '>'}{width}")
             for j, (cell, width) in enumerate(zip(row, widths, strict=True))
         )
         return [gutter.join(cells).rstrip()]
 
-    lines = [*_wrap(table.title), *line(table.header)] if table.header else _wrap(table.title)
+    lines = (
+        [*_wrap(section.title), *line(section.header)] if section.header else _wrap(section.title)
+    )
     lines += ["-" * WIDTH] if lines else []
-    return lines + [text for row in table.rows for text in line(row)]
+    return lines + [text for row in section.rows for text in line(row)]
 
 
 def _html_text(text: str) -> str:
@@ -80,41 +82,41 @@ def _html_text(text: str) -> str:
     return html.escape(text).replace("$", "<span>$</span>")
 
 
-def _table_html(table: Table) -> str:
+def _section_html(section: Section) -> str:
     def line(row: list[str], tag: str) -> str:
-        span = f' colspan="{table.n_columns}"' if len(row) == 1 else ""
+        span = f' colspan="{section.n_columns}"' if len(row) == 1 else ""
         cells = (
-            f'<{tag}{span} style="text-align: {"left" if j in table.text_columns else "right"}">'
+            f'<{tag}{span} style="text-align: {"left" if j in section.text_columns else "right"}">'
             f"{_html_text(cell)}</{tag}>"
             for j, cell in enumerate(row)
         )
         return f"<tr>{''.join(cells)}</tr>"
 
     parts = ['<table class="simpletable">']
-    parts += [f"<caption>{_html_text(table.title)}</caption>"] if table.title else []
-    parts += [line(table.header, "th")] if table.header else []
-    return "\n".join([*parts, *(line(row, "td") for row in table.rows), "</table>"])
+    parts += [f"<caption>{_html_text(section.title)}</caption>"] if section.title else []
+    parts += [line(section.header, "th")] if section.header else []
+    return "\n".join([*parts, *(line(row, "td") for row in section.rows), "</table>"])
 
 
 def _latex_text(text: str) -> str:
     return "".join(_LATEX.get(sign, sign) for sign in re.sub(r"\s", " ", text))
 
 
-def _table_latex(table: Table) -> str:
+def _section_latex(section: Section) -> str:
     def line(row: list[str]) -> str:
         cells = " & ".join(map(_latex_text, row))
         if len(row) == 1:
-            cells = rf"\multicolumn{{{table.n_columns}}}{{p{{0.9\linewidth}}}}{{{cells}}}"
+            cells = rf"\multicolumn{{{section.n_columns}}}{{p{{0.9\linewidth}}}}{{{cells}}}"
         return cells + r" \\"
 
-    columns = "".join("l" if j in table.text_columns else "r" for j in range(table.n_columns))
-    head = [line(row) for row in ([table.title], table.header) if any(row)]
+    columns = "".join("l" if j in section.text_columns else "r" for j in range(section.n_columns))
+    head = [line(row) for row in ([section.title], section.header) if any(row)]
     return "\n".join(
         [
             rf"\begin{{center}}\begin{{tabular}}{{{columns}}}",
             *([r"\hline", *head] if head else []),
             r"\hline",
-            *map(line, table.rows),
+            *map(line, section.rows),
             r"\hline",
             r"\end{tabular}\end{center}",
         ]
@@ -124,13 +126,13 @@ def _table_latex(table: Table) -> str:
 class Summary(summary.Summary):
     """A statsmodels summary, with its `tables` and the list of its `notes`."""
 
-    def __init__(self, sections: list[Table], notes: list[str]) -> None:
+    def __init__(self, sections: list[Section], notes: list[str]) -> None:
         super().__init__()
         self._sections, self.notes = sections, notes
         self.extra_txt = "\n".join(notes)
-        for table in sections:
-            padded = [row + [""] * (table.n_columns - len(row)) for row in table.rows]
-            self.tables.append(SimpleTable(padded, table.header or None, title=table.title))
+        for section in sections:
+            padded = [row + [""] * (section.n_columns - len(row)) for row in section.rows]
+            self.tables.append(SimpleTable(padded, section.header or None, title=section.title))
 
     def add_extra_txt(self, etext: Iterable[str]) -> None:
         """Add notes. Unlike statsmodels' own, it keeps those of the fit, which hold warnings."""
@@ -139,19 +141,19 @@ class Summary(summary.Summary):
 
     def as_text(self) -> str:
         lines = []
-        for table in self._sections:
-            lines += [*_table_text(table), "=" * WIDTH]
+        for section in self._sections:
+            lines += [*_section_text(section), "=" * WIDTH]
         for number, note in enumerate(self.notes, 1):
             lines += _wrap(note, f"[{number}] ", "    ")
         return "\n".join(lines)
 
     def as_html(self) -> str:
         notes = "".join(f"<li>{_html_text(note)}</li>" for note in self.notes)
-        return "\n".join([*map(_table_html, self._sections), f"<ol>{notes}</ol>"])
+        return "\n".join([*map(_section_html, self._sections), f"<ol>{notes}</ol>"])
 
     def as_latex(self) -> str:
         notes = (rf"\noindent {_latex_text(f'[{n}] {t}')}\par" for n, t in enumerate(self.notes, 1))
-        return "\n".join([*map(_table_latex, self._sections), *notes])
+        return "\n".join([*map(_section_latex, self._sections), *notes])
 
     def __repr__(self) -> str:
         return self.as_text()

@@ -1,17 +1,15 @@
 """What the summary's tables hold."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
-import pandas as pd
 
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._text import counted
+from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.fit import Fit
+from diffs_mixed.inference.findings import Findings
 from diffs_mixed.report.notes import MOST_DIAGNOSED, summary_notes
-from diffs_mixed.report.render import WIDTH, Summary, Table, shorten
-
-if TYPE_CHECKING:
-    from diffs_mixed.results import MixedTransferResults
+from diffs_mixed.report.render import WIDTH, Section, Summary, shorten
+from diffs_mixed.rows.source import Rows
 
 _MOST_IN_FULL = 12  # subgroups; more get a line each
 _MOST_LISTED = 50
@@ -20,14 +18,15 @@ _TERMS_ACROSS = 3
 _MOST_CORRELATIONS = 6
 
 
-def summarize(results: "MixedTransferResults", alpha: float) -> Summary:
+def summarize(findings: Findings, spec: Encoding, source: Rows, alpha: float) -> Summary:
+    count = findings.fit.estimate.n_subgroups
     with serial_blas():
-        tables = [_overview(results), *_coefficients(results, alpha), _variances(results)]
-        if results.n_subgroups <= MOST_DIAGNOSED:
-            tables.append(_within(results))
-            if results.n_subgroups > 1:
-                tables.append(_between(results))
-        return Summary(tables, summary_notes(results))
+        tables = [_overview(findings, spec), *_coefficients(findings, alpha), _variances(findings)]
+        if count <= MOST_DIAGNOSED:
+            tables.append(_within(findings))
+            if count > 1:
+                tables.append(_between(findings))
+        return Summary(tables, summary_notes(findings, source))
 
 
 def _figure(value: float, digits: int = 4) -> str:
@@ -42,15 +41,15 @@ def _pvalue(value: float) -> str:
     return "-" if np.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
 
 
-def _overview(results: "MixedTransferResults") -> Table:
-    fit, spec = results._fit, results.model._spec
+def _overview(findings: Findings, spec: Encoding) -> Section:
+    fit = findings.fit
     options, counts = fit.problem.options, fit.problem.data.counts
-    subgroups = f"{results.n_subgroups:,}"
-    if 1 < results.n_subgroups <= MOST_DIAGNOSED:
-        subgroups += f" ({results.n_separated} separated)"
+    subgroups = f"{fit.estimate.n_subgroups:,}"
+    if 1 < fit.estimate.n_subgroups <= MOST_DIAGNOSED:
+        subgroups += f" ({findings.n_separated} separated)"
     fewest, most = counts.min(), counts.max()
     left = {
-        "Rows": f"{results.nobs:,}",
+        "Rows": f"{fit.problem.data.nobs:,}",
         "Domains": f"{len(counts):,}",
         "Rows a domain": f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}",
         "Subgroups": subgroups,
@@ -58,9 +57,9 @@ def _overview(results: "MixedTransferResults") -> Table:
     }
     right = {
         "Estimation": "REML" if options.reml else "ML",
-        "Log-likelihood": f"{results.llf:.2f}",
-        "AIC": f"{results.aic:.2f}",
-        "BIC": f"{results.bic:.2f}",
+        "Log-likelihood": f"{fit.llf:.2f}",
+        "AIC": f"{findings.aic:.2f}",
+        "BIC": f"{findings.bic:.2f}",
         "Covariance type": options.cov_type,
     }
     rows = [
@@ -68,24 +67,25 @@ def _overview(results: "MixedTransferResults") -> Table:
         [f"Groups: {spec.groups_name}"],
         *([f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)),
     ]
-    return Table("Mixed model with subgroups of domains", [], rows, text_columns=(0, 2))
+    return Section("Mixed model with subgroups of domains", [], rows, text_columns=(0, 2))
 
 
-def _members(results: "MixedTransferResults", k: int, width: int) -> str:
+def _members(fit: Fit, k: int, width: int) -> str:
     """The first few domains of a subgroup, as many as fit."""
-    domains = results._fit.problem.domains[np.flatnonzero(results._fit.labels == k)[:6]]
+    domains = fit.problem.domains[np.flatnonzero(fit.labels == k)[:6]]
     labels = [shorten(str(label), 24) for label in domains]
     while len(labels) > 1 and len(", ".join(labels)) + 5 > width:
         labels.pop()
-    return ", ".join(labels + ["..."] * int(len(labels) < results._fit.sizes[k]))
+    return ", ".join(labels + ["..."] * int(len(labels) < fit.sizes[k]))
 
 
-def _coefficients(results: "MixedTransferResults", alpha: float) -> list[Table]:
-    fit, layout = results._fit, results._layout
+def _coefficients(findings: Findings, alpha: float) -> list[Section]:
+    fit, coefficients = findings.fit, findings.coefficients
+    layout = fit.problem.basis.layout
     p, q = len(layout.common), len(layout.heterogeneous)
-    in_full = results.n_subgroups <= _MOST_IN_FULL
-    columns = [results.params, results.bse, results.tvalues, results.pvalues]
-    values = pd.concat([*columns, results.conf_int(alpha)], axis=1).to_numpy()
+    in_full = fit.estimate.n_subgroups <= _MOST_IN_FULL
+    columns = [coefficients.params, coefficients.bse, coefficients.tvalues, coefficients.pvalues]
+    values = np.column_stack([*columns, coefficients.intervals(alpha)])
 
     def line(name: str, at: int) -> list[str]:
         coef, error, t, pvalue, low, high = values[at]
@@ -96,7 +96,7 @@ def _coefficients(results: "MixedTransferResults", alpha: float) -> list[Table]:
     rows = [["Global"], *(line(name, j) for j, name in enumerate(layout.common))] if p else []
     for k, name in enumerate(fit.names if in_full else []):
         heading = f"Subgroup {shorten(str(name), 24)}, {counted(fit.sizes[k], 'domain')}: "
-        rows.append([heading + _members(results, k, WIDTH - len(heading))])
+        rows.append([heading + _members(fit, k, WIDTH - len(heading))])
         rows += [line(term, p + k * q + j) for j, term in enumerate(layout.heterogeneous)]
     header = [
         "Coefficients",
@@ -107,37 +107,38 @@ def _coefficients(results: "MixedTransferResults", alpha: float) -> list[Table]:
         f"[{alpha / 2:g}",
         f"{1 - alpha / 2:g}]",
     ]
-    return [Table("", header, rows)] * bool(rows) + ([] if in_full else _many_subgroups(results))
+    return [Section("", header, rows)] * bool(rows) + ([] if in_full else _many_subgroups(findings))
 
 
-def _many_subgroups(results: "MixedTransferResults") -> list[Table]:
+def _many_subgroups(findings: Findings) -> list[Section]:
     """A line a subgroup, and a table for every few terms."""
-    fit, terms = results._fit, list(results._layout.heterogeneous)
-    alpha, errors = results.alpha.to_numpy(), results.alpha_se.to_numpy()
-    shown = range(min(results.n_subgroups, _MOST_LISTED))
-    rest = [[f"... and {results.n_subgroups - len(shown):,} more, in results.alpha"]]
-    rest *= results.n_subgroups > len(shown)
+    fit, coefficients = findings.fit, findings.coefficients
+    terms = fit.problem.basis.layout.heterogeneous
+    alpha, errors = map(coefficients.of_alpha, (coefficients.params, coefficients.bse))
+    shown = range(min(fit.estimate.n_subgroups, _MOST_LISTED))
+    rest = [[f"... and {fit.estimate.n_subgroups - len(shown):,} more, in results.alpha"]]
+    rest *= fit.estimate.n_subgroups > len(shown)
 
     def cells(k: int, columns: range) -> list[str]:
         return [f"{_figure(alpha[k, j])} ({_figure(errors[k, j], 2)})" for j in columns]
 
     first = range(min(len(terms), 2))
     rows = [
-        [str(fit.names[k]), f"{fit.sizes[k]:,}", *cells(k, first), _members(results, k, 24)]
+        [str(fit.names[k]), f"{fit.sizes[k]:,}", *cells(k, first), _members(fit, k, 24)]
         for k in shown
     ]
     header = ["Subgroup", "domains", *(terms[j] for j in first), "first members"]
     title = "Coefficients by subgroup (standard errors)"
-    tables = [Table(title, header, rows + rest, text_columns=(0, len(header) - 1))]
+    tables = [Section(title, header, rows + rest, text_columns=(0, len(header) - 1))]
     for start in range(len(first), len(terms), _TERMS_ACROSS):
         columns = range(start, min(start + _TERMS_ACROSS, len(terms)))
         rows = [[str(fit.names[k]), *cells(k, columns)] for k in shown]
-        tables.append(Table("", ["Subgroup", *(terms[j] for j in columns)], rows + rest))
+        tables.append(Section("", ["Subgroup", *(terms[j] for j in columns)], rows + rest))
     return tables
 
 
-def _variances(results: "MixedTransferResults") -> Table:
-    estimate, psi = results._fit.estimate, results.cov_re.to_numpy()
+def _variances(findings: Findings) -> Section:
+    estimate, psi = findings.fit.estimate, findings.cov_re.to_numpy()
     deviations = np.sqrt(np.diag(psi))
     correlations = psi / np.where(psi != 0, np.outer(deviations, deviations), np.nan)
     correlated = np.count_nonzero(np.tril(psi, -1)) > 0
@@ -152,20 +153,22 @@ def _variances(results: "MixedTransferResults") -> Table:
                 for j, c in enumerate(correlations[i, :across])
             ),
         ]
-        for i, name in enumerate(results._layout.random)
+        for i, name in enumerate(findings.fit.problem.basis.layout.random)
     ]
-    rows.append(["  Residual", _figure(results.scale), _figure(results.scale**0.5), *[""] * across])
+    rows.append(
+        ["  Residual", _figure(findings.scale), _figure(findings.scale**0.5), *[""] * across]
+    )
     kind = "held fixed" if estimate.variances.psi is not None else str(estimate.structure)
     title = (
         f"Variances ({kind})"
         if len(psi) > 1 or (len(psi) and kind == "held fixed")
         else "Variances"
     )
-    return Table("", [title, "variance", "std dev", *["corr", *[""] * across][:across]], rows)
+    return Section("", [title, "variance", "std dev", *["corr", *[""] * across][:across]], rows)
 
 
-def _within(results: "MixedTransferResults") -> Table:
-    tests = results.subgroup_tests
+def _within(findings: Findings) -> Section:
+    tests = findings.within_table
     rows = [
         [
             str(row.Index),
@@ -183,16 +186,16 @@ def _within(results: "MixedTransferResults") -> Table:
     if len(tests) > len(rows):
         rows.append([f"... and {len(tests) - len(rows):,} more, in results.subgroup_tests"])
     header = ["Subgroup", "mean D", "expected", "max D", "over", "chi2", "df", "P>chi2", "shape P"]
-    nu = results._fit.problem.options.nu
+    nu = findings.fit.problem.options.nu
     title = (
         "Within subgroups. D is the squared standardized difference of two domains; "
         f"'over' is the share of pairs past the chi2 threshold at nu={nu:g}."
     )
-    return Table(title, header, rows)
+    return Section(title, header, rows)
 
 
-def _between(results: "MixedTransferResults") -> Table:
-    tests = results.separation_tests
+def _between(findings: Findings) -> Section:
+    tests = findings.between_table
     closest = tests.nsmallest(_MOST_PAIRS, "observed_distance").sort_index()
     rows = [
         [
@@ -209,4 +212,4 @@ def _between(results: "MixedTransferResults") -> Table:
     which = f": the {len(rows)} closest of {len(tests):,} pairs" if len(tests) > len(rows) else ""
     title = f"Between subgroups{which}. Distance is in standard deviations of the random effects."
     header = ["Subgroups", "mean D", "distance", "Wald", "df", "gap P", "separated"]
-    return Table(title, header, rows)
+    return Section(title, header, rows)

@@ -54,7 +54,8 @@ def test_redundant_rows_are_not_counted(results):
 def test_every_view_of_the_covariance_agrees(results):
     covariance, last = results.cov_params().to_numpy(), [6, 7, 0, 1]
     assert_allclose(np.sqrt(np.diag(covariance)), results.bse)
-    assert_allclose(results._subgroup_covariances[2], covariance[np.ix_(last, last)])
+    errors, roots = results._coefficients.errors, results._coefficients.roots
+    assert_allclose(errors.middle.by_subgroup(roots)[2], covariance[np.ix_(last, last)])
     assert_allclose(results.cov_params(column=last), covariance[np.ix_(last, last)])
     equal = "subgroup[1]:Intercept = subgroup[3]:Intercept, subgroup[1]:z1 = subgroup[3]:z1"
     wald = results.wald_test(equal, use_f=False).statistic

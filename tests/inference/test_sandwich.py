@@ -72,7 +72,8 @@ def test_covariance_and_df_match_the_dense_formulas(formula, options):
     assert_allclose(results.bse, np.sqrt(np.diag(dense.covariance)), rtol=1e-6)
     second = np.r_[p + 2 : p + 4, :p]
     expected = dense.covariance[np.ix_(second, second)]
-    assert_allclose(results._subgroup_covariances[1], expected, rtol=1e-6, atol=1e-12)
+    errors, roots = results._coefficients.errors, results._coefficients.roots
+    assert_allclose(errors.middle.by_subgroup(roots)[1], expected, rtol=1e-6, atol=1e-12)
     each = [dense.wishart_df(row[None]) for row in np.eye(size)]
     assert_allclose(results.satterthwaite_df, each, rtol=1e-6)
     assert_allclose(results.t_test(np.eye(size)).df_denom, each, rtol=1e-6)

@@ -2,6 +2,7 @@ import io
 import runpy
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -16,7 +17,7 @@ from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
 from diffs_mixed.exceptions import InputError, InputTypeError, MissingExtraError
 from diffs_mixed.lmm.differences import MOST_DOMAINS_FOR_ALL_PAIRS
-from diffs_mixed.report.plots import palette
+from diffs_mixed.report.plots import palette, plot_selection
 from diffs_mixed.report.plots.sampling import sample_domains, sample_pairs
 
 PLOTS = ["plot_delta", "plot_subgroups", "plot_diagnostics", "plot_selection", "plot_map"]
@@ -90,10 +91,9 @@ def rendered_text(figure):
     return [node.text for node in ElementTree.fromstring(image.getvalue()).iterfind(".//{*}text")]
 
 
-def with_selection(results, monkeypatch, method, **columns):
-    monkeypatch.setattr(type(results), "selection", property(lambda _: pd.DataFrame(columns)))
-    monkeypatch.setattr(type(results), "method", method)
-    return results.plot_selection()
+def with_selection(results, **columns):
+    grouping = replace(results._fit.grouping, selection=pd.DataFrame(columns))
+    return plot_selection(replace(results._fit, grouping=grouping))
 
 
 @pytest.mark.parametrize("name", PLOTS)
@@ -260,11 +260,9 @@ def test_selection_shows_the_table_of_the_fit(found):
     np.testing.assert_allclose(line(axes, f"chosen: {found.n_subgroups}"), chosen)
 
 
-def test_selection_keeps_samples_apart_and_marks_upper_bounds(found, monkeypatch):
+def test_selection_keeps_samples_apart_and_marks_upper_bounds(found):
     figure = with_selection(
         found,
-        monkeypatch,
-        "diffs",
         n_subgroups=[1, 2, 2, 3],
         criterion=[900, 0, 7, 0],
         chosen=[False, False, False, True],
@@ -278,11 +276,9 @@ def test_selection_keeps_samples_apart_and_marks_upper_bounds(found, monkeypatch
     assert "compare only along a line" in caption(figure)
 
 
-def test_selection_joins_the_best_setting_of_each_count(found, monkeypatch):
+def test_selection_joins_the_best_setting_of_each_count(found):
     figure = with_selection(
         found,
-        monkeypatch,
-        "cd-fusion",
         n_subgroups=[18, 3, 3, 1],
         criterion=[np.inf, -4, -5, 2],
         chosen=[False, False, True, False],

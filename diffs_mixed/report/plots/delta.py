@@ -24,16 +24,14 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from diffs_mixed.results import MixedTransferResults
-
 MOST_DOMAINS = 400  # about a pixel each
 _MOST_NAMED = 40
 _STRIP = 0.025  # of the side
 
 
-def plot_delta(results: MixedTransferResults) -> Figure:
+def plot_delta(fit: Fit) -> Figure:
     """The heat map of ‖δ_ij‖², ordered by subgroup and then by distance from its centre."""
-    figure, fit = new_figure(6.6, 5.6), results._fit
+    figure = new_figure(6.6, 5.6)
     parts = [part[np.argsort(fit.distances[part])] for part in sample_domains(fit, MOST_DOMAINS)]
     shown = np.concatenate(parts)
     i, j = np.triu_indices(len(shown), 1)

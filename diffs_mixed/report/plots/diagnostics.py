@@ -8,6 +8,7 @@ import numpy as np
 from scipy.special import chdtr, chdtri
 
 from diffs_mixed._typing import Array
+from diffs_mixed.fit import Fit
 from diffs_mixed.report.plots import chi2_scale
 from diffs_mixed.report.plots.figure import (
     INK,
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from diffs_mixed.results import MixedTransferResults
-
 MOST_PAIRS = 50_000  # of each kind
 _MOST_QUANTILES = 400
 WITHIN, BETWEEN = "within subgroups", "between subgroups"
@@ -32,9 +31,9 @@ WITHIN, BETWEEN = "within subgroups", "between subgroups"
 _COLOURS = {WITHIN: "#332288", BETWEEN: "#B8A04A"}
 
 
-def plot_diagnostics(results: MixedTransferResults) -> Figure:
+def plot_diagnostics(fit: Fit) -> Figure:
     """A histogram and a quantile plot of ‖δ_ij‖² within and between subgroups, against χ²_q."""
-    figure, fit = new_figure(9, 4), results._fit
+    figure = new_figure(9, 4)
     q, limit = fit.own.q, chi2_scale.threshold(fit)
     samples, notes, dfs = {}, [], []
     for kind in WITHIN, BETWEEN:

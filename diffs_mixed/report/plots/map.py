@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._text import counted
+from diffs_mixed.fit import Fit
 from diffs_mixed.report.plots import palette
 from diffs_mixed.report.plots.figure import finish, new_figure
 from diffs_mixed.report.plots.locations import coordinates
@@ -16,14 +17,11 @@ from diffs_mixed.report.plots.sampling import sample_domains, sample_note
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from diffs_mixed.results import MixedTransferResults
-
 MOST_DOMAINS = 10_000
 
 
-def plot_map(results: MixedTransferResults, locations: pd.DataFrame) -> Figure:
+def plot_map(fit: Fit, locations: pd.DataFrame) -> Figure:
     """A point for each domain, from a frame of `longitude` and `latitude` by domain."""
-    fit = results._fit
     places = coordinates(locations, fit.problem.domains)
     placed = np.isfinite(places[:, 0])
     shown = np.concatenate(sample_domains(fit, MOST_DOMAINS, placed))

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._text import counted
+from diffs_mixed.fit import Fit
 from diffs_mixed.report.plots.figure import (
     INK,
     finish,
@@ -21,29 +22,27 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from diffs_mixed.results import MixedTransferResults
-
 _LINEAR_UP_TO = 10.0  # differences of BIC that can still change the choice
 _MOST_COUNTS_ON_A_LINEAR_AXIS = 60
 
 
-def plot_selection(results: MixedTransferResults) -> Figure:
+def plot_selection(fit: Fit) -> Figure:
     """Each candidate's criterion against its count, with the chosen one ringed."""
-    figure, table = new_figure(6.4, 4.2), results.selection
+    figure, table = new_figure(6.4, 4.2), fit.grouping.selection.copy()
     axes = figure.subplots()
     axes.set_title("Choice of the number of subgroups")
     table["criterion"] = table["criterion"].astype(float)
     table["converged"] = table["converged"].ne(False) if "converged" in table else True
     scored = table[np.isfinite(table["criterion"])]
     if scored.empty:
-        fitted = counted(results.n_subgroups, "subgroup")
+        fitted = counted(fit.estimate.n_subgroups, "subgroup")
         say_instead(axes, f"No counts were compared by a criterion. The fit has {fitted}.")
         return finish(figure, [])
 
     searched = "n_domains" in table
     notes = []
     if searched:
-        notes.append(_draw_stages(axes, scored, len(results._fit.labels)))
+        notes.append(_draw_stages(axes, scored, len(fit.labels)))
     else:
         _draw_path(axes, scored)
     notes.append(_compress_scale(axes, scored["criterion"]))

@@ -14,6 +14,7 @@ from diffs_mixed._text import counted, listed
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.fit import Fit
+from diffs_mixed.inference.findings import Findings
 from diffs_mixed.report.plots import palette
 from diffs_mixed.report.plots.figure import INK, LITERAL, finish, new_figure
 from diffs_mixed.report.plots.sampling import sample_domains, sample_note
@@ -21,8 +22,6 @@ from diffs_mixed.report.plots.sampling import sample_domains, sample_note
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
-
-    from diffs_mixed.results import MixedTransferResults
 
 MOST_DOMAINS = 3000
 MOST_DEFAULT_TERMS = 12
@@ -49,19 +48,21 @@ class _Estimates:
         return float(np.sqrt(chdtri(dimensions, 0.05) * self.psi[term, term]))
 
 
-def plot_subgroups(results: MixedTransferResults, terms: Iterable[str] | None = None) -> Figure:
+def plot_subgroups(findings: Findings, terms: Iterable[str] | None = None) -> Figure:
     """The domains' own estimates with each α_k and its spread: a plane for two terms, else rows."""
-    fit, available = results._fit, list(results.alpha.columns)
+    fit, coefficients = findings.fit, findings.coefficients
+    available = list(fit.problem.basis.layout.heterogeneous)
     chosen = available[:MOST_DEFAULT_TERMS] if terms is None else _checked(terms, available)
-    own, errors = results.domain_params[chosen].to_numpy(), results.domain_bse[chosen]
+    params, bse = findings.own_tables
+    own, errors = params[chosen].to_numpy(), bse[chosen]
     known = np.isfinite(own)
     usable = known.all(axis=1) if len(chosen) == 2 else known.any(axis=1)
     estimates = _Estimates(
         chosen,
         own,
         errors.le(_IMPRECISE * errors.median()).to_numpy(),
-        results.alpha[chosen].to_numpy(),
-        results.cov_re.reindex(index=chosen, columns=chosen, fill_value=0.0).to_numpy(float),
+        coefficients.of_alpha(coefficients.params)[:, [available.index(term) for term in chosen]],
+        findings.cov_re.reindex(index=chosen, columns=chosen, fill_value=0.0).to_numpy(float),
         sample_domains(fit, MOST_DOMAINS, usable),
     )
     figure, n_outside = _plane(estimates) if len(chosen) == 2 else _rows(estimates, fit)
