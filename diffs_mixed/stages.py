@@ -73,7 +73,7 @@ def prepare_for(method: Method, problem: Problem) -> Problem:
 def merge_unseparated(fit: Fit) -> Fit:
     """Merge subgroups, and estimate again, until a gap separates every two."""
     while (joined := separation(fit).merged).max() + 1 < len(joined):
-        merged = repair.relabelled(fit.grouping, joined)
+        merged = repair.relabel(fit.grouping, joined)
         note = Note(
             f"{len(joined)} subgroups were merged into {joined.max() + 1} for want of a gap."
         )
@@ -101,7 +101,7 @@ def estimate_partition(problem: Problem, grouping: Grouping) -> tuple[Grouping, 
     while (undetermined := identification.undetermined_terms(rows)).any():
         if grouping.names is not None or problem.options.n_subgroups is not None:
             raise IdentificationError(_undetermined(problem, grouping, undetermined))
-        grouping = repair.dissolved(problem, grouping, undetermined)
+        grouping = repair.dissolve(problem, grouping, undetermined)
         rows = identification.subgroup_rows(data, grouping.labels)
     identification.require_global_effects(
         data, rows, problem.basis.layout, variances.scale is not None
@@ -137,7 +137,7 @@ def _final_structure(problem: Problem, grouping: Grouping, count: int) -> Struct
 def _by_size(grouping: Grouping, estimate: reml.Estimate) -> tuple[Grouping, reml.Estimate]:
     solution = estimate.solution
     order = np.lexsort((*solution.alpha.round(9).T[::-1], -np.bincount(grouping.labels)))
-    grouping = repair.relabelled(grouping, np.argsort(order))
+    grouping = repair.relabel(grouping, np.argsort(order))
     solution = replace(
         solution,
         alpha=solution.alpha[order],

@@ -15,11 +15,12 @@ from diffs_mixed.lmm import draws
 from diffs_mixed.lmm.covariance import VarianceModel, variance_model
 from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.methods.base import Problem
-from diffs_mixed.methods.diffs import FEW_DOMAINS, gain_over_one, has_room_for_two
+from diffs_mixed.methods.diffs import gain_over_one, has_room_for_two
 from diffs_mixed.mixture import race
-from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
+from diffs_mixed.mixture.model import Mixture
 from diffs_mixed.mixture.search import canonical_order, pooled_start, search
+from diffs_mixed.mixture.tuning import TUNING
 from diffs_mixed.options import known_covariance
 
 _SKEW_NOTE = (
@@ -101,7 +102,7 @@ def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
 
 def search_gain(evidence: Evidence, seed: int) -> float:
     """The criterion of one subgroup less that of the best several, on all the domains."""
-    stages = search(evidence, seed, 2 if evidence.n_domains <= FEW_DOMAINS else None)[1]
+    stages = search(evidence, seed, 2 if evidence.n_domains <= TUNING.few_domains else None)[1]
     if max(stages[0].best) == 1:  # two were too dear for the search to propose unasked
         stages = search(evidence, seed, 2)[1]
     first, last = stages[0], stages[-1]

@@ -15,9 +15,9 @@ from diffs_mixed.lmm.basis import Basis
 from diffs_mixed.lmm.covariance import VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.mixture import em, race
-from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
-from diffs_mixed.mixture.moves import restructured
+from diffs_mixed.mixture.model import Batch, Mixture
+from diffs_mixed.mixture.moves import with_structure
 
 # EM starts at the truth of the draw, so stopping early would understate the errors.
 _TOLERANCE = 1e-3
@@ -94,7 +94,7 @@ class UncertainLabels:
         data, variances = draws.reordered(problem.data, order), problem.variances
         evidence = gather_evidence(data, variances)
         # A correlation that the search left out would bias α by an error the draws cannot show.
-        start = restructured(evidence, start, fit.estimate.structure)
+        start = with_structure(evidence, start, fit.estimate.structure)
         mixture, membership, solution = _fit_mixture(data, evidence, start)
         solution_by_subgroup = _pooled(solution, subgroup_of, membership)
         return cls(
@@ -140,7 +140,7 @@ def _fit_mixture(
 ) -> tuple[Mixture, Array, gls.Solution]:
     """EM, then one step in which all of β moves, since EM leaves most of it at the within fit."""
     mixture = race.refine(evidence, [start], tolerance=_TOLERANCE, most_steps=_MOST_STEPS)[0]
-    batch = em.Batch.of([mixture])
+    batch = Batch.of([mixture])
     steps = (em.expect(evidence, batch, block) for block in em.blocks_for(evidence, batch))
     membership, distance = np.concatenate([(s.membership[0], s.distance[0]) for s in steps], -1)
     weights = membership * (mixture.df + evidence.rank) / (mixture.df + distance)

@@ -182,8 +182,8 @@ def _structured_step(
         common = _recompose(excess, (vectors * sizes) @ axes)
         whitener = whitener @ axes / np.sqrt(1 + excess)[:, None, :]
     half = root @ whitener
-    pull = half @ _t(whitener)
-    slope = ((pull @ (target - specific - common)) * pull).sum(axis=-1)
+    to_diagonal = half @ _t(whitener)
+    slope = ((to_diagonal @ (target - specific - common)) * to_diagonal).sum(axis=-1)
     information = (half @ _t(half)) ** 2
     # Row sums bound the information, so each variance can be stepped and clipped alone.
     own = np.sqrt(np.einsum("bii->bi", information))

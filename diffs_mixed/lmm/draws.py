@@ -9,7 +9,7 @@ from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm.covariance import VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
-from diffs_mixed.mixture.em import Mixture
+from diffs_mixed.mixture.model import Mixture
 
 
 def draw_response(

@@ -11,9 +11,9 @@ from diffs_mixed.exceptions import DiffsMixedWarning, LimitError
 from diffs_mixed.lmm.basis import Basis
 from diffs_mixed.lmm.covariance import Sharing, VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
-from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
-from diffs_mixed.mixture.search import MOST_SUBGROUPS
+from diffs_mixed.mixture.model import Mixture
+from diffs_mixed.mixture.tuning import TUNING
 from diffs_mixed.options import FitOptions, refuse_conflicts
 
 
@@ -93,9 +93,9 @@ class Method:
 
 
 def require_searchable_count(wanted: int | None) -> None:
-    if wanted and wanted > MOST_SUBGROUPS:
+    if wanted and wanted > TUNING.most_subgroups:
         raise LimitError(
-            f"n_subgroups is limited to {MOST_SUBGROUPS}, not {wanted}. For more, find the "
+            f"n_subgroups is limited to {TUNING.most_subgroups}, not {wanted}. For more, find the "
             "partition another way and pass it as subgroups=."
         )
 

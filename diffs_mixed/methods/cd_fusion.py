@@ -9,7 +9,7 @@ from diffs_mixed.methods.base import Grouping, Problem
 from diffs_mixed.methods.fusion import Loss
 from diffs_mixed.methods.fusion_path import group_by_fusion
 from diffs_mixed.methods.scoring import Scorer
-from diffs_mixed.mixture.em import Mixture
+from diffs_mixed.mixture.model import Mixture
 from diffs_mixed.mixture.search import search
 
 CONCAVITY = 3.7  # γ: domains more than γλ apart do not attract each other

@@ -18,16 +18,11 @@ from diffs_mixed.methods.base import (
 )
 from diffs_mixed.methods.known import one_subgroup
 from diffs_mixed.mixture import em, race
-from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
-from diffs_mixed.mixture.search import MOST_SUBGROUPS, Stage, canonical_order, search
+from diffs_mixed.mixture.model import Mixture
+from diffs_mixed.mixture.search import Stage, canonical_order, search
+from diffs_mixed.mixture.tuning import TUNING
 
-FEW_DOMAINS = 12  # at or below this, BIC is too blunt and the choice is calibrated by simulation
-_LEAST_DOMAINS = 4
-_NULL_DRAWS = 99
-_ENOUGH_EXCEEDING = 5  # of those draws, for a level of 5%
-_ENOUGH_UNBEATEN = 39  # draws; the rest would seldom change the verdict
-_OBVIOUS_GAIN = 30.0
 _WEAK_UP_TO = 30  # domains
 
 
@@ -44,7 +39,7 @@ def find(problem: Problem) -> Grouping:
         return Grouping(
             np.zeros(n_domains, dtype=np.int64), only_candidate(1), notes=(TOO_FEW_DOMAINS,)
         )
-    if not wanted and n_domains <= FEW_DOMAINS:
+    if not wanted and n_domains <= TUNING.few_domains:
         mixture, stages = _calibrated_search(problem)
     else:
         mixture, stages = search(evidence, seed, wanted)
@@ -67,7 +62,7 @@ def find(problem: Problem) -> Grouping:
 def has_room_for_two(evidence: Evidence) -> bool:
     """Whether the domains are enough to search for a second subgroup."""
     simplest = evidence.variances.structures(evidence.n_domains)[0]
-    return evidence.n_domains >= _LEAST_DOMAINS and race.admissible(evidence, 2, simplest)
+    return evidence.n_domains >= TUNING.least_domains and race.admissible(evidence, 2, simplest)
 
 
 def without_empty(mixture: Mixture, labels: Array) -> tuple[Mixture, Array]:
@@ -106,15 +101,15 @@ def _calibrated_search(problem: Problem) -> tuple[Mixture, list[Stage]]:
     data = draws.reordered(problem.data, order)
     root = variances.design @ draws.stable_root(null.psi)
     rng, exceeding = np.random.default_rng(seed), 0
-    with progress("Calibrating the search", _NULL_DRAWS, "draw") as bar:
-        for done in range(_NULL_DRAWS if gain < _OBVIOUS_GAIN else 0):
-            if done == _ENOUGH_UNBEATEN and not exceeding:
+    with progress("Calibrating the search", TUNING.null_draws, "draw") as bar:
+        for done in range(TUNING.null_draws if gain < TUNING.obvious_gain else 0):
+            if done == TUNING.null_unbeaten and not exceeding:
                 break
             effects = root @ rng.standard_normal((variances.r, data.n_domains))
             drawn = draws.draw_response(data, effects, np.zeros(data.p), null.scale, rng)
             again = search(gather_evidence(drawn, variances), seed, wanted=2)[1][-1]
             exceeding += gain_over_one(again) >= gain
-            if exceeding == _ENOUGH_EXCEEDING:
+            if exceeding == TUNING.null_exceedances:
                 return null, [stage]
             bar.update()
     several = replace(stage, best={k: m for k, m in stage.best.items() if k > 1})
@@ -143,7 +138,7 @@ def _notes(chosen: Mixture, stage: Stage) -> tuple[Note, ...]:
     close = [
         str(count)
         for count, other in sorted(stage.best.items())
-        if other is not chosen and abs(other.criterion - chosen.criterion) < race.MARGIN
+        if other is not chosen and abs(other.criterion - chosen.criterion) < TUNING.margin
     ]
     if close:
         notes.append(
@@ -158,6 +153,6 @@ def _notes(chosen: Mixture, stage: Stage) -> tuple[Note, ...]:
             f"With {evidence.n_domains} domains only a few distant subgroups can be found, so one "
             "subgroup is weak evidence that there are no more."
         )
-    if chosen.count == MOST_SUBGROUPS:
-        notes.append(f"The search stopped at its limit of {MOST_SUBGROUPS} subgroups.")
+    if chosen.count == TUNING.most_subgroups:
+        notes.append(f"The search stopped at its limit of {TUNING.most_subgroups} subgroups.")
     return tuple(map(Note, notes))

@@ -60,12 +60,12 @@ class Loss:
         return self.beta_pooled - self.beta_inverse @ explained[:-1]
 
     def gradient(self, theta: Array) -> Array:
-        pull = self.cross.reshape(theta.size, -1) @ np.r_[-self.beta(theta), 1.0]
-        return (self.precision @ theta[..., None])[..., 0] - pull.reshape(theta.shape)
+        moments = self.cross.reshape(theta.size, -1) @ np.r_[-self.beta(theta), 1.0]
+        return (self.precision @ theta[..., None])[..., 0] - moments.reshape(theta.shape)
 
 
 @dataclass(frozen=True)
-class Solution:
+class PathPoint:
     strength: float  # λ
     theta: Array  # (M, q)
     labels: Array  # (M,)
@@ -77,7 +77,7 @@ class Solution:
         return int(self.labels.max()) + 1
 
 
-def solve(loss: Loss, slope: Slope, strength: float, start: Array, resolution: float) -> Solution:
+def solve(loss: Loss, slope: Slope, strength: float, start: Array, resolution: float) -> PathPoint:
     """Descend from `start`. Domains within `resolution` of each other are fused.
 
     Below that distance the penalty is rounded off to a parabola, which keeps the weights finite.
@@ -97,4 +97,4 @@ def solve(loss: Loss, slope: Slope, strength: float, start: Array, resolution: f
         theta, point = stepped, stepped + streak / (streak + 3) * (stepped - theta)
         n_steps += 1
     labels = connected_components(squareform(pdist(theta) <= resolution), directed=False)[1]
-    return Solution(strength, theta, labels.astype(np.int64), n_steps, converged)
+    return PathPoint(strength, theta, labels.astype(np.int64), n_steps, converged)

@@ -11,7 +11,7 @@ from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import ConvergenceWarning, OptionError
 from diffs_mixed.methods import fusion
 from diffs_mixed.methods.base import Grouping, Note, Problem
-from diffs_mixed.methods.fusion import Loss, Slope, Solution
+from diffs_mixed.methods.fusion import Loss, PathPoint, Slope
 from diffs_mixed.methods.scoring import Scorer, select
 
 MOST_DOMAINS = 1_000
@@ -33,15 +33,15 @@ def group_by_fusion(
     """`first_strength` gives, from the domains' own estimates, a λ that fuses few of them."""
     wanted, method = problem.options.n_subgroups, problem.options.method
     start = np.linalg.solve(loss.to_working, scorer.own.theta).T
-    resolution = _RESOLUTION * max(float(np.sqrt(start.var(axis=0).sum())), 1.0)
+    repoint = _RESOLUTION * max(float(np.sqrt(start.var(axis=0).sum())), 1.0)
     with progress(f"Tracing the path of {method}", unit="λ") as bar:
 
-        def solve(strength: float, theta: Array) -> Solution:
+        def solve(strength: float, theta: Array) -> PathPoint:
             bar.update()
-            return fusion.solve(loss, slope, strength, theta, resolution)
+            return fusion.solve(loss, slope, strength, theta, repoint)
 
         path = [solve(0.0, start)]
-        strength = max(first_strength(loss, start), resolution / len(start))
+        strength = max(first_strength(loss, start), repoint / len(start))
         while path[-1].count > 1 and len(path) < _MOST_STRENGTHS:
             path.append(solve(strength, path[-1].theta))
             strength *= _GROWTH
@@ -51,12 +51,12 @@ def group_by_fusion(
             middle = (path[at].strength + path[at + 1].strength) / 2
             path.insert(at + 1, solve(middle, path[at].theta))
 
-    if wanted and all(solution.count != wanted for solution in path):
+    if wanted and all(point.count != wanted for point in path):
         raise OptionError(_skipped(method, wanted, path))
     with progress("Scoring the path", len(path), "λ") as bar:
         rows = []
-        for solution in path:
-            rows.append(_describe(solution, scorer))
+        for point in path:
+            rows.append(_describe(point, scorer))
             bar.update()
     selection, row = select(pd.DataFrame(rows), wanted)
     chosen = path[row]
@@ -69,10 +69,10 @@ def group_by_fusion(
     )
 
 
-def _widest_gap(path: list[Solution], wanted: int | None) -> int | None:
+def _widest_gap(path: list[PathPoint], wanted: int | None) -> int | None:
     """Where on the path a count of interest was skipped, if anywhere."""
     sought = {wanted} if wanted else set(range(1, _FEW + 1))
-    sought -= {solution.count for solution in path}
+    sought -= {point.count for point in path}
     widths = {
         at: 1 - weaker.strength / stronger.strength
         for at, (weaker, stronger) in enumerate(pairwise(path))
@@ -82,18 +82,18 @@ def _widest_gap(path: list[Solution], wanted: int | None) -> int | None:
     return max(widths, key=lambda at: (round(widths[at], 9), at), default=None)
 
 
-def _describe(solution: Solution, scorer: Scorer) -> dict[str, object]:
+def _describe(point: PathPoint, scorer: Scorer) -> dict[str, object]:
     return {
-        "n_subgroups": solution.count,
-        "criterion": scorer.criterion(solution.labels),
-        "lambda": solution.strength,
-        "n_steps": solution.n_steps,
-        "converged": solution.converged,
+        "n_subgroups": point.count,
+        "criterion": scorer.criterion(point.labels),
+        "lambda": point.strength,
+        "n_steps": point.n_steps,
+        "converged": point.converged,
     }
 
 
-def _skipped(method: str, wanted: int, path: list[Solution]) -> str:
-    counts = sorted({solution.count for solution in path})
+def _skipped(method: str, wanted: int, path: list[PathPoint]) -> str:
+    counts = sorted({point.count for point in path})
     nearest = [k for k in counts if k < wanted][-1:] + [k for k in counts if k > wanted][:1]
     return (
         f"The path of method={method!r} skips n_subgroups={wanted}, since several domains fuse "
@@ -108,8 +108,8 @@ def _in_user_units(problem: Problem, loss: Loss, theta: Array) -> pd.DataFrame:
     return pd.DataFrame(values, problem.domains, [*layout.common, *layout.heterogeneous])
 
 
-def _notes(method: str, chosen: Solution, path: list[Solution]) -> tuple[Note, ...]:
-    failed = sum(not solution.converged for solution in path)
+def _notes(method: str, chosen: PathPoint, path: list[PathPoint]) -> tuple[Note, ...]:
+    failed = sum(not point.converged for point in path)
     if not failed:
         return ()
     text = (

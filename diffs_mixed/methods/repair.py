@@ -14,7 +14,7 @@ from diffs_mixed.methods.diffs import without_empty
 from diffs_mixed.mixture import em
 
 
-def relabelled(grouping: Grouping, new_labels: Array) -> Grouping:
+def relabel(grouping: Grouping, new_labels: Array) -> Grouping:
     """Subgroup k becomes `new_labels[k]`; several may become one."""
     components = None if grouping.components is None else new_labels[grouping.components]
     return replace(grouping, labels=new_labels[grouping.labels], components=components)
@@ -30,7 +30,7 @@ def with_final_count(grouping: Grouping) -> Grouping:
     return replace(grouping, selection=pd.concat(rows, ignore_index=True))
 
 
-def dissolved(problem: Problem, grouping: Grouping, undetermined: Array) -> Grouping:
+def dissolve(problem: Problem, grouping: Grouping, undetermined: Array) -> Grouping:
     """Without the smallest subgroup that cannot estimate all its coefficients."""
     labels, sizes = grouping.labels, np.bincount(grouping.labels)
     gone = int(np.where(undetermined.any(axis=0), sizes, np.inf).argmin())
@@ -48,7 +48,7 @@ def dissolved(problem: Problem, grouping: Grouping, undetermined: Array) -> Grou
         distances[gone] = np.inf
         target = np.arange(len(sizes))
         target[gone] = distances.argmin()
-        return replace(relabelled(grouping, target - (target > gone)), notes=notes)
+        return replace(relabel(grouping, target - (target > gone)), notes=notes)
     mixture = without_empty(grouping.mixture, labels[labels != gone])[0]
     mixture, labels = without_empty(mixture, em.assess(problem.evidence, mixture)[0])
     return replace(

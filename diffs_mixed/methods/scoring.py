@@ -9,10 +9,11 @@ from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm.block_arrow import eliminate
 from diffs_mixed.mixture import em, race
-from diffs_mixed.mixture.em import Batch, Mixture
 from diffs_mixed.mixture.evidence import Evidence
 from diffs_mixed.mixture.linkage import shrunk_estimates
-from diffs_mixed.mixture.search import MOST_SUBGROUPS, opening_structure, pooled_start
+from diffs_mixed.mixture.model import Batch, Mixture
+from diffs_mixed.mixture.search import opening_structure, pooled_start
+from diffs_mixed.mixture.tuning import TUNING
 
 _RIDGE = 1e-4  # holds a coefficient in place if no domain of its subgroup can see it
 
@@ -33,7 +34,7 @@ class Scorer:
     def can_score(self, count: int) -> bool:
         simplest = self.evidence.variances.structures(self.evidence.n_domains)[0]
         return count == 1 or (
-            count <= min(MOST_SUBGROUPS, self.evidence.n_domains - 1)
+            count <= min(TUNING.most_subgroups, self.evidence.n_domains - 1)
             and race.admissible(self.evidence, count, simplest)
         )
 
@@ -54,7 +55,7 @@ class Scorer:
 
         # About their subgroups' means the domains are one component, whose Ψ and tails EM can fit.
         alpha, gamma = _subgroup_means(evidence, labels, self.pooled)
-        centred = _centred(evidence, alpha[labels], gamma)
+        centred = _centre(evidence, alpha[labels], gamma)
         spreads = race.refine(centred, [pooled_start(centred, s) for s in structures], {})
         spread = min(spreads, key=lambda mixture: mixture.criterion)
         alpha, gamma = _subgroup_means(evidence, labels, spread)
@@ -64,8 +65,8 @@ class Scorer:
         return race.penalty(evidence, count, spread.structure) - 2 * float(loglik)
 
 
-def _centred(evidence: Evidence, alpha_by_domain: Array, gamma: Array) -> Evidence:
-    theta = evidence.theta - gamma @ evidence.loose
+def _centre(evidence: Evidence, alpha_by_domain: Array, gamma: Array) -> Evidence:
+    theta = evidence.theta - gamma @ evidence.between_design
     theta[: evidence.q] -= alpha_by_domain.T
     return replace(evidence, theta=theta)
 
@@ -75,14 +76,14 @@ def _subgroup_means(evidence: Evidence, labels: Array, spread: Mixture) -> tuple
     q, design = evidence.q, evidence.variances.design
     variance = spread.scale * evidence.noise + (design @ spread.psi @ design.T)[..., None]
     precision = la.invert(variance)[0]
-    columns = np.concatenate([evidence.loose, evidence.theta[:, None]], axis=1)
-    pulled = la.matmul(precision, columns)
+    columns = np.concatenate([evidence.between_design, evidence.theta[:, None]], axis=1)
+    weighted = la.matmul(precision, columns)
     normal, cross = (
         la.domains_first(la.sum_by_label(stack, labels, int(labels.max()) + 1))
-        for stack in (precision[:q, :q], pulled[:q])
+        for stack in (precision[:q, :q], weighted[:q])
     )
-    corner = np.einsum("ufm,ugm->fg", columns, pulled)
-    corner[:-1, :-1] += np.diag(evidence.loose_within / spread.scale + _RIDGE)
+    corner = np.einsum("ufm,ugm->fg", columns, weighted)
+    corner[:-1, :-1] += np.diag(evidence.between_information / spread.scale + _RIDGE)
     return eliminate(normal + _RIDGE * np.eye(q), cross, corner)[:2]
 
 
@@ -92,7 +93,7 @@ def select(path: pd.DataFrame, wanted: int | None) -> tuple[pd.DataFrame, int]:
     The count is `wanted`, which must occur, or else the smallest within the margin of the best.
     """
     counts, scores = path["n_subgroups"], path["criterion"] - path["criterion"].min()
-    count = wanted or counts[scores <= race.MARGIN].min()
+    count = wanted or counts[scores <= TUNING.margin].min()
     row = int(scores[counts == count].fillna(np.inf).idxmin())
     selection = path.assign(criterion=scores)
     selection.insert(2, "chosen", selection.index == row)

@@ -20,19 +20,23 @@ _UNKNOWN_VARIANCE = 1e6
 
 @dataclass(frozen=True)
 class Evidence:
-    """θ̂_i − loose_i γ ~ (α_k, Ψ + σ² noise_i), where γ is the part of β that is still open."""
+    """θ̂_i − G_i γ ~ (α_k, Ψ + σ² noise_i).
+
+    γ holds the between effects: the directions of β that vary mostly between domains, so that the
+    rows within domains cannot settle them.
+    """
 
     theta: Array  # (u, M)
     noise: Array  # (u, u, M)
-    loose: Array  # (u, f, M)
+    between_design: Array  # (u, f, M) G
     rank: Array  # (M,)
     q: int
     variances: VarianceModel
     scale: float  # σ², or where it starts
     free_scale: bool  # whether the within-domain rows are too few to settle σ²
     within_beta: Array  # (p,) the β at which γ is zero
-    loose_directions: Array  # (p, f) along which γ moves it
-    loose_within: Array  # (f,) what those rows know of γ, times σ²
+    between_directions: Array  # (p, f) along which γ moves it
+    between_information: Array  # (f,) what the rows within domains know of γ, times σ²
     within_rss: float
     within_df: float
 
@@ -48,16 +52,11 @@ class Evidence:
     def total_rank(self) -> int:
         return int(self.rank.sum())
 
-    @property
-    def lacks_rank(self) -> bool:
-        """Whether most domains cannot estimate every heterogeneous coefficient."""
-        return bool(2 * self.rank_counts[: self.q].sum() > self.n_domains)
-
     def beta_at(self, gamma: Array) -> Array:
-        return self.within_beta + self.loose_directions @ gamma
+        return self.within_beta + self.between_directions @ gamma
 
     def gamma_at(self, beta: Array) -> Array:
-        return (beta - self.within_beta) @ self.loose_directions
+        return (beta - self.within_beta) @ self.between_directions
 
     def take(self, domains: Array) -> "Evidence":
         share = len(domains) / self.n_domains
@@ -65,7 +64,7 @@ class Evidence:
             self,
             theta=self.theta.take(domains, axis=-1),
             noise=la.take(self.noise, domains),
-            loose=self.loose.take(domains, axis=-1),
+            between_design=self.between_design.take(domains, axis=-1),
             rank=self.rank[domains],
             within_rss=self.within_rss * share,
             within_df=self.within_df * share,
@@ -73,19 +72,20 @@ class Evidence:
 
 
 def gather_evidence(data: Reduced, variances: VarianceModel) -> Evidence:
+    """Regress each domain's rows on its local columns, with β from the fit within domains."""
     within, u, n_domains = data.within_fit, data.u, data.n_domains
     inside = within.shares * data.nobs
     between = sum(
         (la.times(data.rows[:, u:-1, block], within.directions) ** 2).sum(axis=(0, 2))
         for block in data.blocks()
     )
-    is_loose = inside < _SETTLED_SHARE * (inside + between)
+    is_between = inside < _SETTLED_SHARE * (inside + between)
     scale = variances.scale
     if scale is None:
         scale = within.starting_scale
     combinations = np.c_[
         np.r_[-within.beta, 1.0],
-        np.r_[within.directions[:, is_loose], np.zeros((1, is_loose.sum()))],
+        np.r_[within.directions[:, is_between], np.zeros((1, is_between.sum()))],
     ]
     estimates = np.empty((u, combinations.shape[1], n_domains))
     noise = la.arranged(np.empty((u, u, n_domains)))
@@ -103,15 +103,15 @@ def gather_evidence(data: Reduced, variances: VarianceModel) -> Evidence:
     return Evidence(
         theta=estimates[:, 0],
         noise=noise,
-        loose=estimates[:, 1:],
+        between_design=estimates[:, 1:],
         rank=data.rank,
         q=data.q,
         variances=variances,
         scale=scale,
         free_scale=variances.scale is None and within.df < data.rank.sum() / 2,
         within_beta=within.beta,
-        loose_directions=within.directions[:, is_loose],
-        loose_within=inside[is_loose],
+        between_directions=within.directions[:, is_between],
+        between_information=inside[is_between],
         within_rss=within.rss,
         within_df=max(within.df, 0),
     )

@@ -12,20 +12,17 @@ from diffs_mixed.lmm import covariance
 from diffs_mixed.lmm.covariance import Structure
 from diffs_mixed.lmm.differences import OwnEstimates, squared_differences
 from diffs_mixed.mixture import race
-from diffs_mixed.mixture.em import GAUSSIAN_DF, Mixture
 from diffs_mixed.mixture.evidence import Evidence
+from diffs_mixed.mixture.model import GAUSSIAN_DF, Mixture
 from diffs_mixed.mixture.pursuit import clustered_direction
-
-_SMALL = 0.05  # a guess at Ψ, as a share of the spread of the estimates
-_ALWAYS_CUT = (2, 3, 4)  # overlapping subgroups score badly as hard partitions
-_BEST_CUTS = 3
+from diffs_mixed.mixture.tuning import TUNING
 
 
 def shrunk_estimates(evidence: Evidence, pooled: Mixture) -> OwnEstimates:
     """θ̂ and its noise under a wide prior, so that a domain of any rank can be compared."""
     q, u = evidence.q, len(evidence.theta)
     centre = np.r_[pooled.alpha[0], np.zeros(u - q)]
-    resid = evidence.theta - centre[:, None] - pooled.gamma @ evidence.loose
+    resid = evidence.theta - centre[:, None] - pooled.gamma @ evidence.between_design
     noise = pooled.scale * evidence.noise
     prior = np.eye(u)
     for _ in range(3):  # toward the spread of the estimates, whatever Ψ's structure allows
@@ -45,20 +42,23 @@ def tree_proposals(
     evidence: Evidence, pooled: Mixture, structure: Structure, most: int, wanted: int | None
 ) -> list[Mixture]:
     """Mixtures from the promising cuts of a few trees, and from their `wanted` cuts."""
-    whole = shrunk_estimates(evidence, pooled)
-    own = _informative(whole, max(int(np.clip(400 / evidence.q**0.5, 64, 160)), 2 * (wanted or 0)))
+    everyone = shrunk_estimates(evidence, pooled)
+    own = _best_informed(
+        everyone, max(int(np.clip(400 / evidence.q**0.5, 64, 160)), 2 * (wanted or 0))
+    )
     axes = _standard_axes(evidence)
     most = min(most, max(own.n_domains // 2, 2), own.n_domains - 1)
-    trees = [_cuts(_link(view), max(most, wanted or 0)) for view in _views(own, whole, axes)]
+    trees = [_cuts(_link(view), max(most, wanted or 0)) for view in _views(own, everyone, axes)]
     points = np.linalg.solve(axes, own.theta)
     scores = np.array([_hard_scores(evidence, points, cuts[:most], structure) for cuts in trees])
 
     # Hard scores are rough: take the best tree at a few counts, and each tree at its own best.
-    counts = {*(np.argsort(scores.min(axis=0)[1:])[:_BEST_CUTS] + 2).tolist(), *_ALWAYS_CUT}
+    counts = {
+        *(np.argsort(scores.min(axis=0)[1:])[: TUNING.best_cuts] + 2).tolist(),
+        *TUNING.always_cut,
+    }
     picks = {(int(scores[:, k - 1].argmin()), k) for k in counts if k <= most}
     picks |= {(t, int(row[1:].argmin()) + 2) for t, row in enumerate(scores) if most > 1}
-    if evidence.lacks_rank:  # the scores then rest on coordinates that the domains cannot see
-        picks |= {(t, k) for t in range(len(trees)) for k in counts if k <= most}
     picks = {(t, k) for t, k in picks if race.admissible(evidence, k, structure)}
     picks |= {(t, wanted) for t in range(len(trees)) if wanted}
     partitions = {}
@@ -68,27 +68,29 @@ def tree_proposals(
     return [from_labels(evidence, own, labels, pooled, structure) for labels in partitions.values()]
 
 
-def _informative(own: OwnEstimates, size: int) -> OwnEstimates:
+def _best_informed(own: OwnEstimates, size: int) -> OwnEstimates:
     """At most `size` domains: the better informed first, and otherwise as they come."""
     vague = np.einsum("iim->m", own.covariance)
     chosen = np.argsort(vague > np.median(vague) * 1.5, kind="stable")[:size]
     return OwnEstimates(own.theta[:, chosen], la.take(own.covariance, chosen), own.rank[chosen])
 
 
-def _views(own: OwnEstimates, whole: OwnEstimates, axes: Array) -> Iterator[OwnEstimates]:
+def _views(own: OwnEstimates, everyone: OwnEstimates, axes: Array) -> Iterator[OwnEstimates]:
     """The estimates under each guess at Ψ."""
 
     def given(estimates: OwnEstimates, guess: Array) -> OwnEstimates:
-        return replace(estimates, covariance=estimates.covariance + _SMALL * guess[..., None])
+        return replace(
+            estimates, covariance=estimates.covariance + TUNING.guessed_psi * guess[..., None]
+        )
 
-    spread = np.atleast_2d(np.cov(whole.theta)) + 1e-12 * np.eye(own.q)
+    spread = np.atleast_2d(np.cov(everyone.theta)) + 1e-12 * np.eye(own.q)
     isotropic = axes @ axes.T
     yield given(own, np.trace(np.linalg.solve(isotropic, spread)) / own.q * isotropic)
     if own.q == 1 or own.n_domains <= 2 * own.q:
         return
     yield given(own, spread)
     # Subgroups along one line drown in the other directions' spread, in either of those metrics.
-    line = clustered_direction(whole.theta, spread, np.linalg.inv(axes))
+    line = clustered_direction(everyone.theta, spread, np.linalg.inv(axes))
     if line is not None:
         along = la.congruence(line[None], own.covariance)
         yield given(OwnEstimates(line[None] @ own.theta, along, own.rank.clip(0, 1)), np.eye(1))
@@ -160,7 +162,7 @@ def from_labels(
         shares=counts / len(labels),
         psi=psi,
         diagonal=covariance.initial_diagonal(psi, structure, variances.template),
-        df=GAUSSIAN_DF if variances.psi is not None and variances.r else 30.0,
+        df=GAUSSIAN_DF if variances.psi is not None and variances.r else TUNING.start_df,
         structure=structure,
         criterion=np.inf,
     )

@@ -10,16 +10,13 @@ from diffs_mixed._typing import Array
 from diffs_mixed.lmm import covariance
 from diffs_mixed.lmm.covariance import Structure
 from diffs_mixed.mixture import em, race
-from diffs_mixed.mixture.em import Batch, Mixture
 from diffs_mixed.mixture.evidence import Evidence
-
-_WORST_DOMAINS = 256
-_MOST_SEEDS = 48
-_ISOLATED_LOG_ODDS = 5.0
-_CLEAR_SPLIT = 4.0  # standard errors
+from diffs_mixed.mixture.model import Batch, Mixture
+from diffs_mixed.mixture.tuning import TUNING
 
 
-def restructured(evidence: Evidence, mixture: Mixture, structure: Structure) -> Mixture:
+def with_structure(evidence: Evidence, mixture: Mixture, structure: Structure) -> Mixture:
+    """The mixture as a start for EM under another structure of Ψ."""
     diagonal = mixture.diagonal
     if structure != mixture.structure:
         diagonal = covariance.initial_diagonal(mixture.psi, structure, evidence.variances.template)
@@ -49,7 +46,7 @@ class Neighbourhood:
     def _splits(self) -> list[Split]:
         step, mixture, q = self._step, self.mixture, self.evidence.q
         labels = step.membership[0].argmax(axis=0)
-        scores = step.pull[0, :q] - la.matvec(step.precision[0, :q, :q], mixture.alpha[labels].T)
+        scores = step.score[0, :q] - la.matvec(step.precision[0, :q, :q], mixture.alpha[labels].T)
         to_alpha = np.linalg.inv(self._root)
         points = (to_alpha @ scores).T
         found = []
@@ -66,10 +63,10 @@ class Neighbourhood:
     def splits(self, most: int, least_score: float = -np.inf) -> list[Mixture]:
         """The best single splits, and all clear ones at once."""
         chosen = [[split] for split in self._splits[:most] if split.score > least_score]
-        clear = [split for split in self._splits if split.score > _CLEAR_SPLIT]
-        return [self._divided(group) for group in chosen + [clear] * (len(clear) > 1)]
+        clear = [split for split in self._splits if split.score > TUNING.clear_split]
+        return [self._divide(group) for group in chosen + [clear] * (len(clear) > 1)]
 
-    def _divided(self, splits: list[Split]) -> Mixture:
+    def _divide(self, splits: list[Split]) -> Mixture:
         mixture = self.mixture
         parents = [split.subgroup for split in splits]
         shrink = 1.0
@@ -150,15 +147,15 @@ def additions(
     """
     n_domains, q = evidence.n_domains, evidence.q
     misfit = (distances - evidence.rank) / np.sqrt(evidence.rank.clip(1))
-    size = min(_WORST_DOMAINS, max(n_domains // 4, 1))
+    size = min(TUNING.worst_domains, max(n_domains // 4, 1))
     chosen = np.argpartition(-misfit, size - 1)[:size]
     worst = evidence.take(chosen[np.argsort(-misfit[chosen])])
     current = em.expect(worst, Batch.of([mixture]), slice(None))
     known = current.log_mixture[0]
-    precision, pull = current.precision[0, :q, :q], current.pull[0, :q]
+    precision, score = current.precision[0, :q, :q], current.score[0, :q]
 
     # Each seed is the only new subgroup of its own small EM, with everything else held.
-    seeds = np.unique(np.geomspace(1, size, _MOST_SEEDS).astype(int)) - 1
+    seeds = np.unique(np.geomspace(1, size, TUNING.most_seeds).astype(int)) - 1
     centres, shares = current.theta[0, :q, seeds], np.full(len(seeds), 1 / n_domains)
     for _ in range(3):
         trial = replace(mixture, alpha=centres, shares=shares)
@@ -168,14 +165,14 @@ def additions(
         weights = np.exp(odds - gained)
         gains = 2 * (gained.sum(axis=1) - n_domains * shares)
         left = (weights @ precision.reshape(q * q, -1).T).reshape(-1, q, q) + 1e-4 * np.eye(q)
-        centres = np.linalg.solve(left, (weights @ pull.T + 1e-4 * centres)[..., None])[..., 0]
+        centres = np.linalg.solve(left, (weights @ score.T + 1e-4 * centres)[..., None])[..., 0]
         shares = weights.sum(axis=1).clip(0.5) / n_domains
 
     price = race.penalty(evidence, mixture.count + 1, mixture.structure)
     price -= race.penalty(evidence, mixture.count, mixture.structure)
     if isolated:
         contrast = (weights * odds).sum(axis=1) / weights.sum(axis=1).clip(1e-300)
-        gains = np.where((contrast > _ISOLATED_LOG_ODDS) & (gains > price), gains, -np.inf)
+        gains = np.where((contrast > TUNING.isolated_log_odds) & (gains > price), gains, -np.inf)
     taken: list[int] = []
     covered = np.zeros(size)
     # Half the price: the tails and Ψ, held here, will give up more once they may move.

@@ -5,8 +5,8 @@ from scipy.special import ndtri
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
-from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.mixture.evidence import Evidence
+from diffs_mixed.mixture.model import Mixture
 
 _STEPS = 8
 _REACHES = (4.0, 1.0, 0.3)  # of each sweep, in standard deviations of the estimates
@@ -44,18 +44,18 @@ def clustered_gamma(evidence: Evidence, pooled: Mixture) -> Array | None:
         return None
     vague = np.einsum("iim->m", evidence.noise)
     informed = vague <= 4 * np.median(vague)
-    loose = evidence.loose[..., informed]
-    loose = loose - loose.mean(axis=-1, keepdims=True)
+    between = evidence.between_design[..., informed]
+    between = between - between.mean(axis=-1, keepdims=True)
     # Look along the coefficient that the covariates move most, as a rule the intercept.
-    axis = np.linalg.eigh(la.summed_product(loose, loose))[1][:, -1]
-    columns = np.tensordot(axis, loose, 1)
+    axis = np.linalg.eigh(la.summed_product(between, between))[1][:, -1]
+    columns = np.tensordot(axis, between, 1)
     resid = axis @ evidence.theta[:, informed] - pooled.gamma @ columns
     unit, size = resid.std(), len(resid)
     if unit < 1e-9:
         return None
 
     def cost(steps: Array) -> Array:
-        within = (pooled.gamma + steps) ** 2 @ evidence.loose_within / pooled.scale
+        within = (pooled.gamma + steps) ** 2 @ evidence.between_information / pooled.scale
         return _entropy((resid - steps @ columns) / unit) + within / (2 * size)
 
     joint = np.r_[resid[None], columns]

@@ -5,16 +5,13 @@ import numpy as np
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm.covariance import Structure
 from diffs_mixed.mixture import em
-from diffs_mixed.mixture.em import Batch, Mixture
 from diffs_mixed.mixture.evidence import Evidence
-
-MARGIN = 5.0  # a larger count must beat a smaller one by this much
-_HORIZON = 8  # a candidate is credited with this many more steps like its last
-MOST_STEPS = 60
+from diffs_mixed.mixture.model import Batch, Mixture
+from diffs_mixed.mixture.tuning import TUNING
 
 
 def n_params(evidence: Evidence, count: int, structure: Structure) -> int:
-    shared = structure.n_params(evidence.variances.r) + evidence.loose.shape[1]
+    shared = structure.n_params(evidence.variances.r) + evidence.between_design.shape[1]
     return count * (evidence.q + 1) - 1 + shared + evidence.free_scale
 
 
@@ -34,7 +31,7 @@ def refine(
     candidates: list[Mixture],
     rivals: dict[int, float] | None = None,
     tolerance: float = 0.05,
-    most_steps: int = MOST_STEPS,
+    most_steps: int = TUNING.most_steps,
 ) -> list[Mixture]:
     """Each candidate after EM, with its criterion.
 
@@ -51,8 +48,6 @@ def refine(
     best: list[tuple[float, Batch, int]] = [(np.inf, batch, b) for b in running]
     previous = np.full(len(candidates), np.inf)
     tails = evidence.variances.psi is None or evidence.variances.r == 0
-    # Proposals from domains that lack rank are rough, and gather speed late.
-    patience = 6 if evidence.lacks_rank else 2
     for step in range(most_steps + 1):
         sums = em.moments(evidence, batch)
         scores: Array = penalties[running] - 2 * em.loglik(evidence, batch, sums)
@@ -69,8 +64,8 @@ def refine(
             settled = step >= 2 - trusted[i] and gains[b] < tolerance
             beaten = (
                 rivals is not None
-                and step >= patience
-                and score - _HORIZON * gains[b] > _to_beat(rivals, count)
+                and step >= TUNING.grace_steps
+                and score - TUNING.horizon * gains[b] > _to_beat(rivals, count)
             )
             if settled or beaten or step == most_steps:
                 finished[i] = source.mixture(place, count, candidates[i].structure, score, settled)
@@ -87,4 +82,4 @@ def refine(
 
 
 def _to_beat(rivals: dict[int, float], count: int) -> float:
-    return min(score + MARGIN * (other > count) for other, score in rivals.items())
+    return min(score + TUNING.margin * (other > count) for other, score in rivals.items())

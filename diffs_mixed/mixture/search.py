@@ -10,16 +10,9 @@ from diffs_mixed._typing import Array
 from diffs_mixed.lmm import covariance
 from diffs_mixed.lmm.covariance import Structure
 from diffs_mixed.mixture import em, linkage, moves, pursuit, race
-from diffs_mixed.mixture.em import Mixture
 from diffs_mixed.mixture.evidence import Evidence
-
-MOST_SUBGROUPS = 100
-_FIRST_SAMPLE = 400
-_GROWTH = 6
-_LARGEST_SAMPLE = 2400
-_MOST_ROUNDS = 30
-_ROUNDS_ON_ALL = 3
-_STEP_BUDGET = 60_000  # domains times EM steps, for one candidate
+from diffs_mixed.mixture.model import GAUSSIAN_DF, Mixture
+from diffs_mixed.mixture.tuning import TUNING
 
 
 @dataclass
@@ -33,7 +26,7 @@ class Stage:
 
     @property
     def tolerance(self) -> float:
-        return min(max(0.1, 1e-4 * self.evidence.n_domains), 1.0)
+        return TUNING.tolerance(self.evidence.n_domains)
 
     def assess(self, mixture: Mixture) -> tuple[Array, Array]:
         """`mixture.assess`, remembered for the last mixture: it is a pass over all domains."""
@@ -51,13 +44,13 @@ class Stage:
             candidates = [
                 c
                 for c in candidates
-                if c.count <= MOST_SUBGROUPS
+                if c.count <= TUNING.most_subgroups
                 and (c.count == 1 or race.admissible(self.evidence, c.count, c.structure))
             ]
         else:
             candidates = [c for c in candidates if c.count == wanted]
             rivals = {count: score for count, score in rivals.items() if count == wanted}
-        steps = int(np.clip(_STEP_BUDGET // self.evidence.n_domains, 4, race.MOST_STEPS))
+        steps = TUNING.steps(self.evidence.n_domains)
         for mixture in race.refine(self.evidence, candidates, rivals, self.tolerance, steps):
             holder = self.best.get(mixture.count)
             if holder is None or mixture.criterion < holder.criterion:
@@ -70,7 +63,7 @@ class Stage:
     @property
     def choice(self) -> Mixture:
         """The smallest count that is within the margin of the best."""
-        limit = self.leader.criterion + race.MARGIN
+        limit = self.leader.criterion + TUNING.margin
         return self.best[min(k for k, mixture in self.best.items() if mixture.criterion <= limit)]
 
     def first_visit(self, mixture: Mixture) -> bool:
@@ -84,7 +77,7 @@ class Stage:
 
 def search(evidence: Evidence, seed: int, wanted: int | None = None) -> tuple[Mixture, list[Stage]]:
     """The chosen mixture, and the stages that led to it; the last stage has every domain."""
-    order = canonical_order(evidence, seed, _LARGEST_SAMPLE * 3 // 2)
+    order = canonical_order(evidence, seed, round(TUNING.largest_sample / TUNING.sample_share))
     sizes = _sample_sizes(evidence.n_domains, wanted)
     stages: list[Stage] = []
     with progress("Searching for subgroups", len(sizes), "stage") as bar:
@@ -96,7 +89,7 @@ def search(evidence: Evidence, seed: int, wanted: int | None = None) -> tuple[Mi
             else:
                 start = stages[-1].best[wanted] if wanted else stages[-1].leader
                 # The sample has all but settled the parameters, and passes are now dear.
-                steps = 4 if on_sample else 1
+                steps = TUNING.least_steps if on_sample else 1
                 (stage.best[start.count],) = race.refine(
                     stage.evidence, [start], tolerance=stage.tolerance, most_steps=steps
                 )
@@ -122,18 +115,15 @@ def canonical_order(evidence: Evidence, seed: int, most: int) -> Array:
 
 
 def _sample_sizes(n_domains: int, wanted: int | None) -> list[int]:
-    sizes, size = [], _FIRST_SAMPLE
-    while size <= _LARGEST_SAMPLE and size * 3 // 2 < n_domains:
-        if size >= 5 * (wanted or 0):
-            sizes.append(size)
-        size *= _GROWTH
-    return [*sizes, n_domains]
+    samples = TUNING.first_sample, TUNING.largest_sample
+    least, most = 5 * (wanted or 0), TUNING.sample_share * n_domains
+    return [*(size for size in samples if least <= size < most), n_domains]
 
 
 def pooled_start(evidence: Evidence, structure: Structure) -> Mixture:
     """One subgroup, at a rough Ψ."""
     variances = evidence.variances
-    psi, df = variances.psi, em.GAUSSIAN_DF
+    psi, df = variances.psi, GAUSSIAN_DF
     if psi is None:
         informed = np.einsum("iim->m", evidence.noise) * evidence.scale < 1
         resid = np.linalg.pinv(variances.design) @ evidence.theta[:, informed]
@@ -144,7 +134,7 @@ def pooled_start(evidence: Evidence, structure: Structure) -> Mixture:
         shares=np.ones(1),
         psi=psi,
         diagonal=covariance.initial_diagonal(psi, structure, variances.template),
-        gamma=np.zeros(evidence.loose.shape[1]),
+        gamma=np.zeros(evidence.between_design.shape[1]),
         scale=evidence.scale,
         df=df,
         structure=structure,
@@ -172,7 +162,7 @@ def _open(stage: Stage, wanted: int | None) -> None:
         proposal
         for start in starts
         for proposal in linkage.tree_proposals(
-            evidence, start, structure, MOST_SUBGROUPS // 2, wanted
+            evidence, start, structure, TUNING.most_subgroups // 2, wanted
         )
     ]
     stage.enter([pooled, *proposals])
@@ -183,7 +173,7 @@ def _open(stage: Stage, wanted: int | None) -> None:
 def _other_structures(stage: Stage, mixture: Mixture) -> list[Mixture]:
     evidence = stage.evidence
     return [
-        moves.restructured(evidence, mixture, structure)
+        moves.with_structure(evidence, mixture, structure)
         for structure in evidence.variances.structures(evidence.n_domains)
         if structure != mixture.structure
     ]
@@ -192,22 +182,17 @@ def _other_structures(stage: Stage, mixture: Mixture) -> list[Mixture]:
 def _climb(stage: Stage, thorough: bool) -> None:
     """Try the moves of the leader, and of the choice, until neither changes."""
     evidence = stage.evidence
-    restructured = set()  # partitions, told by their sizes, that have tried every structure
-    for turn in range(_MOST_ROUNDS):
+    tried = set()  # partitions, told by their sizes, that have tried every structure
+    for turn in range(TUNING.most_rounds):
         centre = next((m for m in (stage.leader, stage.choice) if stage.first_visit(m)), None)
         if centre is None:
             return
         near = moves.Neighbourhood(evidence, centre)
-        merged = near.merges(2 if thorough else 1)
-        candidates = list(merged)
+        candidates = near.merges(2 if thorough else 1)
         sizes = tuple(np.sort(centre.shares * evidence.n_domains).round())
-        if sizes not in restructured:
-            restructured.add(sizes)
+        if sizes not in tried:
+            tried.add(sizes)
             candidates += _other_structures(stage, centre)
-            if thorough and merged:
-                # Subgroups can stand in for a correlation that the structure lacks.
-                others = _other_structures(stage, merged[0])
-                candidates += [m for m in others if _is_richer(stage, m, centre)]
         if thorough and turn == 0 and centre.count > 1:
             candidates += _other_structures(stage, stage.best[1])
         if not centre.converged:
@@ -218,14 +203,9 @@ def _climb(stage: Stage, thorough: bool) -> None:
         stage.enter(candidates)
 
 
-def _is_richer(stage: Stage, mixture: Mixture, other: Mixture) -> bool:
-    r = stage.evidence.variances.r
-    return mixture.structure.n_params(r) > other.structure.n_params(r)
-
-
 def _add_rare_subgroups(stage: Stage, sample: Evidence) -> None:
     """On all of many domains, look only for subgroups that were too rare for the sample."""
-    for _ in range(_ROUNDS_ON_ALL):
+    for _ in range(TUNING.rounds_on_all):
         leader = stage.leader
         additions = moves.additions(stage.evidence, leader, stage.assess(leader)[1], isolated=True)
         if not additions:

@@ -12,6 +12,7 @@ from diffs_mixed.fit import Fit
 from diffs_mixed.lmm import domainwise
 from diffs_mixed.lmm.differences import OwnEstimates
 from diffs_mixed.lmm.reduced import Reduced, whiten
+from diffs_mixed.mixture.model import t_posterior
 from diffs_mixed.prediction.placement import Placement
 from diffs_mixed.prediction.uncertainty import variance_dfs
 from diffs_mixed.rows.source import Rows
@@ -80,8 +81,7 @@ def _membership(fit: Fit, data: Reduced, distances: Array) -> Array:
         return softmax(np.log(fit.sizes)[:, None] - distances / 2, axis=0)
     factor = fit.problem.variances.design @ la.root_of(mixture.psi / mixture.scale)
     errors = _squared_errors(data, factor, mixture.alpha, fit.mixture_beta) / mixture.scale
-    logs = -(mixture.df + data.rank) / 2 * np.log1p(errors / mixture.df)
-    by_component = softmax(logs + np.log(mixture.shares)[:, None], axis=0)
+    by_component = t_posterior(errors, data.rank, mixture.df, np.log(mixture.shares)[:, None])[0]
     return (components == np.arange(len(fit.sizes))[:, None]) @ by_component
 
 

@@ -22,7 +22,7 @@ from diffs_mixed.lmm.reml import Estimate
 from diffs_mixed.lmm.unequal_variances import VariancePrior
 from diffs_mixed.methods.base import Grouping, Problem
 from diffs_mixed.methods.registry import method_for
-from diffs_mixed.mixture.em import Mixture
+from diffs_mixed.mixture.model import Mixture
 from diffs_mixed.options import FitOptions, checked_options, known_covariance
 from diffs_mixed.rows.source import Dropped, Rows
 from diffs_mixed.storage import keys

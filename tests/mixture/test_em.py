@@ -5,13 +5,16 @@ import pytest
 from scipy import special, stats
 
 from diffs_mixed.datasets import simulate
+from diffs_mixed.lmm.covariance import UNSTRUCTURED
 from diffs_mixed.mixture import em
+from diffs_mixed.mixture.model import LEAST_DF, Batch
 from diffs_mixed.mixture.race import refine
+from diffs_mixed.mixture.search import pooled_start
 from tests import dense
 
 
 def loglik(evidence, mixture):
-    batch = em.Batch.of([mixture])
+    batch = Batch.of([mixture])
     return em.loglik(evidence, batch, em.moments(evidence, batch))[0]
 
 
@@ -51,10 +54,18 @@ def test_em_stops_at_a_maximum_in_every_parameter():
         truth, "y ~ x1 + x2 + sector | z1", n_subgroups=3, cov_structure="unstructured"
     )._fit
     evidence = fit.problem.evidence
-    assert evidence.free_scale and evidence.loose.shape[1]
+    assert evidence.free_scale and evidence.between_design.shape[1]
     (best,) = refine(evidence, [fit.grouping.mixture], tolerance=1e-8, most_steps=500)
     for name in ("alpha", "psi", "gamma", "scale", "df"):
         for change in (0.97, 1.03):
             moved = replace(best, **{name: getattr(best, name) * change})
-            if moved.df >= em.LEAST_DF:
+            if moved.df >= LEAST_DF:
                 assert loglik(evidence, moved) < loglik(evidence, best), name
+
+
+def test_em_converges_when_most_domains_lack_rank():
+    # The steps in Ψ overshoot unless they allow for the domains' unequal precisions.
+    truth = simulate(n_domains=400, n_subgroups=1, n_heterogeneous=4, n_rows=(1, 4), seed=0)
+    evidence = dense.fit(truth, n_subgroups=1)._fit.problem.evidence
+    (fitted,) = refine(evidence, [pooled_start(evidence, UNSTRUCTURED)])
+    assert fitted.converged

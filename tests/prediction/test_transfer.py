@@ -90,7 +90,7 @@ def test_the_mixtures_beta_gives_the_estimates_that_it_was_fitted_to():
     fitted = fit("y ~ x1 + level | z1", data, resid_var="domain")._fit
     evidence, rows = fitted.problem.evidence, fitted.problem.data.with_beta(fitted.mixture_beta)
     own = np.linalg.solve(rows[:, :2].transpose(2, 0, 1), rows[:, 2:].transpose(2, 0, 1))
-    expected = evidence.theta - fitted.grouping.mixture.gamma @ evidence.loose
+    expected = evidence.theta - fitted.grouping.mixture.gamma @ evidence.between_design
     assert_allclose(own[..., 0].T, expected, atol=1e-3)
 
 

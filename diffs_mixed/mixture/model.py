@@ -1,0 +1,122 @@
+"""The mixture θ̂_i ~ Σ_k π_k t_df(α_k, Ψ + σ² noise_i): its parameters and its posterior."""
+
+from dataclasses import dataclass, fields
+
+import numpy as np
+
+from diffs_mixed._typing import Array
+from diffs_mixed.lmm.covariance import Structure
+
+LEAST_DF = 3.0
+GAUSSIAN_DF = 2000.0  # as good as infinite
+TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """One candidate, in working coordinates."""
+
+    alpha: Array  # (K, q)
+    shares: Array  # (K,)
+    psi: Array  # (r, r) the scatter, which is the covariance times (df − 2) / df
+    diagonal: Array  # (r,) the D of its structure
+    gamma: Array  # (f,)
+    scale: float
+    df: float
+    structure: Structure
+    criterion: float = np.inf
+    converged: bool = False
+
+    @property
+    def count(self) -> int:
+        return len(self.alpha)
+
+    @property
+    def tail_df(self) -> float:
+        """`df` as users see it: infinite where the tails are as good as Gaussian."""
+        return self.df if self.df < GAUSSIAN_DF / 10 else np.inf
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The parameters of B candidates; padding has a share of zero."""
+
+    alpha: Array
+    shares: Array
+    psi: Array
+    diagonal: Array
+    gamma: Array
+    scale: Array
+    df: Array
+
+    @classmethod
+    def of(cls, mixtures: list[Mixture]) -> "Batch":
+        shape = len(mixtures), max(m.count for m in mixtures)
+        alpha, shares = np.zeros((*shape, mixtures[0].alpha.shape[1])), np.zeros(shape)
+        for b, mixture in enumerate(mixtures):
+            alpha[b, : mixture.count], shares[b, : mixture.count] = mixture.alpha, mixture.shares
+        others = (np.array([getattr(m, f.name) for m in mixtures]) for f in fields(cls)[2:])
+        return cls(alpha, shares, *others)
+
+    def select(self, keep: Array | slice, width: int) -> "Batch":
+        others = (getattr(self, f.name)[keep] for f in fields(self)[2:])
+        return Batch(self.alpha[keep, :width], self.shares[keep, :width], *others)
+
+    def mixture(
+        self, b: int, count: int, structure: Structure, criterion: float, converged: bool
+    ) -> Mixture:
+        return Mixture(
+            self.alpha[b, :count],
+            self.shares[b, :count],
+            self.psi[b],
+            self.diagonal[b],
+            self.gamma[b],
+            float(self.scale[b]),
+            float(self.df[b]),
+            structure,
+            criterion,
+            converged,
+        )
+
+
+def log_shares(shares: Array) -> Array:
+    """Their logarithms, with one for the padding that no domain can overcome."""
+    return np.where(shares > 0, np.log(shares + TINY), -1e9)
+
+
+def t_posterior(
+    distance: Array, rank: Array, df: Array | float, log_prior: Array
+) -> tuple[Array, Array, Array]:
+    """Bayes' rule for m domains and K Student t components.
+
+    Parameters
+    ----------
+    distance : (..., K, m)
+        Squared Mahalanobis distances.
+    rank : (m,)
+        The dimension of each domain's estimate.
+    df
+        The degrees of freedom, broadcast against `distance`.
+    log_prior : (..., K, m or 1)
+        The log shares, plus whatever else in the log density differs between components.
+
+    Returns
+    -------
+    membership : (..., K, m)
+    log_mixture : (..., m)
+        The log density, without the terms that all components share.
+    log_kernel : (..., K, m)
+        log(1 + distance / df).
+    """
+    log_kernel = distance / df
+    log_kernel += 1
+    np.log(log_kernel, out=log_kernel)
+    membership = log_kernel * (-0.5 * (df + rank))
+    membership += log_prior
+    top = membership.max(axis=-2)
+    membership -= top[..., None, :]
+    # Underflow is slow, and adds nothing.
+    np.exp(np.maximum(membership, -200, out=membership), out=membership)
+    total = membership.sum(axis=-2)
+    membership /= total[..., None, :]
+    return membership, top + np.log(total), log_kernel
