@@ -32,6 +32,7 @@ def summary_notes(findings: Findings, source: Rows) -> list[str]:
         *_on_variances(findings.fit),
         *_on_residuals(findings),
         *_on_data(source),
+        *_on_criteria(findings.fit),
     ]
 
 
@@ -161,3 +162,11 @@ def _on_data(source: Rows) -> Iterator[str]:
     if parts:
         yield f"Dropped: {', '.join(parts)}."
     yield from source.notes
+
+
+def _on_criteria(fit: Fit) -> Iterator[str]:
+    if fit.estimate.reml:
+        yield (
+            "Under REML the log-likelihood, AIC and BIC cannot compare formulas whose global or "
+            "heterogeneous terms differ. For that, fit each with reml=False."
+        )

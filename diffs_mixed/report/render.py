@@ -1,28 +1,18 @@
-"""A summary as text within 80 columns, as HTML and as LaTeX. Users' text stays text."""
+"""A summary as text within 80 columns, as HTML, as LaTeX and as CSV."""
 
-import html
-import re
+import copy
 import textwrap
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 from statsmodels.iolib import summary
-from statsmodels.iolib.table import SimpleTable
+from statsmodels.iolib.table import Cell, SimpleTable
+
+from diffs_mixed.report.escapes import csv_text, html_text, latex_text, one_line
 
 WIDTH = 80
 _GUTTER = "  "
-_LATEX = {
-    **{sign: "\\" + sign for sign in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "*": "{*}",
-}
 
 
 @dataclass(frozen=True)
@@ -41,7 +31,7 @@ class Section:
 
 def shorten(text: str, width: int) -> str:
     """On one line, and cut in the middle: names often differ only at the end."""
-    text = re.sub(r"[^\S ]", " ", text)
+    text = one_line(text)
     if len(text) <= width:
         return text
     tail = (width - 2) // 2
@@ -49,7 +39,7 @@ def shorten(text: str, width: int) -> str:
 
 
 def _wrap(text: str, first: str = "", rest: str = "  ") -> list[str]:
-    return textwrap.wrap(text, WIDTH, initial_indent=first, subsequent_indent=rest)
+    return textwrap.wrap(one_line(text), WIDTH, initial_indent=first, subsequent_indent=rest)
 
 
 def _section_text(section: Section) -> list[str]:
@@ -77,34 +67,25 @@ def _section_text(section: Section) -> list[str]:
     return lines + [text for row in section.rows for text in line(row)]
 
 
-def _html_text(text: str) -> str:
-    # Notebooks would read two dollar signs in one text node as mathematics.
-    return html.escape(text).replace("$", "<span>$</span>")
-
-
 def _section_html(section: Section) -> str:
     def line(row: list[str], tag: str) -> str:
         span = f' colspan="{section.n_columns}"' if len(row) == 1 else ""
         cells = (
             f'<{tag}{span} style="text-align: {"left" if j in section.text_columns else "right"}">'
-            f"{_html_text(cell)}</{tag}>"
+            f"{html_text(cell)}</{tag}>"
             for j, cell in enumerate(row)
         )
         return f"<tr>{''.join(cells)}</tr>"
 
     parts = ['<table class="simpletable">']
-    parts += [f"<caption>{_html_text(section.title)}</caption>"] if section.title else []
+    parts += [f"<caption>{html_text(section.title)}</caption>"] if section.title else []
     parts += [line(section.header, "th")] if section.header else []
     return "\n".join([*parts, *(line(row, "td") for row in section.rows), "</table>"])
 
 
-def _latex_text(text: str) -> str:
-    return "".join(_LATEX.get(sign, sign) for sign in re.sub(r"\s", " ", text))
-
-
 def _section_latex(section: Section) -> str:
     def line(row: list[str]) -> str:
-        cells = " & ".join(map(_latex_text, row))
+        cells = " & ".join(map(latex_text, row))
         if len(row) == 1:
             cells = rf"\multicolumn{{{section.n_columns}}}{{p{{0.9\linewidth}}}}{{{cells}}}"
         return cells + r" \\"
@@ -123,6 +104,32 @@ def _section_latex(section: Section) -> str:
     )
 
 
+class _EscapedCell(Cell):
+    """statsmodels escapes nothing for HTML, and for LaTeX only some signs of the first column."""
+
+    def format(self, width: int, output_format: str = "txt", **fmt_dict: Any) -> str:
+        escape = {"html": html_text, "latex": latex_text}.get(output_format)
+        shown = copy.copy(self)
+        if escape is not None and isinstance(self.data, str):
+            shown.data = escape(self.data)
+        return Cell.format(shown, width, output_format, **(fmt_dict | {"replacements": {}}))
+
+
+class _EscapedTable(SimpleTable):
+    """An item of `Summary.tables`. statsmodels' own CSV quotes nothing."""
+
+    @classmethod
+    def of(cls, section: Section) -> "_EscapedTable":
+        rows = [[*map(one_line, r), *[""] * (section.n_columns - len(r))] for r in section.rows]
+        header = list(map(one_line, section.header))
+        return cls(rows, header, title=section.title, celltype=_EscapedCell)
+
+    def as_csv(self, **fmt_dict: Any) -> str:
+        title = [[self.title]] if self.title else []
+        separator = (self.output_formats["csv"] | fmt_dict)["colsep"]
+        return csv_text([*title, *(map(str, row) for row in self)], delimiter=separator[0])
+
+
 class Summary(summary.Summary):
     """A statsmodels summary, with its `tables` and the list of its `notes`."""
 
@@ -130,9 +137,7 @@ class Summary(summary.Summary):
         super().__init__()
         self._sections, self.notes = sections, notes
         self.extra_txt = "\n".join(notes)
-        for section in sections:
-            padded = [row + [""] * (section.n_columns - len(row)) for row in section.rows]
-            self.tables.append(SimpleTable(padded, section.header or None, title=section.title))
+        self.tables = [_EscapedTable.of(section) for section in sections]
 
     def add_extra_txt(self, etext: Iterable[str]) -> None:
         """Add notes. Unlike statsmodels' own, it keeps those of the fit, which hold warnings."""
@@ -148,12 +153,16 @@ class Summary(summary.Summary):
         return "\n".join(lines)
 
     def as_html(self) -> str:
-        notes = "".join(f"<li>{_html_text(note)}</li>" for note in self.notes)
+        notes = "".join(f"<li>{html_text(note)}</li>" for note in self.notes)
         return "\n".join([*map(_section_html, self._sections), f"<ol>{notes}</ol>"])
 
     def as_latex(self) -> str:
-        notes = (rf"\noindent {_latex_text(f'[{n}] {t}')}\par" for n, t in enumerate(self.notes, 1))
+        notes = (rf"\noindent {latex_text(f'[{n}] {t}')}\par" for n, t in enumerate(self.notes, 1))
         return "\n".join([*map(_section_latex, self._sections), *notes])
+
+    def as_csv(self) -> str:
+        notes = csv_text([note] for note in self.notes)
+        return "\n".join([*(table.as_csv() for table in self.tables), "", notes])
 
     def __repr__(self) -> str:
         return self.as_text()

@@ -1,11 +1,16 @@
+import csv
 import html
+import io
+import pickle
 import re
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
+from diffs_mixed.report.escapes import csv_text
 from tests import dense
 
 
@@ -50,6 +55,79 @@ def test_users_text_stays_text():
     assert "<b>" not in summary.as_html()
     assert label in html.unescape(re.sub("<[^>]*>", "", summary.as_html()))
     assert r"\textless{}b\textgreater{}\&\_\%\$x\$" in summary.as_latex()
+
+
+MARKUP = '=<b>"a,b"\n&_%$x$\\'
+
+
+@pytest.fixture(scope="module", params=[2, 13], ids=["in full", "a line a subgroup"])
+def marked_up(request):
+    """A summary with `MARKUP` in the names of the subgroups, the domains and a term."""
+    truth = simulate(n_domains=120, n_subgroups=2, n_rows=10, seed=0)
+    data = truth.data.assign(
+        known=lambda d: [f"{MARKUP}{domain % request.param}" for domain in d["domain"]],
+        kind=np.resize(["0", MARKUP], 1200),
+        domain=lambda d: [f"{MARKUP}{domain}" for domain in d["domain"]],
+    )
+    summary = mixed_transfer("y ~ x1 | kind", data, groups="domain", subgroups="known").summary()
+    summary.add_extra_txt([MARKUP])
+    return summary
+
+
+def csv_rows(text, **dialect):
+    return list(csv.reader(io.StringIO(text), **dialect))
+
+
+def test_each_table_reads_back_from_its_csv(marked_up):
+    for table in marked_up.tables:
+        expected = [[cell.strip() for cell in row] for row in table.data]
+        for text, separator in (table.as_csv(), ","), (table.as_csv(colsep=";"), ";"):
+            rows = csv_rows(text, delimiter=separator)[bool(table.title) :]
+            assert [[cell.removeprefix("'") for cell in row] for row in rows] == expected
+    cells = [cell for row in csv_rows(marked_up.as_csv()) for cell in row]
+    assert "1,200" in cells
+    assert cells[-1] == "'" + MARKUP.replace("\n", " ")
+    assert not [cell for cell in cells if cell.startswith("=")]
+
+
+@pytest.mark.parametrize("cell", ["=1+1", "  =A1", "\t@SUM(A1)", "+1", "-1+A1", "-x", "-1 vs -2"])
+def test_a_formula_is_marked_as_text(cell):
+    assert csv_rows(csv_text([[cell]])) == [["'" + cell.strip()]]
+
+
+@pytest.mark.parametrize("cell", ["-1", "-0.250", "-1.200e-05", "-inf", "-", "-1.5 (0.20)", "a=b"])
+def test_a_figure_is_left_as_it_is(cell):
+    assert csv_text([[cell]]) == cell
+
+
+def test_each_table_keeps_text_as_text_in_html(marked_up):
+    for table in marked_up.tables:
+        page = ElementTree.fromstring(table.as_html())
+        cells = [["".join(cell.itertext()) for cell in row] for row in page.iter("tr")]
+        assert cells == table.data
+        assert table._repr_html_() == table.as_html()
+
+
+def test_each_table_keeps_text_as_text_in_latex_and_on_its_lines(marked_up):
+    escaped = r'=\textless{}b\textgreater{}"a,b" \&\_\%\$x\$\textbackslash{}'
+    assert escaped in marked_up.tables[-1].as_latex_tabular()
+    for table in marked_up.tables:
+        lines = [line for line in table.as_latex_tabular().splitlines() if line.endswith(r"\\")]
+        assert len(lines) == len(table)
+        for line in lines:
+            assert re.findall(r"(?<!\\)[&%$_<>|]", line) == ["&"] * (len(table[0]) - 1)
+        assert len(table.as_text().splitlines()) <= len(table) + 4  # the title and three rules
+
+
+def test_a_summary_pickles(marked_up):
+    assert pickle.loads(pickle.dumps(marked_up)).as_csv() == marked_up.as_csv()
+
+
+def test_only_reml_warns_of_its_criteria():
+    results = dense.fit(simulate(n_domains=30, seed=0))
+    assert "AIC and BIC cannot compare formulas" in results.summary().notes[-1]
+    assert "reml=False" in str(results.summary())
+    assert "AIC" not in " ".join(results.fit(reml=False).summary().notes)
 
 
 @pytest.mark.parametrize(
