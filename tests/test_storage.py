@@ -335,10 +335,40 @@ def test_bad_paths_are_explained(results, tmp_path):
     for use in (results.save, load):
         with pytest.raises(StorageError, match="folder"):
             use(tmp_path)
-        with pytest.raises(StorageError, match="absent"):
+        with pytest.raises(StorageError, match="absent' does not exist"):
             use(tmp_path / "absent" / "fit.diffs")
         with pytest.raises(InputTypeError, match="path"):
             use(3)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["a\0b", "~a\0b", "x" * 5000, "", "\ud800", "fit.diffs/below"],
+    ids=lambda n: ascii(n[:9]),
+)
+def test_odd_names_are_refused(results, saved, name, monkeypatch):
+    monkeypatch.chdir(saved.parent)
+    for use in (results.save, load):
+        with pytest.raises(StorageError, match="Cannot"):
+            use(name)
+    assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_a_path_of_bytes_is_refused(results, saved):
+    (entry,) = os.scandir(bytes(saved.parent))
+    for use in (results.save, load):
+        for path in (entry, bytes(saved)):
+            with pytest.raises(InputTypeError, match="not bytes"):
+                use(path)
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs links")
+def test_a_loop_of_links_is_refused_and_kept(results, tmp_path):
+    (link := tmp_path / "loop").symlink_to(link)
+    for use in (results.save, load):
+        with pytest.raises(StorageError, match="links"):
+            use(link)
+    assert link.is_symlink()
 
 
 def test_a_cut_off_file_is_refused(saved):

@@ -5,10 +5,11 @@ import json
 import math
 import os
 import shutil
+import stat
 import uuid
 import zipfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from importlib import metadata
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -27,32 +28,43 @@ _ARRAY_TYPES = ("<f8", "<i8", "|b1")
 _FIRST_NAME_AT = 30  # bytes into a zip file
 
 
-def _as_path(path: Any) -> Path:
-    if not isinstance(path, str | os.PathLike):
-        raise InputTypeError(f"path must be a file name or a Path, not {type(path).__name__}.")
-    return Path(os.path.expanduser(path))
+def _file_name(path: Any) -> str:
+    name = os.fspath(path) if isinstance(path, os.PathLike) else path
+    if not isinstance(name, str):
+        raise InputTypeError(f"path must be a file name or a Path, not {type(name).__name__}.")
+    return name
+
+
+def _located(name: str) -> Path:
+    """The file behind `~` and any links, which need not exist yet."""
+    target = Path(os.path.realpath(os.path.expanduser(name)))
+    # Unlike exists(), stat() reports a loop of links.
+    with suppress(FileNotFoundError):
+        if not stat.S_ISREG(target.stat().st_mode):
+            raise OSError("it is a folder or a device. Give the name of a file")
+    if not target.parent.is_dir():
+        raise OSError(f"the folder {str(target.parent)!r} does not exist")
+    return target
 
 
 def write_archive(path: Any, document: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
     """The file is complete or as it was before, whenever the writing stops."""
-    given = _as_path(path)
+    name = _file_name(path)
     header = {"format": FORMAT, "version": VERSION, "written_by": metadata.version("diffs_mixed")}
     text = json.dumps({**header, **document}, allow_nan=False)
     try:
-        with _replacing(given.resolve()) as file, zipfile.ZipFile(file, "w") as archive:
+        with _replacing(_located(name)) as file, zipfile.ZipFile(file, "w") as archive:
             # A ZipInfo has a fixed date, so the same fit gives the same bytes.
             archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
-            for name, array in arrays.items():
-                with archive.open(zipfile.ZipInfo(name), "w", force_zip64=True) as member:
+            for key, array in arrays.items():
+                with archive.open(zipfile.ZipInfo(key), "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
     except (OSError, ValueError) as error:
-        raise StorageError(f"Cannot save to {str(given)!r}: {_reason(error)}.") from error
+        raise StorageError(f"Cannot save to {name!r}: {_reason(error)}.") from error
 
 
 @contextmanager
 def _replacing(target: Path) -> Iterator[BinaryIO]:
-    if target.exists() and not target.is_file():
-        raise OSError("it is a folder or a device. Give the name of a file")
     draft = target.with_name(f".{uuid.uuid4().hex}.tmp")
     try:
         with draft.open("xb") as file:
@@ -91,12 +103,10 @@ def _array(archive: zipfile.ZipFile, name: str) -> Array:
 @contextmanager
 def open_archive(path: Any, known_keys: set[str]) -> Iterator[Contents]:
     """The contents in the present version. Whatever fails within is reported as damage."""
-    path = _as_path(path)
-    name = repr(str(path))
+    path = _file_name(path)
+    name = repr(path)
     try:
-        if path.exists() and not path.is_file():
-            raise OSError("it is a folder or a device, not a file")
-        file = path.open("rb")
+        file = _located(path).open("rb")
     except (OSError, ValueError) as error:
         raise StorageError(f"Cannot load {name}: {_reason(error)}.") from error
     with file:
