@@ -10,7 +10,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
@@ -27,6 +27,7 @@ PROGRESS_DELAY_SECONDS = 2.0
 _MOST_DEFAULT_THREADS = 8
 
 _worker = threading.local()
+_blas_lock = threading.RLock()
 
 
 def thread_count() -> int:
@@ -47,14 +48,27 @@ def spans(length: int, size: int) -> list[slice]:
 
 @cache
 def _blas() -> ThreadpoolController:
-    return ThreadpoolController()
+    return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Keep BLAS on one thread: its own threads only spin on our small products."""
-    with _blas().limit(limits=1, user_api="blas"):
+    """Keep BLAS on one thread: its own threads only spin on our small products.
+
+    A library that is on one thread already is left alone. Its count may belong to the whole process
+    and have been set by a fit in another thread, and to restore that 1 later would make it last.
+    Only the thread that set a limit can lift it, so the later fit finishes without one.
+    """
+    limit = ExitStack()
+    with _blas_lock:
+        threaded = [pool["filepath"] for pool in _blas().info() if pool["num_threads"] != 1]
+        if threaded:
+            limit.enter_context(_blas().select(filepath=threaded).limit(limits=1))
+    try:
         yield
+    finally:
+        with _blas_lock:
+            limit.close()
 
 
 def progress(description: str | None, total: int | None = None, unit: str = "step") -> Any:

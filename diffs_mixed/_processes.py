@@ -4,11 +4,13 @@ import io
 import multiprocessing
 import os
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import BrokenExecutor
 from contextlib import closing, redirect_stderr
 from time import perf_counter
 from typing import TypeVar
 
 from diffs_mixed._parallel import THREADS_VARIABLE, progress, serial_blas, thread_count
+from diffs_mixed.exceptions import WorkerError
 
 Result = TypeVar("Result")
 
@@ -53,9 +55,16 @@ def _in_processes(
     # kills them on Ctrl-C.
     pool = Parallel(workers, backend="loky", return_as="generator", batch_size=1, max_nbytes=None)
     batches = (numbers[at : at + batch_size] for at in range(0, len(numbers), batch_size))
-    with closing(pool(delayed(_run_batch)(task, batch) for batch in batches)) as finished:
-        for results in finished:
-            yield from results
+    try:
+        with closing(pool(delayed(_run_batch)(task, batch) for batch in batches)) as finished:
+            for results in finished:
+                yield from results
+    except BrokenExecutor as error:
+        raise WorkerError(
+            "A worker process ended before its draws were done, most often because the system ran "
+            f"out of memory. Try again with the environment variable {THREADS_VARIABLE} set to 1, "
+            "which makes every draw in this process and gives the same result."
+        ) from error
 
 
 def _run_batch(task: Callable[[int], Result], numbers: range) -> list[Result]:

@@ -37,6 +37,10 @@ class DownloadError(InputError):
     """A data file could not be fetched whole."""
 
 
+class WorkerError(DiffsMixedError, RuntimeError):
+    """A process that shared the work ended before it was done."""
+
+
 class MissingExtraError(DiffsMixedError, ImportError):
     """An optional dependency is not installed."""
 

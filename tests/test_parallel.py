@@ -1,10 +1,14 @@
 import io
+import os
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
 
-from diffs_mixed import _parallel
-from diffs_mixed.exceptions import OptionError
+from diffs_mixed import _parallel, _processes
+from diffs_mixed.exceptions import OptionError, WorkerError
 
 
 class Terminal(io.StringIO):
@@ -38,3 +42,50 @@ def test_a_bad_thread_count_is_named(monkeypatch):
     monkeypatch.setenv("DIFFS_MIXED_THREADS", "many")
     with pytest.raises(OptionError, match="DIFFS_MIXED_THREADS"):
         _parallel.thread_count()
+
+
+def blas_threads():
+    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
+
+
+def test_work_that_overlaps_in_threads_restores_blas():
+    if not blas_threads():
+        pytest.skip("this BLAS has no thread count to set")
+    second_entered, first_left = threading.Event(), threading.Event()
+
+    def second():
+        with _parallel.serial_blas():
+            within = blas_threads()
+            second_entered.set()
+            first_left.wait()
+        return within
+
+    # Not in a `with`, under which threadpoolctl lets no other thread change the count.
+    limits = threadpool_limits(2, "blas")
+    try:
+        with ThreadPoolExecutor(1) as pool:
+            with _parallel.serial_blas():
+                within = pool.submit(second)
+                second_entered.wait()
+            first_left.set()
+        assert within.result() == {1}
+        assert blas_threads() == {2}
+    finally:
+        limits.restore_original_limits()
+
+
+def test_a_worker_that_dies_is_explained_and_the_remedy_works(monkeypatch):
+    monkeypatch.setattr(_processes, "START_UP_SECONDS", 0)
+    monkeypatch.setattr(_processes, "_TRIAL_SECONDS", 0)
+    here = os.getpid()
+
+    def task(number):
+        if os.getpid() != here:
+            os._exit(1)
+        return number
+
+    monkeypatch.setenv("DIFFS_MIXED_THREADS", "2")
+    with pytest.raises(WorkerError, match="DIFFS_MIXED_THREADS set to 1"):
+        list(_processes.process_map(task, 4, "Drawing"))
+    monkeypatch.setenv("DIFFS_MIXED_THREADS", "1")
+    assert list(_processes.process_map(task, 4, "Drawing")) == [0, 1, 2, 3]
