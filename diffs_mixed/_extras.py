@@ -2,8 +2,13 @@
 
 import importlib
 from types import ModuleType
+from typing import Any
 
 from diffs_mixed.exceptions import MissingExtraError
+
+
+def is_dask(data: Any) -> bool:
+    return hasattr(data, "__dask_graph__") and hasattr(data, "npartitions")
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

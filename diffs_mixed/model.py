@@ -3,13 +3,11 @@
 import os
 from typing import Any, Self
 
-from patsy import EvalEnvironment
-
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
 from diffs_mixed.design.encoding import Encoding
-from diffs_mixed.design.scope import caller_environment
+from diffs_mixed.design.formula import EvalEnv, caller_environment
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fit import Fit
 from diffs_mixed.lmm.basis import Basis
@@ -72,16 +70,18 @@ class MixedTransferModel:
         groups: Any,
         weights: Any = None,
         missing: str = "drop",
-        eval_env: int | EvalEnvironment = 0,
+        eval_env: EvalEnv = 0,
     ) -> Self:
         """Build a model from ``response ~ global | heterogeneous | random``.
 
         The arguments are those of :func:`mixed_transfer`.
         """
-        env = caller_environment(eval_env)
+        names = caller_environment(eval_env).namespace
         model = cls.__new__(cls)
         model._attach(
-            *read_frame(formula, data, groups=groups, weights=weights, missing=missing, env=env)
+            *read_frame(
+                formula, data, groups=groups, weights=weights, missing=missing, namespace=names
+            )
         )
         return model
 
@@ -182,7 +182,7 @@ def mixed_transfer(
     groups: Any,
     weights: Any = None,
     missing: str = "drop",
-    eval_env: int | EvalEnvironment = 0,
+    eval_env: EvalEnv = 0,
     **fit_options: Any,
 ) -> MixedTransferResults:
     """Find which domains behave alike, and estimate the mixed model given those subgroups.
@@ -214,7 +214,7 @@ def mixed_transfer(
     return model._fit(options)
 
 
-def load(path: str | os.PathLike[str], eval_env: int | EvalEnvironment = 0) -> MixedTransferResults:
+def load(path: str | os.PathLike[str], eval_env: EvalEnv = 0) -> MixedTransferResults:
     """Open a file from :meth:`MixedTransferResults.save`.
 
     Loading runs no code from the file. Predicting and transferring evaluate its formula, so do
@@ -228,7 +228,7 @@ def load(path: str | os.PathLike[str], eval_env: int | EvalEnvironment = 0) -> M
         Where the formula's functions are looked up: frames above the caller, or a patsy
         ``EvalEnvironment``.
     """
-    fit, spec, rows = read_fit(path, caller_environment(eval_env))
+    fit, spec, rows = read_fit(path, caller_environment(eval_env).namespace)
     model = MixedTransferModel.__new__(MixedTransferModel)
     model._attach(spec, rows)
     model._adopt_summaries(fit)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from diffs_mixed._arguments import flag, number_between, one_of, whole_number
 from diffs_mixed._copies import independent_copy
-from diffs_mixed.design.frames import is_dask
+from diffs_mixed._extras import is_dask
 from diffs_mixed.exceptions import InputTypeError, OptionError
 
 _CHOICES = {

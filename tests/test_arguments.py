@@ -9,7 +9,7 @@ from diffs_mixed.exceptions import (
     InputError,
     OptionError,
 )
-from tests.data.frames import fit, panel
+from tests.reading.frames import fit, panel
 
 DATA = panel().assign(s=lambda frame: frame["g"] % 2)
 

@@ -11,7 +11,7 @@ from diffs_mixed.exceptions import (
     DiffsMixedError,
     DiffsMixedWarning,
 )
-from tests.data.frames import fit, panel
+from tests.reading.frames import fit, panel
 
 DATA = panel().assign(s=lambda frame: frame["g"] % 2)
 

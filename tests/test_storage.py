@@ -14,10 +14,8 @@ import pytest
 import diffs_mixed
 from diffs_mixed import MixedTransferModel, load, mixed_transfer
 from diffs_mixed.datasets import simulate
-from diffs_mixed.design.coding import Coding
-from diffs_mixed.design.encoder import Encoder
 from diffs_mixed.design.encoding import Encoding
-from diffs_mixed.design.evaluation import Factor
+from diffs_mixed.design.factors import Factor
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import FormulaError, InputTypeError, StorageError
 from diffs_mixed.storage import keys
@@ -453,9 +451,10 @@ def field_names(cls):
 @pytest.mark.parametrize(
     ("cls", "saved"),
     [
-        (Encoding, "encoder formula groups_name groups weights missing arguments"),
-        (Encoder, "factors coding scope"),
-        (Coding, "layout recipes"),
+        (
+            Encoding,
+            "factors layout recipes scope formula groups_name groups weights missing arguments",
+        ),
         (Layout, "response heterogeneous extra common random"),
         (Factor, "code columns bare states rowwise levels width"),
     ],

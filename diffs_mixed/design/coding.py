@@ -1,24 +1,36 @@
-"""From terms to design columns, by patsy's rules for contrasts and names."""
+"""From factors to design columns: their levels, and patsy's rules for contrasts and names."""
 
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import patsy
 from patsy.contrasts import code_contrast_matrix
 from patsy.redundancy import pick_contrasts_for_term
 
+from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
-from diffs_mixed.design.evaluation import Factor
+from diffs_mixed.design.columns import (
+    Kind,
+    date_message,
+    disguised_text,
+    example_of,
+    occurring,
+    recode,
+    require_numbers,
+    sort_order,
+    union,
+)
+from diffs_mixed.design.expression import Categories
+from diffs_mixed.design.factors import Evaluated, Factor
 from diffs_mixed.design.formula import Formula, Term
-from diffs_mixed.design.layout import Layout
-from diffs_mixed.design.levels import MOST_COLUMNS
-from diffs_mixed.exceptions import FormulaError, LimitError
-
-INTERCEPT = "Intercept"
+from diffs_mixed.design.layout import INTERCEPT, MOST_COLUMNS, Layout
+from diffs_mixed.design.model_frame import ModelFrame
+from diffs_mixed.exceptions import FormulaError, InputError, LimitError
 
 # A factor's code, and which of its columns to take or, if it is categorical, each level's value.
 Piece = tuple[str, int | Array]
@@ -27,43 +39,117 @@ Codings = dict[Term, list[dict[str, bool]]]  # by term and subterm: is a categor
 
 
 @dataclass(frozen=True)
-class Coding:
-    """How to make each column of the stacked design."""
+class Observed:
+    """What some rows show of a factor."""
 
-    layout: Layout
-    recipes: tuple[Recipe, ...]
+    factor: Factor
+    kind: Kind
+    width: int
+    declared: Categories | None
+    seen: pd.Index | None  # None if numeric
+    order: pd.Index | None  # all categories of a pandas categorical
 
-    def build(self, values: Mapping[str, Array], rows: Array | slice, count: int) -> Array:
-        """(d, count) the transposed design of some rows. The response is 0 if not in `values`."""
-        taken: dict[str, Array] = {}
-        design = np.empty((len(self.recipes), count))
-        for out, recipe in zip(design, self.recipes, strict=True):
-            if not recipe or recipe[0][0] not in values:
-                out[:] = 0.0 if recipe else 1.0
-                continue
-            for position, (code, selector) in enumerate(recipe):
-                if code not in taken:
-                    whole = values[code]
-                    fast = isinstance(rows, np.ndarray) and whole.flags.c_contiguous
-                    part = whole.take(rows, axis=0) if fast else whole[rows]  # type: ignore[arg-type]
-                    taken[code] = part if isinstance(selector, int) else part.astype(np.intp)
-                part = taken[code]
-                if not isinstance(selector, int):
-                    part = selector.take(part)
-                elif part.ndim == 2:
-                    part = part[:, selector]
-                if position:
-                    out *= part
-                else:
-                    out[:] = part
-        return design
+    def __add__(self, other: "Observed") -> "Observed":
+        if (self.seen is None, self.width) != (other.seen is None, other.width):
+            raise InputError(
+                f"{self.factor.code} has a different type or width in different partitions. "
+                "Give its columns one dtype, with astype or the reader's dtype=."
+            )
+        if self.seen is None:
+            return self
+        # If each partition found its own categories, their order means nothing.
+        order = self.order if self.order is not None and self.order.equals(other.order) else None
+        return _within_limit(replace(self, seen=union(self.seen, other.seen), order=order))
 
-    def without_global_intercept(self) -> "Coding":
-        old = self.layout
-        at = len(old.local) + old.common.index(INTERCEPT)
-        common = tuple(name for name in old.common if name != INTERCEPT)
-        layout = Layout(old.response, old.heterogeneous, old.extra, common, old.random)
-        return Coding(layout, self.recipes[:at] + self.recipes[at + 1 :])
+
+def observe(value: Evaluated, data: ModelFrame, response: bool = False) -> Observed:
+    column, factor = value.column, value.factor
+    width = 1 if column.values.ndim == 1 else column.values.shape[1]
+    if response:
+        if width > 1 or value.declared:
+            raise FormulaError(f"The response {factor.code} must be one numeric column.")
+        require_numbers(column, factor.code, "The response")
+    if response or (column.kind == "number" and not value.declared):
+        return Observed(factor, "number", width, None, None, None)
+    column = column.coded(factor.code)
+    labels = column.labels
+    assert labels is not None
+    seen = labels
+    if column.kind != "flag" or value.declared:
+        seen = labels[occurring(column.values[data.usable_positions()], len(labels))]
+    order = labels if column.kind == "category" else None
+    return _within_limit(Observed(factor, column.kind, 1, value.declared, seen, order))
+
+
+def _refuse_disguises(found: Observed) -> None:
+    if found.declared or found.seen is None:
+        return
+    if found.kind == "date":
+        raise InputError(date_message(found.factor.code, example_of(found.seen)))
+    if found.kind == "text" and (reason := disguised_text(found.seen, found.factor.code)):
+        raise InputError(reason)
+
+
+def _within_limit(found: Observed) -> Observed:
+    if found.seen is not None and len(found.seen) > MOST_COLUMNS:
+        _refuse_disguises(found)
+        raise LimitError(
+            f"{found.factor.code} has at least {len(found.seen):,} levels, and a design may have "
+            f"{MOST_COLUMNS:,} columns. If it is an identifier, pass it as groups= or leave it "
+            "out; if it is a quantity, make it numeric."
+        )
+    return found
+
+
+def _learn_factor(found: Observed) -> Factor:
+    """Fix the factor's width, or its levels. Levels that never occur get no column."""
+    if found.seen is None:
+        return replace(found.factor, width=found.width)
+    _refuse_disguises(found)
+    order = found.order
+    if found.declared and found.declared.levels is not None:
+        order = _declared_levels(found.declared.levels, found.seen, found.factor.code)
+    if order is None:
+        return replace(found.factor, levels=found.seen[sort_order(found.seen)])
+    return replace(found.factor, levels=order[found.seen.get_indexer(order) >= 0])
+
+
+def _declared_levels(levels: object, seen: pd.Index, code: str) -> pd.Index:
+    if not pd.api.types.is_list_like(levels):
+        raise FormulaError(f"In {code}, levels= must be a list.")
+    order = pd.Index(list(levels), tupleize_cols=False)  # type: ignore[call-overload]
+    if not order.is_unique:
+        raise FormulaError(f"In {code}, levels= repeats a level. Give each once.")
+    unknown = seen[order.get_indexer(seen) < 0]
+    if len(unknown):
+        raise InputError(f"{code} meets {quoted(unknown)}. Add that to its levels=.")
+    return order
+
+
+def conform(value: Evaluated, factor: Factor, data: ModelFrame) -> Array:
+    """Numbers, or codes into the learned levels, as the design reads them."""
+    column = value.column
+    if factor.levels is None:
+        require_numbers(column, factor.code, "A term that was fitted as a number")
+        if (1 if column.values.ndim == 1 else column.values.shape[1]) != factor.width:
+            raise FormulaError(f"{factor.code} no longer gives {factor.width} columns.")
+        return column.values
+    column = column.coded(factor.code)
+    labels, levels = column.labels, factor.levels
+    assert labels is not None
+    if (labels.dtype.kind == "b") != (levels.dtype.kind == "b"):  # 0 and 1 stand for booleans
+        labels, levels = (i.astype(int) if i.dtype.kind == "b" else i for i in (labels, levels))
+    positions = levels.get_indexer(labels)
+    if (positions < 0).any():
+        unseen = occurring(column.values[data.usable_positions()], len(labels)) & (positions < 0)
+        if unseen.any():
+            raise InputError(
+                f"{factor.code} has the level {quoted(labels[unseen])}, which the fit has not "
+                f"seen. It knows {quoted(factor.levels, 8)}. Recode or remove those rows."
+            )
+    if np.array_equal(positions, np.arange(len(positions))):
+        return column.values
+    return recode(column.values, positions)
 
 
 def _numeric_part(term: Term, factors: Mapping[str, Factor]) -> frozenset[str]:
@@ -168,9 +254,12 @@ def _identity(recipe: Recipe) -> frozenset[Any]:
     return frozenset((c, s if isinstance(s, int) else s.tobytes()) for c, s in recipe)
 
 
-def learn_coding(
-    formula: Formula, factors: Mapping[str, Factor], contrasts: Mapping[str, Any]
-) -> Coding:
+def learn_columns(
+    formula: Formula, observed: Sequence[Observed]
+) -> tuple[tuple[Factor, ...], Layout, tuple[Recipe, ...]]:
+    """The factors with their levels, and the name and recipe of each design column."""
+    factors = {found.factor.code: _learn_factor(found) for found in observed}
+    contrasts = {found.factor.code: found.declared.contrast for found in observed if found.declared}
     varying, common = formula.heterogeneous, formula.common
     categorical = [term for term in varying if not _numeric_part(term, factors)]
     constant = sorted(categorical, key=len)[:1]  # the heterogeneous term that spans the constant
@@ -194,7 +283,7 @@ def learn_coding(
         _require_distinct([name for name, _ in columns])
     layout = Layout(formula.response, *(tuple(name for name, _ in part) for part in (z, e, x, r)))
     recipes = (*(recipe for _, recipe in (*z, *e, *x)), ((formula.response, 0),))
-    return Coding(layout, recipes)
+    return tuple(factors.values()), layout, recipes
 
 
 def _require_distinct(names: list[str]) -> None:

@@ -1,14 +1,20 @@
-"""Splitting `response ~ global | heterogeneous | random` into terms."""
+"""What the user wrote: the terms of `response ~ global | heterogeneous | random`, and eval_env."""
 
+import contextlib
+import numbers
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import patsy
 
-from diffs_mixed.exceptions import FormulaError, InputTypeError
+from diffs_mixed.design.expression import parse_expression
+from diffs_mixed.exceptions import FormulaError, InputTypeError, OptionError
 
 Term = tuple[str, ...]  # the code of each factor; none for the intercept
+EvalEnv = int | patsy.EvalEnvironment
+Namespace = Any  # the caller's variables, read by `name in namespace` and `namespace[name]`
 
 _SHAPE = "response ~ global | heterogeneous | random"
 _TOKEN = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|[][(){}|~]""")
@@ -137,3 +143,36 @@ def _refuse_repeats(formula: Formula) -> None:
         raise FormulaError(
             f"The response {formula.response!r} is also a term. Remove it from the right of ~."
         )
+
+
+def refuse_groups_as_term(formula: Formula, groups: Any) -> None:
+    """In lme4 the domains follow the bar; here they would be coded as covariates."""
+    if groups is None:
+        return
+    names = groups if isinstance(groups, list) else [groups]
+    parts = [formula.heterogeneous, formula.random or ()]
+    for term in (term for part in parts for term in part if term):
+        expressions = [parse_expression(code) for code in term]
+        if {e.bare or e.categorized for e in expressions} == set(names):
+            slopes = " + ".join(":".join(t) for t in formula.common if t) or "1"
+            raise FormulaError(
+                f"{':'.join(term)!r} names the domains, so it belongs in groups= and not after "
+                "the bar, where the terms that differ between subgroups go. For an intercept: "
+                f'mixed_transfer("{formula.response} ~ {slopes} | 1", data, groups={groups!r}); '
+                f'for slopes too: "{formula.response} ~ 1 | {slopes}".'
+            )
+
+
+def caller_environment(eval_env: Any) -> patsy.EvalEnvironment:
+    """The namespace that `eval_env` means to the caller of this function's caller."""
+    if isinstance(eval_env, patsy.EvalEnvironment):
+        return eval_env
+    if not isinstance(eval_env, numbers.Integral):
+        raise InputTypeError(
+            f"eval_env must be a count of frames above the caller, not {type(eval_env).__name__}. "
+            "For names of your own pass patsy.EvalEnvironment([names])."
+        )
+    with contextlib.suppress(ValueError):  # the stack is not that deep
+        if int(eval_env) >= 0:
+            return patsy.EvalEnvironment.capture(int(eval_env), reference=2)
+    raise OptionError(f"eval_env is {eval_env}, but no such frame is above the caller. Use 0.")

@@ -1,17 +1,19 @@
-"""Finding columns, and values given beside them, in whatever frame the user holds."""
+"""Whatever frame or arrays the user holds, as a pandas frame and values aligned with it."""
 
-from collections.abc import Collection, Hashable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from diffs_mixed.design.labels import suggestion
-from diffs_mixed.exceptions import InputError, InputTypeError
+from diffs_mixed._arguments import did_you_mean
+from diffs_mixed._text import quoted
+from diffs_mixed.design.columns import read_column, require_numbers
+from diffs_mixed.design.layout import INTERCEPT, MOST_COLUMNS, Layout
+from diffs_mixed.exceptions import InputError, InputTypeError, LimitError
 
-
-def is_dask(data: Any) -> bool:
-    return hasattr(data, "__dask_graph__") and hasattr(data, "npartitions")
+Arguments = dict[str, tuple[str, ...]]  # the names of each array's columns
+_PREFIXES = {"exog_het": "z", "exog": "x", "exog_re": "r"}
 
 
 def to_pandas(data: Any) -> Any:
@@ -127,3 +129,166 @@ def reindexed(values: Any, index: pd.Index, role: str) -> Any:
         absent = int((positions < 0).sum())
         raise InputError(f"The index of {role} lacks {absent:,} of the data's rows. {remedy}")
     return values.iloc[positions]
+
+
+def suggestion(name: Any, known: Iterable[Any]) -> str:
+    """A sentence with the nearest known name, or with some of them if none is near."""
+    known = [item for item in known if item is not None]
+    listing = f"The columns are {quoted(known, 8)}." if known else "The data have no columns."
+    return did_you_mean(name, known) or listing
+
+
+def _as_block(values: Any, argument: str) -> pd.DataFrame:
+    """A frame whose columns are labelled by text only where the user did so."""
+    if hasattr(values, "to_pandas"):
+        values = to_pandas(values)
+    if isinstance(values, pd.Series):
+        return values.to_frame()
+    if isinstance(values, pd.DataFrame):
+        block = values
+    else:
+        if isinstance(values, np.ma.MaskedArray):
+            values = np.ma.filled(values.astype(float), np.nan)
+        try:
+            array = np.asarray(values)
+        except ValueError as error:
+            raise InputError(f"{argument} has rows of unequal length.") from error
+        if array.ndim not in (1, 2):
+            raise InputTypeError(
+                f"{argument} must be a dense array of one or two dimensions, "
+                f"not {type(values).__name__} of shape {array.shape}."
+            )
+        names = getattr(getattr(values, "design_info", None), "column_names", None)
+        block = pd.DataFrame(array, columns=names, copy=False)
+    if block.shape[1] > MOST_COLUMNS:
+        raise LimitError(
+            f"{argument} has {block.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}. "
+            "Each row must be an observation."
+        )
+    return block
+
+
+def _blocks(given: Mapping[str, Any]) -> tuple[dict[str, pd.DataFrame], pd.Index]:
+    """The arguments as frames of the same rows, and their index."""
+    blocks = {name: _as_block(v, name) for name, v in given.items() if v is not None}
+    blocks = {name: b for name, b in blocks.items() if b.shape[1] or name == "exog_het"}
+    indexed = [name for name in blocks if isinstance(given[name], pd.Series | pd.DataFrame)]
+    leader = (indexed or list(blocks))[0]
+    index = blocks[leader].index
+    for name, block in blocks.items():
+        if len(block) != len(index):
+            raise InputError(
+                f"{name} has {len(block):,} rows but {leader} has {len(index):,}. "
+                "Give each one row an observation."
+            )
+        if name in indexed and not block.index.equals(index):
+            raise InputError(
+                f"{name} and {leader} have different indexes. Align them, or pass .to_numpy() "
+                "to match by position."
+            )
+    return blocks, index
+
+
+def _numbers(series: pd.Series, name: str, argument: str) -> pd.Series:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iufb":
+        return series.reset_index(drop=True)
+    column = read_column(series, name)
+    require_numbers(column, name, argument)
+    values = column.values.astype(float)
+    if column.missing is not None:
+        values[column.missing] = np.nan
+    return pd.Series(values, copy=False)
+
+
+def _frame(columns: dict[str, pd.Series], index: pd.Index) -> pd.DataFrame:
+    frame = pd.DataFrame(columns, copy=False)
+    frame.index = index
+    return frame
+
+
+def _equal(a: pd.Series, b: pd.Series) -> bool:
+    left, right = a.to_numpy(), b.to_numpy()
+    return all(np.array_equal(left[:n], right[:n], equal_nan=True) for n in (16, None))
+
+
+def _index_or_groups(given: Mapping[str, Any], groups: Any, index: pd.Index) -> pd.Index:
+    """Plain arrays have no index to align by, so they take that of the domains."""
+    if any(isinstance(value, pd.Series | pd.DataFrame) for value in given.values()):
+        return index
+    return groups.index if isinstance(groups, pd.Series) and len(groups) == len(index) else index
+
+
+def learn_arrays(given: Mapping[str, Any], groups: Any) -> tuple[pd.DataFrame, Layout, Arguments]:
+    """Name the columns of endog, exog_het, exog and exog_re, and set them in one frame."""
+    for argument in ("endog", "exog_het"):
+        if given[argument] is None:
+            raise InputTypeError(f"{argument} is needed, but is None.")
+    blocks, index = _blocks(given)
+    if "endog" not in blocks or blocks["endog"].shape[1] != 1:
+        raise InputError("endog must be one column.")
+    if not blocks["exog_het"].shape[1]:
+        raise InputError("exog_het has no columns. Give it at least a column of ones.")
+    columns: dict[str, pd.Series] = {}
+    names: Arguments = {}
+    taken = {label for block in blocks.values() for label in block.columns}
+    for argument in ("endog", *_PREFIXES):
+        own: list[str] = []
+        for j, (label, raw) in enumerate(blocks.get(argument, pd.DataFrame()).items(), 1):
+            default = "y" if argument == "endog" else f"{_PREFIXES[argument]}{j}"
+            while default in taken:
+                default += "_"
+            name = label if isinstance(label, str) else default
+            series = _numbers(raw, name, argument)
+            twins = (*names["exog_het"], *names["exog"]) if argument == "exog_re" else ()
+            twin = next((other for other in twins if _equal(series, columns[other])), None)
+            unnamed = not isinstance(label, str) and argument != "endog"
+            if unnamed and INTERCEPT not in {*taken, *columns} and (series == 1).all():
+                name = INTERCEPT
+            if twin in own or (twin is None and name in columns):
+                raise InputError(
+                    f"The column {twin or name!r} is given twice, the second time in {argument}. "
+                    "Remove it there, or rename it if it is another column."
+                )
+            columns.setdefault(twin or name, series)
+            own.append(twin or name)
+        names[argument] = tuple(own)
+    z = names["exog_het"]
+    random = z if given["exog_re"] is None else names["exog_re"]
+    extra = tuple(name for name in random if name not in z)
+    layout = Layout(names["endog"][0], z, extra, names["exog"], random)
+    return _frame(columns, _index_or_groups(given, groups, index)), layout, names
+
+
+def frame_of_arrays(data: Any, names: Arguments, response: bool) -> pd.DataFrame:
+    """New data for a model made from arrays."""
+    needed = []
+    covered: set[str] = set()
+    for argument, own in names.items():
+        if set(own) - covered and (response or argument != "endog"):
+            needed.append(argument)
+        covered |= set(own)
+    if not isinstance(data, Mapping) or any(data.get(name) is None for name in needed):
+        raise InputTypeError(
+            f"This model was made from arrays, so new data is a dict with {quoted(needed)} "
+            "and, where domains matter, 'groups'."
+        )
+    given = {argument: data[argument] for argument in needed}
+    for argument, value in given.items():
+        if len(names[argument]) > 1 and not isinstance(value, pd.Series) and np.ndim(value) == 1:
+            given[argument] = np.asarray(value)[None]  # one row
+    blocks, index = _blocks(given)
+    columns: dict[str, pd.Series] = {}
+    for argument in needed:
+        own, block = names[argument], blocks.get(argument, pd.DataFrame())
+        if block.columns.is_unique and set(own) <= set(block.columns):
+            block = block[list(own)]
+        elif block.shape[1] != len(own) or any(
+            label in own and label != name for label, name in zip(block.columns, own, strict=True)
+        ):
+            raise InputError(
+                f"{argument} must have the columns {quoted(own, 8)}, but has "
+                f"{quoted(block.columns, 8)}."
+            )
+        for name, (_, series) in zip(own, block.items(), strict=True):
+            columns.setdefault(name, _numbers(series, name, argument))
+    return _frame(columns, _index_or_groups(given, data.get("groups"), index))

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+INTERCEPT = "Intercept"
+MOST_COLUMNS = 2000
+
 
 @dataclass(frozen=True)
 class Layout:

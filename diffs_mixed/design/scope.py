@@ -4,7 +4,6 @@ import builtins
 import contextlib
 import copy
 import importlib
-import numbers
 import pickle
 from collections.abc import Iterable, Mapping
 from types import ModuleType
@@ -12,35 +11,18 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import patsy.builtins
 
 from diffs_mixed._copies import independent_copy
-from diffs_mixed.design.plain import value_from_plain, value_to_plain
-from diffs_mixed.exceptions import InputTypeError, OptionError, StorageError
+from diffs_mixed.design.plain import (
+    value_from_plain,
+    value_to_plain,
+)
+from diffs_mixed.design.transforms import FORMULA_FUNCTIONS
+from diffs_mixed.exceptions import StorageError
 
 ABSENT: Any = object()
 
-_DEFAULTS = {
-    **vars(builtins),
-    "np": np,
-    "pd": pd,
-    **{name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__},
-}
-
-
-def caller_environment(eval_env: Any) -> patsy.EvalEnvironment:
-    """The namespace that `eval_env` means to the caller of this function's caller."""
-    if isinstance(eval_env, patsy.EvalEnvironment):
-        return eval_env
-    if not isinstance(eval_env, numbers.Integral):
-        raise InputTypeError(
-            f"eval_env must be a count of frames above the caller, not {type(eval_env).__name__}. "
-            "For names of your own pass patsy.EvalEnvironment([names])."
-        )
-    with contextlib.suppress(ValueError):  # the stack is not that deep
-        if int(eval_env) >= 0:
-            return patsy.EvalEnvironment.capture(int(eval_env), reference=2)
-    raise OptionError(f"eval_env is {eval_env}, but no such frame is above the caller. Use 0.")
+_DEFAULTS = {**vars(builtins), "np": np, "pd": pd, **FORMULA_FUNCTIONS}
 
 
 def _is_code(value: Any) -> bool:

@@ -1,4 +1,7 @@
-"""Transforms that learn from the data, such as center() and bs(), with their state as data."""
+"""Transforms that learn from the data, such as center() and bs(), with their state as data.
+
+The state of one of patsy's splines is the arguments that make it the same on any rows.
+"""
 
 import inspect
 from collections.abc import Callable, Sequence
@@ -6,41 +9,161 @@ from typing import Any
 
 import numpy as np
 import patsy
+import patsy.builtins
 
+from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import FormulaError
 
 State = dict[str, Any]
 
-_CENTER = patsy.center.__patsy_stateful_transform__
-_STANDARDIZE = patsy.standardize.__patsy_stateful_transform__
-_TENSOR = patsy.te.__patsy_stateful_transform__
-_SPLINES = {spline.__patsy_stateful_transform__ for spline in (patsy.bs, patsy.cr, patsy.cc)}
+FORMULA_FUNCTIONS = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
+
+_PLACING = ("knots", "lower_bound", "upper_bound")
 
 
 def is_stateful(function: Any) -> bool:
     return hasattr(function, "__patsy_stateful_transform__")
 
 
-def _moments(x: Any, *_: Any, **__: Any) -> State:
+class _Transform:
+    """One call of a stateful function. As it stands, of one that the user wrote for patsy."""
+
+    def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        self.function, self.args, self.kwargs = function, args, kwargs
+        self.instance = function.__patsy_stateful_transform__()
+
+    def learn(self) -> State:
+        self.instance.memorize_chunk(*self.args, **self.kwargs)
+        self.instance.memorize_finish()
+        return dict(vars(self.instance))
+
+    def apply(self, state: State) -> Any:
+        vars(self.instance).update(state)
+        return self.instance.transform(*self.args, **self.kwargs)
+
+    def require_mergeable(self, name: str) -> None:
+        """Refuse if `merge_states` cannot make the whole's state from those of partitions."""
+        raise FormulaError(f"{name}() cannot learn by partition. Compute it as a column first.")
+
+    def arguments(self) -> dict[str, Any]:
+        bound = inspect.signature(self.instance.transform).bind(*self.args, **self.kwargs)
+        bound.apply_defaults()
+        return dict(bound.arguments)
+
+
+class _Center(_Transform):
     """In place of patsy's, which loops over rows, is spoilt by one NaN and cannot be merged."""
-    values = np.asarray(x, dtype=float)
-    finite = np.isfinite(values)
-    count = finite.sum(axis=0)
-    mean = values.sum(axis=0, where=finite) / np.maximum(count, 1)
-    return {"count": count, "mean": mean, "squares": ((values - mean) ** 2).sum(0, where=finite)}
+
+    def learn(self) -> State:
+        values = np.asarray(self.arguments()["x"], dtype=float)
+        finite = np.isfinite(values)
+        count = finite.sum(axis=0)
+        mean = values.sum(axis=0, where=finite) / np.maximum(count, 1)
+        squares = ((values - mean) ** 2).sum(axis=0, where=finite)
+        return {"count": count, "mean": mean, "squares": squares}
+
+    def apply(self, state: State) -> Any:
+        return self.arguments()["x"] - state["mean"]
+
+    def require_mergeable(self, name: str) -> None:
+        """Moments always merge."""
 
 
-def _centered(state: State, x: Any) -> Any:
-    return x - state["mean"]
+class _Standardize(_Center):
+    def apply(self, state: State) -> Any:
+        given, spread = self.arguments(), 1.0
+        if given["rescale"]:
+            spread = np.sqrt(state["squares"] / (state["count"] - given["ddof"]))
+        if not np.all(spread > 0):
+            raise ValueError("a constant cannot be standardized")
+        return (given["x"] - (state["mean"] if given["center"] else 0.0)) / spread
 
 
-def _standardized(
-    state: State, x: Any, center: bool = True, rescale: bool = True, ddof: int = 0
-) -> Any:
-    spread = np.sqrt(state["squares"] / (state["count"] - ddof)) if rescale else 1.0
-    if not np.all(spread > 0):
-        raise ValueError("a constant cannot be standardized")
-    return (x - (state["mean"] if center else 0.0)) / spread
+class _Spline(_Transform):
+    """patsy does not tell where it puts knots, so they are placed here by its documented rules."""
+
+    def apply(self, state: State) -> Any:
+        return self.function(**self.arguments() | state)
+
+    def require_mergeable(self, name: str) -> None:
+        given = self.arguments()
+        if any(given[key] is None for key in _PLACING):
+            raise FormulaError(
+                f"On a Dask frame {name}() needs explicit knots=, lower_bound= and upper_bound=, "
+                "since placing them would take every value."
+            )
+        _refuse_centering(name, given.get("constraints"))
+
+    def bounded(self, x: Array) -> State:
+        """The knots as given, and the bounds as given or else those of `x`."""
+        knots, lower, upper = map(self.arguments().get, _PLACING)
+        return {
+            "knots": None if knots is None else np.array(knots),
+            "lower_bound": x.min() if lower is None else lower,
+            "upper_bound": x.max() if upper is None else upper,
+        }
+
+
+class _BSpline(_Spline):
+    def learn(self) -> State:
+        given = self.arguments()
+        x = np.asarray(given["x"])
+        state = self.bounded(x) | {"degree": given["degree"]}
+        if given["knots"] is None and given["df"] is not None:
+            count = given["df"] - given["degree"] - bool(given["include_intercept"])
+            state["knots"] = np.percentile(x, 100 * np.linspace(0, 1, max(count, 0) + 2)[1:-1])
+        return state
+
+
+class _CubicSpline(_Spline):
+    def learn(self) -> State:
+        given = self.arguments()
+        x, df, constraints = np.asarray(given["x"]), given["df"], given["constraints"]
+        state = self.bounded(x)
+        if df is not None and constraints is not None:
+            df += len(np.atleast_2d(constraints))  # each constraint takes one column away
+        if given["knots"] is None and df is not None:
+            count = max(df - (1 if self.function is patsy.cc else 2), 0)
+            inside = np.unique(x[(state["lower_bound"] <= x) & (x <= state["upper_bound"])])
+            if len(inside) >= min(count, 2):  # with fewer, patsy says why it cannot place them
+                percents = np.linspace(0, 100, count + 2)[1:-1]
+                state["knots"] = np.percentile(inside, percents) if count else percents
+        return state | _learn_constraints(constraints, lambda: self.function(x, df, **state))
+
+
+class _Tensor(_Transform):
+    def learn(self) -> State:
+        return _learn_constraints(self.kwargs.get("constraints"), lambda: self.function(*self.args))
+
+    def apply(self, state: State) -> Any:
+        return self.function(*self.args, **state)
+
+    def require_mergeable(self, name: str) -> None:
+        _refuse_centering(name, self.kwargs.get("constraints"))
+
+
+def _learn_constraints(constraints: Any, free_basis: Callable[[], Array]) -> State:
+    """To centre a smooth is to constrain it by the means of its unconstrained basis."""
+    if isinstance(constraints, str) and constraints == "center":
+        constraints = free_basis().mean(axis=0)
+    return {"constraints": None if constraints is None else np.array(constraints, ndmin=2)}
+
+
+def _refuse_centering(name: str, constraints: Any) -> None:
+    if isinstance(constraints, str):
+        raise FormulaError(
+            f"On a Dask frame {name}() cannot learn constraints='center'. Give them as an array."
+        )
+
+
+_TRANSFORMS: dict[Any, type[_Transform]] = {
+    patsy.center: _Center,
+    patsy.standardize: _Standardize,
+    patsy.bs: _BSpline,
+    patsy.cr: _CubicSpline,
+    patsy.cc: _CubicSpline,
+    patsy.te: _Tensor,
+}
 
 
 def merge_states(states: Sequence[State]) -> State:
@@ -51,42 +174,6 @@ def merge_states(states: Sequence[State]) -> State:
     mean = sum(s["count"] * s["mean"] for s in states) / np.maximum(count, 1)
     squares = sum(s["squares"] + s["count"] * (s["mean"] - mean) ** 2 for s in states)
     return {"count": count, "mean": mean, "squares": squares}
-
-
-def _learn(kind: type, args: tuple[Any, ...], kwargs: dict[str, Any]) -> State:
-    if kind in (_CENTER, _STANDARDIZE):
-        return _moments(*args, **kwargs)
-    transform = kind()
-    transform.memorize_chunk(*args, **kwargs)
-    transform.memorize_finish()
-    return dict(vars(transform))
-
-
-def _apply(kind: type, state: State, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if kind in (_CENTER, _STANDARDIZE):
-        return (_centered if kind is _CENTER else _standardized)(state, *args, **kwargs)
-    transform = kind()
-    vars(transform).update(state)
-    return transform.transform(*args, **kwargs)
-
-
-def _require_mergeable(kind: Any, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    if kind in (_CENTER, _STANDARDIZE):
-        return
-    given = kwargs
-    if kind in _SPLINES:
-        given = inspect.signature(kind().memorize_chunk).bind(*args, **kwargs).arguments
-        if any(given.get(key) is None for key in ("knots", "lower_bound", "upper_bound")):
-            raise FormulaError(
-                f"On a Dask frame {name}() needs explicit knots=, lower_bound= and upper_bound=, "
-                "since placing them would take every value."
-            )
-    elif kind is not _TENSOR:
-        raise FormulaError(f"{name}() cannot learn by partition. Compute it as a column first.")
-    if isinstance(given.get("constraints"), str):
-        raise FormulaError(
-            f"On a Dask frame {name}() cannot learn constraints='center'. Give them as an array."
-        )
 
 
 class PartLearned(Exception):
@@ -108,15 +195,20 @@ class Recorder:
         self._calls = 0
 
     def wrap(self, function: Any, name: str) -> Callable[..., Any]:
+        # By class, since pickling may have copied the function.
         kind = function.__patsy_stateful_transform__
+        function = next(
+            (f for f in _TRANSFORMS if f.__patsy_stateful_transform__ is kind), function
+        )
 
         def call(*args: Any, **kwargs: Any) -> Any:
+            transform = _TRANSFORMS.get(function, _Transform)(function, args, kwargs)
             if self._calls == len(self.states):
                 if self._by_part:
-                    _require_mergeable(kind, name, args, kwargs)
-                    raise PartLearned(_learn(kind, args, kwargs))
-                self.states.append(_learn(kind, args, kwargs))
+                    transform.require_mergeable(name)
+                    raise PartLearned(transform.learn())
+                self.states.append(transform.learn())
             self._calls += 1
-            return _apply(kind, self.states[self._calls - 1], args, kwargs)
+            return transform.apply(self.states[self._calls - 1])
 
         return call

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._arguments import one_of
+from diffs_mixed._extras import is_dask
 from diffs_mixed.design.encoding import Encoding
-from diffs_mixed.design.frames import is_dask
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.whitened import Arrow
@@ -17,6 +17,7 @@ from diffs_mixed.prediction.means import Means
 from diffs_mixed.prediction.placement import Placement, known_domains, unseen_domain
 from diffs_mixed.prediction.rows import has_column
 from diffs_mixed.prediction.uncertainty import Covariances
+from diffs_mixed.rows.reading import encode_new, map_encoded
 from diffs_mixed.rows.source import EncodedRows, Rows
 
 LEVELS = ("domain", "subgroup", "population")
@@ -63,7 +64,8 @@ class Predictor:
             shape = self.fit.problem.data.u, len(self.source.domains)
             return self.source.combine(means.shared, np.broadcast_to(means.local[0], shape))
         if is_dask(data):
-            return self.spec.map_encoded(
+            return map_encoded(
+                self.spec,
                 data,
                 means.of_partition,
                 pd.Series(dtype=float),
@@ -82,7 +84,7 @@ class Predictor:
         if data is None:
             return self.source.encoded()
         need_groups = level != "population"
-        return self.spec.encode(data, groups=groups, weights=weights, need_groups=need_groups)
+        return encode_new(self.spec, data, groups=groups, weights=weights, need_groups=need_groups)
 
     def lacks_weights(self, data: Any, weights: Any) -> bool:
         """Whether the fit was weighted and these new rows are not."""

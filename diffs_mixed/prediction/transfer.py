@@ -15,6 +15,7 @@ from diffs_mixed.prediction.assignment import RULES, place
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.rows import warn_of_weights
+from diffs_mixed.rows.reading import read_new
 
 
 class TransferResults:
@@ -32,7 +33,7 @@ class TransferResults:
         self, predictor: Predictor, data: Any, assign: str, groups: Any, weights: Any
     ) -> None:
         one_of("assign", assign, RULES)
-        source = predictor.spec.read(data, groups=groups, weights=weights)
+        source = read_new(predictor.spec, data, groups=groups, weights=weights)
         if predictor.lacks_weights(data, weights):
             warn_of_weights()
         with serial_blas():

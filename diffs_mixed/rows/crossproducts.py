@@ -25,9 +25,9 @@ class Arrangement:
     """The usable rows, domain by domain."""
 
     counts: Array  # (M,)
-    order: Array | None  # their positions in the table; None if they stand so already
+    order: Array | None  # their positions in the frame; None if they stand so already
 
-    def rows(self, start: int, stop: int) -> Array | slice:
+    def positions(self, start: int, stop: int) -> Array | slice:
         return slice(start, stop) if self.order is None else self.order[start:stop].astype(np.intp)
 
 
@@ -55,12 +55,6 @@ def check_summary_size(u: int, k: int, domains: int, rest_by_domain: bool) -> No
             f"GiB, and the limit is {MOST_SUMMARY_VALUES // 2**27} GiB. Use fewer columns, above "
             "all heterogeneous and random ones."
         )
-
-
-def allocate(u: int, k: int, domains: int, rest_by_domain: bool) -> tuple[Array, Array | None]:
-    """Zeroed `Summaries.local` and `Summaries.rest`."""
-    check_summary_size(u, k, domains, rest_by_domain)
-    return np.zeros((u, k, domains)), np.zeros((k - u, k - u, domains)) if rest_by_domain else None
 
 
 def _segments(counts: Array, longest: int) -> tuple[Array, Array, Array]:
@@ -104,7 +98,9 @@ def cross_products(
 ) -> tuple[Array, Array, Array | None]:
     """`local`, `rest_total` and `rest` of `Summaries`."""
     counts, (d, k) = arrangement.counts, transform.shape
-    local, rest = allocate(u, k, len(counts), rest_by_domain)
+    check_summary_size(u, k, len(counts), rest_by_domain)
+    local = np.zeros((u, k, len(counts)))
+    rest = np.zeros((k - u, k - u, len(counts))) if rest_by_domain else None
     height, size = k if rest_by_domain else u, chunk_rows(d)
     domains, starts, lengths = _segments(counts, size)
     # A short domain's product can be larger than its rows, so it counts for more.
@@ -116,12 +112,12 @@ def cross_products(
         ends = np.cumsum(length)
         offsets, total = first - ends + length, int(ends[-1])
         if (offsets == offsets[0]).all():
-            rows = arrangement.rows(int(first[0]), int(first[0]) + total)
+            positions = arrangement.positions(int(first[0]), int(first[0]) + total)
         else:
-            rows = np.repeat(offsets, length) + np.arange(total)
+            positions = np.repeat(offsets, length) + np.arange(total)
             if arrangement.order is not None:
-                rows = arrangement.order[rows].astype(np.intp)
-        transformed = weighted_design(rows, total).T @ transform
+                positions = arrangement.order[positions].astype(np.intp)
+        transformed = weighted_design(positions, total).T @ transform
         products = _products(transformed, length, height)
         if rest_by_domain:
             rest_total = products.sum(axis=0)[u:, u:]

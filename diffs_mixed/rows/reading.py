@@ -1,43 +1,44 @@
-"""Reading training data: learn the encoding, and hold the rows for the estimators."""
+"""The one way in for training rows and new rows, from a frame, arrays or Dask.
 
+The data are opened, scanned for their domains and levels, and then held as `Rows`.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
-import patsy
+import pandas as pd
 
+from diffs_mixed._extras import is_dask
 from diffs_mixed._typing import Array
-from diffs_mixed.design.arrays import learn_arrays
-from diffs_mixed.design.binding import bind_factors, refuse_groups_as_term, with_outside_columns
-from diffs_mixed.design.coding import INTERCEPT, Coding, learn_coding
-from diffs_mixed.design.domains import column_name, display_name, group_names
-from diffs_mixed.design.encoder import EncodedRows, Encoder
-from diffs_mixed.design.encoding import Encoding, outside_names
-from diffs_mixed.design.evaluation import Factor, columns_of, evaluate_factors
-from diffs_mixed.design.formula import Formula, parse_formula
-from diffs_mixed.design.frames import as_frame, is_dask
-from diffs_mixed.design.layout import Layout
-from diffs_mixed.design.levels import Survey, conform, learn_factor, survey
-from diffs_mixed.design.notes import give_notes
-from diffs_mixed.design.plain import labels_from_plain, labels_to_plain
+from diffs_mixed._warn import warn
+from diffs_mixed.design.coding import learn_columns
+from diffs_mixed.design.columns import lookalike_note
+from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.factors import (
+    Factor,
+    bind_factors,
+    columns_of,
+    outside_names,
+    with_outside_columns,
+)
+from diffs_mixed.design.formula import Namespace, parse_formula, refuse_groups_as_term
+from diffs_mixed.design.frames import as_frame, frame_of_arrays, learn_arrays, names_in
+from diffs_mixed.design.layout import INTERCEPT, Layout
+from diffs_mixed.design.model_frame import display_name, require_groups
 from diffs_mixed.design.scope import Scope
-from diffs_mixed.design.table import Table, check_missing_option
-from diffs_mixed.exceptions import InputTypeError
-from diffs_mixed.rows.census import survey_partitions
-from diffs_mixed.rows.memory import MemoryRows
-from diffs_mixed.rows.partitioned import DaskRows
-from diffs_mixed.rows.source import Rows
-from diffs_mixed.rows.tasks import select, with_named_arguments
-
-__all__ = [
-    "EncodedRows",
-    "Encoding",
-    "is_dask",
-    "labels_from_plain",
-    "labels_to_plain",
-    "read_arrays",
-    "read_frame",
-]
+from diffs_mixed.exceptions import (
+    DiffsMixedWarning,
+    InputError,
+    InputTypeError,
+    LabelWarning,
+    OptionError,
+)
+from diffs_mixed.rows.dask_frame import DaskFrame
+from diffs_mixed.rows.partition import Contents, Partition
+from diffs_mixed.rows.source import Dropped, EncodedRows, Rows
 
 
 def read_frame(
@@ -47,77 +48,33 @@ def read_frame(
     groups: Any,
     weights: Any = None,
     missing: str = "drop",
-    env: patsy.EvalEnvironment,
+    namespace: Namespace,
 ) -> tuple[Encoding, Rows]:
-    check_missing_option(missing)
+    """Learn a formula's encoding from the training rows."""
+    _check_missing_option(missing)
     parsed = parse_formula(formula)
-    if groups is None:
-        raise InputTypeError("groups is needed: the column that says which domain a row is in.")
-    if is_dask(data):
-        return _read_partitions(parsed, data, groups, weights, missing, env)
-    frame = with_outside_columns(parsed, as_frame(data), env.namespace)
-    named_groups = group_names(groups, frame)
-    refuse_groups_as_term(parsed, named_groups)
-    factors = bind_factors(parsed, frame, env.namespace)
-    scope = Scope.capture(outside_names(factors), env.namespace)
+    require_groups(groups)
+    if not is_dask(data):
+        data = with_outside_columns(parsed, as_frame(data), namespace)
+    opened = _open(data, groups, weights)
+    groups, weights = opened.argument_names()
+    refuse_groups_as_term(parsed, groups)
+    factors = bind_factors(parsed, opened.frame, namespace)
+    scope = Scope.capture(outside_names(factors), namespace)
 
-    table = Table(frame, columns_of(factors), groups, weights)
-    found = evaluate_factors(table, factors, scope, probe=True)
-    table.tally.check(missing)
-    surveys = [survey(value, table, code == parsed.response) for code, value in found.items()]
-    encoder = _learn_encoder(parsed, surveys, scope)
-    values = {f.code: conform(found[f.code], f, table) for f in encoder.factors}
-    rows = MemoryRows(table, values, encoder.coding)
-    layout = rows.layout
+    contents = opened.scan(factors, scope, learn=True)
+    contents.counts.check(missing)
+    columns, name = learn_columns(parsed, contents.observed), display_name(contents.domains)
+    encoding = Encoding(*columns, scope, formula, name, groups, weights, missing)
+    rows = opened.rows(encoding, contents)
     if (
-        INTERCEPT in layout.common
-        and _spans_constant(layout, rows.pilot_rows())  # the sample rules out most, quickly
-        and _spans_constant(layout, rows.triangular_factor())
+        INTERCEPT in rows.layout.common
+        and _spans_constant(rows.layout, rows.pilot_rows())  # the sample rules out most, quickly
+        and _spans_constant(rows.layout, rows.triangular_factor())
     ):
-        encoder = replace(encoder, coding=encoder.coding.without_global_intercept())
-        rows = MemoryRows(table, values, encoder.coding)
-    rows.notes = give_notes(table.tally, rows.domains, encoder.factors)
-    name = display_name(rows.domains)
-    return Encoding(
-        encoder, formula, name, named_groups, column_name(weights, frame), missing
-    ), rows
-
-
-def _read_partitions(
-    formula: Formula, data: Any, groups: Any, weights: Any, missing: str, env: patsy.EvalEnvironment
-) -> tuple[Encoding, Rows]:
-    data, groups, weights = with_named_arguments(data, groups, weights)
-    refuse_groups_as_term(formula, groups)
-    factors = bind_factors(formula, data._meta, env.namespace)
-    scope = Scope.capture(outside_names(factors), env.namespace)
-    used = select(data, columns_of(factors), groups, weights)
-    census = survey_partitions(used, factors, scope, groups, weights)
-    census.tally.check(missing)
-    encoder = _learn_encoder(formula, census.surveys, scope)
-    rows = DaskRows(data, encoder, groups, weights, census)
-    if INTERCEPT in rows.layout.common and _spans_constant(rows.layout, rows.triangular_factor()):
-        encoder = replace(encoder, coding=encoder.coding.without_global_intercept())
-        rows = DaskRows(data, encoder, groups, weights, census)
-    rows.notes = give_notes(census.tally, rows.domains, encoder.factors)
-    name = display_name(rows.domains)
-    return Encoding(encoder, formula.text, name, groups, weights, missing), rows
-
-
-def _learn_encoder(formula: Formula, surveys: list[Survey], scope: Scope) -> Encoder:
-    factors = {found.factor.code: learn_factor(found) for found in surveys}
-    contrasts = {found.factor.code: found.declared.contrast for found in surveys if found.declared}
-    return Encoder(tuple(factors.values()), learn_coding(formula, factors, contrasts), scope)
-
-
-def _spans_constant(layout: Layout, rows: Array) -> bool:
-    """Whether Z holds the global intercept, as a full spline basis or hand-made dummies do."""
-    z = rows[:, : len(layout.heterogeneous)]
-    constant = rows[:, len(layout.local) + layout.common.index(INTERCEPT)]
-    if not np.isfinite(rows).all():
-        return False
-    z = z / np.maximum(np.abs(z).max(axis=0), np.finfo(float).tiny)
-    residual = constant - z @ np.linalg.lstsq(z, constant, rcond=None)[0]
-    return bool(np.abs(residual).max() <= 1e-12 * np.abs(constant).max())
+        encoding = encoding.without_global_intercept()
+        rows = opened.rows(encoding, contents)
+    return encoding, _with_notes(rows, contents, encoding.factors)
 
 
 def read_arrays(
@@ -129,15 +86,127 @@ def read_arrays(
     weights: Any = None,
     missing: str = "drop",
 ) -> tuple[Encoding, Rows]:
-    check_missing_option(missing)
+    """The encoding of arrays is known from their columns' names."""
+    _check_missing_option(missing)
     given = {"endog": endog, "exog_het": exog_het, "exog": exog, "exog_re": exog_re}
     frame, layout, arguments = learn_arrays(given, groups)
     factors = tuple(Factor(name, (name,), bare=True) for name in dict.fromkeys(layout.columns))
-    coding = Coding(layout, tuple(((name, 0),) for name in layout.columns))
-    encoder = Encoder(factors, coding, Scope({}))
-    table, values = encoder.admit(frame, groups, weights)
-    table.tally.check(missing)
-    rows = MemoryRows(table, values, coding)
-    rows.notes = give_notes(table.tally, rows.domains)
-    name = display_name(rows.domains)
-    return Encoding(encoder, None, name, None, None, missing, arguments), rows
+    recipes = tuple(((name, 0),) for name in layout.columns)
+    encoding = Encoding(
+        factors, layout, recipes, Scope({}), None, "", None, None, missing, arguments
+    )
+    rows = _read(encoding, Partition(frame, groups, weights))
+    return replace(encoding, groups_name=display_name(rows.domains)), rows
+
+
+def read_new(encoding: Encoding, data: Any, *, groups: Any = None, weights: Any = None) -> Rows:
+    """New rows, with their response."""
+    return _read(encoding, _open(*_new_data(encoding, data, groups, weights, response=True)))
+
+
+def encode_new(
+    encoding: Encoding,
+    data: Any,
+    *,
+    groups: Any = None,
+    weights: Any = None,
+    need_groups: bool = True,
+) -> EncodedRows:
+    """Rows to predict, which need no response."""
+    if is_dask(data):
+        raise InputTypeError("This needs the rows in memory. Call .compute() on the Dask frame.")
+    return Partition(*_new_data(encoding, data, groups, weights, need_groups)).encode(encoding)
+
+
+def map_encoded(
+    encoding: Encoding,
+    data: Any,
+    function: Callable[[EncodedRows], Any],
+    meta: pd.Series | pd.DataFrame,
+    *,
+    groups: Any = None,
+    weights: Any = None,
+    need_groups: bool = True,
+) -> Any:
+    """Lazily apply `function` to each encoded partition of a Dask frame.
+
+    It returns a Series or DataFrame like `meta` on the rows' index, also for no rows.
+    """
+    opened = DaskFrame(*_new_data(encoding, data, groups, weights, need_groups))
+    job = partial(_on_encoded, function, encoding)
+    return opened.map(columns_of(encoding.factors[:-1]), job, meta)
+
+
+def _on_encoded(function: Callable[[EncodedRows], Any], encoding: Encoding, part: Partition) -> Any:
+    return function(part.encode(encoding))
+
+
+def _open(data: Any, groups: Any, weights: Any) -> Partition | DaskFrame:
+    return (DaskFrame if is_dask(data) else Partition)(data, groups, weights)
+
+
+def _read(encoding: Encoding, opened: Partition | DaskFrame) -> Rows:
+    contents = opened.scan(encoding.factors, encoding.scope, learn=False)
+    contents.counts.check(encoding.missing)
+    return _with_notes(opened.rows(encoding, contents), contents)
+
+
+def _new_data(
+    encoding: Encoding,
+    data: Any,
+    groups: Any,
+    weights: Any,
+    need_groups: bool = True,
+    response: bool = False,
+) -> tuple[Any, Any, Any]:
+    """The frame, with the domains and weights that go with it."""
+    for factor in encoding.factors if response else encoding.factors[:-1]:
+        factor.require_rowwise("computed for new data")
+    if encoding.arguments is not None:
+        frame = frame_of_arrays(data, encoding.arguments, response)
+        groups = data.get("groups") if groups is None else groups
+        weights = data.get("weights") if weights is None else weights
+    else:
+        frame = data if is_dask(data) else as_frame(data)
+        groups = encoding.groups if groups is None else groups
+        known = names_in(getattr(frame, "_meta", frame) if is_dask(frame) else frame)
+        if weights is None and encoding.weights in known:
+            weights = encoding.weights
+    if need_groups and groups is None:
+        raise InputError(
+            "The model's domains were not given as a column name, so the new data need "
+            "their own. Pass groups."
+        )
+    return frame, groups if need_groups else None, weights
+
+
+def _with_notes(rows: Rows, contents: Contents, factors: Sequence[Factor] = ()) -> Rows:
+    """Give the warnings, and record them and what was left out for the summary."""
+    counts, lost = contents.counts, len(contents.all_domains) - len(contents.domains)
+    lookalikes = [lookalike_note(rows.domains, display_name(rows.domains))]
+    lookalikes += [lookalike_note(f.levels, f.code) for f in factors if f.levels is not None]
+    notes: dict[str, type[Warning]] = {text: LabelWarning for text in lookalikes if text}
+    for term, count in counts.undefined.items():
+        text = f"{term} is undefined (NaN) in {count:,} otherwise complete rows; they are left out."
+        notes[text] = DiffsMixedWarning
+    for text, category in notes.items():
+        warn(text, category)
+    rows.notes = tuple(notes)
+    rows.dropped = Dropped(counts.missing_rows, counts.zero_weight_rows, lost)
+    return rows
+
+
+def _check_missing_option(missing: Any) -> None:
+    if not isinstance(missing, str) or missing not in ("drop", "raise"):
+        raise OptionError(f"missing must be 'drop' or 'raise', not {missing!r}.")
+
+
+def _spans_constant(layout: Layout, design: Array) -> bool:
+    """Whether Z holds the global intercept, as a full spline basis or hand-made dummies do."""
+    z = design[:, : len(layout.heterogeneous)]
+    constant = design[:, len(layout.local) + layout.common.index(INTERCEPT)]
+    if not np.isfinite(design).all():
+        return False
+    z = z / np.maximum(np.abs(z).max(axis=0), np.finfo(float).tiny)
+    residual = constant - z @ np.linalg.lstsq(z, constant, rcond=None)[0]
+    return bool(np.abs(residual).max() <= 1e-12 * np.abs(constant).max())

@@ -1,6 +1,6 @@
 """What the estimators may ask of the rows, wherever those live."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,13 +8,15 @@ import pandas as pd
 
 from diffs_mixed._typing import Array
 from diffs_mixed.design.layout import Layout
+from diffs_mixed.rows.crossproducts import check_summary_size
 
 
 @dataclass(frozen=True)
 class Summaries:
     """Weighted cross-products by domain of `stacked design @ transform`, which has k columns.
 
-    Domains stand on the last axis, in the order of `Rows.domains`.
+    Domains stand on the last axis, in the order of `domains`. The summaries of two sets of rows
+    add up to those of both, if the transform is the same.
     """
 
     counts: Array  # (M,) rows
@@ -22,6 +24,41 @@ class Summaries:
     rest_total: Array  # (k - u, k - u) the others against each other, summed over domains
     rest: Array | None  # (k - u, k - u, M) the same by domain, if asked for
     log_weight_sum: float
+    domains: pd.Index
+
+    def __add__(self, other: "Summaries") -> "Summaries":
+        """Domains that only `other` has come last."""
+        known, at = len(self.domains), self.domains.get_indexer(other.domains)
+        new = at < 0
+        at[new] = known + np.arange(new.sum())
+        domains = self.domains.append(other.domains[new]) if new.any() else self.domains
+        u, k, _ = self.local.shape
+        check_summary_size(u, k, len(domains), self.rest is not None)
+
+        def added(own: Array, others: Array) -> Array:
+            total = np.zeros((*own.shape[:-1], len(domains)), own.dtype)
+            total[..., :known] = own
+            total[..., at] += others
+            return total
+
+        return Summaries(
+            added(self.counts, other.counts),
+            added(self.local, other.local),
+            self.rest_total + other.rest_total,
+            None if self.rest is None or other.rest is None else added(self.rest, other.rest),
+            self.log_weight_sum + other.log_weight_sum,
+            domains,
+        )
+
+    def in_order(self, order: Array) -> "Summaries":
+        """The same, with the domains permuted."""
+        return replace(
+            self,
+            counts=self.counts[order],
+            local=self.local.take(order, axis=-1),
+            rest=None if self.rest is None else self.rest.take(order, axis=-1),
+            domains=self.domains[order],
+        )
 
 
 @dataclass(frozen=True)
@@ -55,16 +92,6 @@ class EncodedRows:
     domain_codes: Array | None  # (n,) positions in `domain_labels`, -1 where missing
     domain_labels: pd.Index | None  # distinct and sorted
 
-    @property
-    def domains(self) -> pd.Index | None:
-        """(n,) each row's label. Matching `domain_labels` and taking by code is faster."""
-        codes, labels = self.domain_codes, self.domain_labels
-        if codes is None or labels is None:
-            return None
-        if codes.min(initial=0) >= 0:
-            return labels.take(codes)
-        return pd.Index(np.append(labels.to_numpy(object), np.nan)[codes], tupleize_cols=False)
-
 
 class Rows(Protocol):
     """The usable rows of one data set."""
@@ -83,7 +110,10 @@ class Rows(Protocol):
         """(n, d) a few thousand rows from across the data, times the root of their weights."""
 
     def summarise(self, transform: Array, by_domain: bool) -> Summaries:
-        """One pass over the rows. `transform` is (d, k); `by_domain` asks for `Summaries.rest`."""
+        """One pass over the rows, with the result in the order of `domains`.
+
+        `transform` is (d, k); `by_domain` asks for `Summaries.rest`.
+        """
 
     def combine(self, shared: Array, by_domain: Array) -> Any:
         """`row @ shared + row[:u] @ by_domain[:, domain]` for each usable row, on its index."""

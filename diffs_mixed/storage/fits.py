@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from patsy import EvalEnvironment
 
 from diffs_mixed._text import quoted
 from diffs_mixed._warn import warn
 from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.formula import Namespace
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import DiffsMixedWarning
 from diffs_mixed.fit import Fit
@@ -120,11 +120,11 @@ def _values(fit: Fit, source: Rows) -> Values:
     return values
 
 
-def read_fit(path: Any, env: EvalEnvironment) -> tuple[Fit, Encoding, SavedRows]:
+def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, SavedRows]:
     with open_archive(path, known_keys={"encoding", *keys.KEYS}) as (document, arrays):
-        spec = Encoding.from_dict(document["encoding"], env)
+        spec = Encoding.from_dict(document["encoding"], namespace)
         reading = Reading(arrays, _sizes(spec.layout))
-        reading.require_size(keys.D, len(spec.encoder.coding.recipes), "encoding")
+        reading.require_size(keys.D, len(spec.recipes), "encoding")
         saved = keys.read_values(document, reading)
         problem = _problem(saved, spec.layout)
         grouping, estimate = _grouping(saved, problem), _estimate(saved, problem)

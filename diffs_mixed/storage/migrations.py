@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from diffs_mixed._typing import Array
+from diffs_mixed.storage.version_1_encoding import encoding_from_version_1
 
 Contents = tuple[dict[str, Any], dict[str, Array]]
 
@@ -30,6 +31,7 @@ def _from_version_1(document: dict[str, Any], arrays: dict[str, Array]) -> Conte
     for section, values in sections.items():
         flat |= {f"{section}/{name}": value for name, value in values.items()}
     flat |= {
+        "encoding": encoding_from_version_1(flat["encoding"]),
         "notes": result["notes"],
         "errors/residual_sums": result["residual_sums"],
         "errors/ratios": result["residual_ratios"],

@@ -1,6 +1,7 @@
 """Draws in the reduced form against the same thing done row by row."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 
@@ -26,7 +27,10 @@ def reduce(design, y):
     rows = np.c_[design, y]
     products = np.stack([part.T @ part for part in np.split(rows, np.cumsum(SIZES)[:-1])], -1)
     rest = products[2:, 2:].copy()
-    return reduce_summaries(Summaries(SIZES, products[:2].copy(), rest.sum(-1), rest, 0.0), 2)
+    domains = pd.RangeIndex(len(SIZES))
+    return reduce_summaries(
+        Summaries(SIZES, products[:2].copy(), rest.sum(-1), rest, 0.0, domains), 2
+    )
 
 
 def what_a_fit_reads(data):

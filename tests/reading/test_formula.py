@@ -3,7 +3,8 @@ import patsy
 import pytest
 
 from diffs_mixed.exceptions import FormulaError
-from tests.data.frames import panel, read
+from diffs_mixed.rows.reading import encode_new
+from tests.reading.frames import panel, read
 
 ONE = "Intercept"
 
@@ -39,15 +40,22 @@ def test_parts(formula, common, heterogeneous, random):
         "C(kind, Treatment('b')) + C(g, Poly):x",
         "C(kind, Sum, levels=['c', 'a', 'b']) + np.log(w)",
         "bs(x, df=5):kind + standardize(z, ddof=1) + center(w)",
+        "bs(x, 3) + bs(z, df=4, degree=1, lower_bound=-9) + bs(w, knots=[1.5, 1], degree=2)",
+        "bs(x, df=5, degree=2, include_intercept=True):z + bs(w, df=2, degree=0)",
+        "cr(np.round(x), df=4, constraints='center') + cr(z, 3) + cc(w, df=1)",
+        "cc(x, df=4, lower_bound=-1, upper_bound=1, constraints='center')",
+        "cr(x, df=2, constraints=[[1, 2, 3, 4], [0, 1, 0, 0]])",
+        "cr(z, knots=[0], constraints='center')",
+        "te(cc(x, df=2), cc(z, df=2), constraints=[1, 0, 0, 1])",
         "te(cr(x, df=3), cc(z, df=3), constraints='center')",
     ],
 )
 def test_columns_are_patsys(terms):
     frame = panel().astype({"kind": object})
-    spec, _ = read(frame, f"y ~ {terms}")
+    encoding, _ = read(frame, f"y ~ {terms}")
     want = patsy.dmatrix(terms, frame)
-    assert list(spec.layout.columns[:-1]) == want.design_info.column_names
-    np.testing.assert_allclose(spec.encode(frame).design[:, :-1], want, atol=1e-12)
+    assert list(encoding.layout.columns[:-1]) == want.design_info.column_names
+    np.testing.assert_allclose(encode_new(encoding, frame).design[:, :-1], want, atol=1e-12)
 
 
 def test_names_come_from_the_data_and_then_the_caller():
@@ -74,6 +82,9 @@ def test_names_come_from_the_data_and_then_the_caller():
         ("y ~ (x", "Cannot read"),
         ("y ~ my column", r'Q\("my column"\)'),
         ("y ~ I(x ^ 2)", r"write \*\*"),
+        ("y ~ bs(x, df=2)", "df=2 is too small"),
+        ("y ~ cr(x)", "either 'df' or 'knots'"),
+        ("y ~ cr(0 * x, df=4)", "distinct knots"),
         ("y ~ I(1)", "for each row"),
         ("y ~ .", "Name each column"),
     ],

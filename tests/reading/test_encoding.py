@@ -4,12 +4,13 @@ import pickle
 
 import numpy as np
 import pandas as pd
-import patsy
 import pytest
 
+from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.plain import labels_from_plain, labels_to_plain
 from diffs_mixed.exceptions import FormulaError, InputError
-from diffs_mixed.rows.reading import Encoding, labels_from_plain, labels_to_plain
-from tests.data.frames import assert_same_summaries, panel, read
+from diffs_mixed.rows.reading import encode_new, read_new
+from tests.reading.frames import assert_same_summaries, panel, read
 
 KNOTS = [-0.5, 0.5]
 
@@ -28,16 +29,16 @@ def through_json(plain):
 )
 def test_encoding_survives_saving_and_pickling(terms):
     frame = panel().assign(day=lambda d: pd.to_datetime(d["g"] % 3, unit="D", utc=True))
-    spec, rows = read(frame, f"y ~ {terms} | z")
-    plain = through_json(spec.to_dict())
+    encoding, rows = read(frame, f"y ~ {terms} | z")
+    plain = through_json(encoding.to_dict())
     assert str(frame["x"][0]) not in json.dumps(plain)
     for other in (
-        Encoding.from_dict(plain, patsy.EvalEnvironment([])),
-        pickle.loads(pickle.dumps(spec)),
+        Encoding.from_dict(plain, {}),
+        pickle.loads(pickle.dumps(encoding)),
     ):
-        assert_same_summaries(other.read(frame), pickle.loads(pickle.dumps(rows)))
-        one = other.encode(frame[7:8].drop(columns="y"))
-        np.testing.assert_allclose(one.design, spec.encode(frame).design[7:8], atol=1e-12)
+        assert_same_summaries(read_new(other, frame), pickle.loads(pickle.dumps(rows)))
+        one = encode_new(other, frame[7:8].drop(columns="y"))
+        np.testing.assert_allclose(one.design, encode_new(encoding, frame).design[7:8], atol=1e-12)
 
 
 def test_loading_runs_no_formula_code():
@@ -45,32 +46,32 @@ def test_loading_runs_no_formula_code():
         return 2 * x
 
     plain = read(panel(), "y ~ double(x)")[0].to_dict()
-    spec = Encoding.from_dict(plain, patsy.EvalEnvironment([]))
+    encoding = Encoding.from_dict(plain, {})
     with pytest.raises(FormulaError, match="'double', which is not defined"):
-        spec.encode(panel())
+        encode_new(encoding, panel())
 
 
 def test_encode():
-    spec, _ = read(panel(), weights="w")
+    encoding, _ = read(panel(), weights="w")
     new = pd.DataFrame({"x": [1, None], "z": 2, "kind": "c", "g": [4, 99]}, index=["p", "q"])
-    rows = spec.encode(new)
+    rows = encode_new(encoding, new)
     assert (list(rows.index), list(rows.complete)) == (["p", "q"], [True, False])
     np.testing.assert_array_equal(rows.design, [[1, 2, 0, 1, 1, 0], [np.nan] * 6])
-    assert (list(rows.domains), list(rows.weights)) == ([4, 99], [1, 1])
-    assert spec.encode(new.drop(columns="g"), need_groups=False).domains is None
-    assert spec.encode(new[:0]).design.shape == (0, 6)
+    assert (list(rows.domain_labels[rows.domain_codes]), list(rows.weights)) == ([4, 99], [1, 1])
+    assert encode_new(encoding, new.drop(columns="g"), need_groups=False).domain_codes is None
+    assert encode_new(encoding, new[:0]).design.shape == (0, 6)
     with pytest.raises(InputError, match="level 'new'"):
-        spec.encode(new.assign(kind="new"))
+        encode_new(encoding, new.assign(kind="new"))
 
 
 @pytest.mark.parametrize(
     "term", ["I(x - x.mean())", "I(x > x.median())", "x.cumsum()", "pd.cut(x, 3)"]
 )
 def test_terms_that_depend_on_other_rows_fit_but_do_not_predict(term):
-    spec, rows = read(panel(), f"y ~ {term}")
+    encoding, rows = read(panel(), f"y ~ {term}")
     assert rows.nobs == 240
     with pytest.raises(FormulaError, match=r"center\(\)"):
-        spec.encode(panel())
+        encode_new(encoding, panel())
 
 
 @pytest.mark.parametrize(

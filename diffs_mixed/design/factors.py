@@ -1,6 +1,7 @@
-"""The values of a formula's factors on a table's usable rows."""
+"""A formula's factors: the columns that each reads, and its value on the usable rows."""
 
 import contextlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,15 +11,16 @@ import pandas as pd
 
 from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import Column, disguised_text, number_column, read_column
-from diffs_mixed.design.dependence import Dependence
-from diffs_mixed.design.expression import Categories, Expression, parse_expression
-from diffs_mixed.design.frames import reindexed
-from diffs_mixed.design.scope import Scope
-from diffs_mixed.design.table import Table
+from diffs_mixed.design.expression import Categories, Dependence, Expression, parse_expression
+from diffs_mixed.design.formula import Formula
+from diffs_mixed.design.frames import aligned_series, names_in, reindexed, suggestion
+from diffs_mixed.design.model_frame import ModelFrame
+from diffs_mixed.design.scope import ABSENT, Scope
 from diffs_mixed.design.transforms import PartLearned, Recorder, State
 from diffs_mixed.exceptions import FormulaError, InputError
 
 _PROBE_ROWS = 37
+_ARRAYS = np.ndarray | pd.Series | pd.Index | pd.api.extensions.ExtensionArray
 
 
 @dataclass(frozen=True)
@@ -53,11 +55,70 @@ class Factor:
 
 @dataclass(frozen=True)
 class Evaluated:
-    """A factor's value, as long as the table."""
+    """A factor's value, as long as the model frame."""
 
     factor: Factor
     column: Column
     declared: Categories | None = None  # the arguments of C(), without the data
+
+
+def with_outside_columns(formula: Formula, frame: pd.DataFrame, namespace: Any) -> pd.DataFrame:
+    """The frame plus those of the caller's variables that hold a value a row."""
+    known, outside = names_in(frame), {}
+    for expression in map(parse_expression, (*formula.factors, formula.response)):
+        for name in expression.variables:
+            if name in known or name not in namespace:
+                continue
+            value = namespace[name]
+            vector = isinstance(value, _ARRAYS) and value.ndim == 1
+            if (vector and len(value) == len(frame)) or (
+                expression.bare and (vector or isinstance(value, list))
+            ):
+                outside[name] = aligned_series(value, frame.index, repr(name)).array
+    if outside:
+        frame = frame.copy(deep=False)
+        for name, values in outside.items():
+            frame[name] = values
+    return frame
+
+
+def bind_factors(formula: Formula, frame: pd.DataFrame, namespace: Any) -> tuple[Factor, ...]:
+    """The formula's factors with the columns they read, the response last."""
+    known, factors = names_in(frame), []
+    for code in (*formula.factors, formula.response):
+        expression = parse_expression(code)
+        if re.search(r"\bget_dummies\(", code):
+            raise FormulaError(
+                f"{code} would make other columns for other rows. Write "
+                f"C({next((name for name in expression.variables if name in known), '...')}), "
+                "which remembers the levels."
+            )
+        columns = tuple(name for name in expression.variables if name in known)
+        outside = [name for name in expression.variables if name not in known]
+        scope = Scope({name: namespace[name] for name in outside if name in namespace})
+        for name in outside:
+            value = scope.value(name)
+            as_data = name in (expression.bare, expression.categorized)
+            if value is ABSENT or (as_data and not pd.api.types.is_list_like(value)):
+                raise FormulaError(_unknown(name, code, known))
+        factors.append(Factor(code, columns, bare=bool(expression.bare and columns)))
+    return tuple(factors)
+
+
+def _unknown(name: str, code: str, known: list[Any]) -> str:
+    if code in known:
+        return f'A formula reads {code} as Python. For the column write Q("{code}").'
+    return f"The formula's {name!r} is not a column of the data. {suggestion(name, known)}"
+
+
+def outside_names(factors: tuple[Factor, ...]) -> set[str]:
+    """The names that the factors take from the caller and not from the data."""
+    names: set[str] = set()
+    for factor in factors:
+        if not factor.bare:
+            expression = parse_expression(factor.code)
+            names |= set(expression.functions) | (set(expression.variables) - set(factor.columns))
+    return names
 
 
 def columns_of(factors: Sequence[Factor]) -> list[str]:
@@ -65,65 +126,67 @@ def columns_of(factors: Sequence[Factor]) -> list[str]:
 
 
 def evaluate_factors(
-    table: Table, factors: Sequence[Factor], scope: Scope, probe: bool
+    data: ModelFrame, factors: Sequence[Factor], scope: Scope, probe: bool
 ) -> dict[str, Evaluated]:
     """Evaluate each factor once, learning any state it lacks; nothing if no row is usable.
 
-    Rows on which a term is undefined leave the table. Stateful terms come last, so that they
+    Rows on which a term is undefined leave `data`. Stateful terms come last, so that they
     learn from the rows that stay. `probe` asks which terms depend on other rows.
     """
-    if not table.tally.usable:
+    if not data.counts.usable:
         return {}
     results = {}
     for factor in sorted(factors, key=lambda factor: factor.stateful_calls(scope) > 0):
         if factor.bare:
-            result = Evaluated(factor, table.columns[factor.columns[0]])
+            result = Evaluated(factor, data.columns[factor.columns[0]])
         else:
-            result = _compute(table, factor, scope, probe)
+            result = _compute(data, factor, scope, probe)
             if result.column.missing is not None:
-                table.exclude_undefined(factor.code, result.column.missing)
-            if not table.tally.usable:
+                data.exclude_undefined(factor.code, result.column.missing)
+            if not data.counts.usable:
                 return {}
         results[factor.code] = result
     for code, result in results.items():
-        table.refuse_infinite(result.column, code)
+        data.refuse_infinite(result.column, code)
     return {factor.code: results[factor.code] for factor in factors}
 
 
-def learn_next_states(table: Table, factors: Sequence[Factor], scope: Scope) -> dict[str, State]:
+def learn_next_states(
+    data: ModelFrame, factors: Sequence[Factor], scope: Scope
+) -> dict[str, State]:
     """What one partition tells the first stateful call of each factor that has no state yet."""
-    evaluate_factors(table, [f for f in factors if not f.stateful_calls(scope)], scope, False)
+    evaluate_factors(data, [f for f in factors if not f.stateful_calls(scope)], scope, False)
     states = {}
     for factor in factors:
-        if table.tally.usable and len(factor.states) < factor.stateful_calls(scope):
+        if data.counts.usable and len(factor.states) < factor.stateful_calls(scope):
             recorder = Recorder(factor.states, by_part=True)
             try:
-                _run(table, factor, scope, table.usable_rows(), recorder)
+                _run(data, factor, scope, data.usable_positions(), recorder)
             except PartLearned as learned:
                 states[factor.code] = learned.state
     return states
 
 
 def _run(
-    table: Table, factor: Factor, scope: Scope, rows: Array | slice, recorder: Recorder
+    data: ModelFrame, factor: Factor, scope: Scope, positions: Array | slice, recorder: Recorder
 ) -> tuple[Column, Categories | None]:
     expression = parse_expression(factor.code)
     inputs = {
-        name: table.columns[name].series(rows, keep_codes=name == expression.categorized)
+        name: data.columns[name].series(positions, keep_codes=name == expression.categorized)
         for name in factor.columns
     }
     # Only a term that looks beyond its row can meet the caller's pandas objects, which align.
-    index = None if factor.rowwise else table.frame.index[rows]
+    index = None if factor.rowwise else data.frame.index[positions]
     if index is not None:
         for name, series in inputs.items():
-            missing = table.columns[name].missing
-            if missing is not None and missing[rows].any():
-                series = series.mask(missing[rows])
+            missing = data.columns[name].missing
+            if missing is not None and missing[positions].any():
+                series = series.mask(missing[positions])
             inputs[name] = series.set_axis(index)
     try:
         value = expression.evaluate(inputs, scope, recorder)
     except FormulaError as error:
-        _blame_inputs(expression, {name: table.columns[name] for name in factor.columns}, error)
+        _blame_inputs(expression, {name: data.columns[name] for name in factor.columns}, error)
         raise
     declared = None
     if isinstance(value, Categories):
@@ -132,7 +195,7 @@ def _run(
         value = _on_rows(value, index, factor, scope)
     column = _as_column(value, factor.code)
     if expression.categorized in factor.columns:  # only carried as a categorical, for speed
-        column = replace(column, kind=table.columns[factor.columns[0]].kind)
+        column = replace(column, kind=data.columns[factor.columns[0]].kind)
     return column, declared
 
 
@@ -176,50 +239,54 @@ def _as_column(value: Any, code: str) -> Column:
     )
 
 
-def _compute(table: Table, factor: Factor, scope: Scope, probe: bool) -> Evaluated:
+def _compute(data: ModelFrame, factor: Factor, scope: Scope, probe: bool) -> Evaluated:
     if not probe:
-        return _evaluate(table, factor, scope, table.usable_rows())
+        return _evaluate(data, factor, scope, data.usable_positions())
     dependences = factor.dependences()
     if not dependences:
         # An error that is not due to the rows' labels or number comes again below.
         with contextlib.suppress(FormulaError):
-            value = _evaluate(table, factor, scope, table.usable_rows())
-            if _is_rowwise(table, value.factor, scope, value.column):
+            value = _evaluate(data, factor, scope, data.usable_positions())
+            if _is_rowwise(data, value.factor, scope, value.column):
                 return value
     # A lag must see the rows that are left out; a mean is that of the rows that stay.
     summary = bool(dependences) and not any(found.ordered for found in dependences)
-    rows = table.usable_rows() if summary else slice(None)
-    return _evaluate(table, replace(factor, rowwise=False), scope, rows)
+    positions = data.usable_positions() if summary else slice(None)
+    return _evaluate(data, replace(factor, rowwise=False), scope, positions)
 
 
-def _evaluate(table: Table, factor: Factor, scope: Scope, rows: Array | slice) -> Evaluated:
+def _evaluate(
+    data: ModelFrame, factor: Factor, scope: Scope, positions: Array | slice
+) -> Evaluated:
     recorder = Recorder(factor.states)
-    column, declared = _run(table, factor, scope, rows, recorder)
+    column, declared = _run(data, factor, scope, positions, recorder)
     length = len(column.values)
-    if not isinstance(rows, slice) and length == len(rows):
-        column = column.scattered(rows, table.tally.rows)
-    elif length != table.tally.rows:
+    if not isinstance(positions, slice) and length == len(positions):
+        column = column.scattered(positions, data.counts.total)
+    elif length != data.counts.total:
         raise FormulaError(
-            f"{factor.code} gave {length:,} values for {table.tally.usable:,} rows. "
+            f"{factor.code} gave {length:,} values for {data.counts.usable:,} rows. "
             "A term must give one value a row, from columns of the data."
         )
     return Evaluated(replace(factor, states=tuple(recorder.states)), column, declared)
 
 
-def _is_rowwise(table: Table, factor: Factor, scope: Scope, whole: Column) -> bool:
+def _is_rowwise(data: ModelFrame, factor: Factor, scope: Scope, whole: Column) -> bool:
     """Whether a few rows, taken out of their company and order, keep their values."""
     if not factor.columns:
         return False
     expression = parse_expression(factor.code)
     if expression.categorized and len(factor.columns) == 1:
         return True
-    rows = np.arange(table.tally.rows) if table.keep is None else np.flatnonzero(table.keep)
-    first = (whole.values if whole.values.ndim == 1 else whole.values[:, 0])[table.usable_rows()]
+    positions = np.arange(data.counts.total) if data.keep is None else np.flatnonzero(data.keep)
+    first = (whole.values if whole.values.ndim == 1 else whole.values[:, 0])[
+        data.usable_positions()
+    ]
     # Alone, an extreme row gives away a comparison with the mean or the median.
-    extremes = rows[[first.argmin()]], rows[[first.argmax()]]
-    for sample in (rows[:: -max(1, len(rows) // _PROBE_ROWS)], *extremes):
+    extremes = positions[[first.argmin()]], positions[[first.argmax()]]
+    for sample in (positions[:: -max(1, len(positions) // _PROBE_ROWS)], *extremes):
         try:
-            part, _ = _run(table, factor, scope, sample, Recorder(factor.states))
+            part, _ = _run(data, factor, scope, sample, Recorder(factor.states))
         except InputError:
             if len(sample) > 1:
                 return False
@@ -229,8 +296,8 @@ def _is_rowwise(table: Table, factor: Factor, scope: Scope, whole: Column) -> bo
     return True
 
 
-def _same_values(part: Column, whole: Column, rows: Array) -> bool:
-    expected = whole.values[rows]
+def _same_values(part: Column, whole: Column, positions: Array) -> bool:
+    expected = whole.values[positions]
     if part.values.shape != expected.shape:
         return False
     if part.labels is not None and whole.labels is not None:

@@ -9,7 +9,8 @@ from distributed import Client, LocalCluster
 
 from diffs_mixed import mixed_transfer
 from diffs_mixed.exceptions import FormulaError, InputError, InputTypeError
-from tests.data.frames import FORMULA, assert_same_summaries, panel, read, summaries
+from diffs_mixed.rows.reading import encode_new, map_encoded, read_new
+from tests.reading.frames import FORMULA, assert_same_summaries, panel, read, summaries
 
 SPLINE = "bs(x, knots=[0], lower_bound=-5, upper_bound=5)"
 
@@ -57,15 +58,15 @@ def test_from_files(tmp_path, kind):
     frame = awkward()
     pattern = str(tmp_path / "*.csv") if kind == "csv" else tmp_path
     getattr(dd.from_pandas(frame, npartitions=5), f"to_{kind}")(pattern)
-    spec, rows = read(getattr(dd, f"read_{kind}")(pattern))
+    encoding, rows = read(getattr(dd, f"read_{kind}")(pattern))
     assert_same_summaries(rows, read(frame)[1])
-    assert_same_summaries(spec.read(getattr(dd, f"read_{kind}")(pattern)), rows)
+    assert_same_summaries(read_new(encoding, getattr(dd, f"read_{kind}")(pattern)), rows)
 
 
 def test_what_needs_the_rows():
     frame = awkward()
     lazy = dd.from_pandas(frame, npartitions=5)
-    (spec, got), (_, want) = read(lazy, groups=lazy["g"]), read(frame)
+    (encoding, got), (_, want) = read(lazy, groups=lazy["g"]), read(frame)
     got = pickle.loads(pickle.dumps(got))
     shared, own = np.arange(6.0), np.arange(2.0 * len(want.domains)).reshape(2, -1)
     combined = got.combine(shared, own)
@@ -76,12 +77,13 @@ def test_what_needs_the_rows():
     pilot, real = got.pilot_rows(), want.pilot_rows()
     assert len(pilot) == 6
     np.testing.assert_allclose(pilot.T @ pilot / 6, real.T @ real / len(real), atol=1e-12)
-    mapped = spec.map_encoded(
+    mapped = map_encoded(
+        encoding,
         lazy.drop(columns="y"),
         lambda rows: pd.Series(rows.design @ shared, rows.index),
         pd.Series(dtype=float),
     )
-    np.testing.assert_allclose(mapped.compute(), spec.encode(frame).design @ shared)
+    np.testing.assert_allclose(mapped.compute(), encode_new(encoding, frame).design @ shared)
 
 
 def test_refusals():

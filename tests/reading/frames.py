@@ -1,4 +1,4 @@
-"""A small panel, and ways to read it, for the tests of the data layer."""
+"""A small panel, and ways to read it, for the tests of design/ and rows/."""
 
 import numpy as np
 import pandas as pd
@@ -21,8 +21,8 @@ def panel(rows=240, domains=20):
 
 
 def read(data, formula=FORMULA, groups="g", **options):
-    env = patsy.EvalEnvironment.capture(1)
-    return read_frame(formula, data, groups=groups, env=env, **options)
+    namespace = patsy.EvalEnvironment.capture(1).namespace
+    return read_frame(formula, data, groups=groups, namespace=namespace, **options)
 
 
 def fit(data, formula="y ~ x | z", groups="g", **options):

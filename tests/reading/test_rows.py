@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 
 from diffs_mixed.exceptions import InputError
-from diffs_mixed.rows.reading import read_arrays
-from tests.data.frames import assert_same_summaries, panel, read, summaries
+from diffs_mixed.rows.reading import encode_new, read_arrays, read_new
+from tests.reading.frames import assert_same_summaries, panel, read, summaries
 
 
 @pytest.mark.parametrize("shuffled", [False, True])
@@ -26,6 +26,19 @@ def test_summaries_equal_dense_products(shuffled, by_domain, monkeypatch):
     assert got.log_weight_sum == pytest.approx(np.log(frame["w"]).sum())
     monkeypatch.setenv("DIFFS_MIXED_THREADS", "1")
     np.testing.assert_array_equal(rows.summarise(transform, by_domain).local, got.local)
+
+
+@pytest.mark.parametrize("by_domain", [False, True])
+def test_summaries_of_old_and_new_rows_add(by_domain):
+    frame = panel()
+    encoding, whole = read(frame, weights="w")
+    late, early = (summaries(read_new(encoding, f), by_domain) for f in (frame[100:], frame[:100]))
+    total, want = late + early, summaries(whole, by_domain)
+    assert list(total.domains) == [*range(8, 20), *range(8)]
+    total = total.in_order(total.domains.argsort())
+    for name, value in vars(want).items():
+        got = getattr(total, name)
+        assert got is None if value is None else np.allclose(got, value)
 
 
 def test_long_runs_of_text_labels():
@@ -66,11 +79,11 @@ def test_later_changes_are_never_silent():
 def test_arrays():
     frame = panel()
     z = np.c_[np.ones(240), frame["z"]]
-    spec, rows = read_arrays(frame["y"], frame[["x"]], z, frame["g"], frame[["x", "z"]])
-    assert spec.layout.columns == ("Intercept", "z2", "x", "x", "y")
-    assert spec.layout.random == ("x", "z2")
+    encoding, rows = read_arrays(frame["y"], frame[["x"]], z, frame["g"], frame[["x", "z"]])
+    assert encoding.layout.columns == ("Intercept", "z2", "x", "x", "y")
+    assert encoding.layout.random == ("x", "z2")
     assert_same_summaries(rows, read(frame, "y ~ x | z | 0 + x + z")[1])
-    encoded = spec.encode({"exog": [3.0], "exog_het": [1, 2], "groups": [5]})
+    encoded = encode_new(encoding, {"exog": [3.0], "exog_het": [1, 2], "groups": [5]})
     assert encoded.design.tolist() == [[1, 2, 3, 3, 0]]
     assert read_arrays(frame["y"], None, z, frame["g"], z[:, :0])[0].layout.random == ()
     with pytest.raises(InputError, match="239 rows"):

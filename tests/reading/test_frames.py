@@ -9,8 +9,9 @@ import pyarrow as pa
 import pytest
 
 from diffs_mixed.exceptions import DiffsMixedWarning, InputError, InputTypeError, LabelWarning
+from diffs_mixed.rows.reading import encode_new
 from diffs_mixed.rows.source import Dropped
-from tests.data.frames import assert_same_summaries, panel, read
+from tests.reading.frames import assert_same_summaries, panel, read
 
 CLEAN = panel()
 JUNK = pd.concat([CLEAN[:2].assign(x=np.nan), CLEAN[:2].assign(kind=None), CLEAN])
@@ -39,8 +40,8 @@ JUNK = pd.concat([CLEAN[:2].assign(x=np.nan), CLEAN[:2].assign(kind=None), CLEAN
     ],
 )
 def test_any_frame_gives_the_clean_answer(data):
-    (spec, got), (clean, want) = read(data), read(CLEAN)
-    assert spec.layout == clean.layout
+    (encoding, got), (clean, want) = read(data), read(CLEAN)
+    assert encoding.layout == clean.layout
     assert_same_summaries(got, want, 1e-5)
 
 
@@ -70,9 +71,9 @@ def test_dropped_rows_are_counted():
     frame = CLEAN.assign(
         x=CLEAN["x"].mask(CLEAN["g"] == 0), w=CLEAN["w"].mask(CLEAN.index > 236, 0)
     )
-    spec, rows = read(frame, "y ~ center(x)", weights="w")
+    encoding, rows = read(frame, "y ~ center(x)", weights="w")
     assert rows.dropped == Dropped(missing_rows=12, zero_weight_rows=3, domains=1)
-    assert spec.encode(frame[12:237]).design[:, 1].mean() == pytest.approx(0)
+    assert encode_new(encoding, frame[12:237]).design[:, 1].mean() == pytest.approx(0)
     with pytest.warns(DiffsMixedWarning, match=r"np\.log\(x\) is undefined"):
         assert read(CLEAN, "y ~ np.log(x)")[1].nobs == (CLEAN["x"] > 0).sum()
 

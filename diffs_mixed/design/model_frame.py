@@ -1,0 +1,284 @@
+"""The model frame: the columns, domains and weights that a model uses, and the usable rows."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed._typing import Array
+from diffs_mixed.design.columns import (
+    Column,
+    by_row,
+    code_type,
+    factorize,
+    occurring,
+    read_column,
+    recode,
+    require_numbers,
+    sort_order,
+)
+from diffs_mixed.design.frames import aligned_series, is_name, named_series, names_in
+from diffs_mixed.exceptions import InputError, InputTypeError
+
+
+@dataclass(frozen=True)
+class DomainCodes:
+    """Each row's position in `labels`, or -1. The labels are sorted and all occur."""
+
+    codes: Array
+    labels: pd.Index
+    missing: dict[str, Array]  # by the name of the column that lacks values
+    order: pd.Index | None  # the categories that sort them, if they are an ordered categorical
+
+
+def column_name(value: Any, frame: pd.DataFrame) -> Any:
+    """The name under which `value` can be found in new data too, or None."""
+    if isinstance(value, str) or is_name(value, names_in(frame)):
+        return value
+    if isinstance(value, pd.Series) and is_name(value.name, list(frame.columns)):
+        return value.name if value.equals(frame[value.name]) else None
+    return None
+
+
+def group_names(groups: Any, frame: pd.DataFrame) -> Any:
+    """`groups` as a name or a list of names, or None if it holds the labels themselves."""
+    name = column_name(groups, frame)
+    if name is not None or not isinstance(groups, list | tuple) or not groups:
+        return name
+    names = names_in(frame)
+    texts = all(isinstance(item, str) for item in groups)
+    if (texts and len(groups) != len(frame) and len(groups) <= len(names)) or (
+        len(groups) <= len(names) and all(is_name(item, names) for item in groups)
+    ):
+        unique = list(dict.fromkeys(groups))
+        return unique if len(unique) > 1 else unique[0]
+    return None
+
+
+def require_groups(groups: Any) -> None:
+    if groups is None:
+        raise InputTypeError("groups is needed: the column that says which domain a row is in.")
+
+
+def _parts(groups: Any, frame: pd.DataFrame) -> list[tuple[Any, pd.Series]]:
+    require_groups(groups)
+    names = None if isinstance(groups, pd.Series) else group_names(groups, frame)
+    if names is not None:
+        names = names if isinstance(names, list) else [names]
+        return [(name, named_series(frame, name, "groups")) for name in names]
+    if isinstance(groups, pd.MultiIndex):
+        parts = [groups.get_level_values(level) for level in range(groups.nlevels)]
+    elif isinstance(groups, pd.DataFrame) and groups.shape[1]:
+        parts = [series for _, series in groups.items()]
+    else:
+        parts = [groups]
+    return [(getattr(p, "name", None), aligned_series(p, frame.index, "groups")) for p in parts]
+
+
+def _sorted_codes(series: pd.Series, name: str) -> tuple[Array, pd.Index, pd.Index | None]:
+    if str(series.dtype).startswith("dictionary"):
+        column = read_column(series, name).coded(name)
+        codes, labels, ordered = column.values, column.labels, column.ordered
+        assert labels is not None
+    else:
+        codes, labels = factorize(series, name)
+        ordered = bool(getattr(series.dtype, "ordered", False))
+    order = labels if ordered else None
+    used = np.flatnonzero(occurring(codes, len(labels)) & ~labels.isna())
+    if not ordered:
+        used = used[sort_order(labels[used] if len(used) < len(labels) else labels)]
+    if np.array_equal(used, np.arange(len(labels))):
+        return codes, labels, order
+    new_of_old = np.full(len(labels), -1)
+    new_of_old[used] = np.arange(len(used))
+    return recode(codes, new_of_old), labels[used], order
+
+
+def read_domains(groups: Any, frame: pd.DataFrame) -> DomainCodes:
+    parts = _parts(groups, frame)
+    names = [name for name, _ in parts]
+    shown = ["groups" if name is None else str(name) for name in names]
+    coded = [_sorted_codes(series, text) for (_, series), text in zip(parts, shown, strict=True)]
+    missing = {
+        text: codes < 0
+        for text, (codes, _, _) in zip(shown, coded, strict=True)
+        if codes.min(initial=0) < 0
+    }
+    for text, (_, labels, _) in zip(shown, coded, strict=True):
+        if labels.dtype.kind == "f" and np.isinf(labels).any():
+            raise InputError(f"{text!r} holds infinite values. Give those rows a label, or NaN.")
+    if len(parts) == 1:
+        codes, labels, order = coded[0]
+        return DomainCodes(codes, labels.rename(names[0]), missing, order)
+
+    complete = np.flatnonzero(np.all([codes >= 0 for codes, _, _ in coded], axis=0))
+    joint = np.zeros(len(complete), np.int64)
+    for codes, labels, _ in coded:  # renumbered at each step, so the product cannot overflow
+        joint = pd.factorize(joint * len(labels) + codes[complete], sort=True)[0]
+    row_of = np.zeros(joint.max(initial=-1) + 1, np.intp)
+    row_of[joint] = complete
+    labels = pd.MultiIndex([c[1] for c in coded], [c[0][row_of] for c in coded], names=names)
+    codes = np.full(len(frame), -1, code_type(len(labels)))
+    codes[complete] = joint
+    return DomainCodes(codes, labels, missing, None)
+
+
+def display_name(labels: pd.Index) -> str:
+    return ", ".join(str(name) for name in labels.names if name is not None) or "domain"
+
+
+@dataclass
+class RowCounts:
+    """Counts of rows, which add up over partitions."""
+
+    total: int = 0
+    missing_rows: int = 0
+    zero_weight_rows: int = 0
+    missing: dict[str, int] = field(default_factory=dict)  # by column
+    undefined: dict[str, int] = field(default_factory=dict)  # by term that made NaN of its inputs
+
+    @property
+    def usable(self) -> int:
+        return self.total - self.missing_rows - self.zero_weight_rows
+
+    def __add__(self, other: "RowCounts") -> "RowCounts":
+        def added(a: dict[str, int], b: dict[str, int]) -> dict[str, int]:
+            return {name: a.get(name, 0) + b.get(name, 0) for name in a | b}
+
+        return RowCounts(
+            self.total + other.total,
+            self.missing_rows + other.missing_rows,
+            self.zero_weight_rows + other.zero_weight_rows,
+            added(self.missing, other.missing),
+            added(self.undefined, other.undefined),
+        )
+
+    def check(self, missing: str) -> None:
+        """Refuse data without usable rows, and gaps if the user asked for that."""
+        gaps_by_name = sorted((self.missing | self.undefined).items(), key=lambda item: -item[1])
+        gaps = ", ".join(f"{name!r} in {count:,}" for name, count in gaps_by_name)
+        if gaps and missing == "raise":
+            raise InputError(
+                f"Of {self.total:,} rows, values are missing from {gaps}. "
+                "Fill them in, or pass missing='drop' to leave those rows out."
+            )
+        if not self.total:
+            raise InputError("The data have no rows.")
+        if not self.usable:
+            reasons = [f"values are missing from {gaps}"] if gaps else []
+            if self.zero_weight_rows:
+                reasons.append(f"weights are zero in {self.zero_weight_rows:,}")
+            raise InputError(
+                f"None of the {self.total:,} rows is usable: {'; '.join(reasons)}. "
+                "Fill in those values or leave that column out of the model."
+            )
+
+
+class ModelFrame:
+    """Columns at their full length, and a mask of the rows still usable.
+
+    With `for_prediction`, weights exclude no row, since a mean does not depend on them.
+    """
+
+    def __init__(
+        self,
+        frame: pd.DataFrame,
+        names: Iterable[str],
+        groups: Any,
+        weights: Any,
+        for_prediction: bool = False,
+    ) -> None:
+        self.frame = frame
+        self.counts = RowCounts(len(frame))
+        self.keep: Array | None = None  # None while every row is usable
+        self.columns = {
+            name: read_column(named_series(frame, name, "The formula's"), name) for name in names
+        }
+        self.domains: DomainCodes | None = None
+        if groups is not None or not for_prediction:
+            self.domains = read_domains(groups, frame)
+        self.weights_name, self.weights = _read_weights(weights, frame)
+
+        gaps = {name: column.missing for name, column in self.columns.items()}
+        if self.domains is not None:
+            gaps |= self.domains.missing
+        if self.weights is not None and not for_prediction:
+            gaps[self.weights_name] = self.weights.missing
+        for name, mask in gaps.items():
+            if mask is not None:
+                self.counts.missing[name] = int(mask.sum())
+                self.counts.missing_rows += self._exclude(mask)
+        if self.weights is not None:
+            self._check_weights(self.weights)
+            if not for_prediction:
+                self.counts.zero_weight_rows = self._exclude(self.weights.values == 0)
+
+    def usable_positions(self) -> Array | slice:
+        return slice(None) if self.keep is None else np.flatnonzero(self.keep)
+
+    @cached_property
+    def usable_domains(self) -> tuple[Array, pd.Index]:
+        """Once every term is evaluated: each row's code or -1, and the domains that kept a row."""
+        assert self.domains is not None
+        codes, labels = self.domains.codes, self.domains.labels
+        if self.keep is None:
+            return codes, labels
+        codes = np.where(self.keep, codes, codes.dtype.type(-1))
+        kept = occurring(codes, len(labels))
+        return (codes, labels) if kept.all() else (recode(codes, np.cumsum(kept) - 1), labels[kept])
+
+    def among_usable(self, mask: Array) -> Array:
+        return mask if self.keep is None else mask & self.keep
+
+    def exclude_undefined(self, term: str, mask: Array) -> None:
+        count = self._exclude(mask)
+        if count:
+            self.counts.undefined[term] = count
+            self.counts.missing_rows += count
+
+    def refuse_infinite(self, column: Column, name: str) -> None:
+        if not column.infinite:
+            return
+        rows = self.among_usable(by_row(np.isinf(column.values)))
+        if rows.any():
+            raise InputError(
+                f"{name!r} is infinite {self._where(rows)}. Correct those values, or set them "
+                "to NaN to leave the rows out."
+            )
+
+    def _where(self, rows: Array) -> str:
+        first = int(rows.argmax())
+        return f"at index {self.frame.index[first : first + 1].tolist()[0]!r}" + (
+            f" and in {rows.sum() - 1:,} more rows" if rows.sum() > 1 else ""
+        )
+
+    def _exclude(self, mask: Array) -> int:
+        count = int(np.count_nonzero(self.among_usable(mask)))
+        if count:
+            self.keep = self.among_usable(~mask)
+        return count
+
+    def _check_weights(self, weights: Column) -> None:
+        self.refuse_infinite(weights, self.weights_name)
+        negative = self.among_usable(weights.values < 0)
+        if negative.any():
+            raise InputError(
+                f"The weight {self.weights_name!r} is negative {self._where(negative)}. Weights "
+                "are inverse variances: make them positive, or zero to leave a row out."
+            )
+
+
+def _read_weights(weights: Any, frame: pd.DataFrame) -> tuple[str, Column | None]:
+    if weights is None:
+        return "weights", None
+    name = column_name(weights, frame)
+    if name is None:
+        name, series = "weights", aligned_series(weights, frame.index, "weights")
+    else:
+        series = named_series(frame, name, "weights")
+    column = read_column(series, str(name))
+    require_numbers(column, str(name), "Weights")
+    return str(name), column
