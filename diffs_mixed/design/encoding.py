@@ -48,7 +48,7 @@ class Encoding:
             if not recipe or recipe[0][0] not in values:
                 out[:] = 0.0 if recipe else 1.0
                 continue
-            for position, (code, selector) in enumerate(recipe):
+            for piece, (code, selector) in enumerate(recipe):
                 if code not in taken:
                     whole = values[code]
                     if isinstance(positions, np.ndarray) and whole.flags.c_contiguous:
@@ -61,7 +61,7 @@ class Encoding:
                     part = selector.take(part)
                 elif part.ndim == 2:
                     part = part[:, selector]
-                if position:
+                if piece:
                     out *= part
                 else:
                     out[:] = part

@@ -110,8 +110,8 @@ class _BSpline(_Spline):
         x = np.asarray(given["x"])
         state = self.bounded(x) | {"degree": given["degree"]}
         if given["knots"] is None and given["df"] is not None:
-            count = given["df"] - given["degree"] - bool(given["include_intercept"])
-            state["knots"] = np.percentile(x, 100 * np.linspace(0, 1, max(count, 0) + 2)[1:-1])
+            count = given["df"] - int(given["degree"]) - bool(given["include_intercept"])
+            state["knots"] = _quantiles(x, count)
         return state
 
 
@@ -120,15 +120,15 @@ class _CubicSpline(_Spline):
         given = self.arguments()
         x, df, constraints = np.asarray(given["x"]), given["df"], given["constraints"]
         state = self.bounded(x)
-        if df is not None and constraints is not None:
-            df += len(np.atleast_2d(constraints))  # each constraint takes one column away
         if given["knots"] is None and df is not None:
-            count = max(df - (1 if self.function is patsy.cc else 2), 0)
+            count = df - (1 if self.function is patsy.cc else 2)
+            if constraints is not None:
+                count += len(np.atleast_2d(constraints))  # each takes one column away
             inside = np.unique(x[(state["lower_bound"] <= x) & (x <= state["upper_bound"])])
-            if len(inside) >= min(count, 2):  # with fewer, patsy says why it cannot place them
-                percents = np.linspace(0, 100, count + 2)[1:-1]
-                state["knots"] = np.percentile(inside, percents) if count else percents
-        return state | _learn_constraints(constraints, lambda: self.function(x, df, **state))
+            if count < 0 or len(inside) < min(count, 2):
+                return state  # patsy will say why it cannot place them
+            state["knots"] = _quantiles(inside, count)
+        return state | _learn_constraints(constraints, lambda: self.function(x, **state))
 
 
 class _Tensor(_Transform):
@@ -140,6 +140,11 @@ class _Tensor(_Transform):
 
     def require_mergeable(self, name: str) -> None:
         _refuse_centering(name, self.kwargs.get("constraints"))
+
+
+def _quantiles(x: Array, count: int) -> Array:
+    """`count` equally spaced ones, between the least value and the greatest."""
+    return np.quantile(x, np.linspace(0, 1, count + 2)[1:-1]) if count > 0 else np.empty(0)
 
 
 def _learn_constraints(constraints: Any, free_basis: Callable[[], Array]) -> State:

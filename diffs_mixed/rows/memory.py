@@ -60,10 +60,9 @@ class MemoryRows:
         if self.nobs > wanted:  # one from each stretch, at random so as to miss no season
             edges = np.arange(wanted + 1) * self.nobs // wanted
             positions = np.random.default_rng(0).integers(edges[:-1], edges[1:])
-        order = self._arrangement.order
-        return self.weighted_design(
-            positions if order is None else order[positions], len(positions)
-        ).T
+        if self._arrangement.order is not None:
+            positions = self._arrangement.order[positions]
+        return self.weighted_design(positions, len(positions)).T
 
     def triangular_factor(self) -> Array:
         """At most d rows with the weighted cross-product of all."""

@@ -4,6 +4,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 
 from diffs_mixed.design.encoding import Encoding
@@ -13,6 +14,19 @@ from diffs_mixed.rows.reading import encode_new, read_new
 from tests.reading.frames import assert_same_summaries, panel, read
 
 KNOTS = [-0.5, 0.5]
+
+
+class Peak:
+    """A stateful transform of the user's own."""
+
+    def memorize_chunk(self, x):
+        self.peak = x.max()
+
+    def memorize_finish(self):
+        pass
+
+    def transform(self, x):
+        return x / self.peak
 
 
 def through_json(plain):
@@ -39,6 +53,13 @@ def test_encoding_survives_saving_and_pickling(terms):
         assert_same_summaries(read_new(other, frame), pickle.loads(pickle.dumps(rows)))
         one = encode_new(other, frame[7:8].drop(columns="y"))
         np.testing.assert_allclose(one.design, encode_new(encoding, frame).design[7:8], atol=1e-12)
+
+
+def test_a_users_own_transform_keeps_its_state():
+    frame, peak = panel(), patsy.stateful_transform(Peak)
+    plain = through_json(read(frame, "y ~ peak(w)")[0].to_dict())
+    design = encode_new(Encoding.from_dict(plain, {"peak": peak}), frame[:3]).design
+    np.testing.assert_allclose(design[:, 1], frame["w"][:3] / frame["w"].max())
 
 
 def test_loading_runs_no_formula_code():

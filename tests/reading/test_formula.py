@@ -83,6 +83,8 @@ def test_names_come_from_the_data_and_then_the_caller():
         ("y ~ my column", r'Q\("my column"\)'),
         ("y ~ I(x ^ 2)", r"write \*\*"),
         ("y ~ bs(x, df=2)", "df=2 is too small"),
+        ("y ~ bs(x, df=4, degree=1.5)", "degree must be an integer"),
+        ("y ~ cr(x, df=0, constraints='center')", "'df'=0 must be"),
         ("y ~ cr(x)", "either 'df' or 'knots'"),
         ("y ~ cr(0 * x, df=4)", "distinct knots"),
         ("y ~ I(1)", "for each row"),
