@@ -24,12 +24,18 @@ def check_shares(shares: Any, n_subgroups: int) -> Array:
     """Shares that sum to one; equal ones by default."""
     if shares is None:
         return np.full(n_subgroups, 1 / n_subgroups)
-    if not np.iterable(shares):
-        raise InputTypeError(f"shares must be a list with a number a subgroup, not {shares!r}.")
-    weights = np.array([number_between("shares", share, low=0) for share in shares])
-    if len(weights) != n_subgroups:
-        raise OptionError(
-            f"shares has {len(weights)} entries but n_subgroups is {n_subgroups}. "
-            "Give one share for each subgroup."
-        )
+    weights = check_each("shares", shares, n_subgroups, "subgroup", low=0)
     return weights / weights.sum()
+
+
+def check_each(name: str, values: Any, count: int, unit: str, **limits: Any) -> Array:
+    """One number for each of `count` subgroups or columns, within `number_between`'s limits."""
+    if not np.iterable(values) or isinstance(values, str):
+        raise InputTypeError(f"{name} must be a list with a number a {unit}, not {values!r}.")
+    numbers = np.array([number_between(name, value, **limits) for value in values])
+    if len(numbers) != count:
+        raise OptionError(
+            f"{name} has {len(numbers)} entries. Give one {name.removesuffix('s')} for each "
+            f"{unit}; there are {count}."
+        )
+    return numbers

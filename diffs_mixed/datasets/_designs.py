@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial.distance import pdist
+from scipy.special import erf
 
 from diffs_mixed._typing import Array
 
@@ -55,7 +56,8 @@ def draw_panel(
     *,
     gap: float = 6.0,
     tail_df: float | None = None,
-    skew: float = 0.0,
+    skew: Array | float = 0.0,
+    flat: bool = False,
     noise_spread: float = 0.0,
     serial_correlation: float = 0.0,
 ) -> Draw:
@@ -76,7 +78,8 @@ def draw_panel(
         beta=rng.uniform(-2, 2, n_global),
         alpha=gap * _spread_centres(rng, n_subgroups, n_heterogeneous) @ root,
         noise=_unit_noise(rng, sizes, noise_spread, serial_correlation),
-        random_effects=_unit_effects(rng, (len(sizes), n_heterogeneous), tail_df, skew) @ root,
+        random_effects=_unit_effects(rng, (len(sizes), n_heterogeneous), tail_df, skew, flat)
+        @ root,
         cov_re=cov_re,
         scale=1.0,
     )
@@ -99,13 +102,20 @@ def _spread_centres(rng: np.random.Generator, count: int, dimension: int) -> Arr
 
 
 def _unit_effects(
-    rng: np.random.Generator, shape: tuple[int, int], tail_df: float | None, skew: float
+    rng: np.random.Generator,
+    shape: tuple[int, int],
+    tail_df: float | None,
+    skew: Array | float,
+    flat: bool,
 ) -> Array:
     """Uncorrelated draws of mean zero and variance one, whatever their shape."""
     effects = rng.standard_normal(shape)
+    if flat:
+        effects = np.sqrt(3) * erf(effects / np.sqrt(2))
     # Skew comes first: the exponential of a Student t has no variance.
-    if skew:
-        effects = np.expm1(skew * (effects - skew / 2)) / np.expm1(skew**2) ** 0.5
+    for column, own in zip(effects.T, np.broadcast_to(skew, shape[1]).tolist(), strict=True):
+        if own:
+            column[:] = np.expm1(own * (column - own / 2)) / np.expm1(own**2) ** 0.5
     if tail_df is not None:
         effects /= np.sqrt(rng.chisquare(tail_df, (shape[0], 1)) / (tail_df - 2))
     return effects

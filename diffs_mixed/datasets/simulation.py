@@ -1,15 +1,15 @@
 """Simulated data sets, labelled as a fit's results are."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._arguments import number_between, whole_number
+from diffs_mixed._arguments import flag, number_between, whole_number
 from diffs_mixed._typing import Array
-from diffs_mixed.datasets._checks import check_row_range, check_shares
+from diffs_mixed.datasets._checks import check_each, check_row_range, check_shares
 from diffs_mixed.datasets._designs import Draw, draw_panel, draw_paper
 from diffs_mixed.exceptions import OptionError
 
@@ -39,11 +39,17 @@ class Simulation:
     alpha : DataFrame
         The heterogeneous coefficients, subgroup by column.
     cov_re : DataFrame
-        The covariance Ψ of the random effects.
+        The covariance Ψ of the random effects; with ``spreads``, its mean over domains.
     scale : float
-        The residual variance; with ``noise_spread``, its expectation over domains.
+        The residual variance; with ``noises`` or ``noise_spread``, its expectation over domains.
     random_effects : DataFrame
         The drawn u, domain by column.
+    subgroup_cov_re : DataFrame
+        Each subgroup's Ψ, as ``.loc[k]``.
+    subgroup_scale : Series
+        Each subgroup's residual variance.
+    outliers : Index
+        The rows that ``wild`` corrupted.
     """
 
     data: pd.DataFrame
@@ -55,6 +61,9 @@ class Simulation:
     cov_re: pd.DataFrame
     scale: float
     random_effects: pd.DataFrame
+    subgroup_cov_re: pd.DataFrame | None = None
+    subgroup_scale: pd.Series | None = None
+    outliers: pd.Index | None = None
 
     def __repr__(self) -> str:
         return (
@@ -74,9 +83,15 @@ def simulate(
     shares: Sequence[float] | None = None,
     gap: float | None = None,
     tail_df: float | None = None,
-    skew: float | None = None,
+    skew: float | Sequence[float] | None = None,
     noise_spread: float | None = None,
     serial_correlation: float | None = None,
+    flat: bool = False,
+    spreads: Sequence[float] | None = None,
+    noises: Sequence[float] | None = None,
+    floor: float = 0.0,
+    ceiling: float = 0.0,
+    wild: float = 0.0,
     seed: int = 0,
 ) -> Simulation:
     """Draw a data set whose subgroups and parameters are known.
@@ -104,13 +119,24 @@ def simulate(
         random effects. Default 6.
     tail_df : float
         Panel only. Student t random effects with these degrees of freedom, above 2.
-    skew : float
-        Panel only. Log-normal random effects with this log standard deviation, at most 5.
+    skew : float or sequence of float
+        Panel only. Log-normal random effects with this log standard deviation, at most 5; or one
+        for each of the independent directions that make up the effects.
     noise_spread : float
         Panel only. The standard deviation, across domains, of the log residual standard
         deviation, at most 5.
     serial_correlation : float
         Panel only. The lag-1 correlation of a domain's residuals, which follow an AR(1).
+    flat : bool
+        Panel only. Uniform random effects.
+    spreads, noises : sequence of float
+        For each subgroup, in the order of ``shares``, a multiple of the standard deviations of
+        its random effects, and of its residuals.
+    floor, ceiling : float
+        The share of responses that pile up at the lowest score, and at the highest; at most 0.5.
+    wild : float
+        The expected share of rows that are off by 20 to 200 residual standard deviations. The
+        other rows are as they would be without it.
     seed : int
         The same arguments and seed give the same data.
 
@@ -133,34 +159,55 @@ def simulate(
     n_global = count("n_global", n_global, 0)
     n_heterogeneous = count("n_heterogeneous", n_heterogeneous, 1)
     row_range = check_row_range(_DEFAULT_SIZES[design]["n_rows"] if n_rows is None else n_rows)
-    panel_options = _check_panel_options(gap, tail_df, skew, noise_spread, serial_correlation)
+    panel_options = _check_panel_options(gap, tail_df, noise_spread, serial_correlation)
+    panel_options |= _check_shape(skew, flat, n_heterogeneous)
+    multiples = [
+        np.ones(n_subgroups)
+        if given is None
+        else check_each(name, given, n_subgroups, "subgroup", low=0)
+        for name, given in (("spreads", spreads), ("noises", noises))
+    ]
+    floor, ceiling, wild = (
+        number_between(name, share, 0, 0.5, closed=True)
+        for name, share in (("floor", floor), ("ceiling", ceiling), ("wild", wild))
+    )
     if design == "paper" and panel_options:
         raise OptionError(
             f"design='paper' takes no {' or '.join(panel_options)}. Use design='panel'."
         )
 
     rng = np.random.default_rng(whole_number("seed", seed, 0))
-    labels = _draw_labels(rng, n_domains, check_shares(shares, n_subgroups))
+    labels, by_size = _draw_labels(rng, n_domains, check_shares(shares, n_subgroups))
     sizes = _draw_sizes(rng, n_domains, *row_range)
     if design == "paper":
         draw = draw_paper(rng, sizes, n_subgroups, n_global, n_heterogeneous)
     else:
         draw = draw_panel(rng, sizes, n_subgroups, n_global, n_heterogeneous, **panel_options)
-    return _assemble(draw, labels, sizes)
+    simulation = _assemble(draw, labels, sizes, *(given[by_size] for given in multiples))
+    return _distort(simulation, floor, ceiling, wild, rng)
+
+
+def _check_shape(skew: Any, flat: Any, n_columns: int) -> dict[str, Any]:
+    """The options for the shape of the random effects that were given."""
+    if flag("flat", flat):
+        if skew is not None:
+            raise OptionError("Random effects cannot be both flat and skewed. Drop one of the two.")
+        return {"flat": True}
+    if np.iterable(skew) and not isinstance(skew, str):
+        return {"skew": check_each("skew", skew, n_columns, "column", low=0, high=5, closed=True)}
+    return {} if skew is None else {"skew": number_between("skew", skew, 0, 5, closed=True)}
 
 
 def _check_panel_options(
     gap: float | None,
     tail_df: float | None,
-    skew: float | None,
     noise_spread: float | None,
     serial_correlation: float | None,
-) -> dict[str, float]:
+) -> dict[str, Any]:
     """The panel's options that were given."""
     ranges = {
         "gap": (gap, 0, np.inf, False),
         "tail_df": (tail_df, 2, np.inf, True),
-        "skew": (skew, 0, 5, False),
         "noise_spread": (noise_spread, 0, 5, False),
         "serial_correlation": (serial_correlation, -1, 1, True),
     }
@@ -171,10 +218,11 @@ def _check_panel_options(
     }
 
 
-def _draw_labels(rng: np.random.Generator, n_domains: int, shares: Array) -> Array:
-    """Each domain's subgroup, from 0 for the largest."""
+def _draw_labels(rng: np.random.Generator, n_domains: int, shares: Array) -> tuple[Array, Array]:
+    """Each domain's subgroup, from 0 for the largest, and each subgroup's place in `shares`."""
     members = 1 + rng.multinomial(n_domains - len(shares), shares)
-    return rng.permutation(np.repeat(np.arange(len(shares)), np.sort(members)[::-1]))
+    by_size = np.argsort(-members, kind="stable")
+    return rng.permutation(np.repeat(np.arange(len(shares)), members[by_size])), by_size
 
 
 def _draw_sizes(rng: np.random.Generator, n_domains: int, low: int, high: int) -> Array:
@@ -183,14 +231,15 @@ def _draw_sizes(rng: np.random.Generator, n_domains: int, low: int, high: int) -
     return np.minimum(sizes.astype(np.int64), high)
 
 
-def _assemble(draw: Draw, labels: Array, sizes: Array) -> Simulation:
+def _assemble(draw: Draw, labels: Array, sizes: Array, spreads: Array, noises: Array) -> Simulation:
     """Add up the response and put names on everything."""
     global_columns = {f"x{number}": column for number, column in enumerate(draw.X, 1)}
     slope_columns = {f"z{number}": column for number, column in enumerate(draw.Z, 1)}
     heterogeneous = {"Intercept": 1.0, **slope_columns} if draw.intercept else slope_columns
 
-    theta = draw.alpha[labels] + draw.random_effects
-    y = draw.beta @ draw.X + draw.noise
+    effects = draw.random_effects * spreads[labels, None]
+    theta = draw.alpha[labels] + effects
+    y = draw.beta @ draw.X + draw.noise * np.repeat(noises[labels], sizes)
     for coefficient, column in zip(theta.T, heterogeneous.values(), strict=True):
         y += np.repeat(coefficient, sizes) * column
 
@@ -208,7 +257,28 @@ def _assemble(draw: Draw, labels: Array, sizes: Array) -> Simulation:
         subgroups=pd.Series(labels + 1, index=domains, name="subgroup"),
         beta=pd.Series(draw.beta, index=list(global_columns)),
         alpha=pd.DataFrame(draw.alpha, index=subgroups, columns=names),
-        cov_re=pd.DataFrame(draw.cov_re, index=names, columns=names),
-        scale=draw.scale,
-        random_effects=pd.DataFrame(draw.random_effects, index=domains, columns=names),
+        cov_re=pd.DataFrame(
+            draw.cov_re * np.mean(spreads[labels] ** 2), index=names, columns=names
+        ),
+        scale=draw.scale * float(np.mean(noises[labels] ** 2)),
+        random_effects=pd.DataFrame(effects, index=domains, columns=names),
+        subgroup_cov_re=pd.DataFrame(
+            np.kron(spreads[:, None] ** 2, draw.cov_re),
+            pd.MultiIndex.from_product([subgroups, names]),
+            names,
+        ),
+        subgroup_scale=pd.Series(draw.scale * noises**2, subgroups, name="scale"),
     )
+
+
+def _distort(
+    simulation: Simulation, floor: float, ceiling: float, wild: float, rng: np.random.Generator
+) -> Simulation:
+    """Bound the response, and then corrupt some rows."""
+    data = simulation.data
+    if floor or ceiling:
+        data["y"] = data["y"].clip(*data["y"].quantile([floor, 1 - ceiling]))
+    outliers = data.index[rng.random(len(data)) < wild] if wild else data.index[:0]
+    errors = rng.choice([-1, 1], len(outliers)) * rng.uniform(20, 200, len(outliers))
+    data.loc[outliers, "y"] += np.sqrt(simulation.scale) * errors
+    return replace(simulation, outliers=outliers)

@@ -136,3 +136,34 @@ def test_serial_correlation_is_stationary_and_stays_within_domains(correlation):
 def test_bad_arguments_are_named(options, error, message):
     with pytest.raises(error, match=message):
         simulate(**options)
+
+
+def test_spreads_and_noises_follow_the_order_of_shares():
+    truth = simulate(n_domains=3000, n_subgroups=2, shares=[1, 3], spreads=[2, 0.5], noises=[3, 1])
+    assert truth.subgroup_scale.tolist() == [1, 9]
+    effects, data = truth.random_effects, truth.data
+    theta = (truth.alpha.loc[truth.subgroups].to_numpy() + effects.to_numpy())[data["domain"]]
+    noise = data["y"] - data[["x1", "x2"]] @ truth.beta - theta[:, 0] - theta[:, 1] * data["z1"]
+    variances = noise.groupby(truth.subgroups[data["domain"]].to_numpy()).var()
+    np.testing.assert_allclose(variances, truth.subgroup_scale, rtol=0.05)
+    np.testing.assert_allclose(
+        effects.groupby(truth.subgroups).cov(), truth.subgroup_cov_re, rtol=0.25
+    )
+    np.testing.assert_allclose(effects.cov(), truth.cov_re, rtol=0.2)
+
+
+def test_effects_can_be_flat_or_skewed_along_one_direction():
+    flat = simulate(n_domains=4000, n_rows=1, flat=True).random_effects["Intercept"]
+    assert flat.abs().max() <= 3**0.5 and flat.var() == pytest.approx(1, abs=0.05)
+    skews = simulate(n_domains=4000, n_rows=1, skew=[0, 0.6]).random_effects.skew()
+    assert abs(skews["Intercept"]) < 0.15 and skews["z1"] > 1
+
+
+def test_bounds_and_wild_rows_leave_the_other_rows_alone():
+    clean, bounded = simulate().data["y"], simulate(floor=0.2, ceiling=0.1).data["y"]
+    assert (bounded == bounded.min()).mean() == pytest.approx(0.2, abs=1e-3)
+    assert (bounded == bounded.max()).mean() == pytest.approx(0.1, abs=1e-3)
+    wild = simulate(wild=0.02)
+    errors = (wild.data["y"] - clean).abs()
+    assert errors[errors > 0].index.equals(wild.outliers) and errors[wild.outliers].min() >= 20
+    assert len(wild.outliers) / len(clean) == pytest.approx(0.02, abs=0.006)
