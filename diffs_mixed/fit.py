@@ -15,7 +15,7 @@ from diffs_mixed.lmm.reml import Estimate
 from diffs_mixed.methods import paper
 from diffs_mixed.methods.base import Grouping, Method, Note, Problem
 from diffs_mixed.methods.registry import METHODS
-from diffs_mixed.mixture import em
+from diffs_mixed.mixture.posterior import by_subgroup, posterior
 
 
 @dataclass(frozen=True)
@@ -99,8 +99,9 @@ class Fit:
         if grouping.names is not None or count == 1:
             return (self.labels == np.arange(count)[:, None]).astype(float)
         if grouping.mixture is not None:
-            by_component = em.membership(self.problem.evidence, grouping.mixture)
-            return (grouping.components == np.arange(count)[:, None]) @ by_component
+            assert grouping.components is not None
+            by_component = posterior(self.problem.evidence, grouping.mixture).membership
+            return by_subgroup(by_component, grouping.components)
         logs = np.array([-self._distances_from(centre[:, None]) / 2 for centre in self.centres])
         weights = np.exp(logs - logs.max(axis=0)) * self.sizes[:, None]
         return weights / weights.sum(axis=0)

@@ -15,7 +15,8 @@ from diffs_mixed.exceptions import InputTypeError, OptionError
 _CHOICES = {
     "cov_structure": ("auto", "unstructured", "diagonal", "isotropic"),
     "cov_type": ("nonrobust", "cluster"),
-    "resid_var": ("common", "domain"),
+    "re_var": ("auto", "common", "proportional", "subgroup"),
+    "resid_var": ("auto", "common", "domain", "subgroup"),
 }
 
 
@@ -33,7 +34,8 @@ class FitOptions:
     scale: float | None = None  # a known σ²
     reml: bool = True
     cov_type: str = "nonrobust"  # of the coefficients
-    resid_var: str = "common"
+    re_var: str = "auto"
+    resid_var: str = "auto"
     seed: int = 0
 
     def as_dict(self) -> dict[str, Any]:

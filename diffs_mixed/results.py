@@ -76,6 +76,12 @@ class MixedTransferResults(CoefficientResults):
         return self._findings.n_separated
 
     @property
+    def separated_subgroups(self) -> pd.Series:
+        """Each domain's set among the `n_separated`, numbered from 1 by decreasing size."""
+        sets = self._findings.separation.joined[self._fit.labels] + 1
+        return pd.Series(sets, self._domains, name="subgroup")
+
+    @property
     def cov_re(self) -> pd.DataFrame:
         """Ψ, the covariance of the random effects."""
         return self._findings.cov_re

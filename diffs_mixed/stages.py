@@ -47,6 +47,7 @@ def needs_products_by_domain(options: FitOptions) -> bool:
         METHODS[options.method].fits_domains_alone
         or error_model(options).needs_products_by_domain
         or options.cov_type == "cluster"
+        or options.resid_var == "subgroup"
     )
 
 
@@ -88,7 +89,8 @@ def _with_variances(problem: Problem) -> Problem:
     if variances.psi is not None and variances.scale is not None:
         return problem
     identification.require_residual_variance(problem.data, variances, problem.basis.layout)
-    estimate = estimate_partition(problem, diffs.find(problem))[1]
+    shared = replace(problem, options=replace(problem.options, re_var="common", resid_var="common"))
+    estimate = estimate_partition(shared, diffs.find(shared))[1]
     psi = estimate.scale * estimate.factor @ estimate.factor.T
     fixed = replace(variances, structure=covariance.KNOWN, psi=psi, scale=estimate.scale)
     return replace(problem, variances=fixed)

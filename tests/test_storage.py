@@ -45,7 +45,8 @@ CASES = {
     "robust": (PLAIN, {"cov_type": "cluster", "resid_var": "domain"}),
     "known partition": (PLAIN, {"subgroups": "region"}),
     "published": (PLAIN, {"method": "diffs-paper", "cov_re": TRUTH.cov_re, "scale": 1.0}),
-    "kmeans": (PLAIN, {"method": "kmeans"}),
+    "variances by subgroup": (PLAIN, {"re_var": "subgroup", "resid_var": "subgroup"}),
+    "kmeans": (PLAIN, {"method": "kmeans", "re_var": "common"}),
     "cd-fusion": (PLAIN, {"method": "cd-fusion"}),
     "metag": (PLAIN, {"method": "metag"}),
     "gls": (PLAIN, {"method": "gls", "nu": 0.01, "seed": 3}),
@@ -195,7 +196,7 @@ def test_the_cases_set_every_field_that_has_a_default():
                 with_default.add(name := f"{owner.__name__}.{field.name}")
                 if repr(value) != repr(field.default):
                     changed.add(name)
-    assert with_default - changed <= {"Grouping.converged", "Grouping.sharing"}
+    assert with_default - changed <= {"Grouping.converged"}
 
 
 def test_the_cases_write_every_key_and_leave_out_every_optional_one(tmp_path):

@@ -16,16 +16,18 @@ from diffs_mixed.lmm.covariance import VarianceModel, variance_model
 from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.methods.base import Problem
 from diffs_mixed.methods.diffs import gain_over_one, has_room_for_two
-from diffs_mixed.mixture import race
+from diffs_mixed.mixture import noise, race
+from diffs_mixed.mixture.draws import draw_from_mixture
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
-from diffs_mixed.mixture.model import Mixture
+from diffs_mixed.mixture.model import GAUSSIAN_DF, Mixture
+from diffs_mixed.mixture.population import Population, fit_population
 from diffs_mixed.mixture.search import canonical_order, pooled_start, search
 from diffs_mixed.mixture.tuning import TUNING
 from diffs_mixed.options import known_covariance
 
-_SKEW_NOTE = (
-    "Skewed or flat-topped random effects also lead to rejection. Whether a gap separates the "
-    "subgroups is in results.separation_tests."
+_SHAPE_NOTE = (
+    "Flat-topped or curved clouds of domains can also lead to rejection. Whether a gap separates "
+    "the subgroups is in results.separation_tests."
 )
 
 
@@ -45,7 +47,8 @@ class HomogeneityTest:
     null_statistics : ndarray
         The statistic of each draw that succeeded.
     tail_df : float
-        Degrees of freedom of the t distribution that was drawn from; infinite for the Gaussian.
+        Degrees of freedom of the t distribution that was drawn from, before any skew; infinite
+        for the Gaussian.
     n_boot, n_failed : int
         The draws asked for, and those left out.
     notes : tuple of str
@@ -83,9 +86,9 @@ def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
         evidence = gather_evidence(problem.data, variances)
         _require_room_for_two(evidence)
         statistic = search_gain(evidence, search_seed)
-        null = _one_subgroup(evidence)
-    order = canonical_order(evidence, search_seed, evidence.n_domains)
-    draw = partial(_null_gain, draws.reordered(problem.data, order), variances, null, search_seed)
+        order = canonical_order(evidence, search_seed, evidence.n_domains)
+        null = _Null.of(draws.reordered(problem.data, order), evidence.take(order), search_seed)
+    draw = partial(_null_gain, null, search_seed)
     gains = np.fromiter(runs.run(draw, "Testing for subgroups"), float)
     runs.warn_of_failures()
     return HomogeneityTest(
@@ -115,13 +118,42 @@ def search_gain(evidence: Evidence, seed: int) -> float:
     return float(gain_over_one(last))
 
 
-def _null_gain(
-    data: Reduced, variances: VarianceModel, null: Mixture, seed: int, rng: np.random.Generator
-) -> float:
-    # The statistic does not depend on β.
-    components, beta = np.zeros(data.n_domains, dtype=np.int64), np.zeros(data.p)
-    drawn = draws.draw_from_mixture(data, variances, null, components, beta, rng)
-    gain = search_gain(gather_evidence(drawn, variances), seed)
+@dataclass(frozen=True)
+class _Null:
+    """One population, fitted to the data."""
+
+    data: Reduced
+    variances: VarianceModel
+    pooled: Mixture
+    population: Population | None  # if the random effects are not Gaussian
+    noise_ratios: Array | None  # (M,) if the domains' residual variances clearly differ
+
+    @classmethod
+    def of(cls, data: Reduced, evidence: Evidence, seed: int) -> "_Null":
+        pooled, population = _one_subgroup(evidence), None
+        if evidence.variances.psi is None:
+            population = fit_population(evidence, pooled, seed)
+        if population is not None and not population.is_skewed and np.isinf(pooled.tail_df):
+            population = None
+        return cls(data, evidence.variances, pooled, population, noise.domain_ratios(evidence))
+
+    @property
+    def tail_df(self) -> float:
+        fitted = self.pooled if self.population is None else self.population.peak
+        return fitted.df if fitted.df < GAUSSIAN_DF / 10 else np.inf
+
+    def draw(self, rng: np.random.Generator) -> Reduced:
+        data, beta = self.data, np.zeros(self.data.p)  # the statistic does not depend on β
+        if self.population is None:
+            components = np.zeros(data.n_domains, dtype=np.int64)
+            return draw_from_mixture(data, self.variances, self.pooled, components, beta, rng)
+        stretch = 1.0 if self.noise_ratios is None else np.sqrt(self.noise_ratios)
+        local = self.population.draw(data.n_domains, rng)
+        return draws.draw_response(data, local, beta, self.pooled.scale, rng, stretch)
+
+
+def _null_gain(null: _Null, seed: int, rng: np.random.Generator) -> float:
+    gain = search_gain(gather_evidence(null.draw(rng), null.variances), seed)
     if not np.isfinite(gain):
         raise DrawFailed("the criterion was not finite")
     return gain
@@ -154,7 +186,7 @@ def _null_hypothesis(variances: VarianceModel) -> str:
         return "All domains share one α, with no random effects."
     if variances.psi is not None:
         return "All domains share one α, with Gaussian random effects of the given covariance."
-    return "All domains share one α, with Gaussian or Student t random effects."
+    return "All domains share one α, and their random effects have one peak, perhaps skewed."
 
 
 def _scope_notes(fit: Fit, variances: VarianceModel) -> list[str]:
@@ -164,7 +196,7 @@ def _scope_notes(fit: Fit, variances: VarianceModel) -> list[str]:
     elif not fit.method.follows_mixture:
         notes.append(f"The test uses the default search, not method={method!r}.")
     if variances.psi is None:
-        notes.append(_SKEW_NOTE)
+        notes.append(_SHAPE_NOTE)
     else:
         notes.append("Domains that vary more than the fixed covariance allows lead to rejection.")
     return notes

@@ -14,10 +14,12 @@ from diffs_mixed.lmm import draws, gls, reml
 from diffs_mixed.lmm.basis import Basis
 from diffs_mixed.lmm.covariance import VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
-from diffs_mixed.mixture import em, race
+from diffs_mixed.mixture import unequal
+from diffs_mixed.mixture.draws import draw_from_mixture, draw_labels
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
-from diffs_mixed.mixture.model import Batch, Mixture
+from diffs_mixed.mixture.model import Mixture
 from diffs_mixed.mixture.moves import with_structure
+from diffs_mixed.mixture.posterior import assess, posterior
 
 # EM starts at the truth of the draw, so stopping early would understate the errors.
 _TOLERANCE = 1e-3
@@ -112,8 +114,8 @@ class UncertainLabels:
     def __call__(self, rng: np.random.Generator) -> Refit:
         # By each domain's own probabilities and not the shares, which would often leave a small
         # subgroup empty and would undo any link between a subgroup and its domains' designs.
-        components = draws.draw_labels(self.membership, rng)
-        drawn = draws.draw_from_mixture(
+        components = draw_labels(self.membership, rng)
+        drawn = draw_from_mixture(
             self.data, self.variances, self.mixture, components, self.beta, rng
         )
         evidence = gather_evidence(drawn, self.variances)
@@ -123,9 +125,10 @@ class UncertainLabels:
         solution = _pooled(solution, subgroup_of, membership)
         coefficients = _in_user_units(self.basis, solution, mixture.scale)
 
-        shaken = draws.with_more_noise(self.data, self.mixture.scale, rng)
+        scales = self.mixture.variances.scale @ self.membership
+        shaken = draws.with_more_noise(self.data, scales, rng)
         evidence = gather_evidence(shaken, self.variances)
-        placed = em.assess(evidence, replace(mixture, gamma=evidence.gamma_at(solution.beta)))[0]
+        placed = assess(evidence, replace(mixture, gamma=evidence.gamma_at(solution.beta)))[0]
         return Refit(coefficients, subgroup_of[placed] == self.labels)
 
 
@@ -139,13 +142,20 @@ def _fit_mixture(
     data: Reduced, evidence: Evidence, start: Mixture
 ) -> tuple[Mixture, Array, gls.Solution]:
     """EM, then one step in which all of β moves, since EM leaves most of it at the within fit."""
-    mixture = race.refine(evidence, [start], tolerance=_TOLERANCE, most_steps=_MOST_STEPS)[0]
-    batch = Batch.of([mixture])
-    steps = (em.expect(evidence, batch, block) for block in em.blocks_for(evidence, batch))
-    membership, distance = np.concatenate([(s.membership[0], s.distance[0]) for s in steps], -1)
+    mixture = unequal.converge(evidence, start, _TOLERANCE, _MOST_STEPS)
+    membership, distance = posterior(evidence, mixture)
     weights = membership * (mixture.df + evidence.rank) / (mixture.df + distance)
-    factor = evidence.variances.design @ draws.stable_root(mixture.psi / mixture.scale)
-    return mixture, membership, gls.solve_soft(data, weights, factor)
+    design, own = evidence.variances.design, mixture.variances
+    if mixture.unequal is None:
+        factor = design @ draws.stable_root(mixture.psi / mixture.scale)
+        return mixture, membership, gls.solve_soft(data, weights, factor)
+    factors = design @ np.array([*map(draws.stable_root, own.psi / own.scale[:, None, None])])
+    precisions, within = (mixture.scale / own.scale)[:, None], data.within
+    if own.sharing.resid_var == "subgroup":
+        assert data.within_by_domain is not None
+        within = data.within_by_domain @ (membership * precisions).sum(axis=0)
+    solution = gls.solve_soft(replace(data, within=within), weights * precisions, factors)
+    return mixture, membership, solution
 
 
 def _pooled(solution: gls.Solution, subgroup_of: Array, membership: Array) -> gls.Solution:

@@ -126,11 +126,11 @@ def between_table(fit: Fit, gaps: Separation, wald: Array) -> pd.DataFrame:
         "subgroup_j": fit.names.take(second),
         "mean_delta": np.fromiter(map(mean_delta, range(len(first))), float),
         "distance": _effect_distances(fit, fit.centres[first] - fit.centres[second]),
-        "observed_distance": gaps.observed_distance[first, second],
+        "observed_distance": gaps.landscape.distances[first, second],
         "statistic": wald,
         "df": fit.own.q,
-        "gap_pvalue": gaps.gap_pvalue[first, second],
-        "separated": gaps.separated[first, second],
+        "gap_pvalue": gaps.gap_pvalues(first, second),
+        "separated": gaps.joined[first] != gaps.joined[second],
         "sampled": totals > most,
     }
     return pd.DataFrame(table)

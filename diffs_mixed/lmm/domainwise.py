@@ -57,6 +57,18 @@ def random_effects(data: Reduced, factor: Array, alpha: Array, beta: Array) -> A
     return np.concatenate(list(thread_map(predict_block, data.blocks())), axis=1)
 
 
+def squared_errors(data: Reduced, factor: Array, alpha: Array, beta: Array) -> tuple[Array, Array]:
+    """(K, m) of the rows about each α (K, q), after `whiten`ing, and its log determinants (m,)."""
+
+    def measure(block: slice) -> tuple[Array, Array]:
+        rows, log_det = whiten(data.with_beta(beta, block), factor)
+        return ((rows[:, -1:] - alpha @ rows[:, : data.q]) ** 2).sum(axis=0), log_det
+
+    blocks = la.domain_blocks(data.n_domains, data.u * (len(alpha) + data.u))
+    errors, log_det = zip(*thread_map(measure, blocks), strict=True)
+    return np.concatenate(errors, axis=1), np.concatenate(log_det)
+
+
 @dataclass(frozen=True)
 class SeparateFits:
     """GLS of y on [Z X] in each domain alone, in working coordinates."""

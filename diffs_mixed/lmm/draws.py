@@ -3,31 +3,32 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import chdtri
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
-from diffs_mixed.lmm.covariance import VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
-from diffs_mixed.mixture.model import Mixture
 
 
 def draw_response(
     data: Reduced,
     local: Array,
     beta: Array,
-    scale: float,
+    scale: Array | float,
     rng: np.random.Generator,
     stretch: Array | float = 1.0,
 ) -> Reduced:
     """As if y = U local_i + X β + ε had been drawn row by row; `local` is (u, M).
 
+    `scale` is σ², or (M,) one for each domain, which needs the products by domain.
     `stretch` (M,) multiplies the part of ε that reaches each domain's own estimate.
     """
     u, within = data.u, data.within_fit
     rows = data.rows.copy()
     noise = stretch * _row_noise(data, scale, rng)
     rows[:, -1] = la.matvec(rows[:, :u], local) + beta @ rows[:, u:-1] + noise
+    if isinstance(scale, np.ndarray):
+        by_domain = _within_by_domain(data, beta, scale, rng)
+        return replace(data, rows=rows, within=by_domain.sum(axis=-1), within_by_domain=by_domain)
 
     seen = within.shares > 0
     design = (within.directions * np.sqrt(within.shares * data.nobs)).T[seen]
@@ -40,36 +41,26 @@ def draw_response(
     return replace(data, rows=rows, within=products, within_by_domain=None)
 
 
-def draw_from_mixture(
-    data: Reduced,
-    variances: VarianceModel,
-    mixture: Mixture,
-    components: Array,
-    beta: Array,
-    rng: np.random.Generator,
-) -> Reduced:
-    """A response whose own estimates follow the t distributions of the given components (M,)."""
-    # By quantiles, since a rejection sampler would let rounding in df shift all later draws.
-    stretch = np.sqrt(mixture.df / chdtri(mixture.df, rng.random(data.n_domains)))
-    effects = stable_root(mixture.psi) @ rng.standard_normal((variances.r, data.n_domains))
-    local = variances.design @ effects * stretch
-    local[: data.q] += mixture.alpha[components].T
-    return draw_response(data, local, beta, mixture.scale, rng, stretch)
+def _within_by_domain(data: Reduced, beta: Array, scale: Array, rng: np.random.Generator) -> Array:
+    """(p + 1, p + 1, M) each domain's products of [X y] in the rows that are left over."""
+    assert data.within_by_domain is not None
+    df = data.counts - data.rank
+    design, rank = la.semidefinite_rows(data.within_by_domain[:-1, :-1], df)
+    errors = rng.standard_normal((data.p, data.n_domains)) * (la.diagonal(design) != 0)
+    response = beta @ design + np.sqrt(scale) * errors
+    products = la.gram(np.concatenate([design, response[:, None]], axis=1))
+    products[-1, -1] += scale * 2 * rng.standard_gamma((df - rank) / 2)
+    return products
 
 
-def draw_labels(membership: Array, rng: np.random.Generator) -> Array:
-    """(M,) a label for each domain, from its probabilities (K, M)."""
-    return (rng.random(membership.shape[1]) > np.cumsum(membership[:-1], axis=0)).sum(axis=0)
-
-
-def with_more_noise(data: Reduced, scale: float, rng: np.random.Generator) -> Reduced:
+def with_more_noise(data: Reduced, scale: Array | float, rng: np.random.Generator) -> Reduced:
     """Each domain's own estimate moved by its sampling error, as resampling its rows would."""
     rows = data.rows.copy()
     rows[:, -1] += _row_noise(data, scale, rng)
     return replace(data, rows=rows)
 
 
-def _row_noise(data: Reduced, scale: float, rng: np.random.Generator) -> Array:
+def _row_noise(data: Reduced, scale: Array | float, rng: np.random.Generator) -> Array:
     present = la.diagonal(data.rows[:, : data.u]) != 0
     return np.sqrt(scale) * rng.standard_normal(present.shape) * present
 

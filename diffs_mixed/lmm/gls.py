@@ -69,16 +69,21 @@ def solve(data: Reduced, labels: Array, factor: Array) -> tuple[Solution, list[A
 def solve_soft(data: Reduced, weights: Array, factor: Array) -> Solution:
     """The solution if each domain counts toward every subgroup, by `weights` (K, M).
 
-    Its roots are those of known weights, and it has no likelihood.
+    `factor` is (u, c) for all subgroups, or (K, u, c) with one for each. The roots are those of
+    known weights, and there is no likelihood.
     """
     q, u = data.q, data.u
     sums, rest = np.zeros((len(weights), q, data.rows.shape[1])), data.within.copy()
-    for block in data.blocks():
-        rows = whiten(data.rows[..., block], factor)[0]
-        products = la.matmul(la.transpose(rows[:, :q]), rows)
-        sums += np.tensordot(weights[:, block], products, (1, 2))
-        common = la.transpose(rows[:, u:])
-        rest += la.summed_product(common * weights[:, block].sum(axis=0), common)
+    factors = [factor] if factor.ndim == 2 else factor
+    for own, subgroups in zip(
+        factors, np.split(np.arange(len(weights)), len(factors)), strict=True
+    ):
+        for block in data.blocks():
+            rows, shares = whiten(data.rows[..., block], own)[0], weights[subgroups, block]
+            products = la.matmul(la.transpose(rows[:, :q]), rows)
+            sums[subgroups] += np.tensordot(shares, products, (1, 2))
+            common = la.transpose(rows[:, u:])
+            rest += la.summed_product(common * shares.sum(axis=0), common)
     return _solution(sums, rest, np.nan)
 
 

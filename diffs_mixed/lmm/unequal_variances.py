@@ -83,6 +83,12 @@ def _moments(logs: Array, noise: Array) -> tuple[float, float]:
     return float(centre), variance**0.5
 
 
+def log_variance_spread(sums: Array, df: Array) -> float:
+    """The standard deviation of the true log variances behind some residual sums of squares."""
+    logs, noise = _log_variances(sums, df)
+    return _moments(logs, noise)[1] if len(logs) > 1 else 0.0
+
+
 def clear_spread(sums: Array, df: Array) -> float | None:
     """The standard deviation of the log residual variances, if they clearly differ."""
     logs, noise = _log_variances(sums, df)

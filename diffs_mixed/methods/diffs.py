@@ -7,7 +7,7 @@ import pandas as pd
 
 from diffs_mixed._parallel import progress
 from diffs_mixed._typing import Array
-from diffs_mixed.lmm import covariance, draws
+from diffs_mixed.lmm import draws
 from diffs_mixed.methods.base import (
     TOO_FEW_DOMAINS,
     Grouping,
@@ -17,13 +17,16 @@ from diffs_mixed.methods.base import (
     require_searchable_count,
 )
 from diffs_mixed.methods.known import one_subgroup
-from diffs_mixed.mixture import em, race
+from diffs_mixed.methods.repair import without_empty
+from diffs_mixed.methods.selection import selection_notes, selection_rows
+from diffs_mixed.mixture import race
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
 from diffs_mixed.mixture.model import Mixture
+from diffs_mixed.mixture.posterior import assess, posterior
 from diffs_mixed.mixture.search import Stage, canonical_order, search
+from diffs_mixed.mixture.settle import Outcome, finish, settle
+from diffs_mixed.mixture.sharing import Choices
 from diffs_mixed.mixture.tuning import TUNING
-
-_WEAK_UP_TO = 30  # domains
 
 
 def find(problem: Problem) -> Grouping:
@@ -36,27 +39,46 @@ def find(problem: Problem) -> Grouping:
     require_searchable_count(wanted)
     evidence = problem.evidence
     if not wanted and not has_room_for_two(evidence):
-        return Grouping(
-            np.zeros(n_domains, dtype=np.int64), only_candidate(1), notes=(TOO_FEW_DOMAINS,)
-        )
+        return replace(one_subgroup(problem), notes=(TOO_FEW_DOMAINS,))
     if not wanted and n_domains <= TUNING.few_domains:
-        mixture, stages = _calibrated_search(problem)
+        found, stages = _calibrated_search(problem)
     else:
-        mixture, stages = search(evidence, seed, wanted)
-    notes = () if wanted else _notes(mixture, stages[-1])
-    # A stage on few domains has them in its own order.
-    last = stages[-1]
-    labels = (last.assess(mixture) if last.evidence is evidence else em.assess(evidence, mixture))[
-        0
-    ]
-    selection = _selection(stages, mixture)
-    if wanted:
-        labels = _fill_empty(evidence, mixture, labels)
-    else:
-        mixture, labels = without_empty(mixture, labels)
-        if mixture.count < selection.loc[selection["chosen"], "n_subgroups"].item():
-            notes += (Note("A component of the chosen mixture won no domain and was left out."),)
-    return Grouping(labels, selection, mixture, np.arange(mixture.count), notes=notes)
+        found, stages = search(evidence, seed, wanted)
+    weighed = settle(found, stages, Choices.of(evidence, problem.options), free_count=not wanted)
+    chosen = _finished(weighed[-1], found, stages[-1])
+    rows = selection_rows(stages, weighed, chosen)
+    selection, notes = pd.DataFrame(rows), () if wanted else selection_notes(rows, chosen, stages)
+    if chosen.has_peaks and chosen.count == 1:
+        return replace(one_subgroup(problem), selection=selection, notes=notes)
+
+    mixture = chosen.mixture
+    labels = assess(evidence, mixture, chosen.subgroup_of if chosen.has_peaks else None)[0]
+    grouping = Grouping(
+        labels=_fill_empty(evidence, mixture, labels) if wanted else labels,
+        selection=selection,
+        mixture=mixture,
+        components=chosen.subgroup_of,
+        sharing=chosen.sharing,
+        converged=mixture.converged,
+        notes=notes,
+    )
+    if (kept := without_empty(grouping)) is grouping:
+        return grouping
+    note = Note("A component of the chosen mixture won no domain and was left out.")
+    return replace(kept, notes=(*notes, note))
+
+
+def _finished(outcome: Outcome, found: Mixture, last: Stage) -> Outcome:
+    """With its mixture converged on all the domains; one peak needs no mixture."""
+    mixture = outcome.mixture
+    if outcome.has_peaks and outcome.count == 1:
+        return outcome
+    if mixture.alpha is found.alpha:  # it has already seen them all
+        mixture = found
+    elif last.sample is not last.evidence:
+        mixture = replace(mixture, converged=False, criterion=np.inf)
+    outcome = replace(outcome, mixture=mixture)
+    return outcome if mixture.converged else finish(last.evidence, outcome)
 
 
 def has_room_for_two(evidence: Evidence) -> bool:
@@ -65,20 +87,11 @@ def has_room_for_two(evidence: Evidence) -> bool:
     return evidence.n_domains >= TUNING.least_domains and race.admissible(evidence, 2, simplest)
 
 
-def without_empty(mixture: Mixture, labels: Array) -> tuple[Mixture, Array]:
-    used = np.bincount(labels, minlength=mixture.count) > 0
-    if used.all():
-        return mixture, labels
-    shares = mixture.shares[used]
-    kept = replace(mixture, alpha=mixture.alpha[used], shares=shares / shares.sum())
-    return kept, (np.cumsum(used) - 1)[labels]
-
-
 def _fill_empty(evidence: Evidence, mixture: Mixture, labels: Array) -> Array:
     """Give a component that won no domain the one that it suits best."""
     empty = np.flatnonzero(np.bincount(labels, minlength=mixture.count) == 0)
     if len(empty):
-        membership = em.membership(evidence, mixture)
+        membership = posterior(evidence, mixture).membership
         for k in empty:
             can_leave = np.bincount(labels)[labels] > 1
             suits = np.where(can_leave, membership[k] + evidence.rank, -1)
@@ -114,45 +127,3 @@ def _calibrated_search(problem: Problem) -> tuple[Mixture, list[Stage]]:
             bar.update()
     several = replace(stage, best={k: m for k, m in stage.best.items() if k > 1})
     return several.choice, [stage]
-
-
-def _selection(stages: list[Stage], chosen: Mixture) -> pd.DataFrame:
-    rows = [
-        {
-            "n_subgroups": count,
-            "criterion": mixture.criterion - stage.leader.criterion,
-            "chosen": mixture is chosen,
-            "n_domains": stage.evidence.n_domains,
-            "cov_structure": str(mixture.structure) if stage.evidence.variances.r else "none",
-            "tail_df": mixture.tail_df,
-            "converged": mixture.converged,
-        }
-        for stage in stages
-        for count, mixture in sorted(stage.best.items())
-    ]
-    return pd.DataFrame(rows)
-
-
-def _notes(chosen: Mixture, stage: Stage) -> tuple[Note, ...]:
-    notes, evidence = [], stage.evidence
-    close = [
-        str(count)
-        for count, other in sorted(stage.best.items())
-        if other is not chosen and abs(other.criterion - chosen.criterion) < TUNING.margin
-    ]
-    if close:
-        notes.append(
-            f"The choice of count was close: {' or '.join(close)} would do about as well as "
-            f"{chosen.count}. See results.selection."
-        )
-    cramped = chosen.structure == covariance.UNSTRUCTURED and evidence.total_rank < 2 * (
-        race.n_params(evidence, 2, chosen.structure)
-    )
-    if chosen.count == 1 and (evidence.n_domains <= _WEAK_UP_TO or cramped):
-        notes.append(
-            f"With {evidence.n_domains} domains only a few distant subgroups can be found, so one "
-            "subgroup is weak evidence that there are no more."
-        )
-    if chosen.count == TUNING.most_subgroups:
-        notes.append(f"The search stopped at its limit of {TUNING.most_subgroups} subgroups.")
-    return tuple(map(Note, notes))

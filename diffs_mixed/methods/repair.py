@@ -10,8 +10,7 @@ from diffs_mixed._text import listed
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import IdentificationWarning
 from diffs_mixed.methods.base import Grouping, Note, Problem
-from diffs_mixed.methods.diffs import without_empty
-from diffs_mixed.mixture import em
+from diffs_mixed.mixture.posterior import assess
 
 
 def relabel(grouping: Grouping, new_labels: Array) -> Grouping:
@@ -49,8 +48,25 @@ def dissolve(problem: Problem, grouping: Grouping, undetermined: Array) -> Group
         target = np.arange(len(sizes))
         target[gone] = distances.argmin()
         return replace(relabel(grouping, target - (target > gone)), notes=notes)
-    mixture = without_empty(grouping.mixture, labels[labels != gone])[0]
-    mixture, labels = without_empty(mixture, em.assess(problem.evidence, mixture)[0])
-    return replace(
-        grouping, labels=labels, mixture=mixture, components=np.arange(mixture.count), notes=notes
-    )
+    assert grouping.components is not None
+    kept = np.flatnonzero(grouping.components != gone)
+    mixture, subgroup_of = grouping.mixture.take(kept), _renumber(grouping.components[kept])
+    labels = assess(problem.evidence, mixture, subgroup_of)[0]
+    remaining = replace(grouping, labels=labels, mixture=mixture, components=subgroup_of)
+    return replace(without_empty(remaining), notes=notes)
+
+
+def without_empty(grouping: Grouping) -> Grouping:
+    """Without the mixture's components whose subgroup won no domain."""
+    mixture, subgroup_of = grouping.mixture, grouping.components
+    assert mixture is not None and subgroup_of is not None
+    used = np.bincount(grouping.labels, minlength=subgroup_of.max() + 1) > 0
+    if used.all():
+        return grouping
+    kept = np.flatnonzero(used[subgroup_of])
+    rest = replace(grouping, mixture=mixture.take(kept), components=subgroup_of[kept])
+    return relabel(rest, np.cumsum(used) - 1)
+
+
+def _renumber(labels: Array) -> Array:
+    return np.unique(labels, return_inverse=True)[1]

@@ -8,10 +8,10 @@ import pandas as pd
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm.block_arrow import eliminate
-from diffs_mixed.mixture import em, race
+from diffs_mixed.mixture import race
 from diffs_mixed.mixture.evidence import Evidence
 from diffs_mixed.mixture.linkage import shrunk_estimates
-from diffs_mixed.mixture.model import Batch, Mixture
+from diffs_mixed.mixture.model import Mixture
 from diffs_mixed.mixture.search import opening_structure, pooled_start
 from diffs_mixed.mixture.tuning import TUNING
 
@@ -60,9 +60,7 @@ class Scorer:
         spread = min(spreads, key=lambda mixture: mixture.criterion)
         alpha, gamma = _subgroup_means(evidence, labels, spread)
 
-        batch = Batch.of([replace(spread, alpha=alpha, shares=shares, gamma=gamma)])
-        loglik = em.loglik(evidence, batch, em.moments(evidence, batch))[0]
-        return race.penalty(evidence, count, spread.structure) - 2 * float(loglik)
+        return race.criterion(evidence, replace(spread, alpha=alpha, shares=shares, gamma=gamma))
 
 
 def _centre(evidence: Evidence, alpha_by_domain: Array, gamma: Array) -> Evidence:

@@ -21,7 +21,6 @@ from diffs_mixed.mixture.model import (
     LEAST_DF,
     TINY,
     Batch,
-    Mixture,
     log_shares,
     t_posterior,
 )
@@ -113,8 +112,8 @@ def expect(evidence: Evidence, batch: Batch, block: slice) -> Expectation:
     )
 
 
-def _block_moments(evidence: Evidence, batch: Batch, block: slice) -> Moments:
-    step = expect(evidence, batch, block)
+def sum_over_domains(evidence: Evidence, batch: Batch, step: Expectation, block: slice) -> Moments:
+    """Of the E step for one block of domains."""
     q, df, precision = evidence.q, batch.df[:, None, None], step.precision
     size, count = batch.shares.shape
     weights = step.membership * (df + evidence.rank[block])
@@ -142,7 +141,7 @@ def _block_moments(evidence: Evidence, batch: Batch, block: slice) -> Moments:
         weight=weight.sum(axis=-1),
         log_kernel=np.einsum("bkm,bkm->b", step.membership, step.log_kernel),
         precision=precision.sum(axis=-1),
-        dispersion=_dispersion(evidence, precision),
+        dispersion=_dispersion(evidence, batch, precision),
         scatter=la.summed_product(scores, scores),
         blocks=(weights @ _flat(precision[:, :q, :q]).swapaxes(1, 2)).reshape(-1, count, q, q),
         cross=cross,
@@ -152,13 +151,15 @@ def _block_moments(evidence: Evidence, batch: Batch, block: slice) -> Moments:
     )
 
 
-def _dispersion(evidence: Evidence, precision: Array) -> Array:
+def _dispersion(evidence: Evidence, batch: Batch, precision: Array) -> Array:
     """How the domains' precisions differ. Without it, steps in Ψ overshoot on short domains."""
     size, u, _, n_domains = precision.shape
     design = evidence.variances.design
     if evidence.variances.psi is not None:
         return np.zeros((size, 0, 0))
     # It only sets the length of a step, so where it is dear a few domains stand for the rest.
+    if evidence.typical is not None:
+        precision = expect(evidence.typical, batch, slice(None)).precision
     some = precision[..., : max(16, _DISPERSION_ENTRIES // u**2)]
     mean = design.T @ some.mean(axis=-1) @ design
     ridge = 1e-13 * np.einsum("bii->b", mean)[:, None, None] * np.eye(design.shape[1])
@@ -179,7 +180,8 @@ def moments(evidence: Evidence, batch: Batch) -> Moments:
         return Moments._make(map(np.concatenate, zip(*parts, strict=True)))
     blocks = list(
         thread_map(
-            lambda block: _block_moments(evidence, batch, block), blocks_for(evidence, batch)
+            lambda block: sum_over_domains(evidence, batch, expect(evidence, batch, block), block),
+            blocks_for(evidence, batch),
         )
     )
     return blocks[0] if len(blocks) == 1 else Moments._make(map(sum, zip(*blocks, strict=True)))
@@ -227,7 +229,7 @@ def maximise(
         # Ψ answers the same misfit in the same step, so σ² goes only part of the way.
         step = 0.7 * slope / (evidence.total_rank + evidence.within_df)
         scale = np.maximum(scale * (1 + step), 1e-8)
-    df = _move_df(evidence, batch.df, sums) if tails else batch.df
+    df = move_df(evidence, batch.df, sums) if tails else batch.df
     shares = np.where(batch.shares > 0, sums.counts / n_domains + TINY, 0.0)
     return Batch(alpha, shares, psi, diagonal, gamma, scale, df)
 
@@ -251,7 +253,7 @@ def move_means(
     return solved.alpha, gamma + solved.beta
 
 
-def _move_df(evidence: Evidence, df: Array, sums: Moments) -> Array:
+def move_df(evidence: Evidence, df: Array, sums: Moments) -> Array:
     """A scoring step in 1 / df, on which scale the Gaussian is an ordinary point."""
     ranks, each = np.arange(len(evidence.rank_counts)), df[:, None]
     both = each + ranks
@@ -261,25 +263,3 @@ def _move_df(evidence: Evidence, df: Array, sums: Moments) -> Array:
     information -= ranks * (both + 4) / (each * both * (both + 2))
     step = score / (information @ evidence.rank_counts) / df**2
     return 1 / np.clip(1 / df - step.clip(-0.1, 0.1), 1 / GAUSSIAN_DF, 1 / LEAST_DF)
-
-
-def assess(evidence: Evidence, mixture: Mixture) -> tuple[Array, Array]:
-    """By domain, the most probable subgroup and the squared distance from it."""
-    batch = Batch.of([mixture])
-
-    def assess_block(block: slice) -> tuple[Array, Array]:
-        step = expect(evidence, batch, block)
-        labels = step.membership[0].argmax(axis=0)
-        return labels, step.distance[0, labels, np.arange(len(labels))]
-
-    labels, distances = zip(*thread_map(assess_block, blocks_for(evidence, batch)), strict=True)
-    return np.concatenate(labels), np.concatenate(distances)
-
-
-def membership(evidence: Evidence, mixture: Mixture) -> Array:
-    """(K, M) each domain's probability of each component."""
-    batch = Batch.of([mixture])
-    parts = thread_map(
-        lambda block: expect(evidence, batch, block).membership[0], blocks_for(evidence, batch)
-    )
-    return np.concatenate(list(parts), axis=1)

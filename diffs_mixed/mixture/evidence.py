@@ -10,6 +10,7 @@ from diffs_mixed._parallel import thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm.covariance import VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.lmm.residuals import sums_at
 
 # A direction of β with this share of its variation within domains has an error that moves the
 # mixture's log-likelihood by at most two units, so it can stay fixed.
@@ -39,6 +40,10 @@ class Evidence:
     between_information: Array  # (f,) what the rows within domains know of γ, times σ²
     within_rss: float
     within_df: float
+    residual_sums: Array | None  # (M,) of each domain's rows about its own fit, if known
+    residual_df: Array  # (M,)
+    # A few domains that stand for all, if the first few, in the order of their names, must not.
+    typical: "Evidence | None" = None
 
     @property
     def n_domains(self) -> int:
@@ -51,6 +56,12 @@ class Evidence:
     @cached_property
     def total_rank(self) -> int:
         return int(self.rank.sum())
+
+    @cached_property
+    def sees_every_term(self) -> Array:
+        """(M,) whether a domain can estimate all its heterogeneous coefficients."""
+        vagueness = la.diagonal(self.noise)[: self.q].max(axis=0) * self.scale
+        return vagueness < _UNKNOWN_VARIANCE / 1000
 
     def beta_at(self, gamma: Array) -> Array:
         return self.within_beta + self.between_directions @ gamma
@@ -66,6 +77,9 @@ class Evidence:
             noise=la.take(self.noise, domains),
             between_design=self.between_design.take(domains, axis=-1),
             rank=self.rank[domains],
+            typical=None,
+            residual_sums=None if self.residual_sums is None else self.residual_sums[domains],
+            residual_df=self.residual_df[domains],
             within_rss=self.within_rss * share,
             within_df=self.within_df * share,
         )
@@ -114,4 +128,6 @@ def gather_evidence(data: Reduced, variances: VarianceModel) -> Evidence:
         between_information=inside[is_between],
         within_rss=within.rss,
         within_df=max(within.df, 0),
+        residual_sums=None if data.within_by_domain is None else sums_at(data, within.beta),
+        residual_df=data.counts - data.rank,
     )

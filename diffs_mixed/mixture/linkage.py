@@ -46,7 +46,7 @@ def tree_proposals(
     own = _best_informed(
         everyone, max(int(np.clip(400 / evidence.q**0.5, 64, 160)), 2 * (wanted or 0))
     )
-    axes = _standard_axes(evidence)
+    axes = standard_axes(evidence)
     most = min(most, max(own.n_domains // 2, 2), own.n_domains - 1)
     trees = [_cuts(_link(view), max(most, wanted or 0)) for view in _views(own, everyone, axes)]
     points = np.linalg.solve(axes, own.theta)
@@ -101,7 +101,7 @@ def _link(own: OwnEstimates) -> Array:
     return linkage(np.sqrt(delta), "ward")
 
 
-def _standard_axes(evidence: Evidence) -> Array:
+def standard_axes(evidence: Evidence) -> Array:
     """(q, q) from coefficients of standardized columns to working ones."""
     design = evidence.variances.design
     return design if design.shape == (evidence.q, evidence.q) else np.eye(evidence.q)

@@ -1,15 +1,37 @@
 """The mixture θ̂_i ~ Σ_k π_k t_df(α_k, Ψ + σ² noise_i): its parameters and its posterior."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from diffs_mixed._typing import Array
-from diffs_mixed.lmm.covariance import Structure
+from diffs_mixed.lmm.covariance import Sharing, Structure
 
 LEAST_DF = 3.0
 GAUSSIAN_DF = 2000.0  # as good as infinite
 TINY = 1e-300
+
+
+@dataclass(frozen=True)
+class ComponentVariances:
+    """Ψ_k and σ_k² of each component, where they are not all shared.
+
+    Under a σ_k² of its own, a domain's residual variance is inverse gamma about it.
+    """
+
+    sharing: Sharing
+    psi: Array  # (K, r, r)
+    diagonal: Array  # (K, r)
+    scale: Array  # (K,)
+    noise_df: float = GAUSSIAN_DF  # of that inverse gamma
+
+    def take(self, components: Array) -> "ComponentVariances":
+        return replace(
+            self,
+            psi=self.psi[components],
+            diagonal=self.diagonal[components],
+            scale=self.scale[components],
+        )
 
 
 @dataclass(frozen=True)
@@ -26,10 +48,31 @@ class Mixture:
     structure: Structure
     criterion: float = np.inf
     converged: bool = False
+    unequal: ComponentVariances | None = None  # `psi` and `scale` are then typical values
 
     @property
     def count(self) -> int:
         return len(self.alpha)
+
+    @property
+    def sharing(self) -> Sharing:
+        return Sharing() if self.unequal is None else self.unequal.sharing
+
+    @property
+    def variances(self) -> ComponentVariances:
+        """By component, whether or not they differ."""
+        shared = ComponentVariances(
+            Sharing(), self.psi[None], self.diagonal[None], np.array([self.scale])
+        )
+        return self.unequal or shared.take(np.zeros(self.count, dtype=int))
+
+    def take(self, components: Array) -> "Mixture":
+        """Some of its components, with shares that sum to one."""
+        shares = self.shares[components]
+        unequal = self.unequal and self.unequal.take(components)
+        return replace(
+            self, alpha=self.alpha[components], shares=shares / shares.sum(), unequal=unequal
+        )
 
     @property
     def tail_df(self) -> float:

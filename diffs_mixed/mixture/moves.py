@@ -1,7 +1,7 @@
 """Later proposals: small changes to a fitted mixture."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -17,10 +17,16 @@ from diffs_mixed.mixture.tuning import TUNING
 
 def with_structure(evidence: Evidence, mixture: Mixture, structure: Structure) -> Mixture:
     """The mixture as a start for EM under another structure of Ψ."""
-    diagonal = mixture.diagonal
-    if structure != mixture.structure:
-        diagonal = covariance.initial_diagonal(mixture.psi, structure, evidence.variances.template)
-    return replace(mixture, structure=structure, diagonal=diagonal, criterion=np.inf)
+    if structure == mixture.structure:
+        return replace(mixture, criterion=np.inf)
+    start = partial(
+        covariance.initial_diagonal, structure=structure, template=evidence.variances.template
+    )
+    own = mixture.unequal
+    unequal = own and replace(own, diagonal=np.array([*map(start, own.psi)]))
+    return replace(
+        mixture, structure=structure, diagonal=start(mixture.psi), unequal=unequal, criterion=np.inf
+    )
 
 
 @dataclass(frozen=True)

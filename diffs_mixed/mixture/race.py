@@ -20,10 +20,22 @@ def admissible(evidence: Evidence, count: int, structure: Structure) -> bool:
     return evidence.total_rank > n_params(evidence, count, structure) + 1
 
 
-def penalty(evidence: Evidence, count: int, structure: Structure) -> float:
+def penalty(evidence: Evidence, count: int, structure: Structure, extra: int = 0) -> float:
     """BIC's, scaled up as the parameters near the number of estimates."""
-    size, total = n_params(evidence, count, structure), evidence.total_rank
+    size, total = n_params(evidence, count, structure) + extra, evidence.total_rank
     return float(size * np.log(evidence.n_domains) * total / max(total - size - 1, 0.5))
+
+
+def criterion(evidence: Evidence, mixture: Mixture) -> float:
+    """Of a mixture with shared variances, as it stands."""
+    batch = Batch.of([mixture])
+    loglik = em.loglik(evidence, batch, em.moments(evidence, batch))[0]
+    return penalty(evidence, mixture.count, mixture.structure) - 2 * float(loglik)
+
+
+def estimates_tails(evidence: Evidence) -> bool:
+    """With Ψ given, the components are Gaussian."""
+    return evidence.variances.psi is None or evidence.variances.r == 0
 
 
 def refine(
@@ -47,7 +59,7 @@ def refine(
     trusted = [np.isfinite(c.criterion) for c in candidates]
     best: list[tuple[float, Batch, int]] = [(np.inf, batch, b) for b in running]
     previous = np.full(len(candidates), np.inf)
-    tails = evidence.variances.psi is None or evidence.variances.r == 0
+    tails = estimates_tails(evidence)
     for step in range(most_steps + 1):
         sums = em.moments(evidence, batch)
         scores: Array = penalties[running] - 2 * em.loglik(evidence, batch, sums)

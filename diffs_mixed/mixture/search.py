@@ -9,10 +9,13 @@ from diffs_mixed._parallel import progress
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm import covariance
 from diffs_mixed.lmm.covariance import Structure
-from diffs_mixed.mixture import em, linkage, moves, pursuit, race
+from diffs_mixed.mixture import clumps, linkage, moves, pursuit, race
 from diffs_mixed.mixture.evidence import Evidence
 from diffs_mixed.mixture.model import GAUSSIAN_DF, Mixture
+from diffs_mixed.mixture.posterior import assess
 from diffs_mixed.mixture.tuning import TUNING
+
+_TYPICAL = 256  # domains that set the length of a step for all
 
 
 @dataclass
@@ -20,8 +23,10 @@ class Stage:
     """The best mixture of each count on one set of domains."""
 
     evidence: Evidence
+    sample: Evidence  # in canonical order: `evidence` itself, unless that has too many domains
     best: dict[int, Mixture] = field(default_factory=dict)
     explored: set[tuple[int, int]] = field(default_factory=set)
+    count_past_limit: int | None = None  # of clumps that are too many to search, and fit better
     assessed: tuple[Mixture, Array, Array] | None = None
 
     @property
@@ -29,9 +34,9 @@ class Stage:
         return TUNING.tolerance(self.evidence.n_domains)
 
     def assess(self, mixture: Mixture) -> tuple[Array, Array]:
-        """`mixture.assess`, remembered for the last mixture: it is a pass over all domains."""
+        """`posterior.assess`, remembered for the last mixture: it is a pass over all domains."""
         if self.assessed is None or self.assessed[0] is not mixture:
-            self.assessed = mixture, *em.assess(self.evidence, mixture)
+            self.assessed = mixture, *assess(self.evidence, mixture)
         return self.assessed[1:]
 
     def enter(self, candidates: list[Mixture], wanted: int | None = None) -> None:
@@ -83,7 +88,9 @@ def search(evidence: Evidence, seed: int, wanted: int | None = None) -> tuple[Mi
     with progress("Searching for subgroups", len(sizes), "stage") as bar:
         for size in sizes:
             on_sample = size <= len(order)
-            stage = Stage(evidence.take(order[:size]) if on_sample else evidence)
+            sample = evidence.take(order[:size])
+            typical = None if on_sample else evidence.take(order[:_TYPICAL])
+            stage = Stage(sample if on_sample else replace(evidence, typical=typical), sample)
             if not stages:
                 _open(stage, wanted)
             else:
@@ -95,6 +102,8 @@ def search(evidence: Evidence, seed: int, wanted: int | None = None) -> tuple[Mi
                 )
             if on_sample:
                 _climb(stage, thorough=not stages)
+                if not wanted and size == max(s for s in sizes if s <= len(order)):
+                    _try_clumps(stage)
             else:
                 _add_rare_subgroups(stage, stages[-1].evidence)
             if wanted and (on_sample or len(stage.best) > 1):
@@ -201,6 +210,23 @@ def _climb(stage: Stage, thorough: bool) -> None:
             candidates += near.splits(2, -np.inf if thorough else 1.0)
             candidates += moves.additions(evidence, centre, stage.assess(centre)[1])
         stage.enter(candidates)
+
+
+def _try_clumps(stage: Stage) -> None:
+    leader = stage.leader
+    if (proposal := clumps.fine_proposal(stage.evidence, leader)) is None:
+        return
+    if proposal.count <= TUNING.most_subgroups:
+        stage.enter([proposal])
+        _climb(stage, thorough=False)
+        return
+    evidence = stage.evidence
+    (scored,) = race.refine(evidence, [proposal], most_steps=TUNING.grace_steps)
+    gain = leader.criterion - race.penalty(evidence, leader.count, leader.structure)
+    gain -= scored.criterion - race.penalty(evidence, scored.count, scored.structure)
+    # Twice Akaike's price: a sample has too few members of each clump to pay the criterion's.
+    if gain > 4 * race.n_params(evidence, scored.count, scored.structure):
+        stage.count_past_limit = scored.count
 
 
 def _add_rare_subgroups(stage: Stage, sample: Evidence) -> None:

@@ -44,12 +44,46 @@ class Tuning(NamedTuple):
     most_seeds: int = 48  # of those, tried as centres
     isolated_log_odds: float = 5.0  # a clump this much denser than the fit is no slice of a tail
 
+    # Clumps
+    least_clumps: int = (
+        30  # the trees and splits find fewer, so look only if there is room for more
+    )
+    patch: int = 300  # neighbouring domains in which to look; their tree takes a millisecond or two
+    knee: float = 1.4  # a jump in the cost of a merge that smooth clouds seldom show
+    finer: float = 0.25  # of the leader's volume; wider clumps are its own components
+
+    # Variances by subgroup
+    promise: float = 0.7  # of its price, which hard labels must suggest before a richer Ψ is fitted
+    suspect_df: float = 30.0  # slices with heavier tails may stand in for unequal spreads
+    continuum_slices: int = 5  # so many without a gap are a description, not kinds with variances
+    least_noise: float = 1e-4  # of the pooled σ², so that no component collapses on exact fits
+    least_distance: float = 1.0  # standard deviations; closer components differ only in spread
+
+    # Gaps, with distances in standard deviations of the domains' own estimates
+    gap_level: float = 0.01  # of each test for a valley; a cloud has a few modes to test
+    window_radius: float = 1.5  # holds most of a subgroup, and little of those beside the line
+    enough_domains: int = 5  # fewer say too little of their own centre and spread
+    far: float = 6.5  # one Gaussian cloud practically never has two slices so far apart
+    very_far: float = 10.0  # the same for subgroups of two to four, whose centres are rough
+
+    # Peaks
+    least_for_peak: int = 20  # domains; on fewer, a flexible peak can imitate any two subgroups
+    most_bent: int = 8  # directions; a step costs their fourth power
+    spread_without_effects: float = 0.5  # slices so far apart where nothing is random are real
+
     def tolerance(self, n_domains: int) -> float:
         low, high = self.tolerance_range
         return min(max(low, self.tolerance_a_domain * n_domains), high)
 
     def steps(self, n_domains: int) -> int:
         return min(max(self.least_steps, self.step_budget // n_domains), self.most_steps)
+
+    def final_tolerance(self, n_domains: int) -> float:
+        """As `tolerance`, but on a million domains a gain of 1 moves no label and costs a pass."""
+        return max(self.tolerance(n_domains), self.tolerance_a_domain * n_domains / 10)
+
+    def final_steps(self, n_domains: int) -> int:
+        return 5 * self.most_steps if n_domains <= 10 * self.largest_sample else self.most_steps
 
 
 TUNING = Tuning()

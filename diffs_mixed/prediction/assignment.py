@@ -10,9 +10,10 @@ from diffs_mixed._parallel import thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.lmm import domainwise
+from diffs_mixed.lmm.covariance import Sharing
 from diffs_mixed.lmm.differences import OwnEstimates
-from diffs_mixed.lmm.reduced import Reduced, whiten
-from diffs_mixed.mixture.model import t_posterior
+from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.mixture.posterior import by_subgroup, membership_of_rows
 from diffs_mixed.prediction.placement import Placement
 from diffs_mixed.prediction.uncertainty import variance_dfs
 from diffs_mixed.rows.source import Rows
@@ -33,7 +34,8 @@ class Misfit:
 def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, Misfit]:
     estimate, solution = fit.estimate, fit.estimate.solution
     own_beta = rule == "nearest" and fit.method.fits_domains_alone
-    data, ratios = fit.error_model.reduce(source, fit.problem.basis, solution.beta, own_beta)
+    by_domain = own_beta or (fit.grouping.sharing or Sharing()).resid_var == "subgroup"
+    data, ratios = fit.error_model.reduce(source, fit.problem.basis, solution.beta, by_domain)
     own = domainwise.own_estimates(data, estimate.local_factor, estimate.scale, solution.beta)
     distances = _chi2_distances(own, solution.alpha)
     membership = _membership(fit, data, distances)
@@ -41,7 +43,9 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, Misfit]:
         labels = membership.argmax(axis=0)
     elif rule == "residual":
         no_effects = np.zeros((data.u, 0))
-        labels = _squared_errors(data, no_effects, solution.alpha, solution.beta).argmin(axis=0)
+        labels = domainwise.squared_errors(data, no_effects, solution.alpha, solution.beta)[
+            0
+        ].argmin(axis=0)
     else:
         labels = _euclidean_distances(fit, data, own, own_beta).argmin(axis=0)
     placement = Placement(
@@ -63,26 +67,13 @@ def _chi2_distances(own: OwnEstimates, alpha: Array) -> Array:
     return np.concatenate(list(thread_map(measure, blocks)), axis=1)
 
 
-def _squared_errors(data: Reduced, factor: Array, alpha: Array, beta: Array) -> Array:
-    """(K, m) of the reduced rows about each α, after whitening them by `factor`."""
-
-    def measure(block: slice) -> Array:
-        rows = whiten(data.with_beta(beta, block), factor)[0]
-        return ((rows[:, -1:] - alpha @ rows[:, : data.q]) ** 2).sum(axis=0)
-
-    blocks = la.domain_blocks(data.n_domains, data.u * (len(alpha) + data.u))
-    return np.concatenate(list(thread_map(measure, blocks)), axis=1)
-
-
 def _membership(fit: Fit, data: Reduced, distances: Array) -> Array:
     """(K, m) by the law that gave the fit's own domains their probabilities."""
     mixture, components = fit.grouping.mixture, fit.grouping.components
     if mixture is None or components is None:
         return softmax(np.log(fit.sizes)[:, None] - distances / 2, axis=0)
-    factor = fit.problem.variances.design @ la.root_of(mixture.psi / mixture.scale)
-    errors = _squared_errors(data, factor, mixture.alpha, fit.mixture_beta) / mixture.scale
-    by_component = t_posterior(errors, data.rank, mixture.df, np.log(mixture.shares)[:, None])[0]
-    return (components == np.arange(len(fit.sizes))[:, None]) @ by_component
+    by_component = membership_of_rows(data, fit.problem.variances.design, mixture, fit.mixture_beta)
+    return by_subgroup(by_component, components)
 
 
 def _euclidean_distances(fit: Fit, data: Reduced, own: OwnEstimates, own_beta: bool) -> Array:

@@ -12,6 +12,7 @@ from diffs_mixed.inference.findings import Findings
 from diffs_mixed.inference.sandwich import Clustered
 from diffs_mixed.lmm.error_models import DomainErrors
 from diffs_mixed.lmm.unequal_variances import clear_spread
+from diffs_mixed.mixture.tuning import TUNING
 from diffs_mixed.rows.source import Rows
 
 MOST_DIAGNOSED = 100  # subgroups whose diagnostics the summary computes
@@ -77,6 +78,10 @@ def _on_gaps(findings: Findings) -> Iterator[str]:
             "require_gap=True merges them."
         )
         yield f"No gap separates the subgroups {listed(unseparated)}.{advice if found else ''}"
+    if len(within) > 1:
+        pairs = findings.between_table
+        if (~pairs["separated"] & (pairs["gap_pvalue"] < TUNING.gap_level)).any():
+            yield "A pair with a small gap P is not separated if other subgroups link the two."
     misshapen = fit.names[within["shape_pvalue"].to_numpy() <= _FAMILY_LEVEL / len(within)]
     if len(misshapen):
         yield (

@@ -22,7 +22,7 @@ from diffs_mixed.lmm.reml import Estimate
 from diffs_mixed.lmm.unequal_variances import VariancePrior
 from diffs_mixed.methods.base import Grouping, Problem
 from diffs_mixed.methods.registry import method_for
-from diffs_mixed.mixture.model import Mixture
+from diffs_mixed.mixture.model import ComponentVariances, Mixture
 from diffs_mixed.options import FitOptions, checked_options, known_covariance
 from diffs_mixed.rows.source import Dropped, Rows
 from diffs_mixed.storage import keys
@@ -77,6 +77,7 @@ def _values(fit: Fit, source: Rows) -> Values:
         "partition/selection": grouping.selection,
         "partition/subgroup_of_component": grouping.components,
         "partition/penalized_coefficients": grouping.penalized_params,
+        "partition/sharing": grouping.sharing,
         "partition/converged": grouping.converged,
         "partition/notes": grouping.notes,
         "estimates/alpha": solution.alpha,
@@ -116,6 +117,14 @@ def _values(fit: Fit, source: Rows) -> Values:
             "mixture/structure": mixture.structure,
             "mixture/criterion": mixture.criterion,
             "mixture/converged": mixture.converged,
+        }
+    if mixture is not None and (own := mixture.unequal) is not None:
+        values |= {
+            "mixture/sharing": own.sharing,
+            "mixture/scatters": own.psi,
+            "mixture/scatter_diagonals": own.diagonal,
+            "mixture/residual_variances": own.scale,
+            "mixture/residual_variance_df": own.noise_df,
         }
     return values
 
@@ -202,6 +211,7 @@ def _grouping(saved: Values, problem: Problem) -> Grouping:
         components=saved["partition/subgroup_of_component"],
         names=saved["partition/given_names"],
         penalized_params=saved["partition/penalized_coefficients"],
+        sharing=saved["partition/sharing"],
         converged=saved["partition/converged"],
         notes=saved["partition/notes"],
     )
@@ -219,6 +229,17 @@ def _mixture(saved: Values, problem: Problem) -> Mixture:
         structure=saved["mixture/structure"],
         criterion=saved["mixture/criterion"],
         converged=saved["mixture/converged"],
+        unequal=None if saved["mixture/sharing"] is None else _component_variances(saved),
+    )
+
+
+def _component_variances(saved: Values) -> ComponentVariances:
+    return ComponentVariances(
+        sharing=saved["mixture/sharing"],
+        psi=saved["mixture/scatters"],
+        diagonal=saved["mixture/scatter_diagonals"],
+        scale=saved["mixture/residual_variances"],
+        noise_df=saved["mixture/residual_variance_df"],
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from diffs_mixed import exceptions
 from diffs_mixed._typing import Array
-from diffs_mixed.lmm.covariance import Structure
+from diffs_mixed.lmm.covariance import Sharing, Structure
 from diffs_mixed.methods.base import Note
 from diffs_mixed.storage.kinds import (
     Converted,
@@ -45,10 +45,21 @@ def _structure(plain: dict[str, Any]) -> Structure:
     return Structure(kind, factors)
 
 
+def _sharing(plain: dict[str, Any]) -> Sharing:
+    re_var, resid_var = plain["re_var"], plain["resid_var"]
+    if re_var not in ("common", "proportional", "subgroup") or resid_var not in (
+        "common",
+        "subgroup",
+    ):
+        raise ValueError(f"the sharing of variances has the unknown value {plain!r}")
+    return Sharing(re_var, resid_var)
+
+
 TEXT, FLAG, COUNT, NUMBER = Scalar(str), Scalar(bool), Scalar(int), Scalar(float)
 INTEGER = "<i8"
 TEXTS = Converted(list, lambda texts: tuple(map(str, texts)))
 STRUCTURE = Converted(lambda s: {"kind": s.kind, "factors": int(s.factors)}, _structure)
+SHARING = Converted(lambda s: {"re_var": s.re_var, "resid_var": s.resid_var}, _sharing)
 NOTES = Converted(
     lambda notes: [{"text": n.text, "warning": _WARNING_NAMES[n.category]} for n in notes],
     lambda notes: tuple(Note(str(n["text"]), WARNINGS[n["warning"]]) for n in notes),
@@ -56,6 +67,7 @@ NOTES = Converted(
 
 # Keys whose absence has the same meaning stand or fall together.
 _NO_MIXTURE = "the method fitted no mixture"
+_EQUAL_COMPONENTS = "the mixture's components, if any, share their variances"
 _ONE_VARIANCE = "the domains share one residual variance"
 
 KEYS: dict[str, Kind | Optional] = {
@@ -75,6 +87,7 @@ KEYS: dict[str, Kind | Optional] = {
     "options/scale": Optional(NUMBER, "σ² was not given"),
     "options/reml": FLAG,
     "options/cov_type": TEXT,
+    "options/re_var": Optional(TEXT, "the subgroups share Ψ", default="common"),
     "options/resid_var": TEXT,
     "options/seed": COUNT,
     # From here on, numbers are in the working coordinates to which this matrix leads.
@@ -101,6 +114,7 @@ KEYS: dict[str, Kind | Optional] = {
     "partition/selection": Frame(),
     "partition/subgroup_of_component": Optional(Numbers(COMPONENTS, dtype=INTEGER), _NO_MIXTURE),
     "partition/penalized_coefficients": Optional(Frame(), "the method has no penalty"),
+    "partition/sharing": Optional(SHARING, "the options say which variances are shared"),
     "partition/converged": FLAG,
     "partition/notes": NOTES,
     "mixture/centres": Optional(Numbers(COMPONENTS, Q), _NO_MIXTURE),
@@ -114,6 +128,11 @@ KEYS: dict[str, Kind | Optional] = {
     "mixture/structure": Optional(STRUCTURE, _NO_MIXTURE),
     "mixture/criterion": Optional(NUMBER, _NO_MIXTURE),
     "mixture/converged": Optional(FLAG, _NO_MIXTURE),
+    "mixture/sharing": Optional(SHARING, _EQUAL_COMPONENTS),
+    "mixture/scatters": Optional(Numbers(COMPONENTS, R, R), _EQUAL_COMPONENTS),
+    "mixture/scatter_diagonals": Optional(Numbers(COMPONENTS, R), _EQUAL_COMPONENTS),
+    "mixture/residual_variances": Optional(Numbers(COMPONENTS), _EQUAL_COMPONENTS),
+    "mixture/residual_variance_df": Optional(NUMBER, _EQUAL_COMPONENTS),
     "estimates/alpha": Numbers(K, Q),
     "estimates/beta": Numbers(P),
     "estimates/alpha_root": Numbers(K, Q, Q),

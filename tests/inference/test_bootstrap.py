@@ -73,9 +73,8 @@ def test_a_covariate_of_the_domains_keeps_its_coefficient(apart):
 
 def test_merged_subgroups_are_reported_whole():
     simulation = simulate(n_domains=600, n_subgroups=2, gap=20, skew=0.6)
-    sliced = fit(simulation)
-    merged = sliced.fit(require_gap=True)
-    assert sliced.n_subgroups > merged.n_subgroups == 2
+    merged = fit(simulation)
+    assert merged._fit.grouping.mixture.count > merged.n_subgroups == 2
     boot = merged.bootstrap(19)
     assert (boot.bias.abs() < 3 * merged.bse).all()
     assert boot.stability.mean() > 0.99

@@ -8,6 +8,7 @@ from scipy import stats
 from diffs_mixed.lmm import draws, gls
 from diffs_mixed.lmm.gls import solve_soft
 from diffs_mixed.lmm.reduced import reduce_summaries
+from diffs_mixed.mixture.draws import draw_labels
 from diffs_mixed.rows.source import Summaries
 
 SIZES = np.array([1, 2, 3, 5, 8, 4])
@@ -55,7 +56,7 @@ def test_draw_response_is_distributed_as_real_rows(design):
 
 def test_labels_follow_their_probabilities():
     membership = np.repeat([[0.2, 0.0], [0.0, 0.0], [0.8, 1.0]], 5000, axis=1)
-    first, second = draws.draw_labels(membership, np.random.default_rng(0)).reshape(2, -1)
+    first, second = draw_labels(membership, np.random.default_rng(0)).reshape(2, -1)
     np.testing.assert_allclose(np.bincount(first) / 5000, [0.2, 0, 0.8], atol=0.025)
     assert (second == 2).all()
 
@@ -66,3 +67,15 @@ def test_soft_gls_with_certain_labels_is_gls(design):
     hard, soft = gls.solve(data, labels, factor)[0], solve_soft(data, np.eye(2)[:, labels], factor)
     for name in "alpha", "beta", "alpha_root", "coupling", "beta_root":
         np.testing.assert_allclose(getattr(soft, name), getattr(hard, name), atol=1e-10)
+
+
+def test_draws_with_a_variance_by_domain_have_the_law_of_drawn_rows(design):
+    data, rng = reduce(design, np.zeros(len(design))), np.random.default_rng(0)
+    scale, beta = np.linspace(0.5, 3, data.n_domains), np.arange(1.0, data.p + 1)
+    contrast, local = np.r_[-beta, 1], np.zeros((data.u, data.n_domains))
+    drawn = [draws.draw_response(data, local, beta, scale, rng) for _ in range(3000)]
+    moments = np.array([contrast @ each.within_by_domain for each in drawn])
+    df = data.counts - data.rank
+    np.testing.assert_allclose((contrast @ moments).mean(axis=0), scale * df, rtol=0.1, atol=1e-6)
+    expected = scale * data.within_by_domain[0, 0]
+    np.testing.assert_allclose(moments[:, 0].var(axis=0), expected, rtol=0.1, atol=1e-6)

@@ -42,7 +42,7 @@ def test_the_fits_method_and_partition_play_no_part(two):
     for options, note in [
         (dict(method="diffs-paper"), "default search"),
         (dict(subgroups=two.subgroups), "given partition"),
-        (dict(n_subgroups=3), "Skewed"),
+        (dict(n_subgroups=3), "Flat-topped"),
     ]:
         test = results.fit(**options).homogeneity_test(3)
         assert test.statistic == pytest.approx(expected.statistic)
@@ -76,3 +76,11 @@ def test_arguments_are_checked(two, method):
         call(n_boot=99.0)
     with pytest.raises(OptionError, match="seed"):
         call(seed=-1)
+
+
+def test_skewed_effects_are_part_of_the_null():
+    truths = [simulate(n_domains=120, n_subgroups=1, skew=0.8, seed=seed) for seed in range(8)]
+    tests = [fit(truth).homogeneity_test(9) for truth in truths]
+    # Against symmetric draws these gains would all be the largest.
+    assert np.median([test.statistic for test in tests]) > 5
+    assert sum(test.pvalue <= 0.1 for test in tests) <= 2

@@ -138,7 +138,7 @@ def test_a_fixed_count_is_met_exactly(count):
 
 
 def test_require_gap_joins_slices_and_keeps_kinds():
-    sliced = dense.fit(simulate(n_domains=600, n_subgroups=1, skew=0.6, seed=0))
+    sliced = mixed_transfer("fertility ~ 1 | decade", load_fertility(), groups="country")
     assert sliced.n_subgroups > 1
     joined = sliced.fit(require_gap=True)
     assert joined.n_subgroups == sliced.n_separated == 1

@@ -133,7 +133,8 @@ def test_only_reml_warns_of_its_criteria():
 @pytest.mark.parametrize(
     ("design", "options", "note"),
     [
-        ({"n_subgroups": 1, "n_domains": 600, "skew": 0.6}, {}, "No gap separates"),
+        ({"n_subgroups": 1, "n_domains": 600, "skew": 0.6}, {"n_subgroups": 3}, "No gap separates"),
+        ({"n_subgroups": 1, "n_domains": 600, "skew": 0.6}, {}, "one skewed or bounded peak"),
         ({"n_subgroups": 1, "n_domains": 600, "tail_df": 3}, {}, "heavy tails"),
         ({"n_subgroups": 1, "n_domains": 600, "tail_df": 3}, {}, "Outlying"),
         ({"gap": 4}, {}, "uncertain"),
