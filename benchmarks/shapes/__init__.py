@@ -1,0 +1,1 @@
+"""The count found under each shape, by this package and by two peers."""
