@@ -72,8 +72,18 @@ def dot(left: Array, right: Array) -> Array:
 
 
 def times(stack: Array, matrix: Array) -> Array:
-    """Each domain's matrix times one common matrix."""
-    return matrix.T @ stack
+    """(n, c, M) from (n, k, M), times one common `matrix` (k, c) or each its own (k, c, M)."""
+    return matrix.T @ stack if matrix.ndim == 2 else matmul(stack, matrix)
+
+
+def apply(matrix: Array, vectors: Array) -> Array:
+    """(n, M) from one common `matrix` (n, k) or each domain's own (n, k, M), and vectors (k, M)."""
+    return matrix @ vectors if matrix.ndim == 2 else matvec(matrix, vectors)
+
+
+def of_domains(matrix: Array, domains: slice | Array) -> Array:
+    """Some domains' part of a stack (k, c, M); a common matrix (k, c) as it is."""
+    return matrix if matrix.ndim == 2 else matrix[..., domains]
 
 
 def congruence(matrix: Array, stack: Array) -> Array:

@@ -68,7 +68,7 @@ class CoefficientResults(LikelihoodModelResults):
 
     @property
     def domain_scale(self) -> pd.Series:
-        """Each domain's residual variance: `scale` for all, unless ``resid_var="domain"``."""
+        """Each domain's residual variance: its subgroup's, unless ``resid_var="domain"``."""
         values = self._findings.domain_scale
         return pd.Series(values, index=self._fit.problem.domains.copy(), name="scale")
 

@@ -5,12 +5,15 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm import domainwise
+from diffs_mixed.lmm.covariance import SHARED
 from diffs_mixed.lmm.differences import OwnEstimates
 from diffs_mixed.lmm.error_models import ErrorModel
+from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.lmm.reml import Estimate
 from diffs_mixed.methods import paper
 from diffs_mixed.methods.base import Grouping, Method, Note, Problem
@@ -57,7 +60,7 @@ class Fit:
             return self.separate.own(self.problem.basis)
         estimate = self.estimate
         return domainwise.own_estimates(
-            self.problem.data, estimate.local_factor, estimate.scale, estimate.solution.beta
+            self.problem.data, estimate.variances, self.labels, estimate.solution.beta
         )
 
     @cached_property
@@ -78,19 +81,15 @@ class Fit:
     @cached_property
     def distances(self) -> Array:
         """(M,) each domain's χ² distance from its subgroup."""
-        return self._distances_from(self.centres[self.labels].T)
-
-    def _distances_from(self, centres: Array) -> Array:
-        gaps = self.own.theta - centres
+        gaps = self.own.theta - self.centres[self.labels].T
         return la.dot(gaps, la.matvec(self.precision, gaps)).clip(0)
 
     @cached_property
     def spherical_effects(self) -> Array:
-        """(c, M) the random effects, as multiples of the columns of the estimate's factor."""
-        estimate, solution = self.estimate, self.estimate.solution
-        return domainwise.random_effects(
-            self.problem.data, estimate.local_factor, solution.alpha[self.labels].T, solution.beta
-        )
+        """(c, M) the random effects, as multiples of the columns of the subgroup's factor."""
+        solution, factor = self.estimate.solution, self.estimate.variances.local_factor(self.labels)
+        alpha = solution.alpha[self.labels].T
+        return domainwise.random_effects(self.problem.data, factor, alpha, solution.beta)
 
     @cached_property
     def membership(self) -> Array:
@@ -102,9 +101,18 @@ class Fit:
             assert grouping.components is not None
             by_component = posterior(self.problem.evidence, grouping.mixture).membership
             return by_subgroup(by_component, grouping.components)
-        logs = np.array([-self._distances_from(centre[:, None]) / 2 for centre in self.centres])
-        weights = np.exp(logs - logs.max(axis=0)) * self.sizes[:, None]
-        return weights / weights.sum(axis=0)
+        if self.separate is None or self.estimate.variances.sharing != SHARED:
+            return self.gaussian_membership(self.problem.data)
+        gaps = (self.own.theta - centre[:, None] for centre in self.centres)
+        return self._posterior(np.array([la.dot(g, la.matvec(self.precision, g)) for g in gaps]))
+
+    def gaussian_membership(self, data: Reduced) -> Array:
+        """(K, m) for any domains, with each subgroup's final α_k, Ψ_k and σ_k²."""
+        variances, solution = self.estimate.variances, self.estimate.solution
+        return self._posterior(domainwise.deviances(data, variances, solution.alpha, solution.beta))
+
+    def _posterior(self, deviances: Array) -> Array:
+        return softmax(np.log(self.sizes)[:, None] - deviances / 2, axis=0)
 
     @property
     def mixture_beta(self) -> Array:
@@ -134,7 +142,10 @@ class Fit:
 
     @property
     def n_variance_params(self) -> int:
-        variances, data = self.estimate.variances, self.problem.data
-        in_psi = self.estimate.structure.n_params(variances.r)
-        in_errors = self.error_model.n_params(data)
-        return in_psi + ((variances.scale is None) if in_errors is None else in_errors)
+        estimate = self.estimate
+        in_errors = self.error_model.n_params(self.problem.data)
+        if in_errors is None:
+            in_errors = (
+                int(estimate.variances.own_scale.sum()) or estimate.assumptions.scale is None
+            )
+        return estimate.variances.n_psi_params(estimate.structure) + in_errors

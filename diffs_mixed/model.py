@@ -138,8 +138,13 @@ class MixedTransferModel:
             False for maximum likelihood.
         cov_type : str, default "nonrobust"
             Or ``"cluster"``: a sandwich by domain, corrected for few domains.
-        resid_var : str, default "common"
-            Or ``"domain"``: one residual variance a domain, shrunk together.
+        re_var : str, default "auto"
+            Whether Ψ is ``"common"`` to the subgroups, ``"proportional"`` (a multiple of one matrix
+            in each) or free in each ``"subgroup"``. ``"auto"`` leaves that to the default method's
+            search, and means ``"common"`` wherever there is none.
+        resid_var : str, default "auto"
+            Whether σ² is ``"common"``, one for each ``"subgroup"``, or one for each ``"domain"``,
+            shrunk together. ``"auto"`` chooses between the first two, as for `re_var`.
         seed : int, default 0
             Of the search's samples and the diagnostics' simulations.
         """

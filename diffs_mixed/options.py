@@ -16,7 +16,7 @@ _CHOICES = {
     "cov_structure": ("auto", "unstructured", "diagonal", "isotropic"),
     "cov_type": ("nonrobust", "cluster"),
     "re_var": ("auto", "common", "proportional", "subgroup"),
-    "resid_var": ("auto", "common", "domain", "subgroup"),
+    "resid_var": ("auto", "common", "subgroup", "domain"),
 }
 
 
@@ -34,7 +34,7 @@ class FitOptions:
     scale: float | None = None  # a known σ²
     reml: bool = True
     cov_type: str = "nonrobust"  # of the coefficients
-    re_var: str = "auto"
+    re_var: str = "auto"  # whether the subgroups share Ψ
     resid_var: str = "auto"
     seed: int = 0
 
@@ -110,8 +110,11 @@ def _conflicts(options: FitOptions) -> dict[str, bool]:
         "cov_re fixes the covariance, so cov_structure cannot be set": (
             options.cov_re is not None and options.cov_structure != "auto"
         ),
-        "scale fixes one residual variance, but resid_var='domain' asks for many": (
-            options.scale is not None and options.resid_var == "domain"
+        f"cov_re fixes one covariance, but re_var={options.re_var!r} asks for many": (
+            options.cov_re is not None and options.re_var not in ("auto", "common")
+        ),
+        f"scale fixes one residual variance, but resid_var={options.resid_var!r} asks for many": (
+            options.scale is not None and options.resid_var not in ("auto", "common")
         ),
     }
 

@@ -39,7 +39,7 @@ class MixedTransferResults(CoefficientResults):
     Attributes
     ----------
     scale : float
-        The residual variance σ².
+        The residual variance σ², averaged over the domains.
     nobs : int
         The number of rows used.
     model : MixedTransferModel
@@ -83,8 +83,20 @@ class MixedTransferResults(CoefficientResults):
 
     @property
     def cov_re(self) -> pd.DataFrame:
-        """Ψ, the covariance of the random effects."""
+        """Ψ, the covariance of the random effects, averaged over the domains."""
         return self._findings.cov_re
+
+    @property
+    def subgroup_cov_re(self) -> pd.DataFrame:
+        """Ψ by subgroup: ``.loc[k]`` is subgroup k's."""
+        names, each = list(self._layout.random), self._findings.subgroup_cov_re
+        index = pd.MultiIndex.from_product([self._fit.names, names])
+        return pd.DataFrame(np.concatenate(each), index, names)
+
+    @property
+    def subgroup_scale(self) -> pd.Series:
+        """σ² by subgroup."""
+        return pd.Series(self._findings.subgroup_scale, self._fit.names.copy(), name="scale")
 
     @property
     def llf(self) -> float:

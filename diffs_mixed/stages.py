@@ -1,5 +1,6 @@
 """The stages of a fit, from reduced data to estimates."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -15,8 +16,8 @@ from diffs_mixed.exceptions import (
 )
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.separation import separation
-from diffs_mixed.lmm import covariance, identification, reml
-from diffs_mixed.lmm.covariance import Structure
+from diffs_mixed.lmm import covariance, identification, reml, subgroup_reml
+from diffs_mixed.lmm.covariance import SHARED, Sharing, Structure, VarianceModel
 from diffs_mixed.lmm.error_models import ErrorModel, error_model
 from diffs_mixed.lmm.residuals import wild_domains
 from diffs_mixed.methods import diffs, known, paper, repair
@@ -38,7 +39,9 @@ def fit_problem(problem: Problem, residual_sums: Array, partition: pd.Series | N
     if problem.options.require_gap:
         fit = merge_unseparated(fit)
     grouping = repair.with_final_count(fit.grouping)
-    return replace(fit, grouping=grouping, notes=(*grouping.notes, *_warnings(fit)))
+    return replace(
+        fit, grouping=grouping, notes=(*grouping.notes, *_on_pooling(fit), *_warnings(fit))
+    )
 
 
 def needs_products_by_domain(options: FitOptions) -> bool:
@@ -89,16 +92,35 @@ def _with_variances(problem: Problem) -> Problem:
     if variances.psi is not None and variances.scale is not None:
         return problem
     identification.require_residual_variance(problem.data, variances, problem.basis.layout)
-    shared = replace(problem, options=replace(problem.options, re_var="common", resid_var="common"))
-    estimate = estimate_partition(shared, diffs.find(shared))[1]
-    psi = estimate.scale * estimate.factor @ estimate.factor.T
+    common = replace(problem, options=replace(problem.options, **SHARED._asdict()))
+    estimate = estimate_partition(common, diffs.find(common))[1]
+    psi = estimate.variances.psi[0]
     fixed = replace(variances, structure=covariance.KNOWN, psi=psi, scale=estimate.scale)
     return replace(problem, variances=fixed)
 
 
+def wanted_sharing(options: FitOptions, grouping: Grouping) -> Sharing:
+    """What the options ask for; where they say "auto", what the search chose, if it did."""
+    chosen = grouping.sharing or SHARED
+    resid_var = chosen.resid_var if options.resid_var == "auto" else options.resid_var
+    return Sharing(
+        re_var=chosen.re_var if options.re_var == "auto" else options.re_var,
+        resid_var="subgroup" if resid_var == "subgroup" else "common",
+    )
+
+
+def _assumptions(problem: Problem) -> VarianceModel:
+    """Those of the problem, without any borrowed variance that is wanted by subgroup."""
+    options, model = problem.options, problem.variances
+    if options.re_var not in ("auto", "common") and model.r:
+        named = None if options.cov_structure == "auto" else Structure(options.cov_structure)
+        model = replace(model, psi=None, structure=named)
+    return replace(model, scale=None) if options.resid_var == "subgroup" else model
+
+
 def estimate_partition(problem: Problem, grouping: Grouping) -> tuple[Grouping, reml.Estimate]:
     """REML or ML and then GLS, with found subgroups numbered by decreasing size."""
-    data, variances = problem.data, problem.variances
+    data, variances = problem.data, _assumptions(problem)
     rows = identification.subgroup_rows(data, grouping.labels)
     while (undetermined := identification.undetermined_terms(rows)).any():
         if grouping.names is not None or problem.options.n_subgroups is not None:
@@ -117,13 +139,21 @@ def estimate_partition(problem: Problem, grouping: Grouping) -> tuple[Grouping, 
             IdentificationWarning,
         )
         grouping = replace(grouping, notes=(*grouping.notes, note))
-    structure = variances.structure or _final_structure(problem, grouping, count)
-    estimate = reml.estimate(data, grouping.labels, variances, structure, problem.options.reml)
+    structure = variances.structure or _final_structure(problem, variances, grouping, count)
+    sharing = wanted_sharing(problem.options, grouping)
+    if not subgroup_reml.is_within_limits(count, variances.r, structure, sharing):
+        # Only what the user asked for is worth an error.
+        sharing = wanted_sharing(problem.options, replace(grouping, sharing=None))
+    estimate = subgroup_reml.estimate(
+        data, grouping.labels, variances, structure, problem.options.reml, sharing
+    )
     return (grouping, estimate) if grouping.names is not None else _by_size(grouping, estimate)
 
 
-def _final_structure(problem: Problem, grouping: Grouping, count: int) -> Structure:
-    variances, n_domains = problem.variances, problem.data.n_domains
+def _final_structure(
+    problem: Problem, variances: VarianceModel, grouping: Grouping, count: int
+) -> Structure:
+    n_domains = problem.data.n_domains
     if variances.r == 1 or variances.supports_unstructured(n_domains - count):
         return covariance.UNSTRUCTURED
     if grouping.mixture is not None:
@@ -146,7 +176,10 @@ def _by_size(grouping: Grouping, estimate: reml.Estimate) -> tuple[Grouping, rem
         alpha_root=solution.alpha_root[order],
         coupling=solution.coupling[order],
     )
-    return grouping, replace(estimate, labels=grouping.labels, solution=solution)
+    variances = estimate.variances.reordered(order)
+    return grouping, replace(
+        estimate, labels=grouping.labels, solution=solution, variances=variances
+    )
 
 
 def _undetermined(problem: Problem, grouping: Grouping, undetermined: Array) -> str:
@@ -162,6 +195,38 @@ def _undetermined(problem: Problem, grouping: Grouping, undetermined: Array) -> 
         f"coefficient of {name!r}: the column is constant there, or collinear with the other "
         "heterogeneous columns. Move the term before the bar, or use fewer subgroups."
     )
+
+
+def _on_pooling(fit: Fit) -> Iterator[Note]:
+    """Name the subgroups that were to have variances of their own, and cannot."""
+    estimate, wanted = fit.estimate, wanted_sharing(fit.problem.options, fit.grouping)
+    kinds = [
+        (
+            wanted.re_var != "common" and estimate.assumptions.psi is None,
+            estimate.variances.own_psi,
+            "covariance of the random effects",
+            "too few domains, or a random column that is zero or collinear there",
+        ),
+        (
+            wanted.resid_var != "common" and estimate.assumptions.scale is None,
+            estimate.variances.own_scale,
+            "residual variance",
+            "no residual degrees of freedom, or an exact fit",
+        ),
+    ]
+    for is_wanted, own, what, why in kinds:
+        if not is_wanted or len(own) == 1 or own.all():
+            continue
+        if own.any():
+            yield Note(
+                f"The {what} in subgroup {listed(fit.names[~own])} is the others' pooled value, "
+                f"since it cannot be estimated there ({why})."
+            )
+        else:
+            yield Note(
+                f"The subgroups share one pooled {what}, since no two of them can estimate their "
+                f"own ({why})."
+            )
 
 
 def _warnings(fit: Fit) -> list[Note]:

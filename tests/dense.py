@@ -20,14 +20,23 @@ def agreement(first, second):
     return 1.0 if both == rows == columns else (both - chance) / ((rows + columns) / 2 - chance)
 
 
+def variances_of(results, subgroup, cov_re=None, scale=None):
+    """A subgroup's Ψ and σ². One that is given stands for all, unless it is a dict by subgroup."""
+    if cov_re is None:
+        cov_re = results.subgroup_cov_re.loc[subgroup] if results.cov_re.size else results.cov_re
+    scale = results.subgroup_scale[subgroup] if scale is None else scale
+    cov_re, scale = (v[subgroup] if isinstance(v, dict) else v for v in (cov_re, scale))
+    return np.asarray(cov_re), scale
+
+
 def domain_blocks(results, cov_re=None, scale=None):
     """y, X, Z and the inverse covariance W of each domain."""
-    cov_re = np.asarray(results.cov_re if cov_re is None else cov_re)
-    for domain in results.subgroups.index:
-        design = results.model.domain_design(domain)
+    by_subgroup = {k: variances_of(results, k, cov_re, scale) for k in results.alpha.index}
+    for domain, subgroup in results.subgroups.items():
+        design, (psi, variance) = results.model.domain_design(domain), by_subgroup[subgroup]
         y, X, Z, R = (np.asarray(part) for part in (design.y, design.X, design.Z, design.R))
-        noise = np.diag((scale or results.scale) / design.weights.to_numpy())
-        yield y, X, Z, np.linalg.inv(noise + R @ cov_re @ R.T)
+        noise = np.diag(variance / design.weights.to_numpy())
+        yield y, X, Z, np.linalg.inv(noise + R @ psi @ R.T)
 
 
 def gls(results, cov_re=None, scale=None):

@@ -1,11 +1,12 @@
 """What a fit shows, in the user's units. The results and the report both read it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
+from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference import own, tables
@@ -25,29 +26,39 @@ class Findings:
 
     @property
     def scale(self) -> float:
-        """σ²."""
+        """σ², averaged over the domains."""
         return self.fit.estimate.scale * self.fit.problem.basis.unit**2
 
     @property
     def domain_scale(self) -> Array:
         """(M,) each domain's residual variance."""
-        return self.scale * self.fit.error_model.ratios
+        return self.subgroup_scale[self.fit.labels] * self.fit.error_model.ratios
 
     @property
-    def _effects_root(self) -> Array:
-        """(r, c) a root of Ψ over the working σ²."""
-        return self.fit.estimate.variances.to_user @ self.fit.estimate.factor
+    def subgroup_scale(self) -> Array:
+        """(K,) the σ_k²."""
+        return self.fit.estimate.variances.scales * self.fit.problem.basis.unit**2
+
+    @property
+    def subgroup_cov_re(self) -> Array:
+        """(K, r, r) the Ψ_k."""
+        roots = self.fit.estimate.assumptions.to_user @ self.fit.estimate.variances.roots
+        return roots @ roots.swapaxes(1, 2)
 
     @property
     def cov_re(self) -> pd.DataFrame:
-        """Ψ."""
-        root, names = self._effects_root, list(self.fit.problem.basis.layout.random)
-        return pd.DataFrame(self.fit.estimate.scale * root @ root.T, index=names, columns=names)
+        """Ψ, averaged over the domains."""
+        each, names = self.subgroup_cov_re, list(self.fit.problem.basis.layout.random)
+        # About the first, so that a common Ψ comes back to the last digit.
+        mean = each[0] + np.tensordot(self.fit.sizes / len(self.fit.labels), each - each[0], 1)
+        return pd.DataFrame(mean, index=names, columns=names)
 
     @property
     def random_effects(self) -> Array:
         """(M, r) the predicted u of each domain."""
-        return (self._effects_root @ self.fit.spherical_effects).T
+        fit = self.fit
+        in_user_units = replace(fit.estimate.variances, design=fit.estimate.assumptions.to_user)
+        return la.apply(in_user_units.local_factor(fit.labels), fit.spherical_effects).T
 
     @property
     def _n_params(self) -> int:

@@ -10,7 +10,7 @@ from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.resampling import DrawFailed
-from diffs_mixed.lmm import draws, gls, reml
+from diffs_mixed.lmm import draws, gls, reml, subgroup_reml
 from diffs_mixed.lmm.basis import Basis
 from diffs_mixed.lmm.covariance import VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
@@ -58,11 +58,20 @@ class FixedLabels:
 
     def __call__(self, rng: np.random.Generator) -> Refit:
         data, fitted, variances = self.data, self.estimate, self.estimate.variances
-        root = draws.stable_root(fitted.scale * fitted.factor @ fitted.factor.T)
-        local = variances.design @ root @ rng.standard_normal((variances.r, data.n_domains))
+        roots = np.array([draws.stable_root(psi) for psi in variances.psi])
+        spherical = rng.standard_normal((roots.shape[1], data.n_domains))
+        local = la.matvec(la.domains_last(variances.design @ roots)[..., fitted.labels], spherical)
         local[: data.q] += fitted.solution.alpha[fitted.labels].T
-        drawn = draws.draw_response(data, local, fitted.solution.beta, fitted.scale, rng)
-        again = reml.estimate(drawn, fitted.labels, variances, fitted.structure, fitted.reml)
+        scale = variances.scale_of(fitted.labels)
+        drawn = draws.draw_response(data, local, fitted.solution.beta, scale, rng)
+        again = subgroup_reml.estimate(
+            drawn,
+            fitted.labels,
+            fitted.assumptions,
+            fitted.structure,
+            fitted.reml,
+            variances.sharing,
+        )
         if not again.converged:
             raise DrawFailed("the variances did not converge")
         return Refit(self._coefficients(again), True)

@@ -33,19 +33,18 @@ class _Domains(NamedTuple):
     leverage: Array  # (q + p, q + p, m) A
     adjustment: Array  # (q + p, q + p, m) (I − A)^(−1/2), and zero along full leverage
     scores: Array  # (q + p, m) adjusted, over σ
-    blind: Array  # (q + p, q + p, b) projectors on the directions of full leverage
-    blind_labels: Array  # (b,)
+    saturated: Array  # (q + p, q + p, b) projectors on the directions of full leverage
+    saturated_labels: Array  # (b,)
 
 
 def _domains(fit: Fit, block: slice) -> _Domains:
     data, estimate, labels = fit.problem.data, fit.estimate, fit.labels[block]
     solution, q, size = estimate.solution, data.q, data.q + data.p
     assert data.within_by_domain is not None
-    rows = whiten(data.rows[..., block], estimate.local_factor)[0]
+    rows = whiten(data.rows[..., block], estimate.variances.local_factor(labels))[0]
 
     # From [Z X y] to the whitened coordinates and the residual.
-    common = np.eye(data.p + 1)
-    common[:-1, :-1], common[:-1, -1] = solution.beta_root, -solution.beta
+    common = solution.whitener()
     used, local = np.unique(labels, return_inverse=True)
     shift = -solution.coupling[used] @ solution.beta_root
     own = np.concatenate([solution.alpha_root[used], shift, -solution.alpha[used, :, None]], axis=2)
@@ -53,6 +52,7 @@ def _domains(fit: Fit, block: slice) -> _Domains:
     design[:, q:] += la.times(rows[:, data.u :], common)
     products = la.gram(design)
     products[q:, q:] += la.congruence(common.T, data.within_by_domain[..., block])
+    products *= estimate.scale / estimate.variances.scale_of(labels)
 
     leverage = products[:size, :size]
     adjustment = leverage / 2 + 3 / 8 * la.matmul(leverage, leverage)
@@ -62,11 +62,11 @@ def _domains(fit: Fit, block: slice) -> _Domains:
     full = values > 1 - _FULL_LEVERAGE
     stretch = ~full / np.sqrt(np.where(full, 1.0, 1 - values))
     adjustment[..., large] = la.domains_last(vectors * stretch[:, None] @ vectors.swapaxes(1, 2))
-    blind = full.any(axis=1)
-    axes = vectors[blind] * full[blind, None]
+    saturated = full.any(axis=1)
+    axes = vectors[saturated] * full[saturated, None]
     scores = la.matvec(adjustment, products[:size, size]) / np.sqrt(estimate.scale)
     projectors = la.domains_last(axes @ axes.swapaxes(1, 2))
-    return _Domains(labels, leverage, adjustment, scores, projectors, labels[large[blind]])
+    return _Domains(labels, leverage, adjustment, scores, projectors, labels[large[saturated]])
 
 
 def _weight_feedback(fit: Fit) -> Array:
@@ -82,8 +82,8 @@ def _weight_feedback(fit: Fit) -> Array:
     sums, scores = contrast @ moments, solution.beta_root.T @ moments[:-1]
     raised, plain = (errors.ratios_for(errors.residual_sums * step, df) for step in (1.001, 1.0))
     elasticity = np.log(raised / plain) / np.log(1.001)
-    pull = np.divide(2 * elasticity, sums, out=np.zeros_like(sums), where=sums > 0)
-    values, vectors = np.linalg.eigh(np.eye(data.p) - scores * pull @ scores.T)
+    weights = np.divide(2 * elasticity, sums, out=np.zeros_like(sums), where=sums > 0)
+    values, vectors = np.linalg.eigh(np.eye(data.p) - scores * weights @ scores.T)
     return vectors / values.clip(_LEAST_SLOPE) @ vectors.T
 
 
@@ -113,9 +113,11 @@ class Clustered:
         total = Arrow(0 * identity.own, identity.cross, 0 * identity.shared)
         for part in self._parts():
             total += Arrow.summed(part.scores[None], part.scores[None], part.labels, count, q)
-            if len(part.blind_labels):
-                blind = Arrow.summed(part.blind, part.blind, part.blind_labels, count, q)
-                modelled = blind if modelled is None else modelled + blind
+            if len(part.saturated_labels):
+                from_model = Arrow.summed(
+                    part.saturated, part.saturated, part.saturated_labels, count, q
+                )
+                modelled = from_model if modelled is None else modelled + from_model
         if self._fit.error_model.estimates_weights:
             feedback = _weight_feedback(self._fit)
             total = Arrow(total.own, total.cross @ feedback, feedback @ total.shared @ feedback)
@@ -130,7 +132,7 @@ class Clustered:
         modelled, whole = self._meat[1], self._model.middle.diagonal(roots)
         return 0 * whole if modelled is None else modelled.diagonal(roots) / whole
 
-    def _doubts(self, sets: list[Contrasts], inside_only: bool = False) -> Array:
+    def _sampling_variances(self, sets: list[Contrasts], inside_only: bool = False) -> Array:
         """For each set of contrasts, the summed variances of the entries of their sandwich over σ²
         when the model holds. With `inside_only`, (sets, K): of each subgroup's domains alone."""
         count, q = self._count, self._q
@@ -158,44 +160,54 @@ class Clustered:
         ]
         return totals.sum(axis=1) + pairs
 
-    def _df(self, doubts: Array, variances: Array, modelled: Array | None) -> Array:
-        doubts = doubts / 2 + (0 if modelled is None else modelled)
-        return 1 / (doubts / variances**2).clip(1e-12, 1.0)
+    def _df(self, noise: Array, variances: Array, modelled: Array | None) -> Array:
+        noise = noise / 2 + (0 if modelled is None else modelled)
+        return 1 / (noise / variances**2).clip(1e-12, 1.0)
 
     def contrast_df(self, contrasts: Contrasts) -> Array:
         singles = [contrasts.combined(row[None]) for row in np.eye(len(contrasts.shared))]
-        blind, modelled = self._meat[1], None
-        if blind is not None:
-            modelled = np.diag(blind.between(contrasts)) ** 2 / self._model.contrast_df(contrasts)
-        return self._df(self._doubts(singles), (contrasts.flat() ** 2).sum(axis=1), modelled)
+        from_model, modelled = self._meat[1], None
+        if from_model is not None:
+            modelled = np.diag(from_model.between(contrasts)) ** 2 / self._model.contrast_df(
+                contrasts
+            )
+        return self._df(
+            self._sampling_variances(singles), (contrasts.flat() ** 2).sum(axis=1), modelled
+        )
 
     def coefficient_df(self, roots: Roots) -> Array:
         count, q, p = roots.in_alpha.shape
         size, variances = p + count * q, self._model.middle.diagonal(roots)
         cost = count * q * (len(self._fit.labels) + 100 * count) * (q + p) ** 2
-        blind, modelled = self._meat[1], None
-        if blind is not None:
-            modelled = blind.diagonal(roots) ** 2 / self._model.coefficient_df(roots)
+        from_model, modelled = self._meat[1], None
+        if from_model is not None:
+            modelled = from_model.diagonal(roots) ** 2 / self._model.coefficient_df(roots)
         exact = size if cost <= _MOST_MULTIPLICATIONS else p
-        doubts = self._doubts([roots.contrasts(np.eye(1, size, at)) for at in range(exact)])
+        noise = self._sampling_variances(
+            [roots.contrasts(np.eye(1, size, at)) for at in range(exact)]
+        )
         if exact < size:
             # Other subgroups reach α_k only through β, so their part has about β's df.
             sets = [Contrasts(roots.own[:, [j]], roots.in_alpha[:, [j]]) for j in range(q)]
-            inside = self._doubts(sets, inside_only=True).T
+            inside = self._sampling_variances(sets, inside_only=True).T
             through_beta = (roots.in_alpha**2).sum(axis=2) ** 2
-            worst = (doubts / variances[:p] ** 2).max(initial=0)
-            doubts = np.r_[doubts, (inside + worst * through_beta).ravel()]
-        return self._df(doubts, variances, modelled)
+            worst = (noise / variances[:p] ** 2).max(initial=0)
+            noise = np.r_[noise, (inside + worst * through_beta).ravel()]
+        return self._df(noise, variances, modelled)
 
     def joint_df(self, contrasts: Contrasts) -> tuple[float, float]:
         """The denominator df of an F test of orthonormal contrasts, and a factor for F.
 
         The sandwich is matched to a Wishart matrix, so that the statistic is Hotelling's T².
         """
-        size, doubt, blind = len(contrasts.shared), self._doubts([contrasts])[0], self._meat[1]
-        if blind is not None:
-            doubt += _traces(blind.between(contrasts)) / self._model.joint_df(contrasts)[0]
-        wishart = size * (size + 1) / max(doubt, 1e-12)
+        size, noise, from_model = (
+            len(contrasts.shared),
+            self._sampling_variances([contrasts])[0],
+            self._meat[1],
+        )
+        if from_model is not None:
+            noise += _traces(from_model.between(contrasts)) / self._model.joint_df(contrasts)[0]
+        wishart = size * (size + 1) / max(noise, 1e-12)
         return float(wishart - size + 1), float((wishart - size + 1) / wishart)
 
 

@@ -6,7 +6,7 @@ coordinates the derivative of V/σ² along a change Δ of Γ is a quadratic form
 L_i the domain's leverage on its random effects.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import add
@@ -19,6 +19,8 @@ from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
 from diffs_mixed.lmm import covariance, gls
+from diffs_mixed.lmm.subgroup_deviance import SubgroupDeviance, split_by_subgroup
+from diffs_mixed.lmm.subgroup_parameters import Parameters
 
 # Past either limit the formula for balanced data stands in for the Hessian.
 _MOST_SPARE_DOMAINS = 20_000
@@ -30,7 +32,7 @@ _BLOCK_ENTRIES = 2**21
 class _Sensitivity:
     """How V/σ² moves with the variance parameters, and how well those are known."""
 
-    slopes: list[Arrow]  # along n changes of Γ; along log σ² the slope is V/σ² itself
+    slopes: Iterable[Arrow]  # along n changes of Γ; along log σ² the slope is V/σ² itself
     root: Array  # (n + 1, any) of D⁻¹
 
 
@@ -45,15 +47,16 @@ class ModelBased:
     @cached_property
     def _sensitivity(self) -> _Sensitivity:
         with serial_blas():
-            return _sensitivity(self._fit)
+            shared = self._fit.estimate.variances.sharing == covariance.SHARED
+            return (_sensitivity if shared else _sensitivity_by_subgroup)(self._fit)
 
     def _df(self, form: Callable[[Arrow], Array]) -> Array:
         sensitivity, variance = self._sensitivity, form(self.middle)
         if not sensitivity.root.size:
             return np.full(len(variance), np.inf)
         slopes = np.array([*map(form, sensitivity.slopes), variance]) / variance
-        doubt = ((sensitivity.root.T @ slopes) ** 2).sum(axis=0)
-        return 1 / doubt.clip(1e-12, 1.0)
+        reciprocal_df = ((sensitivity.root.T @ slopes) ** 2).sum(axis=0)
+        return 1 / reciprocal_df.clip(1e-12, 1.0)
 
     def coefficient_df(self, roots: Roots) -> Array:
         return self._df(lambda arrow: arrow.diagonal(roots))
@@ -76,66 +79,94 @@ class ModelBased:
 
 def _sensitivity(fit: Fit) -> _Sensitivity:
     estimate, data, options = fit.estimate, fit.problem.data, fit.problem.options
-    r, free_scale = estimate.variances.r, options.scale is None
+    r, free_scale = estimate.assumptions.r, options.scale is None
     df_resid = max(data.nobs - estimate.solution.n_params, 1)
     spare = data.n_domains - estimate.n_subgroups
-    free_psi = options.cov_re is None and spare > 0 and r > 0
-    if not estimate.factor.any() or not (free_psi or free_scale):
+    free_psi = _counts_psi_as_estimated(fit)
+    factor = estimate.variances.factors[0]
+    if not factor.any() or not (free_psi or free_scale):
         return _Sensitivity([], np.full((1, int(free_scale)), df_resid**-0.5))
     structure = estimate.structure
-    if free_psi and structure == covariance.KNOWN:  # borrowed from the default fit
+    if free_psi and structure == covariance.KNOWN:
         structure = covariance.UNSTRUCTURED
     width = r + data.q + data.p
     cost = max(structure.n_params(r), 1) * data.n_domains * r * width * (width - r)
     if free_psi and (spare > _MOST_SPARE_DOMAINS or cost > _MOST_MULTIPLICATIONS):
         return _as_if_balanced(fit, free_scale)
 
-    factor, directions = _parameterisation(fit, structure)
-    changes = directions @ factor.T
-    changes = changes + changes.swapaxes(1, 2)
+    # As in lme4, a variance on the boundary has no first-order effect and so counts as known.
+    factor, directions = structure.tangent(factor, estimate.variances.design)
+    changes = covariance.psi_changes(factor, directions)
     size = len(changes)
     blocks = spans(data.n_domains, max(_BLOCK_ENTRIES // (size * data.u * width), 1))
     terms = reduce(add, (_Terms.of(fit, changes, block) for block in blocks))
     free = np.eye(size + 1)[:, : size + free_scale]
     if not free_psi:  # Ψ stays, so Γ falls as σ² rises
-        free = np.array([[-0.5], [1.0]])
-    # The observed Hessian means something only at the deviance's minimum.
-    at_minimum = estimate.variances.psi is None and not fit.error_model.estimates_weights
-    if at_minimum:
-        root, at_minimum = _inverse_root(free.T @ terms.observed(fit, directions) @ free)
-    if not at_minimum:
-        root = _inverse_root(free.T @ terms.expected(df_resid) @ free)[0]
+        free = np.array([[-0.5 * np.linalg.norm(estimate.variances.design @ factor)], [1.0]])
+    root = _hessian_root(
+        fit,
+        observed=free.T @ terms.observed(fit, directions) @ free,
+        expected=free.T @ terms.expected(df_resid) @ free,
+    )
     return _Sensitivity(terms.slopes, free @ root)
 
 
-def _parameterisation(fit: Fit, structure: covariance.Structure) -> tuple[Array, Array]:
-    """A factor (r, c) of Γ, and the directions (n, r, c) in which the structure lets it move.
+def _hessian_root(fit: Fit, observed: Array, expected: Array) -> Array:
+    """A root of D⁻¹. The observed Hessian means something only at the deviance's minimum."""
+    if fit.estimate.assumptions.psi is None and not fit.error_model.estimates_weights:
+        root, at_minimum = _inverse_root(observed)
+        if at_minimum:
+            return root
+    return _inverse_root(expected)[0]
 
-    As in lme4, a variance on the boundary has no first-order effect and so counts as known.
-    """
-    factor, design = fit.estimate.factor, fit.estimate.variances.design
-    r = len(factor)
-    if structure in (covariance.ISOTROPIC, covariance.KNOWN):
-        return factor, factor[None]
-    if structure == covariance.UNSTRUCTURED:
-        metric = np.linalg.qr(design, mode="r")
-        axes, sizes, _ = np.linalg.svd(metric @ factor)
-        axes = np.linalg.solve(metric, axes)
-        factor = axes * np.where(sizes > 1e-12 * sizes[0], sizes, 0)
-        rows, columns = np.tril_indices(r)
-    else:
-        axes = np.eye(r)
-        rows, columns = np.nonzero(np.c_[axes, np.ones((r, structure.factors))])
-    directions = np.zeros((len(rows), *factor.shape))
-    directions[np.arange(len(rows)), :, columns] = axes.T[rows]
-    return factor, directions
+
+@dataclass(frozen=True)
+class _SubgroupSlopes:
+    """The slope along each parameter, made when it is needed, as all of them can be large."""
+
+    parameters: Parameters
+    by_entry: Array  # (K, n, q + p, q + p)
+
+    def __iter__(self) -> Iterator[Arrow]:
+        (count, size, width, _), q = self.by_entry.shape, self.parameters.parts[0].q
+        columns = self.parameters.jacobian.tocsc()
+        for start, stop in zip(columns.indptr[:-1], columns.indptr[1:], strict=True):
+            subgroup, entry = np.divmod(columns.indices[start:stop], size)
+            moved = self.by_entry[subgroup, entry] * columns.data[start:stop, None, None]
+            top = np.zeros((count, q, width))
+            np.add.at(top, subgroup, moved[:, :q])
+            yield Arrow(top[..., :q], top[..., q:], moved[:, q:, q:].sum(axis=0))
+
+
+def _sensitivity_by_subgroup(fit: Fit) -> _Sensitivity:
+    estimate, free_scale = fit.estimate, fit.problem.options.scale is None
+    parts, structure = split_by_subgroup(fit.problem.data, fit.labels), estimate.structure
+    if structure == covariance.KNOWN and _counts_psi_as_estimated(fit):
+        structure = covariance.UNSTRUCTURED
+    parameters = Parameters(parts, estimate.variances, structure, free_scale)
+    deviance = SubgroupDeviance(parts, estimate.variances, estimate.reml)
+    derivatives = deviance.derivatives(parameters.entries)
+    root = _hessian_root(
+        fit,
+        observed=parameters.observed_hessian(derivatives, estimate.reml),
+        expected=parameters.expected_hessian(derivatives),
+    )
+    # The residual variances are among the parameters, so the unit of V stays as it is.
+    root = np.r_[root, np.zeros((1, root.shape[1]))]
+    return _Sensitivity(_SubgroupSlopes(parameters, derivatives.slopes), root)
+
+
+def _counts_psi_as_estimated(fit: Fit) -> bool:
+    """Also where it is held, having been borrowed from the default fit."""
+    spare = len(fit.labels) > fit.estimate.n_subgroups
+    return fit.problem.options.cov_re is None and spare and fit.estimate.assumptions.r > 0
 
 
 def _by_domain(fit: Fit, block: slice) -> tuple[Array, Array, Array]:
     """RᵀWR (r, r, m), RᵀW(y − fit)/σ (r, m) and the leverage L (r, q + p, m)."""
     estimate, data = fit.estimate, fit.problem.data
     design = estimate.variances.design
-    products = gls.weighted_products(data, estimate.local_factor, block)[0]
+    products = gls.weighted_products(data, estimate.variances.local_factor(0), block)[0]
     scores, leverage = gls.scores_and_leverage(products, fit.labels[block], estimate.solution)
     return (
         la.congruence(design.T, products[:, : data.u]),
@@ -150,7 +181,7 @@ class _Terms:
 
     traces: Array  # (3, n, n) of Δ_a P Δ_b times P, LLᵀ and eeᵀ
     totals: Array  # (3, r, r) of P, LLᵀ and eeᵀ
-    pulls: Array  # (n, Kq + p) of LᵀΔe
+    shifts: Array  # (n, Kq + p) of LᵀΔe
     slopes: list[Arrow]  # of LᵀΔL
     changes: Array  # (n, r, r)
 
@@ -161,12 +192,12 @@ class _Terms:
         stacks = [precision, la.gram(la.transpose(leverage)), scores[:, None] * scores]
         left = la.transpose(np.tensordot(changes, precision, 1)).reshape(len(changes), -1)
         traces = [left @ np.tensordot(changes, s, 1).reshape(left.shape).T for s in stacks]
-        pulls = la.matvec(la.transpose(leverage), changes @ scores)
-        own_pulls = la.sum_by_label(pulls[:, :q], labels, count).reshape(len(changes), -1)
+        shifts = la.matvec(la.transpose(leverage), changes @ scores)
+        own_shifts = la.sum_by_label(shifts[:, :q], labels, count).reshape(len(changes), -1)
         return cls(
             np.array(traces),
             np.array([stack.sum(axis=-1) for stack in stacks]),
-            np.c_[own_pulls, pulls[:, q:].sum(axis=-1)],
+            np.c_[own_shifts, shifts[:, q:].sum(axis=-1)],
             [
                 Arrow.summed(leverage, np.tensordot(c, leverage, 1), labels, count, q)
                 for c in changes
@@ -178,7 +209,7 @@ class _Terms:
         return _Terms(
             self.traces + other.traces,
             self.totals + other.totals,
-            self.pulls + other.pulls,
+            self.shifts + other.shifts,
             list(map(add, self.slopes, other.slopes)),
             self.changes,
         )
@@ -199,9 +230,10 @@ class _Terms:
     def observed(self, fit: Fit, directions: Array) -> Array:
         estimate = fit.estimate
         gradient = self.totals[0] - estimate.reml * self.totals[1] - self.totals[2]
-        flat = directions.reshape(len(directions), -1)
-        block = 2 * (self.traces[2] - self.pulls @ self.pulls.T) - self._information(estimate.reml)
-        block += 2 * (gradient @ directions).reshape(flat.shape) @ flat.T
+        block = 2 * (self.traces[2] - self.shifts @ self.shifts.T) - self._information(
+            estimate.reml
+        )
+        block += covariance.curvature(gradient, directions)
         return self._bordered(block, self.totals[2], estimate.solution.rss / estimate.scale)
 
 
@@ -220,7 +252,7 @@ def _as_if_balanced(fit: Fit, free_scale: bool) -> _Sensitivity:
     That is exact for balanced domains and an unstructured Ψ, and costs two passes.
     """
     data, count = fit.problem.data, fit.estimate.n_subgroups
-    design, factor = fit.estimate.variances.design, fit.estimate.local_factor
+    design, factor = fit.estimate.variances.design, fit.estimate.variances.local_factor(0)
 
     def precision(block: slice) -> Array:
         return gls.weighted_products(data, factor, block)[0][:, : data.u].sum(axis=-1)

@@ -14,6 +14,7 @@ from diffs_mixed.lmm.differences import squared_differences
 
 _PAIRS_A_TABLE = 2_000_000  # at q ≤ 4; fewer as a pair gets dearer
 _LEAST_PAIRS_A_ROW = 200
+_LEAST_EFFECT_SHARE = 0.05  # of the own estimates' variance; less is hard to tell from none
 
 
 def chi2_pvalue(statistic: Array, df: Array) -> Array:
@@ -94,9 +95,10 @@ def within_table(fit: Fit) -> pd.DataFrame:
     statistic = _homogeneity(fit)
     df = np.bincount(fit.labels, own.rank).astype(int) - own.q
     # A Ψ estimated from one subgroup makes its statistic equal its df.
-    testable = len(sizes) > 1 or options.cov_re is not None or not fit.estimate.variances.r
+    shared = len(sizes) > 1 or options.cov_re is not None or not fit.estimate.assumptions.r
+    testable = shared & ~fit.estimate.variances.own_psi
     table["statistic"], table["df"] = statistic, df
-    table["pvalue"] = chi2_pvalue(statistic, df) if testable else np.nan
+    table["pvalue"] = np.where(testable, chi2_pvalue(statistic, df), np.nan)
     table["shape_pvalue"] = table.pop("shape_pvalue")
     table["sampled"] = totals > most
     return table
@@ -105,9 +107,9 @@ def within_table(fit: Fit) -> pd.DataFrame:
 def _homogeneity(fit: Fit) -> Array:
     """(K,) the χ² of the own estimates about their precision-weighted mean."""
     count = len(fit.sizes)
-    pulls = la.matvec(fit.precision, fit.own.theta - fit.centres[fit.labels].T)
-    pull = la.sum_by_label(pulls, fit.labels, count)
-    off_centre = la.inverse_quadratic(la.sum_by_label(fit.precision, fit.labels, count), pull)
+    scores = la.matvec(fit.precision, fit.own.theta - fit.centres[fit.labels].T)
+    totals = la.sum_by_label(scores, fit.labels, count)
+    off_centre = la.inverse_quadratic(la.sum_by_label(fit.precision, fit.labels, count), totals)
     return (np.bincount(fit.labels, fit.distances) - off_centre).clip(0)
 
 
@@ -125,7 +127,7 @@ def between_table(fit: Fit, gaps: Separation, wald: Array) -> pd.DataFrame:
         "subgroup_i": fit.names.take(first),
         "subgroup_j": fit.names.take(second),
         "mean_delta": np.fromiter(map(mean_delta, range(len(first))), float),
-        "distance": _effect_distances(fit, fit.centres[first] - fit.centres[second]),
+        "distance": _effect_distances(fit, first, second),
         "observed_distance": gaps.landscape.distances[first, second],
         "statistic": wald,
         "df": fit.own.q,
@@ -136,9 +138,19 @@ def between_table(fit: Fit, gaps: Separation, wald: Array) -> pd.DataFrame:
     return pd.DataFrame(table)
 
 
-def _effect_distances(fit: Fit, gaps: Array) -> Array:
-    """In standard deviations of the random effects; infinite along a direction that has none."""
-    root = fit.estimate.local_factor[: fit.own.q] * np.sqrt(fit.estimate.scale)
-    steps = gaps @ np.linalg.pinv(root, rcond=1e-10).T
-    reached = np.linalg.norm(steps @ root.T - gaps, axis=1) <= 1e-6 * np.linalg.norm(gaps, axis=1)
-    return np.where(reached, np.linalg.norm(steps, axis=1), np.inf)
+def _effect_distances(fit: Fit, first: Array, second: Array) -> Array:
+    """Mahalanobis's distance of each two centres, under the mean of the two subgroups' Ψ.
+
+    Along a direction with next to no random effects it would be boundless however much the domains
+    overlap, so there the spread of their own estimates stands in.
+    """
+    variances, count = fit.estimate.variances, len(fit.sizes)
+    roots = variances.design[: fit.own.q] @ variances.roots
+    psi = roots @ roots.swapaxes(1, 2)
+    precision = la.domains_first(la.sum_by_label(fit.precision, fit.labels, count) / fit.sizes)
+    observed = np.linalg.inv(precision)
+    whitener = np.linalg.inv(np.linalg.cholesky((observed[first] + observed[second]) / 2))
+    effects = whitener @ (psi[first] + psi[second]) @ whitener.swapaxes(1, 2) / 2
+    shares, axes = np.linalg.eigh(effects)
+    gaps = axes.swapaxes(1, 2) @ whitener @ (fit.centres[first] - fit.centres[second])[..., None]
+    return np.sqrt((gaps[..., 0] ** 2 / np.where(shares < _LEAST_EFFECT_SHARE, 1, shares)).sum(1))

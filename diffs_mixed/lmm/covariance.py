@@ -10,6 +10,7 @@ from diffs_mixed.lmm.basis import Basis
 
 _DOMAINS_PER_COLUMN = 5  # needed for an unstructured Ψ
 _MOST_FACTORS = 3
+NEGLIGIBLE_SD = 1e-3  # of a random effect, beside the noise in a typical domain's own estimate
 
 
 class Structure(NamedTuple):
@@ -28,6 +29,52 @@ class Structure(NamedTuple):
         """For the estimates. Beside a factor, equal variances serve the search alone."""
         return Structure("diagonal", self.factors) if self.factors else self
 
+    def directions(self, axes: Array) -> Array:
+        """(n, r, c) matrices whose combinations are the factors F of all such Ψ = FFᵀ.
+
+        `axes` (r, r) has a column for each axis of Ψ. It must be diagonal, unless Ψ is
+        unstructured; F is then lower triangular along the axes.
+        """
+        r = len(axes)
+        if self.kind in ("isotropic", "known"):
+            return axes[None]
+        if self.kind == "unstructured":
+            rows, columns = np.tril_indices(r)
+        else:
+            rows, columns = np.nonzero(np.c_[np.eye(r), np.ones((r, self.factors))])
+        directions = np.zeros((len(rows), r, r + self.factors))
+        directions[np.arange(len(rows)), :, columns] = axes.T[rows]
+        return directions
+
+    def tangent(self, factor: Array, design: Array) -> tuple[Array, Array]:
+        """A factor (r, c) of the same Ψ, and `directions` from it, of unit length in `design`.
+
+        An unstructured Ψ is taken along its principal axes, the longest first, so that a variance
+        of zero holds no other in place.
+        """
+        axes = np.eye(len(factor))
+        if self.kind == "unstructured":
+            metric = np.linalg.qr(design, mode="r")
+            axes, sizes, _ = np.linalg.svd(metric @ factor)
+            axes = np.linalg.solve(metric, axes)
+            factor = axes * np.where(sizes > 1e-12 * sizes[0], sizes, 0)
+        elif self.kind in ("isotropic", "known"):
+            axes = factor / (np.linalg.norm(design @ factor) or 1.0)
+        return factor, self.directions(axes)
+
+    def on_boundary(self, factor: Array, design: Array, smallest: float) -> tuple[Array, bool]:
+        """`factor` without the deviations below `smallest`, and whether Ψ is then singular."""
+        _, sizes, axes = np.linalg.svd(design @ factor, full_matrices=False)
+        if self.kind == "isotropic":
+            sizes = sizes[:1]
+        elif self.kind != "unstructured":
+            sizes = np.linalg.norm(design @ factor, axis=0)
+        kept = sizes > smallest
+        if kept.all():
+            return factor, False
+        turned = factor @ axes.T if self.kind == "unstructured" else factor
+        return turned * kept, bool(kept.sum() < min(len(factor), len(kept)))
+
     def __str__(self) -> str:
         return f"{self.kind}, {self.factors}-factor" if self.factors else self.kind
 
@@ -36,11 +83,26 @@ ISOTROPIC, DIAGONAL = Structure("isotropic"), Structure("diagonal")
 UNSTRUCTURED, KNOWN = Structure("unstructured"), Structure("known")
 
 
+def psi_changes(factor: Array, directions: Array) -> Array:
+    """(n, r, r) the derivatives of Ψ = FFᵀ along directions (n, r, c) of its factor (r, c)."""
+    half = directions @ factor.T
+    return half + half.swapaxes(1, 2)
+
+
+def curvature(gradient: Array, directions: Array) -> Array:
+    """(n, n) what a gradient (r, r) in Ψ adds to the Hessian along directions of its factor."""
+    flat = directions.reshape(len(directions), -1)
+    return 2 * (gradient @ directions).reshape(flat.shape) @ flat.T
+
+
 class Sharing(NamedTuple):
     """Which variances the subgroups share."""
 
     re_var: str = "common"  # or "proportional", or "subgroup"
     resid_var: str = "common"  # or "subgroup"
+
+
+SHARED = Sharing()
 
 
 @dataclass(frozen=True)

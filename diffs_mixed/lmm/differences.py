@@ -69,9 +69,9 @@ def _shared_directions(own: OwnEstimates, i: Array, j: Array) -> tuple[Array, Ar
     assert own.precision is not None
     left, right = la.take(own.precision, i), la.take(own.precision, j)
     gaps = _gaps(own, i, j)
-    pulls = np.stack([la.matvec(left, gaps), la.matvec(right, gaps)], axis=1)
+    scores = np.stack([la.matvec(left, gaps), la.matvec(right, gaps)], axis=1)
     ranks = own.rank[i] + own.rank[j]
-    rows, joint = la.semidefinite_rows(np.concatenate([left + right, pulls], axis=1), ranks)
+    rows, joint = la.semidefinite_rows(np.concatenate([left + right, scores], axis=1), ranks)
     df = np.clip(ranks - joint, 0, np.minimum(own.rank[i], own.rank[j]))
     return np.maximum(la.dot(rows[:, -2], rows[:, -1]), 0) * (df > 0), df
 

@@ -10,11 +10,13 @@ from diffs_mixed._typing import Array
 from diffs_mixed.lmm.basis import Basis
 from diffs_mixed.lmm.differences import OwnEstimates
 from diffs_mixed.lmm.reduced import Reduced, whiten
+from diffs_mixed.lmm.residuals import sums_at
+from diffs_mixed.lmm.variances import Labels, Variances
 
 
 def local_products(data: Reduced, factor: Array, beta: Array, block: slice) -> Array:
     """(u, u + 1, m): UᵀWU beside UᵀW(y − Xβ), with W relative to σ²."""
-    rows = whiten(data.with_beta(beta, block), factor)[0]
+    rows = whiten(data.with_beta(beta, block), la.of_domains(factor, block))[0]
     return la.matmul(la.transpose(rows[:, :-1]), rows)
 
 
@@ -32,14 +34,16 @@ def _solve(products: Array, rank: Array) -> tuple[Array, Array, Array]:
     return solved[:, size], la.gram(la.transpose(solved[:, :size])), rank
 
 
-def own_estimates(data: Reduced, factor: Array, scale: float, beta: Array) -> OwnEstimates:
-    """θ̂_i with β held at its common value. `factor` is as for `whiten`."""
+def own_estimates(data: Reduced, variances: Variances, labels: Labels, beta: Array) -> OwnEstimates:
+    """θ̂_i with β (p,) held at its common value, under the variances of the subgroups `labels`."""
     q, n_domains, rank = data.q, data.n_domains, heterogeneous_rank(data)
+    factor = variances.local_factor(labels)
+    scales = np.broadcast_to(variances.scale_of(labels), n_domains)
     theta = np.empty((q, n_domains))
     covariance, precision = (la.arranged(np.empty((q, q, n_domains))) for _ in range(2))
 
     def estimate_block(block: slice) -> None:
-        products = local_products(data, factor, beta, block)[:q, [*range(q), -1]] / scale
+        products = local_products(data, factor, beta, block)[:q, [*range(q), -1]] / scales[block]
         precision[..., block] = products[:, :q]
         theta[:, block], covariance[..., block], rank[block] = _solve(products, rank[block])
 
@@ -52,7 +56,8 @@ def random_effects(data: Reduced, factor: Array, alpha: Array, beta: Array) -> A
 
     def predict_block(block: slice) -> Array:
         products = local_products(data, factor, beta, block)
-        return factor.T @ (products[:, -1] - la.matvec(products[:, : data.q], alpha[:, block]))
+        scores = products[:, -1] - la.matvec(products[:, : data.q], alpha[:, block])
+        return la.times(scores[None], la.of_domains(factor, block))[0]
 
     return np.concatenate(list(thread_map(predict_block, data.blocks())), axis=1)
 
@@ -67,6 +72,21 @@ def squared_errors(data: Reduced, factor: Array, alpha: Array, beta: Array) -> t
     blocks = la.domain_blocks(data.n_domains, data.u * (len(alpha) + data.u))
     errors, log_det = zip(*thread_map(measure, blocks), strict=True)
     return np.concatenate(errors, axis=1), np.concatenate(log_det)
+
+
+def deviances(data: Reduced, variances: Variances, alpha: Array, beta: Array) -> Array:
+    """(K, M) minus twice the log density of each domain's rows if it were in each subgroup.
+
+    Terms that are the same for all subgroups are left out. α is (K, q) and β is (p,).
+    """
+    result = np.empty((len(alpha), data.n_domains))
+    for run in variances.alike():
+        errors, log_det = squared_errors(data, variances.local_factor(run.start), alpha[run], beta)
+        result[run] = log_det + errors / variances.scale_of(run.start)
+    if variances.own_scale.any():
+        scales = variances.scales[:, None]
+        result += sums_at(data, beta) / scales + data.counts * np.log(scales)
+    return result
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
-from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.lmm.reduced import NO_WITHIN_VARIATION, Reduced
 
 
 def draw_response(
@@ -44,8 +44,9 @@ def draw_response(
 def _within_by_domain(data: Reduced, beta: Array, scale: Array, rng: np.random.Generator) -> Array:
     """(p + 1, p + 1, M) each domain's products of [X y] in the rows that are left over."""
     assert data.within_by_domain is not None
-    df = data.counts - data.rank
-    design, rank = la.semidefinite_rows(data.within_by_domain[:-1, :-1], df)
+    df, products = data.counts - data.rank, data.within_by_domain[:-1, :-1]
+    varies = la.diagonal(products) > NO_WITHIN_VARIATION * data.counts  # by more than rounding
+    design, rank = la.semidefinite_rows(products * varies * varies[:, None], df)
     errors = rng.standard_normal((data.p, data.n_domains)) * (la.diagonal(design) != 0)
     response = beta @ design + np.sqrt(scale) * errors
     products = la.gram(np.concatenate([design, response[:, None]], axis=1))

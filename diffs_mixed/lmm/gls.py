@@ -33,6 +33,18 @@ class Solution:
     def n_params(self) -> int:
         return self.alpha.size + self.beta.size
 
+    def deviance(self, nobs: int, scale: float, reml: bool) -> float:
+        """Minus twice the log-likelihood at this σ², restricted if `reml`."""
+        df = nobs - reml * self.n_params
+        log_det = self.log_det_rows + reml * self.log_det_normal
+        return float(log_det + df * np.log(2 * np.pi * scale) + self.rss / scale)
+
+    def whitener(self) -> Array:
+        """(p + 1, p + 1) from [X y] to the whitened coordinates of β and to y − Xβ."""
+        matrix = np.eye(len(self.beta) + 1)
+        matrix[:-1, :-1], matrix[:-1, -1] = self.beta_root, -self.beta
+        return matrix
+
     def shared_root(self) -> Array:
         """(K, q + p, p): how the error of β enters each subgroup's (α_k, β)."""
         beta_root = np.broadcast_to(self.beta_root, (len(self.alpha), *self.beta_root.shape))
@@ -63,7 +75,7 @@ def solve(data: Reduced, labels: Array, factor: Array) -> tuple[Solution, list[A
         rest += block_rest
         log_det_rows += log_det
 
-    return _solution(la.domains_first(sums), rest, log_det_rows), kept
+    return solve_sums(la.domains_first(sums), rest, log_det_rows), kept
 
 
 def solve_soft(data: Reduced, weights: Array, factor: Array) -> Solution:
@@ -84,10 +96,10 @@ def solve_soft(data: Reduced, weights: Array, factor: Array) -> Solution:
             sums[subgroups] += np.tensordot(shares, products, (1, 2))
             common = la.transpose(rows[:, u:])
             rest += la.summed_product(common * shares.sum(axis=0), common)
-    return _solution(sums, rest, np.nan)
+    return solve_sums(sums, rest, np.nan)
 
 
-def _solution(sums: Array, rest: Array, log_det_rows: float) -> Solution:
+def solve_sums(sums: Array, rest: Array, log_det_rows: float) -> Solution:
     """From each subgroup's ZᵀW[U X y] (K, q, d) and the total [X y]ᵀW[X y]."""
     blocks = sums[..., : sums.shape[1]]
     alpha, beta, coupling, schur = eliminate(blocks, sums[..., -len(rest) :], rest)
@@ -113,7 +125,5 @@ def scores_and_leverage(products: Array, labels: Array, solution: Solution) -> t
         axis=2,
     )
     result = la.matmul(products[:, :q], la.domains_last(per_subgroup).take(labels, axis=-1))
-    common = np.eye(len(solution.beta) + 1)
-    common[:-1, :-1], common[:-1, -1] = solution.beta_root, -solution.beta
-    result[:, q:] += la.times(products[:, u:], common)
+    result[:, q:] += la.times(products[:, u:], solution.whitener())
     return result[:, -1], result[:, :-1]

@@ -14,7 +14,7 @@ from diffs_mixed.lmm.basis import Basis, orthonormalise, rounding_floor
 from diffs_mixed.rows.source import Rows, Summaries
 
 _CROSS_PRODUCT_PRECISION = 3e-7  # about the root of the machine precision
-_NO_WITHIN_VARIATION = 1e-10  # as a share of a column's sum of squares
+NO_WITHIN_VARIATION = 1e-10  # as a share of a column's sum of squares
 _CHEAP_ENTRIES = 2**23
 
 
@@ -70,7 +70,7 @@ class Reduced:
     @cached_property
     def within_fit(self) -> WithinFit:
         values, directions = np.linalg.eigh(self.within[:-1, :-1])
-        seen = values > _NO_WITHIN_VARIATION * self.nobs
+        seen = values > NO_WITHIN_VARIATION * self.nobs
         moments = directions[:, seen].T @ self.within[:-1, -1]
         coefficients = moments / values[seen]
         return WithinFit(
@@ -94,7 +94,7 @@ class Reduced:
 def whiten(rows: Array, factor: Array) -> tuple[Array, Array]:
     """Rows (u, k, m) made independent, and the log determinant of their covariance over σ².
 
-    `factor` (u, c) is a root of the local coefficients' covariance over σ².
+    `factor`, (u, c) or (u, c, m), is a root of the local coefficients' covariance over σ².
     """
     if not factor.any():
         return rows, np.zeros(rows.shape[-1])

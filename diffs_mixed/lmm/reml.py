@@ -14,14 +14,14 @@ from diffs_mixed._typing import Array
 from diffs_mixed.lmm import covariance, gls
 from diffs_mixed.lmm.covariance import Structure, VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.lmm.variances import Variances
 
-_TOLERANCE = 1e-9  # deviance still to be gained
-_NEAR_ENOUGH = 1e-4  # the same, where rounding hides any further gain
-_MOST_STEPS = 300
+TOLERANCE = 1e-9  # deviance still to be gained
+NEAR_ENOUGH = 1e-4  # the same, where rounding hides any further gain
+MOST_STEPS = 300
 _RESTART_UP_TO = 60  # domains
 _STEPS_BETWEEN_RESTARTS = 8
 _EXACT_INFORMATION_UP_TO = 12  # columns; it costs their fourth power
-_NEGLIGIBLE_VARIANCE = 1e-6  # beside the noise in a typical domain's own estimate
 
 
 @dataclass(frozen=True)
@@ -30,10 +30,9 @@ class Estimate:
 
     labels: Array  # (M,) from 0
     solution: gls.Solution
-    variances: VarianceModel
+    assumptions: VarianceModel
     structure: Structure
-    factor: Array  # (r, c) Ψ = σ² · factor factorᵀ
-    scale: float
+    variances: Variances
     reml: bool
     deviance: float
     converged: bool
@@ -44,9 +43,9 @@ class Estimate:
         return len(self.solution.alpha)
 
     @property
-    def local_factor(self) -> Array:
-        """(u, c) a root of the local coefficients' covariance over σ²."""
-        return self.variances.design @ self.factor
+    def scale(self) -> float:
+        """The mean σ², which is the unit of `solution`."""
+        return self.variances.scale
 
 
 @dataclass(frozen=True)
@@ -62,16 +61,9 @@ class Objective:
         solution, products = gls.solve(self.data, self.labels, self.design @ factor)
         df = self.data.nobs - self.reml * solution.n_params
         variance = max(solution.rss, np.finfo(float).tiny) / df if scale is None else scale
-        deviance = (
-            solution.log_det_rows
-            + self.reml * solution.log_det_normal
-            + df * np.log(2 * np.pi * variance)
-            + solution.rss / variance
-        )
+        deviance = solution.deviance(self.data.nobs, variance, self.reml)
         profiled_df = df if scale is None else np.inf
-        return Point(
-            self, factor, float(variance), float(deviance), solution, products, profiled_df
-        )
+        return Point(self, factor, float(variance), deviance, solution, products, profiled_df)
 
 
 @dataclass(frozen=True)
@@ -136,34 +128,58 @@ class Point:
 
 
 def estimate(
-    data: Reduced, labels: Array, variances: VarianceModel, structure: Structure, reml: bool
+    data: Reduced, labels: Array, model: VarianceModel, structure: Structure, reml: bool
 ) -> Estimate:
-    objective = Objective(data, labels, variances.design, reml)
+    """With one Ψ and one σ² for all subgroups; `labels` (M,) count from 0."""
+    objective = Objective(data, labels, model.design, reml)
     singular, converged = False, True
-    if variances.psi is not None:
-        point = _with_known_psi(objective, la.root_of(variances.psi), variances.scale)
+    if model.psi is not None:
+        point = _with_known_psi(objective, la.root_of(model.psi), model.scale)
     else:
-        directions, start = _parameterise(objective, variances, structure)
-        point, converged = _minimise(objective, directions, start, variances.scale)
-        if data.n_domains <= _RESTART_UP_TO and data.counts.max() > 2 * data.counts.min():
-            # A few large domains among small ones can give the likelihood a second mode.
-            for stretch in 10, 0.1:
-                other, settled = _minimise(objective, directions, stretch * start, variances.scale)
-                if other.deviance < point.deviance - 1e-6:
-                    point, converged = other, settled
-        point, singular = _snap_to_boundary(point, structure, variances.scale)
+        directions, start = _parameterise(objective, model, structure)
+        point, converged = _minimise(objective, directions, start, model.scale)
+        for stretch in stretches(data.counts)[1:]:
+            other, settled = _minimise(objective, directions, stretch * start, model.scale)
+            if other.deviance < point.deviance - 1e-6:
+                point, converged = other, settled
+        point, singular = _snap_to_boundary(point, structure, model.scale)
+    count = len(point.solution.alpha)
     return Estimate(
         labels=labels,
         solution=point.solution,
-        variances=variances,
+        assumptions=model,
         structure=structure,
-        factor=point.factor,
-        scale=point.scale,
+        variances=Variances.common(model.design, point.factor, point.scale, count),
         reml=reml,
         deviance=point.deviance,
         converged=converged,
         singular=singular,
     )
+
+
+def rough_point(data: Reduced, labels: Array, model: VarianceModel, structure: Structure) -> Point:
+    """Where `estimate` starts: a moment estimate of full rank, unless Ψ is given."""
+    objective = Objective(data, labels, model.design, reml=True)
+    if model.psi is not None:
+        return _with_known_psi(objective, la.root_of(model.psi), model.scale)
+    directions, start = _parameterise(objective, model, structure)
+    return objective.at(np.tensordot(start, directions, 1), model.scale)
+
+
+def stretches(counts: Array) -> list[float]:
+    """Multiples of a starting factor that are worth trying, for domains of these row counts."""
+    # A few large domains among small ones can give the likelihood a second mode.
+    uneven = len(counts) <= _RESTART_UP_TO and counts.max() > 2 * counts.min()
+    return [1.0, 10.0, 0.1] if uneven else [1.0]
+
+
+def rounding_error(deviance: float, nobs: int) -> float:
+    """Differences of the deviance not far below this mean nothing."""
+    return 1e-13 * (abs(deviance) + nobs)
+
+
+def is_no_worse(deviance: float, other: float) -> bool:
+    return deviance <= other + 1e-6 + rounding_error(other, 0)
 
 
 def _with_known_psi(objective: Objective, root: Array, scale: float | None) -> Point:
@@ -213,30 +229,22 @@ def _parameterise(
     """Matrices (n, r, c) of which the factor is a linear combination, and starting weights."""
     root, r = _moment_estimate(objective, variances.scale), variances.r
     if structure == covariance.UNSTRUCTURED:
-        rows, columns = np.tril_indices(r)
-        directions = np.zeros((len(rows), r, r))
-        directions[np.arange(len(rows)), :, columns] = root.T[rows]
-        return directions, (rows == columns).astype(float)
+        return structure.directions(root), np.eye(r)[np.tril_indices(r)]
     psi = root @ root.T
     deviations = np.sqrt(covariance.initial_diagonal(psi, structure, variances.template))
+    directions = structure.directions(np.diag(deviations))
     if structure == covariance.ISOTROPIC:
-        return np.diag(deviations)[None], np.ones(1)
-    width = r + structure.factors
-    free = np.c_[np.eye(r), np.ones((r, structure.factors))].astype(bool)
-    rows, columns = np.nonzero(free)
-    directions = np.zeros((len(rows), r, width))
-    directions[np.arange(len(rows)), rows, columns] = deviations[rows]
+        return directions, np.ones(1)
     sizes, loadings = np.linalg.eigh(psi / np.outer(deviations, deviations))
     loadings = (loadings * np.sqrt(np.maximum(sizes - 1, 0.1)))[:, ::-1]
-    return directions, np.c_[np.eye(r), loadings[:, : structure.factors]][free]
+    relative = np.c_[np.eye(r), loadings[:, : structure.factors]]
+    return directions, np.tensordot(structure.directions(np.eye(r)), relative, 2)
 
 
 def _inverse_hessian(point: Point, directions: Array) -> Array:
     """From the expected information and the curvature of Ψ in its factor, made positive."""
-    changes = directions @ point.factor.T
-    flat = directions.reshape(len(directions), -1)
-    hessian = point.information(changes + changes.swapaxes(1, 2))
-    hessian += 2 * (point.gradient @ directions).reshape(flat.shape) @ flat.T
+    hessian = point.information(covariance.psi_changes(point.factor, directions))
+    hessian += covariance.curvature(point.gradient, directions)
     lower, failed = dpotrf(hessian, lower=True)
     if not failed and np.diag(lower).min() > 1e-5 * np.diag(lower).max():
         return cho_solve((lower, True), np.eye(len(lower)))
@@ -255,22 +263,21 @@ def _minimise(
 
     point = objective.at(np.tensordot(weights, directions, 1), scale)
     slope, age = slope_at(point), 0
-    # Not far below this, differences of the deviance are rounding error.
-    noise = 1e-13 * (abs(point.deviance) + objective.data.nobs)
+    noise = rounding_error(point.deviance, objective.data.nobs)
     with progress("Estimating variances") as bar:
-        for _ in range(_MOST_STEPS):
+        for _ in range(MOST_STEPS):
             if age % _STEPS_BETWEEN_RESTARTS == 0:
                 inverse, age = _inverse_hessian(point, directions), 0
             step = -inverse @ slope
             gain = -slope @ step / 2
-            if gain < max(_TOLERANCE, noise):
+            if gain < max(TOLERANCE, noise):
                 return point, True
             step /= max(1.0, np.abs(step).max() / (2 * np.abs(weights).max() + 1))
             for tries in range(25):
                 trial = _try(objective, np.tensordot(weights + step, directions, 1), scale)
                 if trial is not None and trial.deviance <= point.deviance + 1e-4 * (slope @ step):
                     break
-                if age == 0 and tries >= 3 and gain < _NEAR_ENOUGH:
+                if age == 0 and tries >= 3 and gain < NEAR_ENOUGH:
                     return point, True
                 step /= 3
             else:
@@ -302,23 +309,10 @@ def _snap_to_boundary(
     point: Point, structure: Structure, scale: float | None
 ) -> tuple[Point, bool]:
     """Set variances that the data cannot tell from zero to zero, and say whether Ψ is singular."""
-    objective, factor = point.objective, point.factor
-    typical_rows = objective.data.nobs / objective.data.n_domains
-    smallest = np.sqrt(_NEGLIGIBLE_VARIANCE / typical_rows)
-    _, sizes, axes = np.linalg.svd(objective.design @ factor, full_matrices=False)
-    if structure == covariance.UNSTRUCTURED:
-        snapped = factor @ axes.T * (sizes > smallest)
-    else:
-        if structure == covariance.ISOTROPIC:
-            sizes = sizes[:1]
-        else:
-            sizes = np.linalg.norm(objective.design @ factor, axis=0)
-        snapped = factor * (sizes > smallest)
-    if (sizes > smallest).all():
+    objective = point.objective
+    smallest = covariance.NEGLIGIBLE_SD * np.sqrt(objective.data.n_domains / objective.data.nobs)
+    snapped, singular = structure.on_boundary(point.factor, objective.design, smallest)
+    on_boundary = point if snapped is point.factor else _try(objective, snapped, scale)
+    if on_boundary is None or not is_no_worse(on_boundary.deviance, point.deviance):
         return point, False
-    on_boundary = _try(objective, snapped, scale)
-    if on_boundary is None or on_boundary.deviance > point.deviance + 1e-6 + 1e-13 * abs(
-        point.deviance
-    ):
-        return point, False
-    return on_boundary, bool((sizes > smallest).sum() < min(len(factor), len(sizes)))
+    return on_boundary, singular

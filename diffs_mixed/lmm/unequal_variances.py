@@ -1,8 +1,8 @@
 """One residual variance a domain, shrunk together under a log-normal prior.
 
 A domain's variance is its posterior *mean*. That is the variance of its errors given what its
-residuals show, so it grows with the doubt about it: a few rows that happen to lie on a line do
-not pass for a precise domain. The mode, or the mean of the precision, would let them.
+residuals show, so it grows with the uncertainty about it: a few rows that happen to lie on a line
+do not pass for a precise domain. The mode, or the mean of the precision, would let them.
 """
 
 from dataclasses import dataclass, replace

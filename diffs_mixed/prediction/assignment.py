@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc, softmax
+from scipy.special import chdtrc, fdtrc
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import thread_map
@@ -34,20 +34,27 @@ class Misfit:
 def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, Misfit]:
     estimate, solution = fit.estimate, fit.estimate.solution
     own_beta = rule == "nearest" and fit.method.fits_domains_alone
-    by_domain = own_beta or (fit.grouping.sharing or Sharing()).resid_var == "subgroup"
+    by_domain = (
+        own_beta
+        or bool(estimate.variances.own_scale.any())
+        or (fit.grouping.sharing or Sharing()).resid_var == "subgroup"
+    )
     data, ratios = fit.error_model.reduce(source, fit.problem.basis, solution.beta, by_domain)
-    own = domainwise.own_estimates(data, estimate.local_factor, estimate.scale, solution.beta)
-    distances = _chi2_distances(own, solution.alpha)
-    membership = _membership(fit, data, distances)
+    distances, euclidean = np.zeros((2, estimate.n_subgroups, data.n_domains))
+    for run in estimate.variances.alike():
+        own = domainwise.own_estimates(data, estimate.variances, run.start, solution.beta)
+        distances[run] = _chi2_distances(own, solution.alpha[run])
+        if rule == "nearest":
+            euclidean[run] = _euclidean_distances(fit, data, own, own_beta, run)
+    membership = _membership(fit, data)
     if rule == "likelihood":
         labels = membership.argmax(axis=0)
     elif rule == "residual":
         no_effects = np.zeros((data.u, 0))
-        labels = domainwise.squared_errors(data, no_effects, solution.alpha, solution.beta)[
-            0
-        ].argmin(axis=0)
+        errors = domainwise.squared_errors(data, no_effects, solution.alpha, solution.beta)[0]
+        labels = errors.argmin(axis=0)
     else:
-        labels = _euclidean_distances(fit, data, own, own_beta).argmin(axis=0)
+        labels = euclidean.argmin(axis=0)
     placement = Placement(
         fit, source.domains, data, ratios, labels, membership, averaged=rule == "likelihood"
     )
@@ -67,28 +74,31 @@ def _chi2_distances(own: OwnEstimates, alpha: Array) -> Array:
     return np.concatenate(list(thread_map(measure, blocks)), axis=1)
 
 
-def _membership(fit: Fit, data: Reduced, distances: Array) -> Array:
+def _membership(fit: Fit, data: Reduced) -> Array:
     """(K, m) by the law that gave the fit's own domains their probabilities."""
     mixture, components = fit.grouping.mixture, fit.grouping.components
     if mixture is None or components is None:
-        return softmax(np.log(fit.sizes)[:, None] - distances / 2, axis=0)
+        return fit.gaussian_membership(data)
     by_component = membership_of_rows(data, fit.problem.variances.design, mixture, fit.mixture_beta)
     return by_subgroup(by_component, components)
 
 
-def _euclidean_distances(fit: Fit, data: Reduced, own: OwnEstimates, own_beta: bool) -> Array:
-    """(K, m) squared, in the user's units, from each α to the domain's own θ.
+def _euclidean_distances(
+    fit: Fit, data: Reduced, own: OwnEstimates, own_beta: bool, run: slice
+) -> Array:
+    """(k, m) squared, in the user's units, from the α of a run of subgroups to the domain's own θ.
 
     Rows that leave θ open have a flat of solutions, and the distance is to that flat.
     """
     basis, estimate, q = fit.problem.basis, fit.estimate, data.q
     theta = basis.coefficients(own.theta.T, estimate.solution.beta)[0].T
     if own_beta:
-        alone = domainwise.separate_fits(data, estimate.local_factor, estimate.scale)
+        factor = estimate.variances.local_factor(run.start)
+        alone = domainwise.separate_fits(data, factor, estimate.variances.scales[run.start])
         separate = basis.fixed_map[:q] @ alone.coefficients + basis.pooled[:q, None]
         theta = np.where(alone.rank == q + data.p, separate, theta)
     seen = _orthonormal(la.times(data.rows[:q, :q], np.linalg.inv(basis.fixed_map[:q, :q])))
-    centres = basis.coefficients(estimate.solution.alpha, estimate.solution.beta)[0]
+    centres = basis.coefficients(estimate.solution.alpha[run], estimate.solution.beta)[0]
     return np.array([(la.matvec(seen, theta - c[:, None]) ** 2).sum(axis=0) for c in centres])
 
 
@@ -106,13 +116,16 @@ def _misfit(fit: Fit, distances: Array, df: Array, labels: Array) -> Misfit:
     between, within = variance_dfs(fit)
     spare = within if between is None else between
 
-    def pvalues(statistic: Array) -> Array:
+    def pvalues(statistic: Array, subgroups: Array | int) -> Array:
         # F and not χ², since a Ψ from few domains is often too small.
-        some = np.maximum(df, 1)
-        tail = chdtrc(some, statistic) if np.isinf(spare) else fdtrc(some, spare, statistic / some)
+        some, below = np.maximum(df, 1), spare[subgroups]
+        known = np.isinf(below).all()
+        tail = chdtrc(some, statistic) if known else fdtrc(some, below, statistic / some)
         return np.where(df > 0, tail, 1.0)
 
     statistic = distances[labels, np.arange(len(labels))]
+    runs = fit.estimate.variances.alike()
+    best = np.max([pvalues(distances[run].min(axis=0), run.start) for run in runs], axis=0)
     # Bonferroni's bound: a million ordinary domains should not raise a thousand flags.
-    fits_none = pvalues(distances.min(axis=0)) < fit.problem.options.nu / len(labels)
-    return Misfit(statistic, df, pvalues(statistic), fits_none)
+    fits_none = best < fit.problem.options.nu / len(labels)
+    return Misfit(statistic, df, pvalues(statistic, labels), fits_none)

@@ -16,19 +16,29 @@ _SMALLEST_VARIANCE = 1e-100
 _RECIPROCAL_DFS = np.linspace(0, 1, 257) ** 2
 
 
-def interval(law: ErrorLaw, alpha: float, dfs: tuple[float | None, float]) -> Array:
-    """(2, n) the ends of the interval of level 1 − `alpha`, relative to the prediction."""
+def interval(law: ErrorLaw, alpha: float, dfs: tuple[Array | None, Array]) -> Array:
+    """(2, n) the ends of the interval of level 1 − `alpha`, relative to the prediction.
+
+    `dfs` are those of `variance_dfs`.
+    """
     finite = np.isfinite(law.variances[0])  # a weight of zero or NaN makes it otherwise
     variances = np.where(finite, law.variances, 1.0).clip(_SMALLEST_VARIANCE)
     between_df, within_df = dfs
-    reciprocal_df = np.array(1 / within_df)
+    reciprocal_df = 1 / _of_components(within_df, law)
     if between_df is not None:  # Satterthwaite's rule
         share = (law.between / (law.weights * variances).sum(axis=0)).clip(0, 1)
-        reciprocal_df = share**2 / between_df + (1 - share) ** 2 / within_df
+        reciprocal_df = (
+            share**2 / _of_components(between_df, law) + (1 - share) ** 2 * reciprocal_df
+        )
     deviations = np.sqrt(variances) * _t_over_normal(alpha / 2, reciprocal_df)
     lower = _quantile(law.weights, law.offsets, deviations, alpha / 2)
     upper = -_quantile(law.weights, -law.offsets, deviations, alpha / 2)
     return np.where(finite, [lower, upper], [-law.variances[0], law.variances[0]])
+
+
+def _of_components(dfs: Array, law: ErrorLaw) -> Array:
+    """(J, n or 1) from (K,); one number if they are alike, or if the law pools the subgroups."""
+    return np.max(dfs) if law.subgroups is None or np.ptp(1 / dfs) == 0 else dfs[law.subgroups]
 
 
 def _t_over_normal(tail: float, reciprocal_df: Array) -> Array:

@@ -16,11 +16,11 @@ from diffs_mixed.rows.source import EncodedRows
 
 @dataclass(frozen=True)
 class Match:
-    """The complete rows whose domains are in one tier."""
+    """The complete rows whose domains are in one placement."""
 
-    tier: int  # −1 for unseen domains
+    placement: int  # −1 for unseen domains
     rows: Array
-    positions: Array  # of each row's domain in the tier
+    positions: Array  # of each row's domain in it
 
     def blocks(self, entries_each: int) -> Iterator[tuple[Array, Array]]:
         for block in la.domain_blocks(len(self.rows), entries_each):
@@ -32,20 +32,20 @@ class Means:
     """Coefficients in the user's units. They hold no rows, so they travel well to Dask workers."""
 
     shared: Array  # (d,) of the stacked design
-    domains: tuple[pd.Index, ...]  # by tier; a domain is taken from the first that holds it
-    local: tuple[Array, ...]  # (u, m) for each tier, and then (u, 1) for unseen domains
+    domains: tuple[pd.Index, ...]  # by placement; the first that holds a domain counts
+    local: tuple[Array, ...]  # (u, m) for each placement, and then (u, 1) for unseen domains
 
     def match(self, rows: EncodedRows) -> list[Match]:
-        """Warns once of all domains that no tier holds."""
+        """Warns once of all domains that no placement holds."""
         left, matches = np.flatnonzero(rows.complete), []
         codes, labels = rows.domain_codes, rows.domain_labels
         if self.domains and codes is not None and labels is not None:
-            for tier, domains in enumerate(self.domains):
+            for placement, domains in enumerate(self.domains):
                 if not len(left):
                     break
                 positions = _positions(domains, labels)[codes[left]]
                 found = positions >= 0
-                matches.append(Match(tier, left[found], positions[found]))
+                matches.append(Match(placement, left[found], positions[found]))
                 left = left[~found]
             if len(left):
                 self._warn_of_unseen(labels[np.unique(codes[left])])
@@ -64,7 +64,7 @@ class Means:
     def of(self, rows: EncodedRows, matches: list[Match]) -> pd.Series:
         means = np.full(len(rows.index), np.nan)
         for match in matches:
-            local = self.local[match.tier]
+            local = self.local[match.placement]
             for at, positions in match.blocks(len(self.shared)):
                 design = rows.design[at].T
                 means[at] = self.shared @ design + la.dot(design[: len(local)], local[:, positions])

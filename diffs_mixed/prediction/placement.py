@@ -6,11 +6,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.lmm import domainwise
 from diffs_mixed.lmm.reduced import Reduced
+
+_TINY = 1e-300
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +23,7 @@ class Placement:
     fit: Fit
     domains: pd.Index
     data: Reduced  # reweighted by the reciprocals of `ratios`
-    ratios: Array  # (m,) residual variances over σ²
+    ratios: Array  # (m,) residual variances over the subgroup's σ²
     labels: Array  # (m,)
     membership: Array | None  # (K, m), or None if the labels are certain
     averaged: bool  # whether predictions average over `membership`, or follow `labels`
@@ -42,11 +45,27 @@ class Placement:
 
     @cached_property
     def _domain_coefficients(self) -> Array:
-        # The best linear predictor is linear in α, so that of the mean α is the mean of them all.
-        factor, beta = self.fit.estimate.local_factor, self.fit.estimate.solution.beta
         with serial_blas():
-            effects = domainwise.random_effects(self.data, factor, self.alpha, beta)
-        return self._subgroup_coefficients + self.fit.problem.basis.local_map @ factor @ effects
+            deviations = self.fit.problem.basis.local_map @ self.deviations
+        return self._subgroup_coefficients + deviations
+
+    @cached_property
+    def deviations(self) -> Array:
+        """(u, m) the working random part that each domain is predicted with."""
+        variances, solution = self.fit.estimate.variances, self.fit.estimate.solution
+        if not self.averaged or self.membership is None:
+            return self._deviations(variances.local_factor(self.labels), self.alpha)
+        # The best linear predictor is linear in α, so subgroups of equal variances need only one.
+        total = np.zeros((self.data.u, self.data.n_domains))
+        for run in variances.alike():
+            weights = self.membership[run].sum(axis=0)
+            alpha = solution.alpha[run].T @ self.membership[run] / weights.clip(_TINY)
+            total += weights * self._deviations(variances.local_factor(run.start), alpha)
+        return total
+
+    def _deviations(self, factor: Array, alpha: Array) -> Array:
+        beta = self.fit.estimate.solution.beta
+        return la.apply(factor, domainwise.random_effects(self.data, factor, alpha, beta))
 
     def coefficients(self, level: str) -> Array:
         """(u, m) of the local columns, in the user's units."""

@@ -14,8 +14,8 @@ from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.whitened import Arrow
 from diffs_mixed.prediction.means import Means
+from diffs_mixed.prediction.new_weights import has_column
 from diffs_mixed.prediction.placement import Placement, known_domains, unseen_domain
-from diffs_mixed.prediction.rows import has_column
 from diffs_mixed.prediction.uncertainty import Covariances
 from diffs_mixed.rows.reading import encode_new, map_encoded
 from diffs_mixed.rows.source import EncodedRows, Rows

@@ -13,9 +13,9 @@ from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputTypeError
 from diffs_mixed.prediction import uncertainty
 from diffs_mixed.prediction.intervals import interval
+from diffs_mixed.prediction.new_weights import warn_of_weights
 from diffs_mixed.prediction.placement import Placement
 from diffs_mixed.prediction.predictor import Predictor
-from diffs_mixed.prediction.rows import warn_of_weights
 from diffs_mixed.prediction.uncertainty import ErrorLaw
 
 
@@ -23,7 +23,7 @@ class PredictionResults:
     """Predicted means with their uncertainty, from ``get_prediction``.
 
     The uncertainty is that of the coefficients, of the domain's random effects and of its
-    subgroup. Where the subgroup is in doubt, an interval is not symmetric about the mean.
+    subgroup. Where the subgroup is uncertain, an interval is not symmetric about the mean.
     Incomplete rows hold NaN.
 
     Attributes
@@ -99,7 +99,7 @@ class PredictionResults:
         count, size = covariances.by_subgroup.shape[:2]
         jobs: list[tuple[Placement, Array, Array]] = []
         for match in self._matches:
-            placement = self._predictor.placements[match.tier]
+            placement = self._predictor.placements[match.placement]
             entries = size * (size if placement.membership is None else max(size, count))
             jobs += ((placement, *block) for block in match.blocks(entries))
         if obs and self._lacks_weights:

@@ -12,9 +12,9 @@ from diffs_mixed._text import counted, listed
 from diffs_mixed._warn import warn
 from diffs_mixed.exceptions import MisfitWarning
 from diffs_mixed.prediction.assignment import RULES, place
+from diffs_mixed.prediction.new_weights import warn_of_weights
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults
-from diffs_mixed.prediction.rows import warn_of_weights
 from diffs_mixed.rows.reading import read_new
 
 

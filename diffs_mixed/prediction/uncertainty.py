@@ -18,6 +18,7 @@ class ErrorLaw(NamedTuple):
     offsets: Array  # (J, n)
     variances: Array  # (J, n)
     between: Array  # (n,) the part of the variance that rests on Ψ, and not on σ²
+    subgroups: Array | None = None  # (J, n or 1) of the components, if they stand for subgroups
 
     def mean_square(self) -> Array:
         squares = np.where(self.weights > 0, self.variances + self.offsets**2, 0)  # 0 · ∞ is 0
@@ -45,17 +46,23 @@ class Covariances(NamedTuple):
         return cls(middle.by_subgroup(roots), population)
 
 
-def variance_dfs(fit: Fit) -> tuple[float | None, float]:
-    """Roughly the degrees of freedom behind Ψ, None without random effects, and behind σ²."""
-    data, options = fit.problem.data, fit.problem.options
-    spare = data.n_domains - len(fit.sizes)
-    between: float | None = None
-    within = data.nobs - fit.estimate.solution.n_params
-    if fit.estimate.variances.r and options.cov_re is not None:
-        between = np.inf
-    elif fit.estimate.variances.r and spare:
-        between, within = spare, max(data.within_fit.df, spare)
-    return between, max(within, 1) if options.scale is None else np.inf
+def variance_dfs(fit: Fit) -> tuple[Array | None, Array]:
+    """Roughly the degrees of freedom (K,) behind each Ψ_k, None if there is none, and each σ_k²."""
+    data, options, estimate = fit.problem.data, fit.problem.options, fit.estimate
+    variances, count = estimate.variances, len(fit.sizes)
+    spare = data.n_domains - count
+    between: Array | None = None
+    within = data.nobs - estimate.solution.n_params
+    own_within = np.bincount(fit.labels, data.counts) - data.q
+    if estimate.assumptions.r and options.cov_re is not None:
+        between = np.full(count, np.inf)
+    elif estimate.assumptions.r and spare:
+        between = np.where(variances.own_psi, fit.sizes - 1.0, spare)
+        within = max(data.within_fit.df, spare)
+        own_within = np.maximum(np.bincount(fit.labels, data.counts - data.rank), fit.sizes - 1)
+    if options.scale is not None:
+        return between, np.full(count, np.inf)
+    return between, np.where(variances.own_scale, own_within, within).clip(1)
 
 
 def population_law(fit: Fit, covariances: Covariances, design: Array) -> ErrorLaw:
@@ -74,50 +81,85 @@ def error_law(
     rows, plus what those rows do not make up for of the errors in α and β.
     """
     fit, q = placement.fit, placement.data.q
-    gradient = design[fit.problem.basis.fixed_positions]
-    own = between = np.zeros(len(positions))
-    if level == "domain" and fit.estimate.factor.any():
-        own, between, absorbed = _random_part(placement, design, positions)
-        gradient = gradient - absorbed
+    alpha, fixed_part = fit.estimate.solution.alpha, design[fit.problem.basis.fixed_positions]
     if placement.membership is None:
-        weights, offsets = np.ones((1, len(positions))), np.zeros((1, len(positions)))
-        covariance = la.domains_last(covariances.by_subgroup[placement.labels[positions]])
+        labels = placement.labels[positions]
+        part = _random_part(placement, design, positions, level, None)
+        gradient = fixed_part - part.absorbed
+        covariance = la.domains_last(covariances.by_subgroup[labels])
         fixed = la.dot(gradient, la.matvec(covariance, gradient))[None].clip(0)
-    else:
-        weights = placement.membership[:, positions]
-        offsets = fit.estimate.solution.alpha @ gradient[:q]
-        offsets -= la.dot(placement.alpha[:, positions], gradient[:q])
-        fixed = la.dot(gradient, covariances.by_subgroup @ gradient).clip(0)
-    return ErrorLaw(weights, offsets, own + fixed, between + (weights * fixed).sum(axis=0))
+        ones = np.ones_like(fixed)
+        return ErrorLaw(
+            ones, 0 * ones, part.variance + fixed, part.between + fixed[0], labels[None]
+        )
+
+    weights, predicted = placement.membership[:, positions], placement.alpha[:, positions]
+    offsets, variances = np.empty((2, *weights.shape))
+    between, shift = np.zeros((2, len(positions)))
+    if level == "domain":
+        shift = la.dot(design[: placement.data.u], placement.deviations[:, positions])
+    for run in fit.estimate.variances.alike():
+        part = _random_part(placement, design, positions, level, run.start)
+        gradient = fixed_part - part.absorbed
+        offsets[run] = alpha[run] @ gradient[:q] - la.dot(predicted, gradient[:q])
+        offsets[run] += part.mean - shift
+        fixed = la.dot(gradient, covariances.by_subgroup[run] @ gradient).clip(0)
+        variances[run] = part.variance + fixed
+        between += (weights[run] * (part.between + fixed)).sum(axis=0)
+    return ErrorLaw(weights, offsets, variances, between, np.arange(len(alpha))[:, None])
+
+
+class _RandomPart(NamedTuple):
+    """Of n rows, given their domains' own rows."""
+
+    mean: Array  # (n,) at the α that the domain is predicted with
+    variance: Array  # (n,)
+    between: Array  # (n,) the part of the variance that rests on Ψ
+    absorbed: Array  # (q + p, n) the derivative of the mean in −(α, β)
 
 
 def _random_part(
-    placement: Placement, design: Array, positions: Array
-) -> tuple[Array, Array, Array]:
-    """By row: the variance left in its random part, how much of that rests on Ψ, and the
-    derivative (q + p, n) of the predicted random part in −(α, β)."""
-    estimate = placement.fit.estimate
-    factor, u = estimate.local_factor, placement.data.u
+    placement: Placement, design: Array, positions: Array, level: str, subgroup: int | None
+) -> _RandomPart:
+    """Under the variances of one subgroup, or with None of each domain's own."""
+    estimate, data = placement.fit.estimate, placement.data
+    variances, fixed = estimate.variances, placement.fit.problem.basis.fixed_positions
+    if level != "domain" or not variances.factors.any():
+        zeros = np.zeros(len(positions))
+        return _RandomPart(zeros, zeros, zeros, np.zeros((len(fixed), 1)))
     distinct, which = np.unique(positions, return_inverse=True)
-    rows = la.take(placement.data.rows, distinct)
-    spread = la.times(rows[:, :u], factor)
+    factor = variances.local_factor(placement.labels[distinct] if subgroup is None else subgroup)
+    scale = variances.scale_of(placement.labels[positions] if subgroup is None else subgroup)
+    rows = la.take(data.rows, distinct)
+    spread = la.times(rows[:, : data.u], factor)
     information = la.gram(spread)
     la.diagonal(information)[...] += 1
-    loadings = factor.T @ design[:u]
+    loadings = la.times(design[None, : data.u], la.of_domains(factor, which))[0]
     solved = la.matvec(la.take(la.invert(information)[0], which), loadings)
-    fixed_rows = rows[:, placement.fit.problem.basis.fixed_positions]
-    absorbed = la.matvec(la.take(la.matmul(la.transpose(fixed_rows), spread), which), solved)
-    scale = estimate.scale
-    return scale * la.dot(loadings, solved).clip(0), scale * la.dot(solved, solved), absorbed
+    columns = la.matmul(la.transpose(rows[:, [*fixed, -1]]), spread)
+    slopes = la.matvec(la.take(columns, which), solved)
+    mean = slopes[-1] - estimate.solution.beta @ slopes[data.q : -1]
+    mean -= la.dot(placement.alpha[:, positions], slopes[: data.q])
+    variance = scale * la.dot(loadings, solved).clip(0)
+    return _RandomPart(mean, variance, scale * la.dot(solved, solved), slopes[:-1])
 
 
 def with_new_row(
     law: ErrorLaw, placement: Placement, design: Array, noise: Array, level: str
 ) -> ErrorLaw:
-    """For an observation whose residual variance is `noise` times σ²."""
-    estimate, between = placement.fit.estimate, np.zeros(len(noise))
+    """For an observation whose residual variance is `noise` (n,) times its subgroup's σ²."""
+    variances, subgroups = placement.fit.estimate.variances, law.subgroups
+    assert subgroups is not None
+    scales, between = variances.scale_of(subgroups), np.zeros(law.variances.shape)
     if level != "domain":
-        loadings = estimate.local_factor.T @ design[: placement.data.u]
-        between = estimate.scale * la.dot(loadings, loadings)
-    variances = law.variances + between + estimate.scale * noise
-    return law._replace(variances=variances, between=law.between + between)
+        local = design[None, : placement.data.u]
+        runs = [slice(0, 1)] if placement.membership is None else variances.alike()
+        for run in runs:
+            labels = subgroups[0] if placement.membership is None else run.start
+            loadings = la.times(local, variances.local_factor(labels))[0]
+            between[run] = la.dot(loadings, loadings)
+        between *= scales
+    return law._replace(
+        variances=law.variances + between + scales * noise,
+        between=law.between + (law.weights * between).sum(axis=0),
+    )

@@ -158,7 +158,7 @@ def _variances(findings: Findings) -> Section:
     rows.append(
         ["  Residual", _figure(findings.scale), _figure(findings.scale**0.5), *[""] * across]
     )
-    kind = "held fixed" if estimate.variances.psi is not None else str(estimate.structure)
+    kind = "held fixed" if estimate.assumptions.psi is not None else str(estimate.structure)
     title = (
         f"Variances ({kind})"
         if len(psi) > 1 or (len(psi) and kind == "held fixed")

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._text import quoted
+from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.formula import Namespace
@@ -14,12 +15,13 @@ from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import DiffsMixedWarning
 from diffs_mixed.fit import Fit
 from diffs_mixed.lmm.basis import Basis
-from diffs_mixed.lmm.covariance import VarianceModel
+from diffs_mixed.lmm.covariance import SHARED, Sharing, VarianceModel
 from diffs_mixed.lmm.error_models import DomainErrors, ErrorModel, IndependentErrors, error_model
 from diffs_mixed.lmm.gls import Solution
 from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.lmm.reml import Estimate
 from diffs_mixed.lmm.unequal_variances import VariancePrior
+from diffs_mixed.lmm.variances import Variances
 from diffs_mixed.methods.base import Grouping, Problem
 from diffs_mixed.methods.registry import method_for
 from diffs_mixed.mixture.model import ComponentVariances, Mixture
@@ -88,16 +90,24 @@ def _values(fit: Fit, source: Rows) -> Values:
         "estimates/residual_sum": solution.rss,
         "estimates/log_det_covariance": solution.log_det_rows,
         "estimates/log_det_information": solution.log_det_normal,
-        "estimates/assumed_structure": estimate.variances.structure,
-        "estimates/fixed_covariance": estimate.variances.psi,
+        "estimates/assumed_structure": estimate.assumptions.structure,
+        "estimates/fixed_covariance": estimate.assumptions.psi,
         "estimates/structure": estimate.structure,
-        "estimates/covariance_factor": estimate.factor,
+        "estimates/covariance_factor": estimate.variances.factors[0],
         "estimates/residual_variance": estimate.scale,
         "estimates/reml": estimate.reml,
         "estimates/deviance": estimate.deviance,
         "estimates/converged": estimate.converged,
         "estimates/singular": estimate.singular,
     }
+    if (fitted := estimate.variances).sharing != SHARED:
+        values |= {
+            "by_subgroup/re_var": fitted.sharing.re_var,
+            "by_subgroup/covariance_factors": fitted.factors,
+            "by_subgroup/residual_variances": fitted.scales,
+            "by_subgroup/has_own_covariance": fitted.own_psi,
+            "by_subgroup/has_own_residual_variance": fitted.own_scale,
+        }
     if isinstance(errors, DomainErrors):
         values |= {
             "errors/ratios": errors.ratios,
@@ -254,7 +264,7 @@ def _estimate(saved: Values, problem: Problem) -> Estimate:
         log_det_rows=saved["estimates/log_det_covariance"],
         log_det_normal=saved["estimates/log_det_information"],
     )
-    variances = replace(
+    assumptions = replace(
         problem.variances,
         structure=saved["estimates/assumed_structure"],
         psi=saved["estimates/fixed_covariance"],
@@ -262,14 +272,32 @@ def _estimate(saved: Values, problem: Problem) -> Estimate:
     return Estimate(
         labels=saved["partition/subgroup_of_domain"],
         solution=solution,
-        variances=variances,
+        assumptions=assumptions,
         structure=saved["estimates/structure"],
-        factor=saved["estimates/covariance_factor"],
-        scale=saved["estimates/residual_variance"],
+        variances=_variances(saved, assumptions.design),
         reml=saved["estimates/reml"],
         deviance=saved["estimates/deviance"],
         converged=saved["estimates/converged"],
         singular=saved["estimates/singular"],
+    )
+
+
+def _variances(saved: Values, design: Array) -> Variances:
+    scale, re_var = saved["estimates/residual_variance"], saved["by_subgroup/re_var"]
+    if re_var is None:
+        count = len(saved["estimates/alpha"])
+        return Variances.common(design, saved["estimates/covariance_factor"], scale, count)
+    if re_var not in ("common", "proportional", "subgroup"):
+        raise ValueError(f"by_subgroup/re_var has the unknown value {re_var!r}")
+    own_scale = saved["by_subgroup/has_own_residual_variance"] != 0
+    return Variances(
+        design=design,
+        factors=saved["by_subgroup/covariance_factors"],
+        scales=saved["by_subgroup/residual_variances"],
+        scale=scale,
+        own_psi=saved["by_subgroup/has_own_covariance"] != 0,
+        own_scale=own_scale,
+        sharing=Sharing(re_var, "subgroup" if own_scale.any() else "common"),
     )
 
 
@@ -279,6 +307,7 @@ def _require_consistent(fit: Fit) -> None:
     components = every if grouping.components is None else grouping.components
     options, errors = fit.problem.options, fit.error_model
     by_domain = errors.needs_products_by_domain or options.cov_type == "cluster"
+    by_domain |= bool(fit.estimate.variances.own_scale.any())
     checks = {
         "subgroups": np.array_equal(np.unique(fit.labels), every),
         "components": np.isin(components, every).all()
@@ -288,6 +317,7 @@ def _require_consistent(fit: Fit) -> None:
         "summaries": data.within_by_domain is not None or not by_domain,
         "coordinates": np.diag(fit.problem.basis.transform).all(),
         "residual variances": 0 < fit.estimate.scale < np.inf
+        and (fit.estimate.variances.scales > 0).all()
         and type(errors) is error_model(options),
     }
     for what, holds in checks.items():

@@ -69,6 +69,7 @@ NOTES = Converted(
 _NO_MIXTURE = "the method fitted no mixture"
 _EQUAL_COMPONENTS = "the mixture's components, if any, share their variances"
 _ONE_VARIANCE = "the domains share one residual variance"
+_SHARED_VARIANCES = "the subgroups share their variances"
 
 KEYS: dict[str, Kind | Optional] = {
     "domains": Labels(M),
@@ -146,6 +147,12 @@ KEYS: dict[str, Kind | Optional] = {
     "estimates/structure": STRUCTURE,
     "estimates/covariance_factor": Numbers(R, None),
     "estimates/residual_variance": NUMBER,
+    # With these, the two above are the first subgroup's factor and the mean variance.
+    "by_subgroup/re_var": Optional(TEXT, _SHARED_VARIANCES),
+    "by_subgroup/covariance_factors": Optional(Numbers(K, R, None), _SHARED_VARIANCES),
+    "by_subgroup/residual_variances": Optional(Numbers(K), _SHARED_VARIANCES),
+    "by_subgroup/has_own_covariance": Optional(Numbers(K, dtype=INTEGER), _SHARED_VARIANCES),
+    "by_subgroup/has_own_residual_variance": Optional(Numbers(K, dtype=INTEGER), _SHARED_VARIANCES),
     "estimates/reml": FLAG,
     "estimates/deviance": NUMBER,
     "estimates/converged": FLAG,

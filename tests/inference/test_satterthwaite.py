@@ -85,7 +85,8 @@ def test_a_factor_structure_matches_numerical_derivatives(monkeypatch):
         ]
         return at.scale * ((fit.problem.basis.fixed_map @ root) ** 2).sum(axis=1)
 
-    best = np.r_[np.diag(estimate.factor), estimate.factor[:, -1], np.log(estimate.scale)]
+    factor = estimate.variances.factors[0]
+    best = np.r_[np.diag(factor), factor[:, -1], np.log(estimate.scale)]
     slopes = approx_fprime(best, variances, centered=True)
     hessian = approx_hess(best, lambda values: point(values).deviance, epsilon=1e-3)
     expected = variances(best) ** 2 / (slopes @ np.linalg.inv(hessian) * slopes).sum(axis=1)

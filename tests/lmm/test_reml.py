@@ -39,7 +39,9 @@ def test_estimates_equal_dense_gls(formula):
 def test_gradient_equals_finite_differences(formula, reml, scale):
     fit = known(formula)._fit
     objective = Objective(fit.problem.data, fit.labels, fit.estimate.variances.design, reml)
-    factor, direction = np.random.default_rng(0).normal(size=(2, *fit.estimate.factor.shape))
+    factor, direction = np.random.default_rng(0).normal(
+        size=(2, *fit.estimate.variances.factors[0].shape)
+    )
     up, down = (objective.at(factor + h * direction, scale).deviance for h in (1e-5, -1e-5))
     slope = 2 * np.sum(objective.at(factor, scale).gradient @ factor * direction)
     assert slope == pytest.approx((up - down) / 2e-5, rel=1e-5)

@@ -95,14 +95,16 @@ def test_the_ends_are_quantiles_of_the_mixture(alpha):
     weights = rng.dirichlet(np.full(4, 0.2), 500).T
     means, deviations = rng.normal(0, 20, weights.shape), rng.lognormal(0, 1.5, weights.shape)
     law = ErrorLaw(weights, means, deviations**2, np.zeros(500))
-    lower, upper = interval(law, alpha, (np.inf, np.inf))
+    lower, upper = interval(law, alpha, (np.full(1, np.inf),) * 2)
     assert_allclose((weights * stats.norm.cdf(lower, means, deviations)).sum(axis=0), alpha / 2)
     assert_allclose((weights * stats.norm.sf(upper, means, deviations)).sum(axis=0), alpha / 2)
 
 
 def test_a_variance_from_few_domains_gives_a_t_interval():
     one = np.ones((1, 1))
-    ends = interval(ErrorLaw(one, 0 * one, 4 * one, 4 * one[0]), 0.05, (7, 1000))
+    ends = interval(
+        ErrorLaw(one, 0 * one, 4 * one, 4 * one[0]), 0.05, (np.array([7]), np.array([1000]))
+    )
     assert_allclose(ends[:, 0], stats.t.interval(0.95, 7, scale=2), rtol=1e-4)
 
 

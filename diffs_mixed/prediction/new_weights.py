@@ -1,4 +1,4 @@
-"""The caller's side of a prediction: its rows, its options and its warnings."""
+"""Whether new rows bring the weights that a weighted fit expects."""
 
 from collections.abc import Mapping
 from typing import Any
