@@ -39,7 +39,7 @@ def gaussian_mixture(truth: Simulation) -> int:
 
 
 def flexmix(truth: Simulation) -> float:
-    """Its mixed model has no global terms, so it is given the true β, which spares it parameters."""
+    """Its mixed model has no global terms, so it gets the true β, which spares it parameters."""
     data = truth.data.assign(y=truth.data["y"] - truth.data[truth.beta.index] @ truth.beta)
     terms = " + ".join(["1", *truth.alpha.columns[1:]])
     with tempfile.TemporaryDirectory() as folder:
