@@ -141,9 +141,10 @@ def _on_residuals(findings: Findings) -> Iterator[str]:
             f"Each domain has its own residual variance, from {variances.min():.3g} to "
             f"{variances.max():.3g}; the table shows their mean. See results.domain_scale."
         )
-    elif (
-        spread := clear_spread(fit.error_model.residual_sums, data.counts - data.rank)
-    ) is not None:
+        return
+    # Beyond what the subgroups' own variances allow for.
+    sums = fit.error_model.residual_sums / fit.estimate.variances.scale_of(fit.labels)
+    if (spread := clear_spread(sums, data.counts - data.rank)) is not None:
         # The spread is of log variances, so half of it on either side spans the deviations.
         fold = np.exp(spread * ndtri(0.95))
         yield (

@@ -4,9 +4,11 @@ import numpy as np
 
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._text import counted
+from diffs_mixed._typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.findings import Findings
+from diffs_mixed.lmm.covariance import SHARED
 from diffs_mixed.report.notes import MOST_DIAGNOSED, summary_notes
 from diffs_mixed.report.render import WIDTH, Section, Summary, shorten
 from diffs_mixed.rows.source import Rows
@@ -22,6 +24,8 @@ def summarize(findings: Findings, spec: Encoding, source: Rows, alpha: float) ->
     count = findings.fit.estimate.n_subgroups
     with serial_blas():
         tables = [_overview(findings, spec), *_coefficients(findings, alpha), _variances(findings)]
+        if findings.fit.estimate.variances.sharing != SHARED:
+            tables += _variances_by_subgroup(findings)
         if count <= MOST_DIAGNOSED:
             tables.append(_within(findings))
             if count > 1:
@@ -164,7 +168,35 @@ def _variances(findings: Findings) -> Section:
         if len(psi) > 1 or (len(psi) and kind == "held fixed")
         else "Variances"
     )
-    return Section("", [title, "variance", "std dev", *["corr", *[""] * across][:across]], rows)
+    header = [title, "variance", "std dev", *["corr", *[""] * across][:across]]
+    shared = estimate.variances.sharing == SHARED
+    return Section("" if shared else "Averaged over the domains:", header, rows)
+
+
+def _variances_by_subgroup(findings: Findings) -> list[Section]:
+    """A line a subgroup, and a table for every few of the variances that differ."""
+    fit, sharing = findings.fit, findings.fit.estimate.variances.sharing
+    columns: list[tuple[str, Array]] = []
+    if sharing.re_var != "common":
+        variances = np.einsum("kii->ik", findings.subgroup_cov_re)
+        columns += zip(fit.problem.basis.layout.random, variances, strict=True)
+    if sharing.resid_var != "common":
+        columns.append(("Residual", findings.subgroup_scale))
+    shown = range(min(len(fit.names), _MOST_LISTED))
+    rest = [[f"... and {len(fit.names) - len(shown):,} more"]] * (len(fit.names) > len(shown))
+    title = (
+        f"Variances by subgroup (standard deviations), with re_var={sharing.re_var!r} and "
+        f"resid_var={sharing.resid_var!r}. See results.subgroup_cov_re and results.subgroup_scale."
+    )
+    tables = []
+    for start in range(0, len(columns), _TERMS_ACROSS):
+        names, values = zip(*columns[start : start + _TERMS_ACROSS], strict=True)
+        rows = [
+            [str(fit.names[k]), *(f"{_figure(v[k])} ({_figure(v[k] ** 0.5, 3)})" for v in values)]
+            for k in shown
+        ]
+        tables.append(Section("" if start else title, ["Subgroup", *names], rows + rest))
+    return tables
 
 
 def _within(findings: Findings) -> Section:
@@ -210,6 +242,9 @@ def _between(findings: Findings) -> Section:
         for row in closest.itertuples()
     ]
     which = f": the {len(rows)} closest of {len(tests):,} pairs" if len(tests) > len(rows) else ""
-    title = f"Between subgroups{which}. Distance is in standard deviations of the random effects."
+    title = (
+        f"Between subgroups{which}. Distance is in standard deviations of the random effects, or "
+        "of the domains' own estimates where those effects are negligible."
+    )
     header = ["Subgroups", "mean D", "distance", "Wald", "df", "gap P", "separated"]
     return Section(title, header, rows)

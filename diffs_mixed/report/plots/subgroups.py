@@ -36,16 +36,16 @@ class _Estimates:
     own: Array  # (M, t)
     precise: Array  # (M, t)
     alpha: Array  # (K, t)
-    psi: Array  # (t, t); zero for a term with no random effect
+    psi: Array  # (K, t, t); zero for a term with no random effect
     parts: list[Array]  # each subgroup's domains that are shown
 
     @property
     def shown(self) -> Array:
         return np.concatenate(self.parts)
 
-    def half_width(self, term: int, dimensions: int) -> float:
-        """Of the region that holds 95% of the random effects."""
-        return float(np.sqrt(chdtri(dimensions, 0.05) * self.psi[term, term]))
+    def half_width(self, term: int, dimensions: int) -> Array:
+        """(K,) of the region that holds 95% of the random effects."""
+        return np.sqrt(chdtri(dimensions, 0.05) * self.psi[:, term, term])
 
 
 def plot_subgroups(findings: Findings, terms: Iterable[str] | None = None) -> Figure:
@@ -57,12 +57,13 @@ def plot_subgroups(findings: Findings, terms: Iterable[str] | None = None) -> Fi
     own, errors = params[chosen].to_numpy(), bse[chosen]
     known = np.isfinite(own)
     usable = known.all(axis=1) if len(chosen) == 2 else known.any(axis=1)
+    picked = np.array([[a == b for b in fit.problem.basis.layout.random] for a in chosen], float)
     estimates = _Estimates(
         chosen,
         own,
         errors.le(_IMPRECISE * errors.median()).to_numpy(),
         coefficients.of_alpha(coefficients.params)[:, [available.index(term) for term in chosen]],
-        findings.cov_re.reindex(index=chosen, columns=chosen, fill_value=0.0).to_numpy(float),
+        picked @ findings.subgroup_cov_re @ picked.T,
         sample_domains(fit, MOST_DOMAINS, usable),
     )
     figure, n_outside = _plane(estimates) if len(chosen) == 2 else _rows(estimates, fit)
@@ -122,20 +123,26 @@ def _by_symbol(estimates: _Estimates) -> list[Array]:
     return [np.arange(k, count, step) for k in range(min(count, step))]
 
 
+def _ellipses(estimates: _Estimates) -> Array:
+    """(K, points, 2) about each α; a last point of NaN lifts the pen."""
+    angles, psi = np.r_[np.linspace(0, 2 * np.pi, 121), np.nan], estimates.psi
+    # By the correlation, so that it holds for a singular Ψ and for terms of very unlike sizes.
+    spreads = np.sqrt(psi[:, 0, 0] * psi[:, 1, 1])
+    lags = np.arccos(np.clip(psi[:, 0, 1] / np.where(spreads > 0, spreads, 1), -1, 1))
+    x = estimates.half_width(0, 2)[:, None] * np.cos(angles)
+    y = estimates.half_width(1, 2)[:, None] * np.cos(angles - lags[:, None])
+    return estimates.alpha[:, None] + np.stack([x, y], axis=2)
+
+
 def _plane(estimates: _Estimates) -> tuple[Figure, int]:
     figure = new_figure(6.2, 5)
     axes, n_shown = figure.subplots(), len(estimates.shown)
-    angles = np.linspace(0, 2 * np.pi, 121)
-    # By the correlation, so that it holds for a singular Ψ and for terms of very unlike sizes.
-    spreads = np.sqrt(np.diag(estimates.psi).prod())
-    lag = np.arccos(np.clip(estimates.psi[0, 1] / spreads, -1, 1)) if spreads else 0.0
-    ring = np.cos([angles, angles - lag]).T * [estimates.half_width(t, 2) for t in (0, 1)]
-    ring = np.r_[ring, [[np.nan, np.nan]]]  # lifts the pen
+    ellipses = _ellipses(estimates)
     few = len(estimates.alpha) <= 2 * len(palette.COLOURS)
     for k, alike in enumerate(_by_symbol(estimates)):
         points = estimates.own[np.concatenate([estimates.parts[at] for at in alike])]
         axes.scatter(*points.T, gid="domains", **palette.point_style(k, n_shown))
-        rings = (estimates.alpha[alike, None] + ring).reshape(-1, 2)
+        rings = ellipses[alike].reshape(-1, 2)
         axes.plot(*rings.T, color=INK, linewidth=0.8 if few else 0.3, zorder=0.9, gid="spread")
         x, y = estimates.alpha[alike].T
         _mark_centre(axes, k, x, y, size=150 if few else 60)
