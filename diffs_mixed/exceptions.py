@@ -58,11 +58,11 @@ class IdentificationWarning(DiffsMixedWarning):
 
 
 class LabelWarning(DiffsMixedWarning):
-    """Labels differ only by letter case or surrounding spaces."""
+    """Labels differ only by type, letter case or surrounding spaces."""
 
 
 class OutlierWarning(DiffsMixedWarning):
-    """Some domains hold rows that are far off the model."""
+    """Some domains hold rows that are far off the model, or a covariate holds a wild value."""
 
 
 class UnseenDomainWarning(DiffsMixedWarning):

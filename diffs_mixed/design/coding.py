@@ -19,12 +19,14 @@ from diffs_mixed.design.columns import (
     date_message,
     disguised_text,
     example_of,
+    lookalike_note,
     occurring,
     recode,
     require_numbers,
     sort_order,
     union,
 )
+from diffs_mixed.design.contrasts import on_occurring_levels
 from diffs_mixed.design.expression import Categories
 from diffs_mixed.design.factors import Evaluated, Factor
 from diffs_mixed.design.formula import Formula, Term
@@ -106,12 +108,16 @@ def _learn_factor(found: Observed) -> Factor:
     if found.seen is None:
         return replace(found.factor, width=found.width)
     _refuse_disguises(found)
-    order = found.order
-    if found.declared and found.declared.levels is not None:
-        order = _declared_levels(found.declared.levels, found.seen, found.factor.code)
+    order = _declared_order(found)
     if order is None:
         return replace(found.factor, levels=found.seen[sort_order(found.seen)])
     return replace(found.factor, levels=order[found.seen.get_indexer(order) >= 0])
+
+
+def _declared_order(found: Observed) -> pd.Index | None:
+    if found.seen is not None and found.declared and found.declared.levels is not None:
+        return _declared_levels(found.declared.levels, found.seen, found.factor.code)
+    return found.order
 
 
 def _declared_levels(levels: object, seen: pd.Index, code: str) -> pd.Index:
@@ -259,7 +265,16 @@ def learn_columns(
 ) -> tuple[tuple[Factor, ...], Layout, tuple[Recipe, ...]]:
     """The factors with their levels, and the name and recipe of each design column."""
     factors = {found.factor.code: _learn_factor(found) for found in observed}
-    contrasts = {found.factor.code: found.declared.contrast for found in observed if found.declared}
+    contrasts = {
+        code: on_occurring_levels(found.declared.contrast, _declared_order(found), factors[code])
+        for code, found in zip(factors, observed, strict=True)
+        if found.declared
+    }
+    for code in formula.offsets:
+        if factors[code].levels is not None or factors[code].width > 1:
+            raise FormulaError(
+                f"offset({code}) must be one column of numbers. Convert it, as with .astype(float)."
+            )
     varying, common = formula.heterogeneous, formula.common
     categorical = [term for term in varying if not _numeric_part(term, factors)]
     constant = sorted(categorical, key=len)[:1]  # the heterogeneous term that spans the constant
@@ -280,16 +295,18 @@ def learn_columns(
     in_z = {_identity(recipe) for _, recipe in z}
     e = [(name, recipe) for name, recipe in r if _identity(recipe) not in in_z]
     for columns in (z + x, z + e):
-        _require_distinct([name for name, _ in columns])
+        _require_distinct([name for name, _ in columns], factors)
     layout = Layout(formula.response, *(tuple(name for name, _ in part) for part in (z, e, x, r)))
     recipes = (*(recipe for _, recipe in (*z, *e, *x)), ((formula.response, 0),))
     return tuple(factors.values()), layout, recipes
 
 
-def _require_distinct(names: list[str]) -> None:
+def _require_distinct(names: list[str], factors: Mapping[str, Factor]) -> None:
     if len(set(names)) < len(names):
         repeated = next(name for name in names if names.count(name) > 1)
+        coded = ((f.levels, code) for code, f in factors.items() if f.levels is not None)
+        notes = (lookalike_note(levels, code) for levels, code in coded if code in repeated)
         raise FormulaError(
-            f"Two design columns would be named {repeated!r}. Rename the column, or the levels "
-            "that print alike."
+            f"Two design columns would be named {repeated!r}. "
+            + next(filter(None, notes), "Rename the column, or the levels that print alike.")
         )

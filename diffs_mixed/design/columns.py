@@ -19,7 +19,7 @@ _INSPECTED_LABELS = 1000
 _OBJECT_NUMBERS = {"floating", "mixed-integer-float", "decimal", "integer-na", "empty"}
 _OBJECT_DATES = {"date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period"}
 _PROBE_ROWS = 1024
-_TOUCHED_BY_FOLDING = r"^\s|\s$|[^\x00-\x40\x5b-\x7f]"  # outer spaces, capitals, non-ASCII
+_TOUCHED_BY_FOLDING = r"^\s|\s$|\.0$|[^\x00-\x40\x5b-\x7f]"  # spaces, 7.0, capitals, non-ASCII
 
 
 @dataclass(frozen=True)
@@ -91,6 +91,14 @@ def number_column(values: Array) -> Column:
     return Column("number", values, _any_or_none(missing), infinite=bool(np.isinf(values).any()))
 
 
+def with_sorted_levels(series: pd.Series) -> pd.Series:
+    """An unordered categorical of polars or Arrow lists its levels as the rows happened to come."""
+    if not isinstance(series.dtype, pd.CategoricalDtype) or series.dtype.ordered:
+        return series
+    levels = series.dtype.categories
+    return series.cat.reorder_categories(levels[sort_order(levels)])
+
+
 def read_column(series: pd.Series, name: str) -> Column:
     """Normalise a column of any pandas dtype."""
     dtype = series.dtype
@@ -98,7 +106,7 @@ def read_column(series: pd.Series, name: str) -> Column:
         return read_column(series.sparse.to_dense(), name)
     if isinstance(dtype, pd.ArrowDtype):
         if str(dtype).startswith("dictionary"):
-            return read_column(series.array.__arrow_array__().to_pandas(), name)
+            return read_column(with_sorted_levels(series.array.__arrow_array__().to_pandas()), name)
         if str(dtype).startswith(("decimal", "null")):
             return read_column(series.astype(object), name)
     if isinstance(dtype, np.dtype) and dtype.kind in "iufb":
@@ -140,8 +148,9 @@ def disguised_text(labels: pd.Index, name: str) -> str | None:
     unreadable = pd.to_numeric(pd.Series(texts, dtype=object), errors="coerce").isna().to_numpy()
     return (
         f"{name!r} is text that looks like numbers, such as {texts[unreadable.argmax()]!r}. "
-        "Convert it with pd.to_numeric, or read the file with decimal=, thousands= or "
-        f"na_values=. If its values are categories, write C({name})."
+        "Read the file with decimal=, thousands= or na_values=, or convert it with "
+        'pd.to_numeric(..., errors="coerce"), which makes NaN of such text. '
+        f"If its values are categories, write C({name})."
     )
 
 
@@ -152,6 +161,22 @@ def date_message(name: str, example: Any) -> str:
     )
 
 
+def not_numbers(column: Column, name: str) -> str | None:
+    """How to make numbers of labels that seem to stand for them."""
+    if column.labels is None:
+        return None
+    if column.kind != "category":
+        reason = disguised_text(column.labels, name) if column.kind == "text" else None
+        return reason and reason.partition(" If its values")[0]
+    if column.labels.dtype.kind in "iuf":
+        return f"{name!r} is a categorical. For its numbers, convert it with .astype(float)."
+    return (
+        f"{name!r} is a categorical with labels such as {example_of(column.labels)!r}. If they "
+        "are Stata's value labels, read the numbers with pd.read_stata(..., "
+        "convert_categoricals=False); otherwise .map() each to its number, then .astype(float)."
+    )
+
+
 def require_numbers(column: Column, name: str, role: str) -> None:
     """Refuse labels where only numbers will do."""
     if column.labels is None:
@@ -159,9 +184,8 @@ def require_numbers(column: Column, name: str, role: str) -> None:
     example = example_of(column.labels)
     if column.kind == "date":
         raise InputError(date_message(name, example).partition(", or write")[0] + ".")
-    disguised = disguised_text(column.labels, name)
-    if disguised:
-        raise InputError(disguised.partition(" If its values")[0])
+    if reason := not_numbers(column, name):
+        raise InputError(f"{role} must be numeric. {reason}")
     raise InputError(
         f"{role} must be numeric, but {name!r} holds labels such as {example!r}. "
         "Convert it to numbers."
@@ -263,23 +287,26 @@ def union(first: pd.Index, second: pd.Index) -> pd.Index:
 
 
 def lookalike_note(labels: pd.Index, name: str) -> str | None:
-    """A warning's text if some labels differ only by letter case or surrounding spaces."""
+    """A warning's text if some labels differ only by type, letter case or surrounding spaces."""
     if isinstance(labels, pd.MultiIndex):
         pairs = zip(labels.levels, labels.names, strict=True)
         return next(filter(None, (lookalike_note(level, str(n)) for level, n in pairs)), None)
-    if labels.dtype == object:
-        labels = labels[[isinstance(label, str) for label in labels]]
-    elif not isinstance(labels.dtype, pd.StringDtype):
+    if len(labels) < 2 or not (labels.dtype == object or isinstance(labels.dtype, pd.StringDtype)):
         return None
-    if len(labels) < 2 or not labels.str.contains(_TOUCHED_BY_FOLDING).any():
+    mixed = labels.inferred_type != "string"
+    if not mixed and not labels.str.contains(_TOUCHED_BY_FOLDING).any():
         return None
-    folded = labels.str.strip().str.lower()
+    texts = labels.map(str) if mixed else labels
+    folded = texts.str.strip().str.lower().str.removesuffix(".0")
+    remedy = '.astype("string").str.strip().str.lower().str.removesuffix(".0")'
+    # Among numbers "07" is 7, as when a file's reader took only some of its parts for text.
+    if mixed and not (numbers := pd.to_numeric(texts, errors="coerce")).hasnans:
+        folded, remedy = numbers, "pd.to_numeric"
     repeated = folded.duplicated()
     if not repeated.any():
         return None
     alike = labels[folded == folded[repeated][0]]
     return (
-        f"Labels of {name!r} differ only by letter case or surrounding spaces, such as "
-        f"{quoted(alike)}, and are kept apart. If they are the same, clean them with "
-        ".str.strip().str.lower()."
+        f"Labels of {name!r} differ only by type, letter case or surrounding spaces, such as "
+        f"{quoted(alike)}, and are kept apart. If they are the same, clean them with {remedy}."
     )

@@ -34,6 +34,8 @@ class Encoding:
     weights: Any  # a column name or None
     missing: str
     arguments: Arguments | None = None  # of a model made from arrays
+    offsets: tuple[str, ...] = ()  # the factors whose coefficient is 1
+    weighted: bool = False  # whether weights were given, by name or as values
 
     def conform(self, data: ModelFrame, evaluated: Mapping[str, Evaluated]) -> dict[str, Array]:
         """The values that `build` takes, for those factors that were evaluated."""
@@ -41,7 +43,10 @@ class Encoding:
         return {factor.code: conform(evaluated[factor.code], factor, data) for factor in factors}
 
     def build(self, values: Mapping[str, Array], positions: Array | slice, count: int) -> Array:
-        """(d, count) the transposed design of some rows. The response is 0 if not in `values`."""
+        """(d, count) the transposed design of some rows.
+
+        The last is the response less the offset, where the response is 0 if not in `values`.
+        """
         taken: dict[str, Array] = {}
         design = np.empty((len(self.recipes), count))
         for out, recipe in zip(design, self.recipes, strict=True):
@@ -62,10 +67,17 @@ class Encoding:
                 elif part.ndim == 2:
                     part = part[:, selector]
                 if piece:
-                    out *= part
+                    with np.errstate(over="ignore"):  # refused later, by name
+                        out *= part
                 else:
                     out[:] = part
+        if self.offsets:
+            design[-1] -= self.offset(values, positions)
         return design
+
+    def offset(self, values: Mapping[str, Array], positions: Array | slice) -> Array | float:
+        """The part of some rows' means that has no coefficient."""
+        return sum((values[code][positions].astype(float) for code in self.offsets), 0.0)
 
     def without_global_intercept(self) -> "Encoding":
         at = len(self.layout.local) + self.layout.common.index(INTERCEPT)
@@ -93,6 +105,8 @@ class Encoding:
                 [[code, _selector_to_plain(selector)] for code, selector in recipe]
                 for recipe in self.recipes
             ],
+            "offsets": list(self.offsets),
+            "weighted": self.weighted,
             "constants": self.scope.constants(),
         }
 
@@ -117,6 +131,8 @@ class Encoding:
             value_from_plain(plain["weights"]),
             plain["missing"],
             value_from_plain(plain["arguments"]),
+            tuple(plain.get("offsets", ())),
+            bool(plain.get("weighted")),
         )
 
 

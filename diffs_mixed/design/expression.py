@@ -1,9 +1,10 @@
 """One factor's Python code: the names it needs, its use of other rows, and its value."""
 
 import ast
+import operator
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from types import CodeType
 from typing import Any
 
@@ -11,12 +12,13 @@ import numpy as np
 
 from diffs_mixed.design.scope import ABSENT, Scope
 from diffs_mixed.design.transforms import PartLearned, Recorder, is_stateful
+from diffs_mixed.design.wording import literal
 from diffs_mixed.exceptions import (
     DiffsMixedError,
     FormulaError,
 )
 
-_FUNCTION, _VARIABLE = "_function_", "_variable_"
+_FUNCTION, _VARIABLE, _OPERATOR = "_function_", "_variable_", "_operator_"
 
 # Calls that are known to look at other rows. Trying a term on a few rows cannot reveal them all,
 # since within one partition a column may be constant.
@@ -24,13 +26,13 @@ _SUMMARIES = {
     *("mean", "average", "median", "mode", "min", "max", "amin", "amax", "ptp", "sum", "prod"),
     *("std", "var", "sem", "skew", "kurt", "cov", "corr", "quantile", "percentile", "any", "all"),
     *("count", "nunique", "unique", "value_counts", "argmin", "argmax", "idxmin", "idxmax"),
-    *("rank", "rankdata", "zscore", "qcut"),
+    *("rank", "rankdata", "zscore", "qcut", "get_dummies"),
 }
-_ORDERED = {
+_NEIGHBOURS = {
     *("shift", "roll", "diff", "gradient", "pct_change", "cumsum", "cumprod", "cummin", "cummax"),
-    *("cumcount", "rolling", "expanding", "ewm", "ffill", "bfill", "interpolate", "duplicated"),
-    *("sort", "argsort", "sort_values", "factorize", "ngroup"),
+    *("cumcount", "rolling", "expanding", "ewm", "ffill", "bfill", "interpolate"),
 }
+_ORDERED = _NEIGHBOURS | {"duplicated", "sort", "argsort", "sort_values", "factorize", "ngroup"}
 _LIBRARIES = {"np", "numpy", "pd", "pandas", "stats"}
 _BUILTINS = {"min", "max", "sum"}
 _REMEMBERING = {"bs", "cr", "cc", "C"}  # only their first argument is read again for new data
@@ -52,6 +54,21 @@ def _categories(data: Any, contrast: Any = None, levels: Any = None) -> Categori
     return Categories(data.data, contrast, data.levels if levels is None else levels)
 
 
+def _operate(notes: list[str], name: str, left: Any, right: Any) -> Any:
+    """Python's ^ or +, with a note where R and arithmetic would give something else."""
+    value = getattr(operator, name)(left, right)
+    flags = _is_boolean(left) and _is_boolean(right)
+    if name == "xor" and not flags:
+        notes.append("takes ^ as Python's exclusive or. For a power write **, as in I(x ** 2).")
+    if name == "add" and flags and np.ndim(value):
+        notes.append("adds booleans, which gives their logical or. To count, write 1 * a + 1 * b.")
+    return value
+
+
+def _is_boolean(value: Any) -> bool:
+    return isinstance(value, bool) or getattr(getattr(value, "dtype", None), "kind", "") == "b"
+
+
 class _Renamer(ast.NodeTransformer):
     """Parts called names from variables, so a column may be named C, and resolves Q("...")."""
 
@@ -60,6 +77,7 @@ class _Renamer(ast.NodeTransformer):
         self._own = own
         self.functions: list[str] = []
         self.variables: list[str] = []
+        self.notes: list[str] = []
 
     def _variable(self, name: str, node: ast.AST) -> ast.AST:
         if name not in self.variables:
@@ -72,6 +90,28 @@ class _Renamer(ast.NodeTransformer):
             return node
         # As typed: Python would turn a column's micro sign into a Greek mu.
         return self._variable(ast.get_source_segment(self._source, node) or node.id, node)
+
+    def visit_BinOp(self, node: ast.BinOp) -> ast.AST:
+        self.generic_visit(node)
+        name = {ast.BitXor: "xor", ast.Add: "add"}.get(type(node.op))
+        if name is None:
+            return node
+        call = ast.Call(
+            ast.Name(_OPERATOR, ast.Load()), [ast.Constant(name), node.left, node.right], []
+        )
+        return ast.fix_missing_locations(ast.copy_location(call, node))
+
+    def visit_Compare(self, node: ast.Compare) -> ast.AST:
+        for side in node.left, node.comparators[-1]:
+            unbracketed = (
+                side.col_offset == node.col_offset or side.end_col_offset == node.end_col_offset
+            )
+            if unbracketed and isinstance(getattr(side, "op", None), ast.BitAnd | ast.BitOr):
+                self.notes.append(
+                    "applies & or | before it compares. Put each comparison in brackets, as in "
+                    "(x > 1) & b."
+                )
+        return self.generic_visit(node)
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         function = node.func
@@ -98,12 +138,14 @@ class Expression:
     bare: str | None  # the variable, if the code is nothing else
     categorized: str | None  # the variable x, if the code is C(x, ...) and has no other x
     dependences: tuple["Dependence", ...]
+    notes: tuple[str, ...]  # as those of a Recorder
 
     def stateful_calls(self, scope: Scope) -> int:
         return sum(is_stateful(scope.function(name)) for name in self.functions)
 
     def evaluate(self, columns: Mapping[str, Any], scope: Scope, recorder: Recorder) -> Any:
-        namespace = {}
+        namespace: dict[str, Any] = {_OPERATOR: partial(_operate, recorder.notes)}
+        recorder.notes.extend(self.notes)
         for position, name in enumerate(self.variables):
             value = columns[name] if name in columns else scope.value(name)
             namespace[f"{_VARIABLE}{position}"] = self._require(name, value)
@@ -120,9 +162,8 @@ class Expression:
         except (PartLearned, DiffsMixedError, MemoryError):
             raise
         except Exception as error:
-            hint = " For a power write **, not ^." if "^" in self.code else ""
             raise FormulaError(
-                f"Cannot evaluate {self.code}: {type(error).__name__}: {error}.{hint}"
+                f"Cannot evaluate {self.code}: {type(error).__name__}: {error}."
             ) from error
 
     def _require(self, name: str, value: Any) -> Any:
@@ -131,8 +172,6 @@ class Expression:
         remedy = "Define or import it where the model is made or loaded, or pass eval_env."
         if hasattr(np, name):
             remedy = f"Did you mean np.{name}?"
-        elif name in ("factor", "as_factor"):
-            remedy = "For categories write C(...)."
         raise FormulaError(f"{self.code} uses {name!r}, which is not defined. {remedy}")
 
 
@@ -156,7 +195,7 @@ def parse_expression(code: str) -> Expression:
             raise
         raise FormulaError(
             f"Cannot read the term {code!r}. Join terms with +, and write a column name that "
-            f'has spaces or signs, or is a Python keyword, as Q("{code}").'
+            f"has spaces or signs, or is a Python keyword, as Q({literal(code)})."
         ) from error
     first = _VARIABLE + "0"
     uses = sum(isinstance(node, ast.Name) and node.id == first for node in ast.walk(tree))
@@ -175,6 +214,7 @@ def parse_expression(code: str) -> Expression:
         variables[0] if isinstance(body, ast.Name) else None,
         variables[0] if categorized else None,
         found,
+        tuple(renamer.notes),
     )
 
 
@@ -185,6 +225,7 @@ class Dependence:
     variables: frozenset[str]
     ordered: bool  # on the rows' order or neighbours, and not only on a summary of them
     remembered: bool  # in a setting that the fit keeps, such as a spline's knots
+    neighbours: bool = False  # on the rows before or after, with no groupby to keep domains apart
 
 
 def dependences(node: ast.AST, remembered: bool = False) -> Iterator[Dependence]:
@@ -196,7 +237,9 @@ def dependences(node: ast.AST, remembered: bool = False) -> Iterator[Dependence]
         name, subject = _called(node)
         name = name.removeprefix("nan")
         if subject is not None and _pools(name, node) and not _across_columns(node, subject):
-            yield Dependence(_variables(subject), name in _ORDERED, remembered)
+            grouped = any(getattr(part, "attr", "") == "groupby" for part in ast.walk(subject))
+            neighbours = name in _NEIGHBOURS and not grouped
+            yield Dependence(_variables(subject), name in _ORDERED, remembered, neighbours)
         if getattr(node.func, "id", None) in _REMEMBERING and node.args:
             settings = [*node.args[1:], *node.keywords]
     for child in ast.iter_child_nodes(node):

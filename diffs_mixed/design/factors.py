@@ -4,19 +4,21 @@ import contextlib
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from diffs_mixed._typing import Array
-from diffs_mixed.design.columns import Column, disguised_text, number_column, read_column
+from diffs_mixed.design.columns import Column, not_numbers, number_column, read_column
 from diffs_mixed.design.expression import Categories, Dependence, Expression, parse_expression
 from diffs_mixed.design.formula import Formula
 from diffs_mixed.design.frames import aligned_series, names_in, reindexed, suggestion
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.design.scope import ABSENT, Scope
 from diffs_mixed.design.transforms import PartLearned, Recorder, State
+from diffs_mixed.design.wording import as_term
 from diffs_mixed.exceptions import FormulaError, InputError
 
 _PROBE_ROWS = 37
@@ -48,8 +50,8 @@ class Factor:
         if not self.rowwise or self.dependences():
             raise FormulaError(
                 f"The value of {self.code} depends on the other rows, so it cannot be {action}. "
-                "Use center() or standardize(), which remember the whole data, or compute the "
-                "term as a column first."
+                "Use center(), standardize() or C(), which remember the whole data, or compute "
+                "the term as a column first."
             )
 
 
@@ -60,6 +62,12 @@ class Evaluated:
     factor: Factor
     column: Column
     declared: Categories | None = None  # the arguments of C(), without the data
+    notes: tuple[str, ...] = ()  # warnings
+
+
+def _is_flat_list(value: Any) -> bool:
+    """Of numbers or labels, and not the rows of a matrix."""
+    return isinstance(value, list) and not (value and isinstance(value[0], list | np.ndarray))
 
 
 def with_outside_columns(formula: Formula, frame: pd.DataFrame, namespace: Any) -> pd.DataFrame:
@@ -72,7 +80,7 @@ def with_outside_columns(formula: Formula, frame: pd.DataFrame, namespace: Any) 
             value = namespace[name]
             vector = isinstance(value, _ARRAYS) and value.ndim == 1
             if (vector and len(value) == len(frame)) or (
-                expression.bare and (vector or isinstance(value, list))
+                expression.bare and (vector or _is_flat_list(value))
             ):
                 outside[name] = aligned_series(value, frame.index, repr(name)).array
     if outside:
@@ -87,28 +95,39 @@ def bind_factors(formula: Formula, frame: pd.DataFrame, namespace: Any) -> tuple
     known, factors = names_in(frame), []
     for code in (*formula.factors, formula.response):
         expression = parse_expression(code)
-        if re.search(r"\bget_dummies\(", code):
-            raise FormulaError(
-                f"{code} would make other columns for other rows. Write "
-                f"C({next((name for name in expression.variables if name in known), '...')}), "
-                "which remembers the levels."
-            )
-        columns = tuple(name for name in expression.variables if name in known)
-        outside = [name for name in expression.variables if name not in known]
+        columns = tuple(
+            name
+            for name in expression.variables
+            if name in known and not _means_code(name, code, namespace)
+        )
+        outside = [name for name in expression.variables if name not in columns]
         scope = Scope({name: namespace[name] for name in outside if name in namespace})
         for name in outside:
             value = scope.value(name)
             as_data = name in (expression.bare, expression.categorized)
             if value is ABSENT or (as_data and not pd.api.types.is_list_like(value)):
-                raise FormulaError(_unknown(name, code, known))
+                raise FormulaError(_unknown(name, known))
         factors.append(Factor(code, columns, bare=bool(expression.bare and columns)))
     return tuple(factors)
 
 
-def _unknown(name: str, code: str, known: list[Any]) -> str:
-    if code in known:
-        return f'A formula reads {code} as Python. For the column write Q("{code}").'
-    return f"The formula's {name!r} is not a column of the data. {suggestion(name, known)}"
+def _means_code(name: Any, code: str, namespace: Any) -> bool:
+    """As np does in np.log(x) and Sum in C(k, Sum), even if a column has that name."""
+    value = Scope({name: namespace[name]} if name in namespace else {}).value(name)
+    if isinstance(value, ModuleType):
+        attributes = re.findall(rf"\b{name}\.(\w+)", code)
+        return any(hasattr(value, a) and not hasattr(pd.Series, a) for a in attributes)
+    contrast = isinstance(value, type) and hasattr(value, "code_without_intercept")
+    return contrast and bool(re.match(rf"C\(.*, (contrast=)?{name}[,)]", code))
+
+
+def _unknown(name: str, known: list[Any]) -> str:
+    """With the columns as a formula must name them."""
+    terms = [as_term(column) for column in known if isinstance(column, str)]
+    advice = suggestion(name, known)
+    near = (term for term in terms if term.startswith("Q(") and term[3:-2] in advice)
+    spelling = next((f" Write such a name as {term}." for term in near), "")
+    return f"The formula's {name!r} is not a column of the data. {advice}{spelling}"
 
 
 def outside_names(factors: tuple[Factor, ...]) -> set[str]:
@@ -217,16 +236,21 @@ def _on_rows(value: Any, index: pd.Index, factor: Factor, scope: Scope) -> Any:
 
 def _blame_inputs(expression: Expression, inputs: Mapping[str, Column], error: Exception) -> None:
     for name, column in inputs.items():
-        if column.kind == "text" and column.labels is not None and name != expression.categorized:
-            reason = disguised_text(column.labels, name)
-            if reason:
-                raise InputError(f"Cannot evaluate {expression.code}. {reason}") from error
+        if name != expression.categorized and (reason := not_numbers(column, name)):
+            raise InputError(f"{error} {reason}") from error
 
 
 def _as_column(value: Any, code: str) -> Column:
-    if isinstance(value, pd.Series | pd.Index | pd.api.extensions.ExtensionArray | list):
+    labelled = isinstance(value, pd.Series | pd.Index | pd.api.extensions.ExtensionArray)
+    if labelled or _is_flat_list(value):
         return read_column(pd.Series(value, copy=False), code)
-    array = np.asarray(value)
+    if isinstance(value, pd.DataFrame) and value.shape[1] > 1:
+        with contextlib.suppress(ValueError, TypeError):  # columns of several numeric dtypes
+            value = value.to_numpy(float, na_value=np.nan)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise FormulaError(f"{code} gave rows of unequal length. Check the term.") from error
     if array.ndim == 2 and array.shape[1] == 1:
         array = array[:, 0]
     if array.ndim == 1:
@@ -241,7 +265,7 @@ def _as_column(value: Any, code: str) -> Column:
 
 def _compute(data: ModelFrame, factor: Factor, scope: Scope, probe: bool) -> Evaluated:
     if not probe:
-        return _evaluate(data, factor, scope, data.usable_positions())
+        return _evaluate(data, factor, scope, data.usable_positions(), learn=False)
     dependences = factor.dependences()
     if not dependences:
         # An error that is not due to the rows' labels or number comes again below.
@@ -256,9 +280,9 @@ def _compute(data: ModelFrame, factor: Factor, scope: Scope, probe: bool) -> Eva
 
 
 def _evaluate(
-    data: ModelFrame, factor: Factor, scope: Scope, positions: Array | slice
+    data: ModelFrame, factor: Factor, scope: Scope, positions: Array | slice, learn: bool = True
 ) -> Evaluated:
-    recorder = Recorder(factor.states)
+    recorder = Recorder(factor.states, learn=learn)
     column, declared = _run(data, factor, scope, positions, recorder)
     length = len(column.values)
     if not isinstance(positions, slice) and length == len(positions):
@@ -268,7 +292,8 @@ def _evaluate(
             f"{factor.code} gave {length:,} values for {data.counts.usable:,} rows. "
             "A term must give one value a row, from columns of the data."
         )
-    return Evaluated(replace(factor, states=tuple(recorder.states)), column, declared)
+    notes = tuple(f"{factor.code} {note}" for note in recorder.notes)
+    return Evaluated(replace(factor, states=tuple(recorder.states)), column, declared, notes)
 
 
 def _is_rowwise(data: ModelFrame, factor: Factor, scope: Scope, whole: Column) -> bool:

@@ -1,15 +1,17 @@
 """What the user wrote: the terms of `response ~ global | heterogeneous | random`, and eval_env."""
 
+import ast
 import contextlib
 import numbers
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import patsy
 
 from diffs_mixed.design.expression import parse_expression
+from diffs_mixed.design.wording import QUOTED, literal
 from diffs_mixed.exceptions import FormulaError, InputTypeError, OptionError
 
 Term = tuple[str, ...]  # the code of each factor; none for the intercept
@@ -17,7 +19,7 @@ EvalEnv = int | patsy.EvalEnvironment
 Namespace = Any  # the caller's variables, read by `name in namespace` and `namespace[name]`
 
 _SHAPE = "response ~ global | heterogeneous | random"
-_TOKEN = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|[][(){}|~]""")
+_TOKEN = re.compile(rf"({QUOTED})|[][(){{}}|~]")
 
 
 @dataclass(frozen=True)
@@ -27,11 +29,12 @@ class Formula:
     common: tuple[Term, ...]
     heterogeneous: tuple[Term, ...]
     random: tuple[Term, ...] | None  # None: the same columns as the heterogeneous part
+    offsets: tuple[str, ...] = ()  # the code inside each offset()
 
     @property
     def factors(self) -> list[str]:
         """The code of each distinct factor on the right."""
-        terms = (*self.heterogeneous, *self.common, *(self.random or ()))
+        terms = (*self.heterogeneous, *self.common, *(self.random or ()), self.offsets)
         return list(dict.fromkeys(code for term in terms for code in term))
 
 
@@ -54,25 +57,46 @@ def _split(text: str, separator: str) -> list[str]:
     return [text[a + 1 : b].strip() for a, b in zip([-1, *cuts], [*cuts, len(text)], strict=True)]
 
 
+def parts_of(text: str) -> list[str]:
+    """The response and each part of a formula that has been parsed."""
+    left, right = _split(re.sub(r"[\r\n]", " ", text), "~")
+    return [left, *_split(right, "|")]
+
+
+def _written(terms: Iterable[Term]) -> str:
+    return " + ".join(":".join(term) for term in terms if term) or "1"
+
+
 def _refuse_lme4_brackets(response: str, right: str) -> None:
     """A bar in brackets that belong to no call is lme4's way to name the domains."""
-    marks = list(_marks(right))
+    marks, brackets = list(_marks(right)), {}
     for mark, at, opened in marks:
         if mark != "|" or len(opened) != 1 or right[opened[0]] != "(":
             continue
-        before = right[: opened[0]]
-        if re.search(r"[\w\])]\s*$", before):
-            continue
-        end = next((i for m, i, o in marks if m == ")" and o == opened), len(right))
-        varying, domain = right[opened[0] + 1 : at].strip(), right[at:end].strip("| ")
-        repeated = {part.strip() for part in varying.split("+")} | {""}
-        fixed = (part.strip() for part in f"{before}+{right[end + 1 :]}".split("+"))
-        common = " + ".join(part for part in fixed if part not in repeated) or "1"
-        raise FormulaError(
-            f"{right[opened[0] : end + 1]} is lme4's syntax. Here the domains go in groups=, and "
-            "the terms that vary between them after a bar: "
-            f'mixed_transfer("{response} ~ {common} | {varying}", data, groups="{domain}").'
-        )
+        if not re.search(r"[\w\])]\s*$", right[: opened[0]]):
+            end = next((i for m, i, o in marks if m == ")" and o == opened), len(right))
+            parts = right[opened[0] + 1 : at].strip("| "), right[at:end].strip("| ")
+            brackets[right[opened[0] : end + 1]] = parts
+    if not brackets:
+        return
+    fixed = right
+    for bracket in brackets:
+        fixed = fixed.replace(bracket, "1")
+    varying = dict.fromkeys(t for part, _ in brackets.values() for t in _terms(part, "random"))
+    repeated = set(map(frozenset, varying))
+    common = (t for t in _terms(_split(fixed, "|")[0], "global") if frozenset(t) not in repeated)
+    formula = (
+        f"{response} ~ {_written(common)} | {'' if () in varying else '0 + '}{_written(varying)}"
+    )
+    levels = (name for _, domain in brackets.values() for name in re.split("[/:]", domain))
+    names = list(dict.fromkeys(re.sub(r"""^Q\(["']|["']\)$|`""", "", n.strip()) for n in levels))
+    groups = ", ".join(map(literal, names))
+    several = " There is one level of domains, here each combination of those columns."
+    raise FormulaError(
+        f"{next(iter(brackets))} is lme4's syntax. Here the domains go in groups=, and the terms "
+        f"that vary between them after a bar: mixed_transfer({literal(formula)}, data, groups="
+        + (f"[{groups}]).{several}" if len(names) > 1 else f"{groups}).")
+    )
 
 
 def _terms(part: str, role: str) -> tuple[Term, ...]:
@@ -93,10 +117,40 @@ def _terms(part: str, role: str) -> tuple[Term, ...]:
     return tuple(tuple(factor.code for factor in term.factors) for term in parsed.rhs_termlist)
 
 
-def parse_formula(text: str) -> Formula:
+def _with_quoted_names(text: str, namespace: Namespace) -> str:
+    """Q(name), where the caller's variable holds a column's name, as Q("the name")."""
+
+    def spelt_out(match: re.Match[str]) -> str:
+        name = match.group(1)
+        known = name and name in namespace and isinstance(namespace[name], str)
+        return f"Q({literal(namespace[name])})" if known else match.group()
+
+    return re.sub(rf"{QUOTED}|\bQ\((\w+)\)", spelt_out, text)
+
+
+def _without_offsets(formula: Formula) -> Formula:
+    """With each offset(x) of the first two parts moved from the terms to the offsets."""
+    offsets = {}
+    for term in (*formula.common, *formula.heterogeneous):
+        if len(term) == 1 and term[0].startswith("offset("):
+            parse_expression(term[0])  # words any error of syntax
+            match ast.parse(term[0], mode="eval").body:
+                case ast.Call(ast.Name("offset"), [argument], []):
+                    offsets[term] = str(ast.get_source_segment(term[0], argument))
+    common, heterogeneous = (
+        tuple(term for term in part if term not in offsets)
+        for part in (formula.common, formula.heterogeneous)
+    )
+    return replace(
+        formula, common=common, heterogeneous=heterogeneous, offsets=(*offsets.values(),)
+    )
+
+
+def parse_formula(text: str, namespace: Namespace = ()) -> Formula:
+    """A function of the caller's that is named offset makes an ordinary term."""
     if not isinstance(text, str):
         raise InputTypeError(f"formula must be text, as {_SHAPE!r}, not {type(text).__name__}.")
-    sides = _split(re.sub(r"[\r\n]", " ", text), "~")
+    sides = _split(_with_quoted_names(re.sub(r"[\r\n]", " ", text), namespace), "~")
     if len(sides) != 2 or not sides[0]:
         raise FormulaError(f"The formula {text!r} needs a response and one ~, as in {_SHAPE!r}.")
     left, right = sides
@@ -117,15 +171,17 @@ def parse_formula(text: str) -> Formula:
             f"{text!r} drops the intercept, the only term that could differ between subgroups. "
             "Keep it, or name the heterogeneous terms after a bar, as in 'y ~ 0 + x | 0 + z'."
         )
-    if not heterogeneous:
-        raise FormulaError(
-            "The heterogeneous part of the formula has no terms, so subgroups could not differ. "
-            "Write 1 after the bar for an intercept."
-        )
     if () in heterogeneous:
         common = tuple(term for term in common if term)
     random = _terms(parts[2], "random") if len(parts) > 2 else None
     formula = Formula(text, responses[0][0], common, heterogeneous, random)
+    if not ("offset" in namespace and callable(namespace["offset"])):
+        formula = _without_offsets(formula)
+    if not formula.heterogeneous:
+        raise FormulaError(
+            "The heterogeneous part of the formula has no terms, so subgroups could not differ. "
+            "Write 1 after the bar for an intercept."
+        )
     _refuse_repeats(formula)
     return formula
 
@@ -154,12 +210,13 @@ def refuse_groups_as_term(formula: Formula, groups: Any) -> None:
     for term in (term for part in parts for term in part if term):
         expressions = [parse_expression(code) for code in term]
         if {e.bare or e.categorized for e in expressions} == set(names):
-            slopes = " + ".join(":".join(t) for t in formula.common if t) or "1"
+            slopes = _written([*formula.common, *((f"offset({o})",) for o in formula.offsets)])
+            intercepts = literal(f"{formula.response} ~ {slopes} | 1")
             raise FormulaError(
                 f"{':'.join(term)!r} names the domains, so it belongs in groups= and not after "
                 "the bar, where the terms that differ between subgroups go. For an intercept: "
-                f'mixed_transfer("{formula.response} ~ {slopes} | 1", data, groups={groups!r}); '
-                f'for slopes too: "{formula.response} ~ 1 | {slopes}".'
+                f"mixed_transfer({intercepts}, data, groups={groups!r}); "
+                f"for slopes too: {literal(f'{formula.response} ~ 1 | {slopes}')}."
             )
 
 

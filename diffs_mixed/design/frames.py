@@ -8,7 +8,7 @@ import pandas as pd
 
 from diffs_mixed._arguments import did_you_mean
 from diffs_mixed._text import quoted
-from diffs_mixed.design.columns import read_column, require_numbers
+from diffs_mixed.design.columns import read_column, require_numbers, with_sorted_levels
 from diffs_mixed.design.layout import INTERCEPT, MOST_COLUMNS, Layout
 from diffs_mixed.exceptions import InputError, InputTypeError, LimitError
 
@@ -20,15 +20,37 @@ def to_pandas(data: Any) -> Any:
     """A polars or pyarrow table or column, by its own converter."""
     converted = data.to_pandas()
     if isinstance(converted, pd.Series):
-        return _with_exact_integers(converted, data)
-    if isinstance(converted, pd.DataFrame) and converted.columns.is_unique:
-        names = list(getattr(data, "column_names", None) or getattr(data, "columns", ()))
-        for name, dtype in converted.dtypes.items():
-            if dtype == np.float64 and isinstance(name, str) and name in names:
-                series = converted[name]
-                if (exact := _with_exact_integers(series, data[name])) is not series:
-                    converted[name] = exact
+        return with_sorted_levels(_with_exact_integers(converted, data))
+    names = _column_names(data)
+    # The order of a categorical that came from pandas was somebody's choice.
+    metadata = getattr(getattr(data, "schema", None), "pandas_metadata", None) or {}
+    chosen = [c["name"] for c in metadata.get("columns", ()) if c["pandas_type"] == "categorical"]
+    for position, (name, series) in enumerate(list(converted.items())):
+        if names.count(name) == 1 and name not in chosen:
+            mended = with_sorted_levels(_with_exact_integers(series, data[name]))
+            if mended is not series:
+                converted.isetitem(position, mended)
     return converted
+
+
+def _column_names(table: Any) -> list[Any]:
+    return list(getattr(table, "column_names", None) or getattr(table, "columns", ()))
+
+
+def _table_to_pandas(table: Any) -> Any:
+    """A column that pandas cannot hold becomes one of lists, which is refused only if used."""
+    try:
+        return to_pandas(table)
+    except Exception:
+        if not hasattr(table, "select"):
+            raise
+    columns = []
+    for name in _column_names(table):
+        try:
+            columns.append(to_pandas(table[name]).rename(name))
+        except Exception:
+            columns.append(pd.Series([[]] * len(table), name=name))
+    return pd.concat(columns, axis=1)
 
 
 def _with_exact_integers(converted: pd.Series, column: Any) -> pd.Series:
@@ -48,11 +70,11 @@ def as_frame(data: Any) -> pd.DataFrame:
     if hasattr(data, "collect") and hasattr(data, "collect_schema"):
         raise InputTypeError("data is a lazy polars frame. Call .collect() on it first.")
     if hasattr(data, "to_pandas"):
-        data = to_pandas(data)
+        data = _table_to_pandas(data)
     elif isinstance(data, Mapping) or getattr(getattr(data, "dtype", None), "names", None):
         one_row = isinstance(data, Mapping) and all(map(pd.api.types.is_scalar, data.values()))
         try:
-            data = pd.DataFrame([data] if one_row else data)
+            data = pd.DataFrame([data] if one_row else _flat_columns(data))
         except (ValueError, TypeError) as error:
             raise InputError(f"The columns in data do not form a table: {error}.") from error
     if not isinstance(data, pd.DataFrame):
@@ -63,9 +85,19 @@ def as_frame(data: Any) -> pd.DataFrame:
     return data
 
 
+def _flat_columns(data: Any) -> dict[Any, Any]:
+    """Of a dict or a structured array. A matrix becomes a column of rows, refused only if used."""
+    columns = {
+        name: data[name] for name in (data if isinstance(data, Mapping) else data.dtype.names)
+    }
+    matrices = (n for n, c in columns.items() if isinstance(c, np.ndarray) and c.ndim > 1)
+    return columns | {name: list(columns[name]) for name in matrices}
+
+
 def names_in(frame: Any) -> list[Any]:
     """What can be asked for by name: columns and index levels."""
-    return [*frame.columns, *(name for name in frame.index.names if name is not None)]
+    names = [*frame.columns, *(name for name in frame.index.names if name is not None)]
+    return [name for name in names if name is not pd.NA]  # which cannot be compared
 
 
 def is_name(value: Any, names: Collection[Any]) -> bool:

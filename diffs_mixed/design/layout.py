@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 INTERCEPT = "Intercept"
 MOST_COLUMNS = 2000
+LARGEST = 1e140  # of a value; leaves room for squares, and their sums, in a float
 
 
 @dataclass(frozen=True)

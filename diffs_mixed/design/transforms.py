@@ -12,11 +12,14 @@ import patsy
 import patsy.builtins
 
 from diffs_mixed._typing import Array
+from diffs_mixed.design.layout import LARGEST
+from diffs_mixed.design.polynomials import poly, quadrature
 from diffs_mixed.exceptions import FormulaError
 
 State = dict[str, Any]
 
 FORMULA_FUNCTIONS = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
+FORMULA_FUNCTIONS |= {"poly": poly, "TRUE": True, "FALSE": False}
 
 _PLACING = ("knots", "lower_bound", "upper_bound")
 
@@ -27,6 +30,8 @@ def is_stateful(function: Any) -> bool:
 
 class _Transform:
     """One call of a stateful function. As it stands, of one that the user wrote for patsy."""
+
+    note: str | None = None  # a warning about the rows that it was applied to
 
     def __init__(self, function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         self.function, self.args, self.kwargs = function, args, kwargs
@@ -70,6 +75,10 @@ class _Center(_Transform):
 
 
 class _Standardize(_Center):
+    def learn(self) -> State:
+        _require_moderate(self.arguments()["x"])
+        return super().learn()
+
     def apply(self, state: State) -> Any:
         given, spread = self.arguments(), 1.0
         if given["rescale"]:
@@ -79,11 +88,20 @@ class _Standardize(_Center):
         return (given["x"] - (state["mean"] if given["center"] else 0.0)) / spread
 
 
+class _Polynomial(_Transform):
+    def learn(self) -> State:
+        _require_moderate(self.arguments()["x"])
+        return super().learn()
+
+    def require_mergeable(self, name: str) -> None:
+        """Quadrature rules always merge."""
+
+
 class _Spline(_Transform):
     """patsy does not tell where it puts knots, so they are placed here by its documented rules."""
 
     def apply(self, state: State) -> Any:
-        return self.function(**self.arguments() | state)
+        return self.function(**self.arguments() | _settings(state))
 
     def require_mergeable(self, name: str) -> None:
         given = self.arguments()
@@ -92,7 +110,6 @@ class _Spline(_Transform):
                 f"On a Dask frame {name}() needs explicit knots=, lower_bound= and upper_bound=, "
                 "since placing them would take every value."
             )
-        _refuse_centering(name, given.get("constraints"))
 
     def bounded(self, x: Array) -> State:
         """The knots as given, and the bounds as given or else those of `x`."""
@@ -114,6 +131,26 @@ class _BSpline(_Spline):
             state["knots"] = _quantiles(x, count)
         return state
 
+    def apply(self, state: State) -> Any:
+        """Past a bound the outermost polynomial piece goes on, as in R."""
+        given, lower, upper = self.arguments() | state, state["lower_bound"], state["upper_bound"]
+        x = np.asarray(given["x"], dtype=float).ravel()
+        if lower >= upper or not ((x < lower) | (x > upper)).any():
+            return super().apply(state)
+        self.note = (
+            f"is extrapolated beyond its bounds, {lower:.6g} and {upper:.6g}, by its outermost "
+            "polynomial pieces, which can swing widely. cr() goes on as a straight line."
+        )
+        basis = self.function(**given | {"x": x.clip(lower, upper)})
+        knots = np.unique([lower, upper, *(() if state["knots"] is None else state["knots"])])
+        order = int(state["degree"]) + 1
+        nodes = (np.arange(order) + 0.5) / order
+        for outside, (start, end) in ((x < lower, knots[:2]), (x > upper, knots[-2:])):
+            piece = self.function(**given | {"x": start + nodes * (end - start)})
+            coefficients = np.linalg.solve(np.vander(nodes), piece)
+            basis[outside] = np.vander((x[outside] - start) / (end - start), order) @ coefficients
+        return basis
+
 
 class _CubicSpline(_Spline):
     def learn(self) -> State:
@@ -128,6 +165,11 @@ class _CubicSpline(_Spline):
             if count < 0 or len(inside) < min(count, 2):
                 return state  # patsy will say why it cannot place them
             state["knots"] = _quantiles(inside, count)
+        if self.function is patsy.cr and state["knots"] is not None and not state["knots"].size:
+            raise ValueError(
+                "without an inner knot cr() is a straight line. Give it a larger df, or write "
+                "the variable by itself"
+            )
         return state | _learn_constraints(constraints, lambda: self.function(x, **state))
 
 
@@ -136,10 +178,17 @@ class _Tensor(_Transform):
         return _learn_constraints(self.kwargs.get("constraints"), lambda: self.function(*self.args))
 
     def apply(self, state: State) -> Any:
-        return self.function(*self.args, **state)
+        return self.function(*self.args, **_settings(state))
 
     def require_mergeable(self, name: str) -> None:
-        _refuse_centering(name, self.kwargs.get("constraints"))
+        """Its margins are checked by their own calls."""
+
+
+def _require_moderate(x: Any) -> None:
+    sizes = np.abs(np.asarray(x, dtype=float))
+    size = sizes.max(initial=0, where=np.isfinite(sizes))
+    if size and not 1 / LARGEST < size < LARGEST:
+        raise ValueError(f"values of size {size:.0e} cannot be squared. Change their units")
 
 
 def _quantiles(x: Array, count: int) -> Array:
@@ -150,20 +199,20 @@ def _quantiles(x: Array, count: int) -> Array:
 def _learn_constraints(constraints: Any, free_basis: Callable[[], Array]) -> State:
     """To centre a smooth is to constrain it by the means of its unconstrained basis."""
     if isinstance(constraints, str) and constraints == "center":
-        constraints = free_basis().mean(axis=0)
+        basis = np.asarray(free_basis())
+        return {"constraints": basis.mean(axis=0, keepdims=True), "count": len(basis)}
     return {"constraints": None if constraints is None else np.array(constraints, ndmin=2)}
 
 
-def _refuse_centering(name: str, constraints: Any) -> None:
-    if isinstance(constraints, str):
-        raise FormulaError(
-            f"On a Dask frame {name}() cannot learn constraints='center'. Give them as an array."
-        )
+def _settings(state: State) -> State:
+    """A spline's arguments, without the count of rows by which centring constraints merge."""
+    return {key: value for key, value in state.items() if key != "count"}
 
 
 _TRANSFORMS: dict[Any, type[_Transform]] = {
     patsy.center: _Center,
     patsy.standardize: _Standardize,
+    poly: _Polynomial,
     patsy.bs: _BSpline,
     patsy.cr: _CubicSpline,
     patsy.cc: _CubicSpline,
@@ -173,9 +222,16 @@ _TRANSFORMS: dict[Any, type[_Transform]] = {
 
 def merge_states(states: Sequence[State]) -> State:
     """The state of the whole from those of its parts. Only moments differ between parts."""
-    if "squares" not in states[0]:
-        return states[0]
+    first = states[0]
+    if "nodes" in first:
+        nodes, weights = (np.concatenate([s[key] for s in states]) for key in ("nodes", "weights"))
+        return quadrature(nodes, weights, first["degree"])
+    if "count" not in first:
+        return first
     count = sum(s["count"] for s in states)
+    if "constraints" in first:
+        means = sum(s["count"] * s["constraints"] for s in states) / count
+        return first | {"constraints": means, "count": count}
     mean = sum(s["count"] * s["mean"] for s in states) / np.maximum(count, 1)
     squares = sum(s["squares"] + s["count"] * (s["mean"] - mean) ** 2 for s in states)
     return {"count": count, "mean": mean, "squares": squares}
@@ -192,10 +248,15 @@ class Recorder:
     """Gives each stateful call of one evaluation its state, by order of execution.
 
     A call past the known states learns from the rows at hand; `by_part` says those are not all.
+    `notes` gathers warnings, each the end of a sentence that starts with the term.
     """
 
-    def __init__(self, states: Sequence[State] = (), by_part: bool = False) -> None:
+    def __init__(
+        self, states: Sequence[State] = (), by_part: bool = False, learn: bool = True
+    ) -> None:
         self.states = list(states)
+        self.notes: list[str] = []
+        self._learn = learn
         self._by_part = by_part
         self._calls = 0
 
@@ -209,11 +270,19 @@ class Recorder:
         def call(*args: Any, **kwargs: Any) -> Any:
             transform = _TRANSFORMS.get(function, _Transform)(function, args, kwargs)
             if self._calls == len(self.states):
+                if not self._learn:
+                    raise FormulaError(
+                        f"The fit was made with another function named {name}. Define or import "
+                        "that one where the fit is loaded, or pass eval_env."
+                    )
                 if self._by_part:
                     transform.require_mergeable(name)
                     raise PartLearned(transform.learn())
                 self.states.append(transform.learn())
             self._calls += 1
-            return transform.apply(self.states[self._calls - 1])
+            value = transform.apply(self.states[self._calls - 1])
+            if transform.note:
+                self.notes.append(transform.note)
+            return value
 
         return call

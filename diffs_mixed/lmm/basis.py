@@ -11,11 +11,10 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from diffs_mixed._typing import Array
-from diffs_mixed.design.layout import Layout
+from diffs_mixed.design.layout import LARGEST, Layout
 from diffs_mixed.exceptions import InputError
 
 _ROUNDING = 1e-12  # of a column, relative to the terms that it is summed from
-_LARGEST = 1e140  # leaves room for squares, and their sums, in a float
 
 
 @dataclass(frozen=True)
@@ -89,11 +88,11 @@ def rounding_floor(norms: Array, transform: Array) -> Array:
 
 def _require_moderate(rows: Array, layout: Layout) -> None:
     for name, size in zip(layout.columns, np.abs(rows).max(axis=0), strict=True):
-        if size and not 1 / _LARGEST < size < _LARGEST:
+        if size and not 1 / LARGEST < size < LARGEST:
             raise InputError(
                 f"The values of {name!r}, with any weights, are too "
                 f"{'small' if size < 1 else 'large'} to be squared in floating point. Change its "
-                f"units, so that their size is between {1 / _LARGEST:g} and {_LARGEST:g}."
+                f"units, so that their size is between {1 / LARGEST:g} and {LARGEST:g}."
             )
 
 

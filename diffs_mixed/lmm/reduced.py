@@ -1,5 +1,6 @@
 """Each domain's rows, rotated into a few that carry all that the model can learn from them."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.design.layout import Layout
-from diffs_mixed.exceptions import IdentificationError
+from diffs_mixed.exceptions import IdentificationError, InputError
 from diffs_mixed.lmm.basis import Basis, orthonormalise, rounding_floor
 from diffs_mixed.rows.source import Rows, Summaries
 
@@ -118,6 +119,11 @@ def reduce_source(source: Rows, by_domain: bool) -> tuple[Basis, Reduced]:
     pilot = pilot / np.sqrt(len(pilot))
     rough, _ = orthonormalise(pilot, layout, np.zeros(pilot.shape[1]))
     summaries = source.summarise(rough, by_domain)
+    if (overflowed := ~np.isfinite(np.diag(_total(summaries)))).any():
+        raise InputError(
+            f"Some values of {layout.columns[overflowed.argmax()]!r}, with any weights, are too "
+            "large beside the others to be squared. Correct them, or set them to NaN."
+        )
 
     # The pilot only conditions the cross-products; their totals fix the coordinates.
     root = la.root_of(_total(summaries) / source.nobs).T
@@ -199,6 +205,17 @@ def _refuse_dependent(basis: Basis, dependent: Array, norms: Array) -> None:
                 )
 
 
+def _remedy(name: str, partners: int) -> str:
+    """One column of a term cannot be removed, but the constant that they sum to can."""
+    if partners > 1 and "get_dummies(" in name:
+        return "Write C(...) in place of pd.get_dummies(...)."
+    if partners > 1 and "include_intercept=True" in name:
+        return "The spline's columns sum to one: remove include_intercept=True."
+    if partners > 1 and re.search(r"\b(cr|cc|te)\((?!.*constraints)", name):
+        return 'The spline\'s columns sum to one: add constraints="center" to its arguments.'
+    return "Remove one of them from the formula."
+
+
 def _collinear(layout: Layout, position: int, contributions: Array) -> str:
     name = layout.columns[position]
     involved = np.flatnonzero(contributions[:position] > 1e-6 * contributions.max())
@@ -207,5 +224,5 @@ def _collinear(layout: Layout, position: int, contributions: Array) -> str:
     others = ", ".join(repr(layout.columns[j]) for j in involved[:8])
     return (
         f"The column {name!r} is collinear with {others}{', ...' if len(involved) > 8 else ''}, so "
-        "their effects cannot be told apart. Remove one of them from the formula."
+        f"their effects cannot be told apart. {_remedy(name, len(involved))}"
     )

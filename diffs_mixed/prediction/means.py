@@ -68,7 +68,7 @@ class Means:
             for at, positions in match.blocks(len(self.shared)):
                 design = rows.design[at].T
                 means[at] = self.shared @ design + la.dot(design[: len(local)], local[:, positions])
-        return pd.Series(means, rows.index, copy=False)
+        return pd.Series(means + rows.offset, rows.index, copy=False)
 
     def of_partition(self, rows: EncodedRows) -> pd.Series:
         # An index builds its hash table on first use, which threads must not share.

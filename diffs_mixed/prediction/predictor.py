@@ -62,7 +62,8 @@ class Predictor:
         means = self.means(level)
         if data is None:
             shape = self.fit.problem.data.u, len(self.source.domains)
-            return self.source.combine(means.shared, np.broadcast_to(means.local[0], shape))
+            local = np.broadcast_to(means.local[0], shape)
+            return self.source.combine(means.shared, local, add_offset=True)
         if is_dask(data):
             return map_encoded(
                 self.spec,
@@ -91,9 +92,7 @@ class Predictor:
         name = "weights" if self.spec.formula is None else self.spec.weights
         if data is None or weights is not None or (name is not None and has_column(data, name)):
             return False
-        summaries = self.fit.problem.data
-        logs = summaries.log_weight_sum + summaries.counts @ np.log(self.fit.error_model.ratios)
-        return self.spec.weights is not None or abs(logs) > 1e-9 * summaries.nobs
+        return self.spec.weighted
 
 
 def _check_request(data: Any, level: str, groups: Any, weights: Any) -> None:

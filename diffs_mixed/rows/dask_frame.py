@@ -95,7 +95,12 @@ class DaskFrame:
                 named_series(self.frame, name, "The formula's")
         groups = self.groups if isinstance(self.groups, list) else [self.groups]
         wanted = dict.fromkeys([*columns, *groups, self.weights])
-        return self._data[[name for name in wanted if name in list(self.frame.columns)]]
+        used = [name for name in wanted if name in list(self.frame.columns)]
+        steps = self._data.expr.walk() if hasattr(self._data, "expr") else ()
+        if any(type(step).__name__ == "Categorize" for step in steps):
+            # Dask's optimiser fails when it moves a choice of columns past categorize().
+            return self._data.map_partitions(operator.getitem, used, meta=self.frame[used])
+        return self._data[used]
 
     def _node(self, job: Job) -> Any:
         """One node of the graph, so that what the job carries is not copied into each task."""
@@ -146,9 +151,9 @@ class DaskRows:
             raise InputError(_CHANGED)
         return total.in_order(_positions(self.domains, total.domains))
 
-    def combine(self, shared: Array, by_domain: Array) -> Any:
+    def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> Any:
         """A lazy Dask Series."""
-        job = partial(_combine, self._encoding, self.domains, shared, by_domain)
+        job = partial(_combine, self._encoding, self.domains, shared, by_domain, add_offset)
         return self._data.map(columns_of(self._encoding.factors), job, pd.Series(dtype=float))
 
     def domain_design(self, domain: Any) -> DomainDesign:
@@ -254,10 +259,15 @@ def _positions(wanted: pd.Index, among: pd.Index) -> Array:
 
 
 def _combine(
-    encoding: Encoding, domains: pd.Index, shared: Array, by_domain: Array, part: Partition
+    encoding: Encoding,
+    domains: pd.Index,
+    shared: Array,
+    by_domain: Array,
+    add_offset: bool,
+    part: Partition,
 ) -> pd.Series:
     def ask(rows: MemoryRows) -> pd.Series:
-        return rows.combine(shared, by_domain[:, _positions(rows.domains, domains)])
+        return rows.combine(shared, by_domain[:, _positions(rows.domains, domains)], add_offset)
 
     values = _ask_rows(encoding, ask, part)
     return pd.Series(index=part.frame.index[:0], dtype=float) if values is None else values

@@ -87,7 +87,7 @@ class MemoryRows:
             log_weight_sum = float(np.log(usable, dtype=float).sum())
         return Summaries(self._arrangement.counts.copy(), *products, log_weight_sum, self.domains)
 
-    def combine(self, shared: Array, by_domain: Array) -> pd.Series:
+    def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> pd.Series:
         self._snapshot.verify()
         usable = None if self._keep is None else np.flatnonzero(self._keep)
         result = np.empty(self.nobs)
@@ -97,6 +97,8 @@ class MemoryRows:
             design = self._encoding.build(self._values, positions, span.stop - span.start)
             own = by_domain[:, self._codes[positions]]
             result[span] = shared @ design + np.einsum("un,un->n", design[: len(own)], own)
+            if add_offset:
+                result[span] += self._encoding.offset(self._values, positions)
 
         with serial_blas():
             list(thread_map(work, spans(self.nobs, chunk_rows(len(shared))), self._description))
@@ -109,7 +111,8 @@ class MemoryRows:
         weights = self._weights_at(at, count)
         design = self._encoding.build(self._values, at, count).T
         index, codes = self._snapshot.index[at], self._codes[at]
-        return EncodedRows(index, np.ones(count, bool), design, weights, codes, self.domains)
+        complete, offset = np.ones(count, bool), self._encoding.offset(self._values, at)
+        return EncodedRows(index, complete, design, weights, codes, self.domains, offset)
 
     def domain_design(self, domain: Any) -> DomainDesign:
         self._snapshot.verify()

@@ -8,12 +8,15 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._parallel import spans, thread_map
+from diffs_mixed._warn import warn
 from diffs_mixed.design.coding import Observed, observe
-from diffs_mixed.design.columns import union
+from diffs_mixed.design.columns import Column, union
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import Factor, columns_of, evaluate_factors
 from diffs_mixed.design.model_frame import ModelFrame, RowCounts, column_name, group_names
 from diffs_mixed.design.scope import Scope
+from diffs_mixed.design.wild_values import Extent, extent
+from diffs_mixed.exceptions import DiffsMixedWarning
 from diffs_mixed.rows.crossproducts import chunk_rows
 from diffs_mixed.rows.memory import MemoryRows
 from diffs_mixed.rows.source import EncodedRows
@@ -28,17 +31,24 @@ class Contents:
     domains: pd.Index  # those with a usable row
     order: pd.Index | None  # the categories, if the domains are an ordered categorical
     observed: list[Observed]  # by factor; none if no row is usable or the encoding is known
+    notes: tuple[str, ...]  # warnings from evaluating the terms
+    extents: dict[str, Extent]  # by numeric covariate; none if the encoding is known
 
     def __add__(self, other: "Contents") -> "Contents":
         observed = self.observed or other.observed
         if self.observed and other.observed:
             observed = [a + b for a, b in zip(self.observed, other.observed, strict=True)]
+        extents = self.extents | other.extents
+        for name in self.extents.keys() & other.extents.keys():
+            extents[name] = self.extents[name] + other.extents[name]
         return Contents(
             self.counts + other.counts,
             union(self.all_domains, other.all_domains),
             union(self.domains, other.domains),
             self.order,
             observed,
+            tuple(dict.fromkeys(self.notes + other.notes)),
+            extents,
         )
 
 
@@ -68,7 +78,25 @@ class Partition:
             observed.append(observe(value, data, response=code == factors[-1].code))
         assert data.domains is not None
         labels, order = data.domains.labels, data.domains.order
-        return Contents(data.counts, labels, data.usable_domains[1], order, observed)
+        notes = tuple(note for value in self._evaluated.values() for note in value.notes)
+        extents = self._extents(observed[:-1])
+        return Contents(
+            data.counts, labels, data.usable_domains[1], order, observed, notes, extents
+        )
+
+    def _extents(self, covariates: Sequence[Observed]) -> dict[str, Extent]:
+        """Of each numeric term or, since a spline hides a wild value, of the columns under it."""
+        columns: dict[str, Column] = {}
+        for factor in (found.factor for found in covariates if found.seen is None):
+            if factor.bare or factor.states:
+                columns |= {name: self._data.columns[name] for name in factor.columns}
+            else:
+                columns[factor.code] = self._evaluated[factor.code].column
+        return {
+            name: extent(column.values, self._data.keep)
+            for name, column in columns.items()
+            if column.kind == "number" and column.values.ndim == 1
+        }
 
     def rows(self, encoding: Encoding, contents: Contents) -> MemoryRows:
         """Of the values that `scan` found."""
@@ -79,7 +107,10 @@ class Partition:
         """Every row, usable or not, without its response."""
         factors = encoding.factors[:-1]
         data = self.model_frame(factors, for_prediction=True)
-        values = encoding.conform(data, evaluate_factors(data, factors, encoding.scope, False))
+        evaluated = evaluate_factors(data, factors, encoding.scope, False)
+        for note in dict.fromkeys(note for value in evaluated.values() for note in value.notes):
+            warn(note, DiffsMixedWarning)
+        values = encoding.conform(data, evaluated)
         n, d = len(self.frame), len(encoding.recipes)
         design = np.empty((n, d)) if data.keep is None else np.full((n, d), np.nan)
         usable = None if data.keep is None else np.flatnonzero(data.keep)
@@ -97,4 +128,5 @@ class Partition:
         complete = np.ones(n, bool) if data.keep is None else data.keep
         domains = data.domains
         codes, labels = (None, None) if domains is None else (domains.codes, domains.labels)
-        return EncodedRows(self.frame.index.copy(), complete, design, weights, codes, labels)
+        index, offset = self.frame.index.copy(), -design[:, -1]  # the response is 0
+        return EncodedRows(index, complete, design, weights, codes, labels, offset)

@@ -3,7 +3,8 @@
 The data are opened, scanned for their domains and levels, and then held as `Rows`.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -27,15 +28,20 @@ from diffs_mixed.design.factors import (
 from diffs_mixed.design.formula import Namespace, parse_formula, refuse_groups_as_term
 from diffs_mixed.design.frames import as_frame, frame_of_arrays, learn_arrays, names_in
 from diffs_mixed.design.layout import INTERCEPT, Layout
+from diffs_mixed.design.misreadings import misreadings
 from diffs_mixed.design.model_frame import display_name, require_groups
 from diffs_mixed.design.scope import Scope
+from diffs_mixed.design.wording import remedies
 from diffs_mixed.exceptions import (
     DiffsMixedWarning,
+    FormulaError,
     InputError,
     InputTypeError,
     LabelWarning,
     OptionError,
+    OutlierWarning,
 )
+from diffs_mixed.rows.crossproducts import check_summary_size
 from diffs_mixed.rows.dask_frame import DaskFrame
 from diffs_mixed.rows.partition import Contents, Partition
 from diffs_mixed.rows.source import Dropped, EncodedRows, Rows
@@ -52,20 +58,23 @@ def read_frame(
 ) -> tuple[Encoding, Rows]:
     """Learn a formula's encoding from the training rows."""
     _check_missing_option(missing)
-    parsed = parse_formula(formula)
-    require_groups(groups)
-    if not is_dask(data):
-        data = with_outside_columns(parsed, as_frame(data), namespace)
-    opened = _open(data, groups, weights)
-    groups, weights = opened.argument_names()
-    refuse_groups_as_term(parsed, groups)
-    factors = bind_factors(parsed, opened.frame, namespace)
-    scope = Scope.capture(outside_names(factors), namespace)
-
-    contents = opened.scan(factors, scope, learn=True)
+    data = data if is_dask(data) else as_frame(data)
+    with _suggesting_remedies(formula, getattr(data, "columns", ())):
+        parsed = parse_formula(formula, namespace)
+        require_groups(groups)
+        if not is_dask(data):
+            data = with_outside_columns(parsed, data, namespace)
+        opened = _open(data, groups, weights)
+        names = opened.argument_names()
+        refuse_groups_as_term(parsed, names[0])
+        factors = bind_factors(parsed, opened.frame, namespace)
+        scope = Scope.capture(outside_names(factors), namespace)
+        contents = opened.scan(factors, scope, learn=True)
     contents.counts.check(missing)
     columns, name = learn_columns(parsed, contents.observed), display_name(contents.domains)
-    encoding = Encoding(*columns, scope, formula, name, groups, weights, missing)
+    encoding = Encoding(*columns, scope, formula, name, *names, missing)
+    encoding = replace(encoding, offsets=parsed.offsets, weighted=weights is not None)
+    _check_size(encoding.layout, contents)
     rows = opened.rows(encoding, contents)
     if (
         INTERCEPT in rows.layout.common
@@ -74,7 +83,18 @@ def read_frame(
     ):
         encoding = encoding.without_global_intercept()
         rows = opened.rows(encoding, contents)
-    return encoding, _with_notes(rows, contents, encoding.factors)
+    doubts = misreadings(parsed, encoding.factors, encoding.groups)
+    return encoding, _with_notes(rows, contents, encoding.factors, doubts)
+
+
+@contextmanager
+def _suggesting_remedies(formula: str, columns: Any) -> Iterator[None]:
+    """A formula that fails was often written for R, or names a column as Python cannot."""
+    try:
+        yield
+    except FormulaError as error:
+        error.args = (f"{error}{remedies(formula, columns)}",)
+        raise
 
 
 def read_arrays(
@@ -95,8 +115,9 @@ def read_arrays(
     encoding = Encoding(
         factors, layout, recipes, Scope({}), None, "", None, None, missing, arguments
     )
-    rows = _read(encoding, Partition(frame, groups, weights))
-    return replace(encoding, groups_name=display_name(rows.domains)), rows
+    rows = _read(encoding, Partition(frame, groups, weights), training=True)
+    name = display_name(rows.domains)
+    return replace(encoding, groups_name=name, weighted=weights is not None), rows
 
 
 def read_new(encoding: Encoding, data: Any, *, groups: Any = None, weights: Any = None) -> Rows:
@@ -145,10 +166,16 @@ def _open(data: Any, groups: Any, weights: Any) -> Partition | DaskFrame:
     return (DaskFrame if is_dask(data) else Partition)(data, groups, weights)
 
 
-def _read(encoding: Encoding, opened: Partition | DaskFrame) -> Rows:
-    contents = opened.scan(encoding.factors, encoding.scope, learn=False)
+def _read(encoding: Encoding, opened: Partition | DaskFrame, training: bool = False) -> Rows:
+    contents = opened.scan(encoding.factors, encoding.scope, learn=training)
     contents.counts.check(encoding.missing)
+    _check_size(encoding.layout, contents)
     return _with_notes(opened.rows(encoding, contents), contents)
+
+
+def _check_size(layout: Layout, contents: Contents) -> None:
+    """Before any row of the design is made."""
+    check_summary_size(len(layout.local), len(layout.columns), len(contents.domains), False)
 
 
 def _new_data(
@@ -180,12 +207,17 @@ def _new_data(
     return frame, groups if need_groups else None, weights
 
 
-def _with_notes(rows: Rows, contents: Contents, factors: Sequence[Factor] = ()) -> Rows:
+def _with_notes(
+    rows: Rows, contents: Contents, factors: Sequence[Factor] = (), doubts: Sequence[str] = ()
+) -> Rows:
     """Give the warnings, and record them and what was left out for the summary."""
     counts, lost = contents.counts, len(contents.all_domains) - len(contents.domains)
     lookalikes = [lookalike_note(rows.domains, display_name(rows.domains))]
     lookalikes += [lookalike_note(f.levels, f.code) for f in factors if f.levels is not None]
     notes: dict[str, type[Warning]] = {text: LabelWarning for text in lookalikes if text}
+    notes |= dict.fromkeys([*doubts, *contents.notes], DiffsMixedWarning)
+    wild = (extent.note(name) for name, extent in contents.extents.items())
+    notes |= {text: OutlierWarning for text in wild if text}
     for term, count in counts.undefined.items():
         text = f"{term} is undefined (NaN) in {count:,} otherwise complete rows; they are left out."
         notes[text] = DiffsMixedWarning

@@ -72,7 +72,7 @@ class Dropped:
 
 @dataclass(frozen=True)
 class DomainDesign:
-    """One domain's labelled response, designs and weights."""
+    """One domain's labelled response, less any offset, and its designs and weights."""
 
     y: pd.Series
     X: pd.DataFrame
@@ -87,10 +87,11 @@ class EncodedRows:
 
     index: pd.Index
     complete: Array  # (n,) bool
-    design: Array  # (n, d) stacked, with y = 0; NaN in incomplete rows
+    design: Array  # (n, d) stacked, of which y is not to be read; NaN in incomplete rows
     weights: Array  # (n,) NaN where missing, which leaves a row complete
     domain_codes: Array | None  # (n,) positions in `domain_labels`, -1 where missing
     domain_labels: pd.Index | None  # distinct and sorted
+    offset: Array | float = 0.0  # (n,) to be added to the means
 
 
 class Rows(Protocol):
@@ -115,8 +116,11 @@ class Rows(Protocol):
         `transform` is (d, k); `by_domain` asks for `Summaries.rest`.
         """
 
-    def combine(self, shared: Array, by_domain: Array) -> Any:
-        """`row @ shared + row[:u] @ by_domain[:, domain]` for each usable row, on its index."""
+    def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> Any:
+        """`row @ shared + row[:u] @ by_domain[:, domain]` for each usable row, on its index.
+
+        A row holds the response less any offset, so a mean needs `add_offset`.
+        """
 
     def encoded(self) -> EncodedRows:
         """The usable rows in their first order, for prediction."""

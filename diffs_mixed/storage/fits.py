@@ -149,6 +149,8 @@ def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, SavedRows]
         grouping, estimate = _grouping(saved, problem), _estimate(saved, problem)
         fit = Fit(problem, grouping, estimate, _error_model(saved, problem), saved["notes"])
         _require_consistent(fit)
+        if "weighted" not in document["encoding"]:
+            spec = replace(spec, weighted=spec.weights is not None or _shows_weights(fit))
     dropped = Dropped(
         missing_rows=saved["dropped/incomplete_rows"],
         zero_weight_rows=saved["dropped/zero_weight_rows"],
@@ -156,6 +158,13 @@ def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, SavedRows]
     )
     nobs, notes = problem.data.nobs, saved["reading_notes"]
     return fit, spec, SavedRows(spec.layout, problem.domains, nobs, dropped, notes)
+
+
+def _shows_weights(fit: Fit) -> bool:
+    """Version 1 did not record weights that were passed as values, but only Σ log w."""
+    data = fit.problem.data
+    logs = data.log_weight_sum + data.counts @ np.log(fit.error_model.ratios)
+    return bool(abs(logs) > 1e-9 * data.nobs)
 
 
 def _sizes(layout: Layout) -> dict[str, int]:

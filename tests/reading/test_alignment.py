@@ -60,6 +60,7 @@ def test_weights_as_a_frame_are_aligned():
 
 @pytest.mark.filterwarnings("ignore:.*undefined")
 @pytest.mark.parametrize("column", ["x", "count"])
+@pytest.mark.filterwarnings("ignore:.*from one domain into the next")
 def test_lags_see_the_rows_that_are_left_out(column):
     data = DATA.assign(count=pd.array(DATA.index % 7, "Int64"))
     data.loc[5, "y"] = data.loc[50, column] = np.nan
@@ -109,5 +110,7 @@ def test_codes_and_dummies_are_not_remade_for_new_data():
     data = DATA.astype({"kind": "category"})
     with pytest.raises(FormulaError, match="other rows"):
         fit(data, "y ~ kind.cat.codes | z").predict(data)
-    with pytest.raises(FormulaError, match=r"C\(kind\)"):
-        fit(data, "y ~ pd.get_dummies(kind) | z")
+    dummies = fit(data, "y ~ pd.get_dummies(kind, drop_first=True) | z")
+    np.testing.assert_allclose(dummies.beta, fit(data, "y ~ kind | z").beta)
+    with pytest.raises(FormulaError, match=r"C\(\)"):
+        dummies.predict(data)
