@@ -15,6 +15,7 @@ from diffs_mixed.lmm.differences import OwnEstimates
 from diffs_mixed.lmm.error_models import ErrorModel
 from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.lmm.reml import Estimate
+from diffs_mixed.lmm.robust import Outliers
 from diffs_mixed.methods import paper
 from diffs_mixed.methods.base import Grouping, Method, Note, Problem
 from diffs_mixed.methods.registry import METHODS
@@ -28,6 +29,7 @@ class Fit:
     estimate: Estimate
     error_model: ErrorModel  # by which `problem.data` is already weighted
     notes: tuple[Note, ...] = ()
+    outliers: Outliers | None = None  # under robust=True, by which `problem.data` is weighted too
 
     @property
     def method(self) -> Method:

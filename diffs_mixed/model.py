@@ -1,7 +1,8 @@
 """The model: check the options, then run the stages in order."""
 
 import os
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 from diffs_mixed._parallel import serial_blas
 from diffs_mixed._typing import Array
@@ -14,6 +15,7 @@ from diffs_mixed.lmm.basis import Basis
 from diffs_mixed.lmm.covariance import variance_model
 from diffs_mixed.lmm.reduced import Reduced, by_domain_is_cheap, reduce_source
 from diffs_mixed.lmm.residuals import residual_sums
+from diffs_mixed.lmm.robust import Outliers, find_outliers, require_rows
 from diffs_mixed.methods.base import Problem
 from diffs_mixed.methods.registry import method_for
 from diffs_mixed.options import FitOptions, checked_options, known_covariance
@@ -23,6 +25,13 @@ from diffs_mixed.rows.source import DomainDesign, Rows
 from diffs_mixed.rows.subgroups import labels_by_domain
 from diffs_mixed.stages import fit_problem, needs_products_by_domain
 from diffs_mixed.storage.fits import read_fit
+
+
+class _Reduction(NamedTuple):
+    basis: Basis
+    data: Reduced
+    residual_sums: Array
+    outliers: Outliers | None
 
 
 class MixedTransferModel:
@@ -88,14 +97,16 @@ class MixedTransferModel:
     def _attach(self, spec: Encoding, source: Rows) -> None:
         self._spec, self._source = spec, source
         # A dict, so that the copies which results hold share what any of them computes.
-        self._reductions: dict[bool, tuple[Basis, Reduced, Array]] = {}
+        self._reductions: dict[tuple[bool, bool], _Reduction] = {}
 
     def _adopt_summaries(self, fit: Fit) -> None:
         """Let a model without rows refit from the summaries of an earlier fit."""
         data, errors = fit.problem.data, fit.error_model
         unweighted = errors.unweigh(data)
         for by_domain in {False, data.within_by_domain is not None}:
-            self._reductions[by_domain] = fit.problem.basis, unweighted, errors.residual_sums
+            self._reductions[by_domain, fit.outliers is not None] = _Reduction(
+                fit.problem.basis, unweighted, errors.residual_sums, fit.outliers
+            )
 
     @property
     def formula(self) -> str | None:
@@ -145,6 +156,8 @@ class MixedTransferModel:
         resid_var : str, default "auto"
             Whether σ² is ``"common"``, one for each ``"subgroup"``, or one for each ``"domain"``,
             shrunk together. ``"auto"`` chooses between the first two, as for `re_var`.
+        robust : bool, default False
+            Give wild responses, up to 5% of them, almost no weight. See ``results.outliers``.
         seed : int, default 0
             Of the search's samples and the diagnostics' simulations.
         """
@@ -163,21 +176,31 @@ class MixedTransferModel:
         if partition is not None:
             partition = labels_by_domain(partition, source)
         with serial_blas():
-            basis, data, sums = self._reduction(needs_products_by_domain(options))
+            basis, data, sums, outliers = self._reduction(
+                needs_products_by_domain(options), options.robust
+            )
             variances = variance_model(basis, options.cov_structure, cov_re, options.scale)
             problem = Problem(data, basis, variances, source.domains, options)
-            fit = fit_problem(problem, sums, partition)
+            fit = replace(fit_problem(problem, sums, partition), outliers=outliers)
         for note in fit.notes:
             if note.category is not None:
                 warn(note.text, note.category)
         return MixedTransferResults(self, fit)
 
-    def _reduction(self, by_domain: bool) -> tuple[Basis, Reduced, Array]:
-        by_domain = by_domain or by_domain_is_cheap(self._source)
-        if by_domain not in self._reductions:
-            basis, data = reduce_source(self._source, by_domain)
-            self._reductions[by_domain] = basis, data, residual_sums(self._source, basis, data)
-        return self._reductions[by_domain]
+    def _reduction(self, by_domain: bool, robust: bool) -> _Reduction:
+        key = by_domain or by_domain_is_cheap(self._source), robust
+        if key not in self._reductions:
+            rows, outliers = self._source, None
+            if robust:
+                require_rows(rows)
+                plain = self._reduction(by_domain, robust=False)
+                rows, outliers = find_outliers(rows, plain.basis)
+                if outliers.index.empty:
+                    return self._reductions.setdefault(key, plain._replace(outliers=outliers))
+            basis, data = reduce_source(rows, key[0])
+            sums = residual_sums(rows, basis, data)
+            self._reductions[key] = _Reduction(basis, data, sums, outliers)
+        return self._reductions[key]
 
 
 def mixed_transfer(

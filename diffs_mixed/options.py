@@ -36,6 +36,7 @@ class FitOptions:
     cov_type: str = "nonrobust"  # of the coefficients
     re_var: str = "auto"  # whether the subgroups share Ψ
     resid_var: str = "auto"
+    robust: bool = False
     seed: int = 0
 
     def as_dict(self) -> dict[str, Any]:
@@ -50,7 +51,7 @@ def checked_options(given: Mapping[str, Any]) -> FitOptions:
     values |= given
     for name, choices in _CHOICES.items():
         one_of(name, values[name], choices)
-    for name in ("require_gap", "reml"):
+    for name in ("require_gap", "reml", "robust"):
         values[name] = flag(name, values[name])
     values["seed"] = whole_number("seed", values["seed"], least=0)
     values["nu"] = number_between("nu", values["nu"], 0, 1)

@@ -99,6 +99,11 @@ class MixedTransferResults(CoefficientResults):
         return pd.Series(self._findings.subgroup_scale, self._fit.names.copy(), name="scale")
 
     @property
+    def outliers(self) -> pd.Index | None:
+        """Under ``robust=True``, the index labels of the rows that were all but left out."""
+        return None if self._fit.outliers is None else self._fit.outliers.index.copy()
+
+    @property
     def llf(self) -> float:
         """The log-likelihood of this partition, restricted under REML."""
         return self._fit.llf

@@ -240,7 +240,7 @@ def _warnings(fit: Fit) -> list[Note]:
             f"The residuals are over ten times their typical size in {counted(len(wild), 'domain')}"
             f": {listed(fit.problem.domains[wild])}. Check their rows for errors or missing-value "
             "codes, which can hide subgroups."
-        )
+        ) + " robust=True sets wild rows aside." * (not fit.problem.options.robust)
         # With a variance of their own such domains count for little, so they need no warning.
         weighted = fit.error_model.estimates_weights
         notes.append(Note(text, None if weighted else OutlierWarning))

@@ -42,6 +42,7 @@ CASES = {
     "no global terms": ("y ~ 1 | z1", {}),
     "no random terms": ("y ~ x1 + x2 | z1 | 0", {"n_subgroups": 2}),
     "other random terms": ("y ~ x1 + x2 | z1 | x1", {"cov_structure": "diagonal", "reml": False}),
+    "wild rows": ("I(y + 90 * (x1 > 2.2)) ~ x1 + x2 | z1", {"robust": True}),
     "robust": (PLAIN, {"cov_type": "cluster", "resid_var": "domain"}),
     "known partition": (PLAIN, {"subgroups": "region"}),
     "published": (PLAIN, {"method": "diffs-paper", "cov_re": TRUTH.cov_re, "scale": 1.0}),
@@ -449,19 +450,12 @@ def field_names(cls):
     return set(getattr(cls, "_fields", None) or (f.name for f in dataclasses.fields(cls)))
 
 
-@pytest.mark.parametrize(
-    ("cls", "saved"),
-    [
-        (
-            Encoding,
-            "factors layout recipes scope formula groups_name groups weights missing arguments",
-        ),
-        (Layout, "response heterogeneous extra common random"),
-        (Factor, "code columns bare states rowwise levels width"),
-    ],
-)
-def test_the_classes_of_the_encoding_have_no_other_fields(cls, saved):
-    assert field_names(cls) == set(saved.split())
+@pytest.mark.parametrize("cls", [Encoding, Layout, Factor])
+def test_every_field_of_the_encoding_is_saved(cls):
+    data = TRUTH.data
+    plain = mixed_transfer(PLAIN, data, groups="domain", method="gls").model._spec.to_dict()
+    saved = {Encoding: [*plain, "scope"], Layout: plain["layout"], Factor: plain["factors"][0]}
+    assert field_names(cls) <= set(saved[cls])
 
 
 def test_every_warning_of_a_fit_has_a_name_in_the_format():

@@ -9,6 +9,7 @@ from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import LimitError
 from diffs_mixed.fit import Fit
+from diffs_mixed.lmm.covariance import SHARED
 from diffs_mixed.lmm.differences import OwnEstimates
 from diffs_mixed.mixture.gaps import Landscape
 
@@ -56,7 +57,15 @@ def separation(fit: Fit) -> Separation:
 
     estimates = partial(_estimates, own)
     precisions = la.domains_first(la.sum_by_label(fit.precision, fit.labels, count) / fit.sizes)
-    return Separation(Landscape(estimates, fit.members, fit.centres, precisions))
+    return Separation(
+        Landscape(
+            estimates,
+            fit.members,
+            fit.centres,
+            precisions,
+            fit.estimate.variances.sharing != SHARED,
+        )
+    )
 
 
 def _estimates(own: OwnEstimates, domains: Array) -> tuple[Array, Array, Array]:

@@ -5,7 +5,7 @@ two clouds can therefore join one of them, but never joins the two to each other
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -29,6 +29,7 @@ class Landscape:
     members: list[Array]  # of each subgroup, in a random order
     centres: Array  # (K, q)
     precisions: Array  # (K, q, q) the mean over each subgroup's members
+    unequal: bool = False  # whether the subgroups have variances of their own
     _pvalues: dict[tuple[int, int], float] = field(default_factory=dict)
 
     @cached_property
@@ -39,8 +40,11 @@ class Landscape:
     def distances(self) -> Array:
         """(K, K) between the centres, in standard deviations of their members' estimates."""
         lines = self.centres[:, None] - self.centres
-        squared = ((lines @ self.precisions) * lines).sum(axis=2) * self.sizes[:, None]
-        return np.sqrt((squared + squared.T).clip(0) / (self.sizes + self.sizes[:, None]).clip(1))
+        squared = ((lines @ self.precisions) * lines).sum(axis=2).clip(0)
+        if self.unequal:  # by the mean variance, or a narrow subgroup is far from all around it
+            return np.sqrt(2 * squared * squared.T / (squared + squared.T).clip(1e-300))
+        squared *= self.sizes[:, None]
+        return np.sqrt((squared + squared.T) / (self.sizes + self.sizes[:, None]).clip(1))
 
     @property
     def remote(self) -> Array:
@@ -83,20 +87,20 @@ class Landscape:
         least = _LEAST_COUNTED / max(min(self.sizes[k], self.sizes[other]), 1)
         if among is None:
             among, least = np.ones(len(self.sizes), dtype=bool), 1.0
-        counts = window_counts(
-            *self._sample(among, min(most, _MOST_COUNTED), least), points, second - first
-        )
+        labels, estimates = self._sample(among, min(most, _MOST_COUNTED), least)
+        line = second - first
+        counts = window_counts(*estimates, points, line, (line @ self.precisions @ line)[labels])
         end, middle = counts[:2].min(), counts[3:].reshape(-1, 2).min(axis=1).max(initial=counts[2])
         return float(bdtr(middle, middle + end, 0.5)) if middle + end else 1.0
 
     def _sample(
         self, among: Array, most: int = _MOST_COUNTED, least_share: float = 0.0
-    ) -> tuple[Array, Array, Array]:
-        share = max(most / max(self.sizes[among].sum(), 1), least_share)
-        kept = np.rint(share * self.sizes).astype(int)
-        return self.estimates(
-            np.concatenate([self.members[k][: kept[k]] for k in np.flatnonzero(among)])
-        )
+    ) -> tuple[Array, tuple[Array, Array, Array]]:
+        """The labels and the estimates of the same share of each subgroup's members."""
+        share = min(max(most / max(self.sizes[among].sum(), 1), least_share), 1)
+        kept = np.rint(share * self.sizes).astype(int) * among
+        domains = np.concatenate([self.members[k][: kept[k]] for k in np.flatnonzero(among)])
+        return np.repeat(np.arange(len(kept)), kept), self.estimates(domains)
 
     def _is_far(self, distances: Array) -> Array:
         """Apart, although they may have too few domains to show a valley by counting."""
@@ -113,7 +117,7 @@ class Landscape:
             own = precisions[inside]
             widening = np.eye(own.shape[1]) + own @ np.atleast_2d(between)
             precisions[inside] = np.linalg.solve(widening, own)
-        return Landscape(self.estimates, self.members, self.centres, precisions).distances
+        return replace(self, precisions=precisions).distances
 
     @cached_property
     def _points(self) -> Array:
@@ -131,7 +135,7 @@ class Landscape:
 
     @cached_property
     def _thinnest_first(self) -> Array:
-        theta, precision, rank = self._sample(np.ones(len(self.sizes), dtype=bool))
+        theta, precision, rank = self._sample(np.ones(len(self.sizes), dtype=bool))[1]
         density = (squared_distances(theta, precision, self.centres) < rank + 1).sum(axis=1)
         return np.lexsort((self.sizes, density, self.sizes.clip(0, TUNING.enough_domains)))
 
@@ -180,10 +184,13 @@ def squared_distances(theta: Array, precision: Array, points: Array) -> Array:
     return (squared - 2 * points @ scores + la.dot(theta, scores)).clip(0)
 
 
-def window_counts(theta: Array, precision: Array, rank: Array, points: Array, line: Array) -> Array:
+def window_counts(
+    theta: Array, precision: Array, rank: Array, points: Array, line: Array, typical: Array
+) -> Array:
     """(n,) the domains in a cylinder about each point (n, q), a third as long as `line` (q,).
 
     Each domain is placed by its own `precision` (q, q, m), so those of any `rank` can count.
+    `typical` (m,) is the line's squared length in the mean precision of each one's subgroup.
     """
     toward = line @ precision
     squared_length = (line @ toward).clip(1e-300)
@@ -192,5 +199,5 @@ def window_counts(theta: Array, precision: Array, rank: Array, points: Array, li
     # Each further direction across the line adds its own scatter to a domain's distance.
     radius = np.maximum(TUNING.window_radius**2, squared_length / 36) + 1.4 * (rank - 2).clip(0)
     # Domains that can barely see along the line would blur any valley.
-    sharp = squared_length >= np.median(squared_length) / 4 if len(rank) else True
+    sharp = squared_length >= typical / 4
     return (sharp & (np.abs(along) < 1 / 6) & (across < radius)).sum(axis=1)

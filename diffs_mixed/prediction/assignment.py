@@ -39,6 +39,8 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, Misfit]:
         or bool(estimate.variances.own_scale.any())
         or (fit.grouping.sharing or Sharing()).resid_var == "subgroup"
     )
+    if fit.outliers is not None:
+        source = fit.outliers.screen.weigh(source)[0]
     data, ratios = fit.error_model.reduce(source, fit.problem.basis, solution.beta, by_domain)
     distances, euclidean = np.zeros((2, estimate.n_subgroups, data.n_domains))
     for run in estimate.variances.alike():

@@ -135,6 +135,10 @@ def _on_variances(fit: Fit) -> Iterator[str]:
 
 def _on_residuals(findings: Findings) -> Iterator[str]:
     fit, data = findings.fit, findings.fit.problem.data
+    if fit.outliers is not None:
+        wild = fit.outliers.index
+        named = f": {listed(wild)}. See results.outliers" if len(wild) else ""
+        yield f"robust=True found {counted(len(wild), 'wild row')} to set aside{named}."
     if isinstance(fit.error_model, DomainErrors):
         variances = findings.domain_scale
         yield (

@@ -151,6 +151,9 @@ class DaskRows:
             raise InputError(_CHANGED)
         return total.in_order(_positions(self.domains, total.domains))
 
+    def reweighted(self, weights: Array) -> NoReturn:
+        self.encoded()
+
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> Any:
         """A lazy Dask Series."""
         job = partial(_combine, self._encoding, self.domains, shared, by_domain, add_offset)

@@ -1,5 +1,6 @@
 """The rows of one pandas frame, held without a copy."""
 
+import copy
 import zlib
 from collections.abc import Hashable, Mapping
 from typing import Any
@@ -86,6 +87,12 @@ class MemoryRows:
             usable = self._weights if self._keep is None else self._weights[self._keep]
             log_weight_sum = float(np.log(usable, dtype=float).sum())
         return Summaries(self._arrangement.counts.copy(), *products, log_weight_sum, self.domains)
+
+    def reweighted(self, weights: Array) -> "MemoryRows":
+        rows = copy.copy(self)
+        rows._weights = self._weights_at(slice(None), len(self._codes))
+        rows._weights[slice(None) if self._keep is None else self._keep] *= weights
+        return rows
 
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> pd.Series:
         self._snapshot.verify()

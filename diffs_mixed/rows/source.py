@@ -116,6 +116,9 @@ class Rows(Protocol):
         `transform` is (d, k); `by_domain` asks for `Summaries.rest`.
         """
 
+    def reweighted(self, weights: Array) -> "Rows":
+        """With a further weight on each usable row, in the order of `encoded`."""
+
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> Any:
         """`row @ shared + row[:u] @ by_domain[:, domain]` for each usable row, on its index.
 

@@ -20,6 +20,7 @@ from diffs_mixed.lmm.error_models import DomainErrors, ErrorModel, IndependentEr
 from diffs_mixed.lmm.gls import Solution
 from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.lmm.reml import Estimate
+from diffs_mixed.lmm.robust import Outliers, Screen
 from diffs_mixed.lmm.unequal_variances import VariancePrior
 from diffs_mixed.lmm.variances import Variances
 from diffs_mixed.methods.base import Grouping, Problem
@@ -108,6 +109,15 @@ def _values(fit: Fit, source: Rows) -> Values:
             "by_subgroup/has_own_covariance": fitted.own_psi,
             "by_subgroup/has_own_residual_variance": fitted.own_scale,
         }
+    if (outliers := fit.outliers) is not None:
+        values |= {
+            "outliers/rows": outliers.index,
+            "outliers/transform": outliers.screen.transform,
+            "outliers/beta": outliers.screen.beta,
+            "outliers/centre": outliers.screen.centre,
+            "outliers/spread": outliers.screen.spread,
+            "outliers/sd": outliers.screen.sd,
+        }
     if isinstance(errors, DomainErrors):
         values |= {
             "errors/ratios": errors.ratios,
@@ -147,7 +157,14 @@ def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, SavedRows]
         saved = keys.read_values(document, reading)
         problem = _problem(saved, spec.layout)
         grouping, estimate = _grouping(saved, problem), _estimate(saved, problem)
-        fit = Fit(problem, grouping, estimate, _error_model(saved, problem), saved["notes"])
+        fit = Fit(
+            problem,
+            grouping,
+            estimate,
+            _error_model(saved, problem),
+            saved["notes"],
+            _outliers(saved),
+        )
         _require_consistent(fit)
         if "weighted" not in document["encoding"]:
             spec = replace(spec, weighted=spec.weights is not None or _shows_weights(fit))
@@ -220,6 +237,19 @@ def _error_model(saved: Values, problem: Problem) -> ErrorModel:
         scale=saved["errors/common_variance"],
     )
     return DomainErrors(sums, saved["errors/ratios"], prior)
+
+
+def _outliers(saved: Values) -> Outliers | None:
+    if saved["outliers/rows"] is None:
+        return None
+    screen = Screen(
+        transform=saved["outliers/transform"],
+        beta=saved["outliers/beta"],
+        centre=saved["outliers/centre"],
+        spread=saved["outliers/spread"],
+        sd=saved["outliers/sd"],
+    )
+    return Outliers(screen, saved["outliers/rows"])
 
 
 def _grouping(saved: Values, problem: Problem) -> Grouping:

@@ -68,6 +68,7 @@ NOTES = Converted(
 # Keys whose absence has the same meaning stand or fall together.
 _NO_MIXTURE = "the method fitted no mixture"
 _EQUAL_COMPONENTS = "the mixture's components, if any, share their variances"
+_NOT_ROBUST = "no wild rows were looked for"
 _ONE_VARIANCE = "the domains share one residual variance"
 _SHARED_VARIANCES = "the subgroups share their variances"
 
@@ -90,7 +91,14 @@ KEYS: dict[str, Kind | Optional] = {
     "options/cov_type": TEXT,
     "options/re_var": Optional(TEXT, "the subgroups share Ψ", default="common"),
     "options/resid_var": TEXT,
+    "options/robust": Optional(FLAG, "every row had its weight", default=False),
     "options/seed": COUNT,
+    "outliers/rows": Optional(Labels("wild rows"), _NOT_ROBUST),
+    "outliers/transform": Optional(Numbers("predictors", "predictors"), _NOT_ROBUST),
+    "outliers/beta": Optional(Numbers(P), _NOT_ROBUST),
+    "outliers/centre": Optional(Numbers(U), _NOT_ROBUST),
+    "outliers/spread": Optional(Numbers(U), _NOT_ROBUST),
+    "outliers/sd": Optional(NUMBER, _NOT_ROBUST),
     # From here on, numbers are in the working coordinates to which this matrix leads.
     "transform": Numbers(D, D),
     "summaries/triangles": Numbers(U, D, M),

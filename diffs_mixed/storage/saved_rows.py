@@ -32,6 +32,9 @@ class SavedRows:
     def summarise(self, transform: Array, by_domain: bool) -> NoReturn:
         _refuse("A refit with these options needs")
 
+    def reweighted(self, weights: Array) -> NoReturn:
+        _refuse("A refit with these options needs")
+
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> NoReturn:
         _refuse(
             "fittedvalues, resid and predictions without data need", "Pass the rows to predict()"
