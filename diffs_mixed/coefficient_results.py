@@ -36,7 +36,7 @@ class CoefficientResults(LikelihoodModelResults):
         self.nobs = fit.problem.data.nobs
         self.df_resid = self._coefficients.df_resid
         fixed = (*self._layout.common, *self._layout.heterogeneous)
-        self.df_model = len(names) - ("Intercept" in fixed)  # as statsmodels counts
+        self.df_model = self._coefficients.rank - (self._layout.constant in fixed)  # as statsmodels
         self.cov_type = fit.problem.options.cov_type
         self.use_t = True
 
@@ -115,7 +115,13 @@ class CoefficientResults(LikelihoodModelResults):
         try:
             if column is not None and np.asarray(column).dtype.kind in "UO":
                 column = self._positions_of(column)
-            return super().cov_params(r_matrix, column, scale, np.asarray(cov_p), other)
+            cov_p = np.asarray(cov_p)
+            if column is None and self._fit.estimate.solution.null is not None:
+                # NaN would spread to the contrasts that do not need it.
+                for matrix in (m for m in (r_matrix, other) if m is not None):
+                    self._coefficients.contrast(np.atleast_2d(matrix))
+                cov_p = self._coefficients.errors.middle.dense(self._coefficients.roots)
+            return super().cov_params(r_matrix, column, scale, cov_p, other)
         except (ValueError, IndexError) as error:
             raise InputError(
                 f"cov_params takes names, positions or a matrix over the {len(self.params):,} "
@@ -155,7 +161,7 @@ class CoefficientResults(LikelihoodModelResults):
         matrix, values = read_hypothesis(r_matrix, self.model.exog_names)
         cov_p = _square("cov_p", cov_p, matrix.shape[1])
         effect, sd = (
-            matrix @ self._coefficients.params,
+            self._coefficients.contrast(matrix),
             self._coefficients.contrast_sd(matrix, cov_p),
         )
         t = (effect - values) / sd

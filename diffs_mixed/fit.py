@@ -140,7 +140,8 @@ class Fit:
     def llf(self) -> float:
         basis, data, estimate = self.problem.basis, self.problem.data, self.estimate
         llf = (data.log_weight_sum - estimate.deviance) / 2 - data.nobs * np.log(basis.unit)
-        return float(llf + estimate.reml * basis.log_jacobian(estimate.n_subgroups))
+        jacobian = basis.log_jacobian(estimate.n_subgroups, estimate.solution.null)
+        return float(llf + estimate.reml * jacobian)
 
     @property
     def n_variance_params(self) -> int:

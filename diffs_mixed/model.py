@@ -16,6 +16,7 @@ from diffs_mixed.lmm.covariance import variance_model
 from diffs_mixed.lmm.reduced import Reduced, by_domain_is_cheap, reduce_source
 from diffs_mixed.lmm.residuals import residual_sums
 from diffs_mixed.lmm.robust import Outliers, find_outliers, require_rows
+from diffs_mixed.lmm.typical import in_typical_units
 from diffs_mixed.methods.base import Problem
 from diffs_mixed.methods.registry import method_for
 from diffs_mixed.options import FitOptions, checked_options, known_covariance
@@ -181,7 +182,8 @@ class MixedTransferModel:
             )
             variances = variance_model(basis, options.cov_structure, cov_re, options.scale)
             problem = Problem(data, basis, variances, source.domains, options)
-            fit = replace(fit_problem(problem, sums, partition), outliers=outliers)
+            wild_response = None if options.robust else source.wild_response
+            fit = replace(fit_problem(problem, sums, partition, wild_response), outliers=outliers)
         for note in fit.notes:
             if note.category is not None:
                 warn(note.text, note.category)
@@ -197,7 +199,7 @@ class MixedTransferModel:
                 rows, outliers = find_outliers(rows, plain.basis)
                 if outliers.index.empty:
                     return self._reductions.setdefault(key, plain._replace(outliers=outliers))
-            basis, data = reduce_source(rows, key[0])
+            basis, data = in_typical_units(rows, *reduce_source(rows, key[0]))
             sums = residual_sums(rows, basis, data)
             self._reductions[key] = _Reduction(basis, data, sums, outliers)
         return self._reductions[key]

@@ -1,34 +1,35 @@
 """The stages of a fit, from reduced data to estimates."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._text import counted, listed
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import (
-    ConvergenceWarning,
-    IdentificationError,
     IdentificationWarning,
-    OutlierWarning,
 )
 from diffs_mixed.fit import Fit
+from diffs_mixed.fit_notes import fit_notes
 from diffs_mixed.inference.separation import separation
 from diffs_mixed.lmm import covariance, identification, reml, subgroup_reml
 from diffs_mixed.lmm.covariance import SHARED, Sharing, Structure, VarianceModel
 from diffs_mixed.lmm.error_models import ErrorModel, error_model
-from diffs_mixed.lmm.residuals import wild_domains
 from diffs_mixed.methods import diffs, known, paper, repair
 from diffs_mixed.methods.base import Grouping, Method, Note, Problem
 from diffs_mixed.methods.registry import METHODS
 from diffs_mixed.options import FitOptions
 
 
-def fit_problem(problem: Problem, residual_sums: Array, partition: pd.Series | None) -> Fit:
-    """`partition` holds the user's label of each domain, if they gave one."""
+def fit_problem(
+    problem: Problem, residual_sums: Array, partition: pd.Series | None, wild_response: str | None
+) -> Fit:
+    """`partition` holds the user's label of each domain, if they gave one.
+
+    `wild_response` is what reading the rows had to say of missing-value codes.
+    """
     method = METHODS[problem.options.method]
+    identification.require_digits_beside(wild_response, problem.data)
     problem, errors = weigh_errors(problem, residual_sums)
     problem = prepare_for(method, problem)
     if partition is None:
@@ -39,9 +40,8 @@ def fit_problem(problem: Problem, residual_sums: Array, partition: pd.Series | N
     if problem.options.require_gap:
         fit = merge_unseparated(fit)
     grouping = repair.with_final_count(fit.grouping)
-    return replace(
-        fit, grouping=grouping, notes=(*grouping.notes, *_on_pooling(fit), *_warnings(fit))
-    )
+    notes = fit_notes(fit, wanted_sharing(problem.options, grouping), wild_response)
+    return replace(fit, grouping=grouping, notes=(*grouping.notes, *notes))
 
 
 def needs_products_by_domain(options: FitOptions) -> bool:
@@ -122,11 +122,6 @@ def estimate_partition(problem: Problem, grouping: Grouping) -> tuple[Grouping, 
     """REML or ML and then GLS, with found subgroups numbered by decreasing size."""
     data, variances = problem.data, _assumptions(problem)
     rows = identification.subgroup_rows(data, grouping.labels)
-    while (undetermined := identification.undetermined_terms(rows)).any():
-        if grouping.names is not None or problem.options.n_subgroups is not None:
-            raise IdentificationError(_undetermined(problem, grouping, undetermined))
-        grouping = repair.dissolve(problem, grouping, undetermined)
-        rows = identification.subgroup_rows(data, grouping.labels)
     identification.require_global_effects(
         data, rows, problem.basis.layout, variances.scale is not None
     )
@@ -175,73 +170,9 @@ def _by_size(grouping: Grouping, estimate: reml.Estimate) -> tuple[Grouping, rem
         alpha=solution.alpha[order],
         alpha_root=solution.alpha_root[order],
         coupling=solution.coupling[order],
+        null=None if solution.null is None else solution.null[order],
     )
     variances = estimate.variances.reordered(order)
     return grouping, replace(
         estimate, labels=grouping.labels, solution=solution, variances=variances
     )
-
-
-def _undetermined(problem: Problem, grouping: Grouping, undetermined: Array) -> str:
-    term, k = np.argwhere(undetermined)[0]
-    name = problem.basis.layout.heterogeneous[term]
-    which = (
-        f"With n_subgroups={problem.options.n_subgroups}, one subgroup"
-        if grouping.names is None
-        else f"The subgroup {grouping.names.tolist()[k]!r}"
-    )
-    return (
-        f"{which} (domains {listed(problem.domains[grouping.labels == k])}) cannot estimate its "
-        f"coefficient of {name!r}: the column is constant there, or collinear with the other "
-        "heterogeneous columns. Move the term before the bar, or use fewer subgroups."
-    )
-
-
-def _on_pooling(fit: Fit) -> Iterator[Note]:
-    """Name the subgroups that were to have variances of their own, and cannot."""
-    estimate, wanted = fit.estimate, wanted_sharing(fit.problem.options, fit.grouping)
-    kinds = [
-        (
-            wanted.re_var != "common" and estimate.assumptions.psi is None,
-            estimate.variances.own_psi,
-            "covariance of the random effects",
-            "too few domains, or a random column that is zero or collinear there",
-        ),
-        (
-            wanted.resid_var != "common" and estimate.assumptions.scale is None,
-            estimate.variances.own_scale,
-            "residual variance",
-            "no residual degrees of freedom, or an exact fit",
-        ),
-    ]
-    for is_wanted, own, what, why in kinds:
-        if not is_wanted or len(own) == 1 or own.all():
-            continue
-        if own.any():
-            yield Note(
-                f"The {what} in subgroup {listed(fit.names[~own])} is the others' pooled value, "
-                f"since it cannot be estimated there ({why})."
-            )
-        else:
-            yield Note(
-                f"The subgroups share one pooled {what}, since no two of them can estimate their "
-                f"own ({why})."
-            )
-
-
-def _warnings(fit: Fit) -> list[Note]:
-    notes = []
-    if not fit.estimate.converged:
-        text = "The variance estimates did not converge. Try fewer random terms, or give cov_re."
-        notes.append(Note(text, ConvergenceWarning))
-    wild = wild_domains(fit.problem.data, fit.error_model.residual_sums)
-    if len(wild):
-        text = (
-            f"The residuals are over ten times their typical size in {counted(len(wild), 'domain')}"
-            f": {listed(fit.problem.domains[wild])}. Check their rows for errors or missing-value "
-            "codes, which can hide subgroups."
-        ) + " robust=True sets wild rows aside." * (not fit.problem.options.robust)
-        # With a variance of their own such domains count for little, so they need no warning.
-        weighted = fit.error_model.estimates_weights
-        notes.append(Note(text, None if weighted else OutlierWarning))
-    return notes

@@ -1,3 +1,5 @@
+import collections
+import contextlib
 import dataclasses
 import functools
 import io
@@ -9,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import patsy
 import pytest
 
 import diffs_mixed
@@ -42,6 +45,8 @@ CASES = {
     "no global terms": ("y ~ 1 | z1", {}),
     "no random terms": ("y ~ x1 + x2 | z1 | 0", {"n_subgroups": 2}),
     "other random terms": ("y ~ x1 + x2 | z1 | x1", {"cov_structure": "diagonal", "reml": False}),
+    "undetermined": ("y ~ x1 | 0 + z1 + I(x2 * (region == 'west')) | 0", {"subgroups": "region"}),
+    "no constant": ("y ~ 0 + x1 | 0 + z1", {"method": "gls"}),
     "wild rows": ("I(y + 90 * (x1 > 2.2)) ~ x1 + x2 | z1", {"robust": True}),
     "robust": (PLAIN, {"cov_type": "cluster", "resid_var": "domain"}),
     "known partition": (PLAIN, {"subgroups": "region"}),
@@ -463,3 +468,35 @@ def test_every_warning_of_a_fit_has_a_name_in_the_format():
     of_predictions = {errors.UnseenDomainWarning, errors.MisfitWarning}
     every = {errors.DiffsMixedWarning, *errors.DiffsMixedWarning.__subclasses__()}
     assert every - of_predictions == set(keys.WARNINGS.values()) - {None}
+
+
+class Rates(dict):
+    def __missing__(self, key):
+        return 5.0
+
+
+DAYS = pd.to_datetime([1, 2], unit="D").as_unit("ns").to_numpy()
+
+
+@pytest.mark.parametrize(
+    ("term", "value", "is_saved"),
+    [
+        ("day.isin(value)", DAYS, True),
+        ("I((day - day).isin(value) * x1)", np.zeros(1, "m8[ns]"), True),
+        ("I(x1 * value.slope)", collections.namedtuple("Line", "slope")(2.0), True),
+        ("k.map(value)", collections.Counter({1: 3}), True),
+        ("k.map(value)", collections.OrderedDict({0: 1, 1: 5, 2: 2}), True),
+        ("k.map(value)", collections.defaultdict(float, {1: 3.0}), False),
+        ("k.map(value[0])", [Rates({1: 3.0})], False),
+    ],
+)
+def test_a_constant_is_saved_exactly_or_named(tmp_path, term, value, is_saved):
+    data = TRUTH.data.assign(k=TRUTH.data.index % 3)
+    data["day"] = pd.to_datetime(data["k"], unit="D").dt.as_unit("ns")
+    results = mixed_transfer(f"y ~ {term}", data, groups="domain", method="gls")
+    with contextlib.nullcontext() if is_saved else pytest.warns(UserWarning, match="'value'"):
+        results.save(tmp_path / "fit")
+    names = patsy.EvalEnvironment([{} if is_saved else {"value": value}])
+    pd.testing.assert_series_equal(
+        load(tmp_path / "fit", names).predict(data), results.predict(data)
+    )

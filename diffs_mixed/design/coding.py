@@ -296,7 +296,8 @@ def learn_columns(
     e = [(name, recipe) for name, recipe in r if _identity(recipe) not in in_z]
     for columns in (z + x, z + e):
         _require_distinct([name for name, _ in columns], factors)
-    layout = Layout(formula.response, *(tuple(name for name, _ in part) for part in (z, e, x, r)))
+    names = [tuple(name for name, _ in part) for part in (z, e, x, r)]
+    layout = Layout(formula.response, names[0], names[1], names[2], names[3])
     recipes = (*(recipe for _, recipe in (*z, *e, *x)), ((formula.response, 0),))
     return tuple(factors.values()), layout, recipes
 

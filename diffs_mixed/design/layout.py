@@ -20,6 +20,7 @@ class Layout:
     extra: tuple[str, ...]  # E
     common: tuple[str, ...]  # X, the global columns
     random: tuple[str, ...]  # R, each a name in Z or E
+    constant: str | None = INTERCEPT  # the name of the column of ones, if there is one
 
     @property
     def local(self) -> tuple[str, ...]:

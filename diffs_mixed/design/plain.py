@@ -1,7 +1,9 @@
 """Labels and learned state as JSON-able data, and back. Reading runs no code from the data."""
 
+import collections
 import datetime
 import decimal
+import enum
 import math
 import uuid
 from collections.abc import Callable
@@ -36,12 +38,17 @@ def value_to_plain(value: Any) -> Any:
         return value
     if isinstance(value, list):
         return [value_to_plain(item) for item in value]
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return {"record": value_to_plain([list(value._fields), list(value)])}
     if isinstance(value, tuple):
         return {"tuple": value_to_plain(list(value))}
+    if isinstance(value, collections.Counter):
+        return {"counter": value_to_plain(dict(value))}
     if isinstance(value, dict):
         return {"dict": [value_to_plain(list(pair)) for pair in value.items()]}
-    if isinstance(value, np.ndarray):
-        return {"array": [value_to_plain(value.ravel().tolist()), list(value.shape)]}
+    if isinstance(value, np.ndarray) and value.dtype.kind != "V":
+        items = value.ravel().astype(np.int64) if value.dtype.kind in "mM" else value.ravel()
+        return {"array": [value_to_plain(items.tolist()), list(value.shape), value.dtype.str]}
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, decimal.Decimal | uuid.UUID | datetime.date | datetime.time):
@@ -67,8 +74,36 @@ def value_from_plain(plain: Any) -> Any:
     if kind == "dict":
         return dict(value_from_plain(content))
     if kind == "array":
-        return np.array(value_from_plain(content[0])).reshape(content[1])
+        items = value_from_plain(content[0])
+        if len(content) == 2:  # version 1 kept no dtype
+            return np.array(items).reshape(content[1])
+        return np.fromiter(items, content[2], len(items)).reshape(content[1])
+    if kind == "record":
+        names, items = value_from_plain(content)
+        return collections.namedtuple("Record", names, rename=True)(*items)
+    if kind == "counter":
+        return collections.Counter(value_from_plain(content))
     return _FROM_TEXT[kind](content)
+
+
+def is_kept_exactly(value: Any) -> bool:
+    """False if it holds a subclass that behaves otherwise, as a defaultdict or a masked array."""
+    kind = type(value)
+    if isinstance(value, dict):
+        plain = kind in (dict, collections.OrderedDict, collections.Counter)
+        return plain and all(map(is_kept_exactly, [*value, *value.values()]))
+    if isinstance(value, list | tuple):
+        if hasattr(value, "_fields"):  # a named tuple, unless it has methods of its own
+            names = {name for name in dir(kind) if not name.startswith("_")}
+            plain = names <= {*value._fields, *dir(tuple)}
+        else:
+            plain = kind in (list, tuple)
+        return plain and all(map(is_kept_exactly, value))
+    if isinstance(value, np.ndarray):
+        return kind is np.ndarray and (
+            value.dtype != object or all(map(is_kept_exactly, value.flat))
+        )
+    return not isinstance(value, enum.Enum)
 
 
 def labels_to_plain(labels: pd.Index) -> dict[str, Any]:

@@ -9,14 +9,12 @@ from collections.abc import Iterable, Mapping
 from types import ModuleType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 
 from diffs_mixed._copies import independent_copy
-from diffs_mixed.design.plain import (
-    value_from_plain,
-    value_to_plain,
-)
+from diffs_mixed.design.plain import is_kept_exactly, value_from_plain, value_to_plain
 from diffs_mixed.design.transforms import FORMULA_FUNCTIONS
 from diffs_mixed.exceptions import StorageError
 
@@ -64,7 +62,8 @@ class Scope:
         plain = {}
         for name, value in self._values.items():
             with contextlib.suppress(StorageError):
-                plain[name] = value_to_plain(value)
+                if is_kept_exactly(value):
+                    plain[name] = value_to_plain(value)
         return plain
 
     def other_data(self) -> set[str]:
@@ -88,13 +87,9 @@ class Scope:
 def _pickled(value: Any) -> bytes | None:
     """None for what cannot travel: the fit stays usable, and encoding names what it lacks.
 
-    cloudpickle, which comes with Dask and joblib, also carries lambdas and a notebook's functions.
+    cloudpickle also carries lambdas and a notebook's functions.
     """
     try:
-        pickler: Any = importlib.import_module("cloudpickle")
-    except ImportError:
-        pickler = pickle
-    try:
-        return bytes(pickler.dumps(value))
+        return bytes(cloudpickle.dumps(value))
     except (pickle.PicklingError, AttributeError, TypeError):
         return None

@@ -35,11 +35,17 @@ class Extent:
         low, high = min(self.low, other.low), max(self.high, other.high)
         return Extent(low, high, self.suspects | other.suspects)
 
-    def note(self, name: str) -> str | None:
+    def wild_values(self) -> list[float]:
         """A suspect of one partition may be ordinary among all."""
         middle, reach = self.low / 2 + self.high / 2, self.high / 2 - self.low / 2
-        wild = [v for v in sorted(self.suspects) if abs(v - middle) > _gap_needed(v) * reach / 2]
-        if not wild:
+        return [v for v in sorted(self.suspects) if abs(v - middle) > _gap_needed(v) * reach / 2]
+
+    @property
+    def is_constant(self) -> bool:
+        return self.low == self.high != 0 and not self.suspects
+
+    def note(self, name: str) -> str | None:
+        if not (wild := self.wild_values()):
             return None
         return (
             f"{name!r} holds {listed([f'{value:.10g}' for value in wild])}, while its other "
@@ -48,9 +54,9 @@ class Extent:
         )
 
 
-def extent(values: Array, keep: Array | None) -> Extent:
-    """Of the `values` (n,) that `keep` (n,) marks. Usually only their extremes are sought."""
-    low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+def extent(values: Array, keep: Array | None, ends: tuple[float, float] | None = None) -> Extent:
+    """Of the `values` (n,) that `keep` (n,) marks. Usually only their `ends` are sought."""
+    low, high = ends or (float(np.fmin.reduce(values)), float(np.fmax.reduce(values)))
     if max(-low, high) < _SMALLEST:
         return Extent(low, high)
     step = len(values) // _SAMPLED_VALUES | 1

@@ -112,12 +112,12 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
     estimates, rough_se = np.swapaxes(refits, 0, 1)
     # GLS for fixed labels is unbiased, so a correction would only add simulation noise.
     centre = truth.params if isinstance(model, FixedLabels) else estimates.mean(axis=0)
-    corrected = pd.Series(2 * truth.params - centre, params.index)
+    corrected = pd.Series(2 * truth.params - centre, params.index).where(params.notna())
     # Studentizing allows for the error in Ψ, and for its shrinkage by maximum likelihood.
     errors = (estimates - centre) * truth.rough_se / rough_se
     return BootstrapResults(
         params=corrected,
-        bse=pd.Series(errors.std(axis=0, ddof=1), params.index),
+        bse=pd.Series(errors.std(axis=0, ddof=1), params.index).where(params.notna()),
         bias=params - corrected,
         stability=pd.Series(kept / len(refits), problem.domains.copy(), name="stability"),
         draws=pd.DataFrame(errors + corrected.to_numpy(), columns=params.index),

@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from diffs_mixed._arguments import number_between
+from diffs_mixed._text import listed
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fit import Fit
@@ -16,6 +17,7 @@ from diffs_mixed.inference.sandwich import Clustered
 from diffs_mixed.inference.satterthwaite import ModelBased
 from diffs_mixed.inference.whitened import Arrow, Roots
 
+_UNDETERMINED = 1e-6  # the share of a contrast that may lie in the null space, as rounding
 _LEAST_JOINT_DF = 0.5  # below this, a sandwich has fewer domains' worth of rank than hypotheses
 
 
@@ -42,10 +44,45 @@ class Coefficients:
         return pd.Index([*layout.common, *own])
 
     @cached_property
-    def params(self) -> Array:
+    def _solved(self) -> Array:
+        """`params`, with arbitrary values where the data determine none."""
         solution = self.fit.estimate.solution
         alpha, beta = self.fit.problem.basis.coefficients(solution.alpha, solution.beta)
         return np.r_[beta, alpha.ravel()]
+
+    @cached_property
+    def _determined(self) -> Array:
+        """(n,) 1 for a coefficient that the data determine, and NaN for another."""
+        null, (p, q) = (
+            self.fit.estimate.solution.null,
+            (self.fit.problem.data.p, self.fit.problem.data.q),
+        )
+        if null is None:
+            return np.ones(len(self._solved))
+        mapping = self.fit.problem.basis.fixed_map[:q, :q]
+        shares = np.linalg.norm(mapping @ null, axis=2) / np.linalg.norm(mapping, axis=1)
+        return np.r_[np.ones(p), np.where(shares.ravel() > _UNDETERMINED, np.nan, 1)]
+
+    @cached_property
+    def params(self) -> Array:
+        return self._solved * self._determined
+
+    def contrast(self, matrix: Array) -> Array:
+        """(h,) `matrix @ params` for an (h, n) matrix, which may not need what is undetermined."""
+        null, (p, q) = (
+            self.fit.estimate.solution.null,
+            (self.fit.problem.data.p, self.fit.problem.data.q),
+        )
+        if null is not None:
+            on_alpha = matrix[:, p:].reshape(len(matrix), -1, q)
+            working = on_alpha.swapaxes(0, 1) @ self.fit.problem.basis.fixed_map[:q, :q]
+            sizes = np.linalg.norm(working, axis=2)
+            if (np.linalg.norm(working @ null, axis=2) > _UNDETERMINED * sizes).any():
+                raise IdentificationError(
+                    "The hypothesis needs a coefficient that the data do not determine: "
+                    f"{listed(self.names[np.isnan(self.params)])}. Leave that out."
+                )
+        return matrix @ self._solved
 
     def of_beta(self, values: Array) -> Array:
         """(p,) from a value for each coefficient."""
@@ -56,8 +93,12 @@ class Coefficients:
         return values[self.fit.problem.data.p :].reshape(self.fit.estimate.solution.alpha.shape)
 
     @property
+    def rank(self) -> int:
+        return self.fit.estimate.solution.n_params
+
+    @property
     def df_resid(self) -> int:
-        return self.fit.problem.data.nobs - len(self.names)
+        return self.fit.problem.data.nobs - self.rank
 
     @cached_property
     def roots(self) -> Roots:
@@ -72,15 +113,15 @@ class Coefficients:
 
     def covariance(self) -> Array:
         """(n, n), which is large with many subgroups and so is not kept."""
-        return self.errors.middle.dense(self.roots)
+        return self.errors.middle.dense(self.roots) * self._determined * self._determined[:, None]
 
     @cached_property
     def bse(self) -> Array:
-        return np.sqrt(self.errors.middle.diagonal(self.roots).clip(0))
+        return np.sqrt(self.errors.middle.diagonal(self.roots).clip(0)) * self._determined
 
     @cached_property
     def df(self) -> Array:
-        return self.errors.coefficient_df(self.roots)
+        return self.errors.coefficient_df(self.roots) * self._determined
 
     @property
     def tvalues(self) -> Array:
@@ -113,7 +154,7 @@ class Coefficients:
 
         An (n, n) `cov_p`, or an (h, h) `invcov` of the contrasts, replaces the fit's covariance.
         """
-        gaps = matrix @ self.params - values
+        gaps = self.contrast(matrix) - values
         contrasts, distances = orthonormalised(self.roots.contrasts(matrix), gaps)
         rank, df, factor = len(distances), float(self.df_resid), 1.0
         if invcov is None and cov_p is not None:
@@ -143,6 +184,8 @@ class Coefficients:
             self.errors.middle.of_differences(roots, i, j),
             Arrow.identity(count, q, p).of_differences(roots, i, j),
         )
+        if (null := fit.estimate.solution.null) is not None:
+            statistics[(null[i] + null[j]).any(axis=(1, 2))] = np.nan
         if isinstance(self.errors, Clustered):
             # n domains give a sandwich of rank n − 1; a lone one has the model's full rank.
             ranks = np.where(fit.sizes > 1, fit.sizes - 1, q)

@@ -97,6 +97,7 @@ class UncertainLabels:
     subgroup_of: Array  # (C,) several components make one subgroup after require_gap
     labels: Array  # (M,) as reported
     truth: Coefficients
+    null: Array | None  # (C, q, q) see `Solution.null`
 
     @classmethod
     def of(cls, fit: Fit, order: Array) -> "UncertainLabels":
@@ -106,7 +107,9 @@ class UncertainLabels:
         evidence = gather_evidence(data, variances)
         # A correlation that the search left out would bias α by an error the draws cannot show.
         start = with_structure(evidence, start, fit.estimate.structure)
-        mixture, membership, solution = _fit_mixture(data, evidence, start)
+        null = fit.estimate.solution.null
+        null = None if null is None else null[subgroup_of]
+        mixture, membership, solution = _fit_mixture(data, evidence, start, null)
         solution_by_subgroup = _pooled(solution, subgroup_of, membership)
         return cls(
             data=data,
@@ -118,6 +121,7 @@ class UncertainLabels:
             subgroup_of=subgroup_of,
             labels=fit.labels[order],
             truth=_in_user_units(problem.basis, solution_by_subgroup, mixture.scale),
+            null=null,
         )
 
     def __call__(self, rng: np.random.Generator) -> Refit:
@@ -129,7 +133,7 @@ class UncertainLabels:
         )
         evidence = gather_evidence(drawn, self.variances)
         start = replace(self.mixture, gamma=evidence.gamma_at(self.beta))
-        mixture, membership, solution = _fit_mixture(drawn, evidence, start)
+        mixture, membership, solution = _fit_mixture(drawn, evidence, start, self.null)
         subgroup_of = self.subgroup_of[matched(membership, components)]
         solution = _pooled(solution, subgroup_of, membership)
         coefficients = _in_user_units(self.basis, solution, mixture.scale)
@@ -148,7 +152,7 @@ def matched(membership: Array, drawn: Array) -> Array:
 
 
 def _fit_mixture(
-    data: Reduced, evidence: Evidence, start: Mixture
+    data: Reduced, evidence: Evidence, start: Mixture, null: Array | None
 ) -> tuple[Mixture, Array, gls.Solution]:
     """EM, then one step in which all of β moves, since EM leaves most of it at the within fit."""
     mixture = unequal.converge(evidence, start, _TOLERANCE, _MOST_STEPS)
@@ -157,13 +161,13 @@ def _fit_mixture(
     design, own = evidence.variances.design, mixture.variances
     if mixture.unequal is None:
         factor = design @ draws.stable_root(mixture.psi / mixture.scale)
-        return mixture, membership, gls.solve_soft(data, weights, factor)
+        return mixture, membership, gls.solve_soft(data, weights, factor, null)
     factors = design @ np.array([*map(draws.stable_root, own.psi / own.scale[:, None, None])])
     precisions, within = (mixture.scale / own.scale)[:, None], data.within
     if own.sharing.resid_var == "subgroup":
         assert data.within_by_domain is not None
         within = data.within_by_domain @ (membership * precisions).sum(axis=0)
-    solution = gls.solve_soft(replace(data, within=within), weights * precisions, factors)
+    solution = gls.solve_soft(replace(data, within=within), weights * precisions, factors, null)
     return mixture, membership, solution
 
 

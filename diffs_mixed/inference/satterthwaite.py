@@ -144,7 +144,7 @@ def _sensitivity_by_subgroup(fit: Fit) -> _Sensitivity:
     if structure == covariance.KNOWN and _counts_psi_as_estimated(fit):
         structure = covariance.UNSTRUCTURED
     parameters = Parameters(parts, estimate.variances, structure, free_scale)
-    deviance = SubgroupDeviance(parts, estimate.variances, estimate.reml)
+    deviance = SubgroupDeviance(parts, estimate.variances, estimate.reml, estimate.solution.null)
     derivatives = deviance.derivatives(parameters.entries)
     root = _hessian_root(
         fit,

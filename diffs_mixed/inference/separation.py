@@ -63,7 +63,7 @@ def separation(fit: Fit) -> Separation:
             fit.members,
             fit.centres,
             precisions,
-            fit.estimate.variances.sharing != SHARED,
+            fit.estimate.variances.sharing != SHARED or fit.estimate.solution.null is not None,
         )
     )
 

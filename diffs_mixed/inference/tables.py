@@ -93,7 +93,11 @@ def within_table(fit: Fit) -> pd.DataFrame:
     table = pd.DataFrame(rows, index=fit.names, columns=columns)
     table.insert(0, "n_domains", sizes)
     statistic = _homogeneity(fit)
-    df = np.bincount(fit.labels, own.rank).astype(int) - own.q
+    df = (
+        (np.bincount(fit.labels, own.rank) - own.q + np.einsum("kii->k", _null(fit)))
+        .round()
+        .astype(int)
+    )
     # A Ψ estimated from one subgroup makes its statistic equal its df.
     shared = len(sizes) > 1 or options.cov_re is not None or not fit.estimate.assumptions.r
     testable = shared & ~fit.estimate.variances.own_psi
@@ -104,12 +108,19 @@ def within_table(fit: Fit) -> pd.DataFrame:
     return table
 
 
+def _null(fit: Fit) -> Array:
+    """(K, q, q) see `Solution.null`."""
+    null = fit.estimate.solution.null
+    return np.zeros((len(fit.sizes), fit.own.q, fit.own.q)) if null is None else null
+
+
 def _homogeneity(fit: Fit) -> Array:
     """(K,) the χ² of the own estimates about their precision-weighted mean."""
     count = len(fit.sizes)
     scores = la.matvec(fit.precision, fit.own.theta - fit.centres[fit.labels].T)
     totals = la.sum_by_label(scores, fit.labels, count)
-    off_centre = la.inverse_quadratic(la.sum_by_label(fit.precision, fit.labels, count), totals)
+    precision = la.sum_by_label(fit.precision, fit.labels, count) + la.domains_last(_null(fit))
+    off_centre = la.inverse_quadratic(precision, totals)
     return (np.bincount(fit.labels, fit.distances) - off_centre).clip(0)
 
 
@@ -148,7 +159,9 @@ def _effect_distances(fit: Fit, first: Array, second: Array) -> Array:
     roots = variances.design[: fit.own.q] @ variances.roots
     psi = roots @ roots.swapaxes(1, 2)
     precision = la.domains_first(la.sum_by_label(fit.precision, fit.labels, count) / fit.sizes)
-    observed = np.linalg.inv(precision)
+    # What a subgroup cannot see has a variance too large to add to any distance.
+    vague = 1e-8 * np.einsum("kii->k", precision).max()
+    observed = np.linalg.inv(precision + vague * _null(fit))
     whitener = np.linalg.inv(np.linalg.cholesky((observed[first] + observed[second]) / 2))
     effects = whitener @ (psi[first] + psi[second]) @ whitener.swapaxes(1, 2) / 2
     shares, axes = np.linalg.eigh(effects)

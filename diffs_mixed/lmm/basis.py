@@ -61,8 +61,8 @@ class Basis:
         """(r, r) to the user's random effects from those of scaled, perhaps centred, columns."""
         design = self.random_design
         mapping = np.eye(design.shape[1])
-        if centre and "Intercept" in self.layout.random:
-            at = self.layout.random.index("Intercept")
+        if centre and self.layout.constant in self.layout.random:
+            at = self.layout.random.index(self.layout.constant)
             constant = design[:, at]
             mapping[at] = -(constant @ design) / (constant @ constant)
             mapping[at, at] = 1
@@ -74,11 +74,23 @@ class Basis:
         shift = mapping[:, q:] @ beta + self.pooled
         return alpha @ mapping[:q, :q].T + shift[:q], shift[q:]
 
-    def log_jacobian(self, n_subgroups: int) -> float:
-        """Of the map from all working fixed effects to the user's."""
+    def log_jacobian(self, n_subgroups: int, null: Array | None) -> float:
+        """Of the map from all working fixed effects to the user's.
+
+        With `null` (K, q, q), the user's last columns that depend on others count as left out.
+        """
         logs = np.log(np.abs(np.diag(self.fixed_map)))
         q = len(self.layout.heterogeneous)
-        return float(n_subgroups * logs[:q].sum() + logs[q:].sum())
+        total = n_subgroups * logs[:q].sum() + logs[q:].sum()
+        for projector in () if null is None else null:
+            values, vectors = np.linalg.eigh(projector)
+            rows = self.fixed_map[:q, :q] @ vectors[:, values > 0.5]
+            for j in reversed(range(q)):  # Gram and Schmidt give the determinant of those rows
+                size = np.linalg.norm(rows[j])
+                if size > 1e-6 * np.linalg.norm(self.fixed_map[j, :q]):
+                    total -= np.log(size)
+                    rows = rows - np.outer(rows @ rows[j], rows[j]) / size**2
+        return float(total)
 
 
 def rounding_floor(norms: Array, transform: Array) -> Array:

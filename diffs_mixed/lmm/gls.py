@@ -28,10 +28,14 @@ class Solution:
     rss: float
     log_det_rows: float  # of the rows' covariance
     log_det_normal: float  # of GᵀWG
+    # (K, q, q) projectors onto the null spaces of the A_k, if there are any. They are added to the
+    # A_k, so only what is orthogonal to them is an estimate.
+    null: Array | None = None
 
     @property
     def n_params(self) -> int:
-        return self.alpha.size + self.beta.size
+        undetermined = 0 if self.null is None else round(np.einsum("kii->", self.null))
+        return self.alpha.size + self.beta.size - undetermined
 
     def deviance(self, nobs: int, scale: float, reml: bool) -> float:
         """Minus twice the log-likelihood at this σ², restricted if `reml`."""
@@ -59,7 +63,9 @@ def weighted_products(data: Reduced, factor: Array, block: slice) -> tuple[Array
     return products, la.summed_product(rest, rest), float(log_det.sum())
 
 
-def solve(data: Reduced, labels: Array, factor: Array) -> tuple[Solution, list[Array]]:
+def solve(
+    data: Reduced, labels: Array, factor: Array, null: Array | None = None
+) -> tuple[Solution, list[Array]]:
     """The solution for labels 0 … K − 1, and `weighted_products` for each of `data.blocks()`."""
     q, count = data.q, int(labels.max()) + 1
 
@@ -75,10 +81,10 @@ def solve(data: Reduced, labels: Array, factor: Array) -> tuple[Solution, list[A
         rest += block_rest
         log_det_rows += log_det
 
-    return solve_sums(la.domains_first(sums), rest, log_det_rows), kept
+    return solve_sums(la.domains_first(sums), rest, log_det_rows, null), kept
 
 
-def solve_soft(data: Reduced, weights: Array, factor: Array) -> Solution:
+def solve_soft(data: Reduced, weights: Array, factor: Array, null: Array | None = None) -> Solution:
     """The solution if each domain counts toward every subgroup, by `weights` (K, M).
 
     `factor` is (u, c) for all subgroups, or (K, u, c) with one for each. The roots are those of
@@ -96,13 +102,16 @@ def solve_soft(data: Reduced, weights: Array, factor: Array) -> Solution:
             sums[subgroups] += np.tensordot(shares, products, (1, 2))
             common = la.transpose(rows[:, u:])
             rest += la.summed_product(common * shares.sum(axis=0), common)
-    return solve_sums(sums, rest, np.nan)
+    return solve_sums(sums, rest, np.nan, null)
 
 
-def solve_sums(sums: Array, rest: Array, log_det_rows: float) -> Solution:
+def solve_sums(sums: Array, rest: Array, log_det_rows: float, null: Array | None) -> Solution:
     """From each subgroup's ZᵀW[U X y] (K, q, d) and the total [X y]ᵀW[X y]."""
-    blocks = sums[..., : sums.shape[1]]
+    seen = sums[..., : sums.shape[1]]
+    blocks = seen if null is None else seen + null
     alpha, beta, coupling, schur = eliminate(blocks, sums[..., -len(rest) :], rest)
+    if null is not None:
+        alpha = _nearest_the_others(alpha, seen, null)
     lower, beta_lower = np.linalg.cholesky(blocks), np.linalg.cholesky(schur[:-1, :-1])
     pivots = np.r_[np.einsum("kii->ki", lower).ravel(), np.diag(beta_lower)]
     return Solution(
@@ -114,7 +123,19 @@ def solve_sums(sums: Array, rest: Array, log_det_rows: float) -> Solution:
         rss=float(schur[-1, -1] - beta @ schur[:-1, -1]),
         log_det_rows=log_det_rows,
         log_det_normal=2 * float(np.log(pivots).sum()),
+        null=null,
     )
+
+
+def _nearest_the_others(alpha: Array, blocks: Array, null: Array) -> Array:
+    """Move each α_k within its null space toward the mean of all.
+
+    Nobody sees those values, but new domains and other subgroups are compared with them.
+    """
+    total = blocks.sum(axis=0)
+    gaps = np.einsum("kij,kj->i", blocks, alpha) - alpha @ total
+    steps = np.linalg.pinv(null @ total @ null, 1e-10, hermitian=True) @ gaps[..., None]
+    return alpha + (null @ steps)[..., 0]
 
 
 def scores_and_leverage(products: Array, labels: Array, solution: Solution) -> tuple[Array, Array]:

@@ -5,12 +5,20 @@ import numpy as np
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.design.layout import Layout
-from diffs_mixed.exceptions import IdentificationError
+from diffs_mixed.exceptions import IdentificationError, InputError
 from diffs_mixed.lmm.covariance import VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
 
 _EXACT = 1e-13  # residual variance, against 1 for the response
 _DEPENDENT = 1e-10
+_FEW_DIGITS = 1e-10  # of residual variance, at which cross-products leave it five or so
+
+
+def require_digits_beside(wild_response: str | None, data: Reduced) -> None:
+    """Beside a domain full of codes, the rest would pass for an exact fit."""
+    within = data.within_fit
+    if wild_response and within.df > 0 and within.rss < _FEW_DIGITS * data.nobs:
+        raise InputError(f"{wild_response} As it is, rounding hides the other rows' variation.")
 
 
 def require_residual_variance(data: Reduced, variances: VarianceModel, layout: Layout) -> None:
@@ -56,9 +64,17 @@ def subgroup_rows(data: Reduced, labels: Array) -> Array:
     return la.semidefinite_rows(products, np.bincount(labels, data.counts))[0]
 
 
-def undetermined_terms(rows: Array) -> Array:
-    """(q, K): which heterogeneous columns depend on earlier ones within each subgroup."""
-    return la.diagonal(rows[:, : len(rows)]) == 0
+def null_projectors(data: Reduced, labels: Array) -> Array | None:
+    """(K, q, q) onto the directions of α_k that no row of subgroup k sees, or None."""
+    q, rows = data.q, data.rows[: data.q, : data.q]
+    blind = np.bincount(labels, la.diagonal(rows).all(axis=0)) == 0  # no domain sees them all
+    if not blind.any():
+        return None
+    own = la.gram(rows)
+    own /= np.einsum("iim->m", own).clip(1e-300)  # so that no heavy domain hides the others
+    values, vectors = np.linalg.eigh(la.domains_first(la.sum_by_label(own, labels, len(blind))))
+    unseen = (values <= _DEPENDENT / q * values[:, -1:]) & blind[:, None]
+    return (vectors * unseen[:, None]) @ vectors.swapaxes(1, 2) if unseen.any() else None
 
 
 def require_global_effects(data: Reduced, rows: Array, layout: Layout, scale_known: bool) -> None:
@@ -76,7 +92,7 @@ def require_global_effects(data: Reduced, rows: Array, layout: Layout, scale_kno
             "coefficients: it is constant, or collinear with other terms, within each subgroup. "
             "Remove it from the formula, or use fewer subgroups."
         )
-    spare = data.nobs - data.p - data.q * rows.shape[-1]
+    spare = data.nobs - data.p - np.count_nonzero(la.diagonal(rows[:, : data.q]))
     if not scale_known and (pivots[-1] < _EXACT or spare <= 0):
         raise IdentificationError(
             f"With these subgroups the formula fits {layout.response!r} exactly, so no variance "

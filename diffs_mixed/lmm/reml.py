@@ -13,7 +13,9 @@ from diffs_mixed._parallel import progress, thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm import covariance, gls
 from diffs_mixed.lmm.covariance import Structure, VarianceModel
+from diffs_mixed.lmm.identification import null_projectors
 from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.lmm.typical import is_lopsided
 from diffs_mixed.lmm.variances import Variances
 
 TOLERANCE = 1e-9  # deviance still to be gained
@@ -57,8 +59,12 @@ class Objective:
     design: Array  # (u, r)
     reml: bool
 
+    @cached_property
+    def null(self) -> Array | None:
+        return null_projectors(self.data, self.labels)
+
     def at(self, factor: Array, scale: float | None) -> "Point":
-        solution, products = gls.solve(self.data, self.labels, self.design @ factor)
+        solution, products = gls.solve(self.data, self.labels, self.design @ factor, self.null)
         df = self.data.nobs - self.reml * solution.n_params
         variance = max(solution.rss, np.finfo(float).tiny) / df if scale is None else scale
         deviance = solution.deviance(self.data.nobs, variance, self.reml)
@@ -202,9 +208,12 @@ def _moment_estimate(objective: Objective, scale: float | None) -> Array:
     within, r = data.within_fit, design.shape[1]
     if scale is None:
         scale = within.starting_scale
-    root = np.zeros((r, 0))
     # With the exact information, one step from zero is unbiased.
-    for _ in range(1 if data.u <= _EXACT_INFORMATION_UP_TO else 2):
+    root, n_steps = np.zeros((r, 0)), 1 if data.u <= _EXACT_INFORMATION_UP_TO else 2
+    if is_lopsided(data):  # but it would rest on one domain; start at a typical one's noise
+        root = np.linalg.inv(np.linalg.qr(design, "r")) / np.sqrt(np.median(data.counts))
+        n_steps = 2
+    for _ in range(n_steps):
         point = objective.at(root, scale)
         precision = design.T @ point.mean_precision @ design
         lower, inverse = covariance.information_root(precision, precision)

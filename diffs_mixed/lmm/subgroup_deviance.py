@@ -86,6 +86,7 @@ class SubgroupDeviance:
     parts: list[Reduced]
     variances: Variances
     reml: bool
+    null: Array | None  # see `gls.Solution`
 
     @cached_property
     def _products(self) -> tuple[list[tuple[int, Array]], Array, Array, float]:
@@ -114,7 +115,7 @@ class SubgroupDeviance:
     @cached_property
     def solution(self) -> gls.Solution:
         _, sums, rests, log_det_rows = self._products
-        return gls.solve_sums(sums, rests.sum(axis=0), log_det_rows)
+        return gls.solve_sums(sums, rests.sum(axis=0), log_det_rows, self.null)
 
     @cached_property
     def value(self) -> float:
@@ -172,6 +173,10 @@ class SubgroupDeviance:
         left = whitener.T @ (rests - explained.swapaxes(1, 2) @ explained) @ whitener
         slopes = np.tile(np.eye(q + p), (count, 1, 1))
         slopes[:, q:, q:] = left[:, :p, :p]
+        if self.null is not None:
+            slopes[:, :q, :q] -= (
+                solution.alpha_root.swapaxes(1, 2) @ self.null @ solution.alpha_root
+            )
         rows = [part.nobs for part in self.parts]
         totals = np.array([rows, np.einsum("kii->k", slopes), left[:, p, p] / scale])
         return totals, slopes, left[:, :p, p] / np.sqrt(scale)

@@ -81,7 +81,8 @@ def estimate(
     scales = np.where(blank.own_scale, own_scales, pooled.scale)
     best, converged = None, False
     for start in _starts(parts, blank, scales, pooled.solution.beta, model, structure, restricted):
-        point, settled = _minimise(SubgroupDeviance(parts, start, restricted), model, structure)
+        point = SubgroupDeviance(parts, start, restricted, pooled.solution.null)
+        point, settled = _minimise(point, model, structure)
         if best is None or point.value < best.value - 1e-6:
             best, converged = point, settled
     assert best is not None

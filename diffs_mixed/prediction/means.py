@@ -13,6 +13,8 @@ from diffs_mixed._warn import warn
 from diffs_mixed.exceptions import UnseenDomainWarning
 from diffs_mixed.rows.source import EncodedRows
 
+ROUNDING = 1e-6  # of a working column, whose mean square is 1
+
 
 @dataclass(frozen=True)
 class Match:
@@ -34,6 +36,7 @@ class Means:
     shared: Array  # (d,) of the stacked design
     domains: tuple[pd.Index, ...]  # by placement; the first that holds a domain counts
     local: tuple[Array, ...]  # (u, m) for each placement, and then (u, 1) for unseen domains
+    undetermined: tuple[Array, ...] = ()  # the same of `Placement.undetermined`, if any row can be
 
     def match(self, rows: EncodedRows) -> list[Match]:
         """Warns once of all domains that no placement holds."""
@@ -68,6 +71,9 @@ class Means:
             for at, positions in match.blocks(len(self.shared)):
                 design = rows.design[at].T
                 means[at] = self.shared @ design + la.dot(design[: len(local)], local[:, positions])
+                if self.undetermined:
+                    probe = self.undetermined[match.placement][:, positions]
+                    means[at[np.abs(la.dot(design[: len(local)], probe)) > ROUNDING]] = np.nan
         return pd.Series(means + rows.offset, rows.index, copy=False)
 
     def of_partition(self, rows: EncodedRows) -> pd.Series:

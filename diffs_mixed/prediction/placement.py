@@ -14,6 +14,7 @@ from diffs_mixed.lmm import domainwise
 from diffs_mixed.lmm.reduced import Reduced
 
 _TINY = 1e-300
+_NEGLIGIBLE = 0.01  # the probability of a subgroup that cannot predict a row, and is not asked to
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,6 +67,17 @@ class Placement:
     def _deviations(self, factor: Array, alpha: Array) -> Array:
         beta = self.fit.estimate.solution.beta
         return la.apply(factor, domainwise.random_effects(self.data, factor, alpha, beta))
+
+    def undetermined(self) -> Array:
+        """(u, m) coefficients that give zero for a row whose mean the data determine, and
+        practically never for another."""
+        null, (q, u) = self.fit.estimate.solution.null, (self.data.q, self.data.u)
+        assert null is not None
+        directions = null @ np.sin(1.0 + np.arange(len(null) * q) ** 2).reshape(-1, q, 1)
+        directions = self.fit.problem.basis.transform[:u, :q] @ directions[..., 0].T
+        if self.averaged and self.membership is not None:
+            return directions @ (self.membership > _NEGLIGIBLE)
+        return directions[:, self.labels]
 
     def coefficients(self, level: str) -> Array:
         """(u, m) of the local columns, in the user's units."""

@@ -13,7 +13,7 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.whitened import Arrow
-from diffs_mixed.prediction.means import Means
+from diffs_mixed.prediction.means import ROUNDING, Means
 from diffs_mixed.prediction.new_weights import has_column
 from diffs_mixed.prediction.placement import Placement, known_domains, unseen_domain
 from diffs_mixed.prediction.uncertainty import Covariances
@@ -55,6 +55,7 @@ class Predictor:
             np.r_[np.zeros(self.fit.problem.data.u), beta, 0.0],
             tuple(placement.domains for placement in used[:-1]),
             tuple(placement.coefficients(level) for placement in used),
+            tuple(placement.undetermined() for placement in used if solution.null is not None),
         )
 
     def predict(self, data: Any, level: str, groups: Any) -> pd.Series:
@@ -63,7 +64,11 @@ class Predictor:
         if data is None:
             shape = self.fit.problem.data.u, len(self.source.domains)
             local = np.broadcast_to(means.local[0], shape)
-            return self.source.combine(means.shared, local, add_offset=True)
+            predicted = self.source.combine(means.shared, local, add_offset=True)
+            if means.undetermined:
+                probe = np.broadcast_to(means.undetermined[0], shape)
+                return predicted.mask(self.source.combine(0 * means.shared, probe).abs() > ROUNDING)
+            return predicted
         if is_dask(data):
             return map_encoded(
                 self.spec,

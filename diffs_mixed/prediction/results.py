@@ -106,6 +106,7 @@ class PredictionResults:
             warn_of_weights()
         with serial_blas():
             list(thread_map(fill, jobs, "Predicting"))
+        result[np.isnan(self._means)] = np.nan
         return result
 
     def _law(self, placement: Placement, at: Array, positions: Array, obs: bool) -> ErrorLaw:

@@ -115,6 +115,7 @@ class DaskRows:
     index = None
     dropped = Dropped()
     notes: tuple[str, ...] = ()
+    wild_response: str | None = None
 
     def __init__(self, data: DaskFrame, encoding: Encoding, contents: Contents) -> None:
         self._data, self._encoding = data, encoding

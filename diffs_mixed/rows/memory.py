@@ -28,6 +28,7 @@ class MemoryRows:
 
     dropped = Dropped()
     notes: tuple[str, ...] = ()
+    wild_response: str | None = None
 
     def __init__(
         self, data: ModelFrame, values: dict[str, Array], encoding: Encoding, show_progress: bool

@@ -14,6 +14,7 @@ from diffs_mixed.design.columns import Column, union
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import Factor, columns_of, evaluate_factors
 from diffs_mixed.design.model_frame import ModelFrame, RowCounts, column_name, group_names
+from diffs_mixed.design.response import ResponseProfile, profile
 from diffs_mixed.design.scope import Scope
 from diffs_mixed.design.wild_values import Extent, extent
 from diffs_mixed.exceptions import DiffsMixedWarning
@@ -33,6 +34,7 @@ class Contents:
     observed: list[Observed]  # by factor; none if no row is usable or the encoding is known
     notes: tuple[str, ...]  # warnings from evaluating the terms
     extents: dict[str, Extent]  # by numeric covariate; none if the encoding is known
+    response: ResponseProfile | None  # None where `observed` is empty
 
     def __add__(self, other: "Contents") -> "Contents":
         observed = self.observed or other.observed
@@ -41,6 +43,9 @@ class Contents:
         extents = self.extents | other.extents
         for name in self.extents.keys() & other.extents.keys():
             extents[name] = self.extents[name] + other.extents[name]
+        response = self.response or other.response
+        if self.response and other.response:
+            response = self.response + other.response
         return Contents(
             self.counts + other.counts,
             union(self.all_domains, other.all_domains),
@@ -49,6 +54,7 @@ class Contents:
             observed,
             tuple(dict.fromkeys(self.notes + other.notes)),
             extents,
+            response,
         )
 
 
@@ -80,8 +86,11 @@ class Partition:
         labels, order = data.domains.labels, data.domains.order
         notes = tuple(note for value in self._evaluated.values() for note in value.notes)
         extents = self._extents(observed[:-1])
+        response = None
+        if observed:
+            response = profile(self._evaluated[factors[-1].code].column.values, data)
         return Contents(
-            data.counts, labels, data.usable_domains[1], order, observed, notes, extents
+            data.counts, labels, data.usable_domains[1], order, observed, notes, extents, response
         )
 
     def _extents(self, covariates: Sequence[Observed]) -> dict[str, Extent]:

@@ -74,6 +74,7 @@ def read_frame(
     columns, name = learn_columns(parsed, contents.observed), display_name(contents.domains)
     encoding = Encoding(*columns, scope, formula, name, *names, missing)
     encoding = replace(encoding, offsets=parsed.offsets, weighted=weights is not None)
+    encoding = _with_constant(encoding, contents)
     _check_size(encoding.layout, contents)
     rows = opened.rows(encoding, contents)
     if (
@@ -115,14 +116,32 @@ def read_arrays(
     encoding = Encoding(
         factors, layout, recipes, Scope({}), None, "", None, None, missing, arguments
     )
-    rows = _read(encoding, Partition(frame, groups, weights), training=True)
-    name = display_name(rows.domains)
-    return replace(encoding, groups_name=name, weighted=weights is not None), rows
+    opened = Partition(frame, groups, weights)
+    contents = opened.scan(factors, encoding.scope, learn=True)
+    encoding = replace(
+        _with_constant(encoding, contents),
+        groups_name=display_name(contents.domains),
+        weighted=weights is not None,
+    )
+    return encoding, _checked_rows(encoding, opened, contents)
+
+
+def _with_constant(encoding: Encoding, contents: Contents) -> Encoding:
+    """A column of ones is the intercept, whatever it is called."""
+    layout, extents = encoding.layout, contents.extents
+    constants = (
+        name
+        for name in (*layout.random, *layout.columns)
+        if (extents[name].is_constant if name in extents else name == INTERCEPT)
+    )
+    return replace(encoding, layout=replace(layout, constant=next(constants, None)))
 
 
 def read_new(encoding: Encoding, data: Any, *, groups: Any = None, weights: Any = None) -> Rows:
     """New rows, with their response."""
-    return _read(encoding, _open(*_new_data(encoding, data, groups, weights, response=True)))
+    opened = _open(*_new_data(encoding, data, groups, weights, response=True))
+    contents = opened.scan(encoding.factors, encoding.scope, learn=False)
+    return _checked_rows(encoding, opened, contents)
 
 
 def encode_new(
@@ -166,8 +185,7 @@ def _open(data: Any, groups: Any, weights: Any) -> Partition | DaskFrame:
     return (DaskFrame if is_dask(data) else Partition)(data, groups, weights)
 
 
-def _read(encoding: Encoding, opened: Partition | DaskFrame, training: bool = False) -> Rows:
-    contents = opened.scan(encoding.factors, encoding.scope, learn=training)
+def _checked_rows(encoding: Encoding, opened: Partition | DaskFrame, contents: Contents) -> Rows:
     contents.counts.check(encoding.missing)
     _check_size(encoding.layout, contents)
     return _with_notes(opened.rows(encoding, contents), contents)
@@ -224,6 +242,9 @@ def _with_notes(
     for text, category in notes.items():
         warn(text, category)
     rows.notes = tuple(notes)
+    if contents.response is not None:
+        rows.notes += (*contents.response.notes(rows.layout.response),)
+        rows.wild_response = contents.response.wild_note(rows.layout.response)
     rows.dropped = Dropped(counts.missing_rows, counts.zero_weight_rows, lost)
     return rows
 

@@ -101,7 +101,8 @@ class Rows(Protocol):
     domains: pd.Index  # the user's labels, sorted, each with at least one usable row
     nobs: int
     dropped: Dropped
-    notes: tuple[str, ...]  # the text of each warning given while reading
+    notes: tuple[str, ...]  # for the summary: the warnings given while reading, and the like
+    wild_response: str | None  # a sentence on any response that looks like a missing-value code
 
     @property
     def index(self) -> pd.Index | None:

@@ -91,6 +91,7 @@ def _values(fit: Fit, source: Rows) -> Values:
         "estimates/residual_sum": solution.rss,
         "estimates/log_det_covariance": solution.log_det_rows,
         "estimates/log_det_information": solution.log_det_normal,
+        "estimates/null_projectors": solution.null,
         "estimates/assumed_structure": estimate.assumptions.structure,
         "estimates/fixed_covariance": estimate.assumptions.psi,
         "estimates/structure": estimate.structure,
@@ -302,6 +303,7 @@ def _estimate(saved: Values, problem: Problem) -> Estimate:
         rss=saved["estimates/residual_sum"],
         log_det_rows=saved["estimates/log_det_covariance"],
         log_det_normal=saved["estimates/log_det_information"],
+        null=saved["estimates/null_projectors"],
     )
     assumptions = replace(
         problem.variances,

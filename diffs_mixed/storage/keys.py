@@ -150,6 +150,7 @@ KEYS: dict[str, Kind | Optional] = {
     "estimates/residual_sum": NUMBER,
     "estimates/log_det_covariance": NUMBER,
     "estimates/log_det_information": NUMBER,
+    "estimates/null_projectors": Optional(Numbers(K, Q, Q), "the data determine every α"),
     "estimates/assumed_structure": Optional(STRUCTURE, "the data chose the structure of Ψ"),
     "estimates/fixed_covariance": Optional(Numbers(R, R), "Ψ was estimated"),
     "estimates/structure": STRUCTURE,

@@ -25,6 +25,7 @@ class SavedRows:
     dropped: Dropped
     notes: tuple[str, ...]
     index: None = None
+    wild_response: str | None = None
 
     def pilot_rows(self) -> NoReturn:
         _refuse("A refit with these options needs")

@@ -33,7 +33,6 @@ def is_finite(results):
         ),
         (DATA.assign(x3=0.0), "y ~ x3 | z1", {}, "'x3' is zero"),
         (DATA.eval("x3 = 2 * x1"), "y ~ x1 | z1 | x1 + x3", {}, "random column 'x3'"),
-        (DATA.eval("c = kind * 2"), "y ~ x1 | c", {"subgroups": "kind"}, "subgroup 1.*'c'"),
         (DATA.eval("c = kind * 2"), "y ~ c | z1", {"subgroups": "kind"}, "global column 'c'"),
         (DATA.head(3), TRUTH.formula, {}, "collinear"),
     ],
@@ -65,12 +64,6 @@ def test_a_heterogeneous_term_may_be_constant_within_each_domain():
     results = fit(DATA.eval("c = domain % 3"), "y ~ x1 + x2 + z1 | c | z1")
     assert is_finite(results)
     assert (results.domains["df"] == 1).all()
-
-
-def test_a_found_subgroup_that_cannot_estimate_a_term_is_dissolved():
-    data = DATA.eval("z1 = z1 * (kind == 1)").eval("y = y + 50 * kind")
-    with pytest.warns(IdentificationWarning, match="could not estimate its coefficient of 'z1'"):
-        assert is_finite(fit(data))
 
 
 def test_a_random_column_within_the_span_of_the_heterogeneous_ones():

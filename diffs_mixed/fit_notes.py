@@ -1,0 +1,82 @@
+"""What a fit must tell its user at once. These notes are saved with it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from diffs_mixed._text import counted, listed
+from diffs_mixed.exceptions import ConvergenceWarning, IdentificationWarning, OutlierWarning
+from diffs_mixed.fit import Fit
+from diffs_mixed.inference.coefficients import Coefficients
+from diffs_mixed.lmm.covariance import Sharing
+from diffs_mixed.lmm.residuals import wild_domains
+from diffs_mixed.methods.base import Note
+
+
+def fit_notes(fit: Fit, wanted: Sharing, wild_response: str | None) -> Iterator[Note]:
+    yield from _on_pooling(fit, wanted)
+    yield from _on_undetermined(fit)
+    if not fit.estimate.converged:
+        text = "The variance estimates did not converge. Try fewer random terms, or give cov_re."
+        yield Note(text, ConvergenceWarning)
+    if wild_response is not None:
+        yield Note(wild_response, OutlierWarning)
+    else:
+        yield from _on_wild_domains(fit)
+
+
+def _on_pooling(fit: Fit, wanted: Sharing) -> Iterator[Note]:
+    """Name the subgroups that were to have variances of their own, and cannot."""
+    estimate = fit.estimate
+    kinds = [
+        (
+            wanted.re_var != "common" and estimate.assumptions.psi is None,
+            estimate.variances.own_psi,
+            "covariance of the random effects",
+            "too few domains, or a random column that is zero or collinear there",
+        ),
+        (
+            wanted.resid_var != "common" and estimate.assumptions.scale is None,
+            estimate.variances.own_scale,
+            "residual variance",
+            "no residual degrees of freedom, or an exact fit",
+        ),
+    ]
+    for is_wanted, own, what, why in kinds:
+        if not is_wanted or len(own) == 1 or own.all():
+            continue
+        if own.any():
+            yield Note(
+                f"The {what} in subgroup {listed(fit.names[~own])} is the others' pooled value, "
+                f"since it cannot be estimated there ({why})."
+            )
+        else:
+            yield Note(
+                f"The subgroups share one pooled {what}, since no two of them can estimate their "
+                f"own ({why})."
+            )
+
+
+def _on_undetermined(fit: Fit) -> Iterator[Note]:
+    if fit.estimate.solution.null is None:
+        return
+    coefficients = Coefficients(fit)
+    names = coefficients.names[np.isnan(coefficients.params)]
+    text = (
+        f"The data do not determine {listed(names)}: in that subgroup the term is constant, or "
+        "collinear with the other heterogeneous terms. Such coefficients are NaN, and so are the "
+        "predictions that need them. If the term need not differ, move it before the bar."
+    )
+    yield Note(text, IdentificationWarning)
+
+
+def _on_wild_domains(fit: Fit) -> Iterator[Note]:
+    wild = wild_domains(fit.problem.data, fit.error_model.residual_sums)
+    if len(wild):
+        text = (
+            f"The residuals are over ten times their typical size in {counted(len(wild), 'domain')}"
+            f": {listed(fit.problem.domains[wild])}. Check their rows for errors or missing-value "
+            "codes, which can hide subgroups."
+        ) + " robust=True sets wild rows aside." * (not fit.problem.options.robust)
+        # With a variance of their own such domains count for little, so they need no warning.
+        yield Note(text, None if fit.error_model.estimates_weights else OutlierWarning)
