@@ -14,6 +14,7 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
@@ -84,8 +85,9 @@ def progress(description: str | None, total: int | None = None, unit: str = "ste
     )
 
 
-def _mark_worker() -> None:
+def _start_worker(float_errors: Any) -> None:
     _worker.active = True
+    np.seterr(**float_errors)  # a new thread would have numpy's defaults
 
 
 def thread_map(
@@ -106,7 +108,7 @@ def thread_map(
 def _in_threads(
     function: Callable[[Item], Result], items: Sequence[Item], threads: int
 ) -> Iterator[Result]:
-    pool = ThreadPoolExecutor(threads, initializer=_mark_worker)
+    pool = ThreadPoolExecutor(threads, initializer=_start_worker, initargs=(np.geterr(),))
     pending: deque[Future[Result]] = deque()
     try:
         for item in items:

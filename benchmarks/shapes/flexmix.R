@@ -2,6 +2,7 @@
 # Each component has its own covariance of the random effects and its own residual variance.
 arguments <- commandArgs(trailingOnly = TRUE)
 suppressMessages(library(flexmix))
+library(mvtnorm)  # FLXMRlmm needs it, and try() below would hide its absence
 data <- read.csv(arguments[1])
 terms <- as.formula(paste("~", arguments[2]))
 formula <- as.formula(paste("y ~", arguments[2], "| domain"))

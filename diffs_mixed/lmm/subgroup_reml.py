@@ -82,6 +82,8 @@ def estimate(
     best, converged = None, False
     for start in _starts(parts, blank, scales, pooled.solution.beta, model, structure, restricted):
         point = SubgroupDeviance(parts, start, restricted, pooled.solution.null)
+        if np.isinf(_value(point)):  # a σ² so small beside Ψ that rounding cannot carry it
+            point = replace(point, variances=blank)
         point, settled = _minimise(point, model, structure)
         if best is None or point.value < best.value - 1e-6:
             best, converged = point, settled

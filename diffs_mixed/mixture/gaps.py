@@ -193,7 +193,7 @@ def window_counts(
     `typical` (m,) is the line's squared length in the mean precision of each one's subgroup.
     """
     toward = line @ precision
-    squared_length = (line @ toward).clip(1e-300)
+    squared_length = (line @ toward).clip(1e-100)
     along = (la.dot(toward, theta) - points @ toward) / squared_length
     across = squared_distances(theta, precision, points) - along**2 * squared_length
     # Each further direction across the line adds its own scatter to a domain's distance.
