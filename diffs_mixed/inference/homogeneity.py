@@ -110,6 +110,8 @@ def search_gain(evidence: Evidence, seed: int) -> float:
         stages = search(evidence, seed, 2)[1]
     first, last = stages[0], stages[-1]
     # After a sample the search carries on with its leader alone, but the gain needs both sides.
+    if np.isinf(last.leader.criterion):
+        last.enter([last.leader], last.leader.count)
     if 1 not in last.best:
         last.enter([first.best[1]], 1)
     if max(last.best) == 1:

@@ -73,7 +73,7 @@ def _finished(outcome: Outcome, found: Mixture, last: Stage) -> Outcome:
     mixture = outcome.mixture
     if outcome.has_peaks and outcome.count == 1:
         return outcome
-    if mixture.alpha is found.alpha:  # it has already seen them all
+    if mixture.alpha is found.alpha:  # with its criterion on all the domains, if it has one
         mixture = found
     elif last.sample is not last.evidence:
         mixture = replace(mixture, converged=False, criterion=np.inf)

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
+
 from diffs_mixed.exceptions import IdentificationWarning
 from diffs_mixed.lmm import covariance
 from diffs_mixed.methods.base import Note
@@ -25,7 +27,7 @@ def selection_rows(stages: list[Stage], weighed: list[Outcome], chosen: Outcome)
     """
     *earlier, last = stages
     by_evidence = [(s.evidence, [*map(Outcome.of, s.best.values())]) for s in earlier]
-    searched = [*map(Outcome.of, last.best.values())]
+    searched = [Outcome.of(m) for m in last.best.values() if m.criterion < np.inf]
     if last.sample is last.evidence:
         final = searched + weighed
     elif len(weighed) > 1:

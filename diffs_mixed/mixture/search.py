@@ -39,6 +39,15 @@ class Stage:
             self.assessed = mixture, *assess(self.evidence, mixture)
         return self.assessed[1:]
 
+    def carry_over(self, start: Mixture) -> None:
+        """Begin with a smaller sample's mixture. On all of many domains passes are dear, so it
+        is neither moved nor scored until it has a rival."""
+        if self.sample is self.evidence:
+            (start,) = race.refine(self.evidence, [start], None, self.tolerance, TUNING.least_steps)
+        else:
+            start = replace(start, criterion=np.inf, converged=False)
+        self.best[start.count] = start
+
     def enter(self, candidates: list[Mixture], wanted: int | None = None) -> None:
         """Refine candidates and keep those that improve on their count.
 
@@ -95,11 +104,7 @@ def search(evidence: Evidence, seed: int, wanted: int | None = None) -> tuple[Mi
                 _open(stage, wanted)
             else:
                 start = stages[-1].best[wanted] if wanted else stages[-1].leader
-                # The sample has all but settled the parameters, and passes are now dear.
-                steps = TUNING.least_steps if on_sample else 1
-                (stage.best[start.count],) = race.refine(
-                    stage.evidence, [start], tolerance=stage.tolerance, most_steps=steps
-                )
+                stage.carry_over(start)
             if on_sample:
                 _climb(stage, thorough=not stages)
                 if not wanted and size == max(s for s in sizes if s <= len(order)):
