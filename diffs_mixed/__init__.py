@@ -13,14 +13,17 @@ from diffs_mixed.model import MixedTransferModel, load, mixed_transfer
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.results import MixedTransferResults
+from diffs_mixed.two_step_results import MembershipResults, OutcomeComparison
 
 __version__ = version("diffs_mixed")
 
 __all__ = [
     "BootstrapResults",
     "HomogeneityTest",
+    "MembershipResults",
     "MixedTransferModel",
     "MixedTransferResults",
+    "OutcomeComparison",
     "PredictionResults",
     "TransferResults",
     "datasets",

@@ -33,12 +33,12 @@ class CoefficientResults(LikelihoodModelResults):
         self.model.exog_names = names
         self.model.data = SimpleNamespace(xnames=names, param_names=names, cov_names=names)
         self.scale = self._findings.scale
-        self.nobs = fit.problem.data.nobs
+        self.nobs = int(fit.problem.data.row_counts.sum())
         self.df_resid = self._coefficients.df_resid
         fixed = (*self._layout.common, *self._layout.heterogeneous)
         self.df_model = self._coefficients.rank - (self._layout.constant in fixed)  # as statsmodels
         self.cov_type = fit.problem.options.cov_type
-        self.use_t = True
+        self.use_t = not fit.method.maximises_likelihood
 
     def _labelled(self, values: Array) -> pd.Series:
         return pd.Series(values, index=self._coefficients.names.copy(), copy=True)

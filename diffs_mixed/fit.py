@@ -19,7 +19,9 @@ from diffs_mixed.lmm.robust import Outliers
 from diffs_mixed.methods import paper
 from diffs_mixed.methods.base import Grouping, Method, Note, Problem
 from diffs_mixed.methods.registry import METHODS
-from diffs_mixed.mixture.posterior import by_subgroup, posterior
+from diffs_mixed.mixture.posterior import by_subgroup, membership_of_rows, subgroup_densities
+from diffs_mixed.mixture.prior import Prior, fit_logit
+from diffs_mixed.rows.serial import SerialErrors
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class Fit:
     error_model: ErrorModel  # by which `problem.data` is already weighted
     notes: tuple[Note, ...] = ()
     outliers: Outliers | None = None  # under robust=True, by which `problem.data` is weighted too
+    serial: SerialErrors | None = None  # under AR(1) errors, which `problem.data` no longer has
+    lag_correlation: float | None = None  # of the residuals before that, if it is clear
 
     @property
     def method(self) -> Method:
@@ -93,28 +97,74 @@ class Fit:
         alpha = solution.alpha[self.labels].T
         return domainwise.random_effects(self.problem.data, factor, alpha, solution.beta)
 
+    @property
+    def is_certain(self) -> bool:
+        """Whether no label can be wrong."""
+        return self.grouping.names is not None or len(self.sizes) == 1
+
     @cached_property
     def membership(self) -> Array:
-        """(K, M): from the mixture if one was fitted, else Gaussian about the final α_k."""
-        grouping, count = self.grouping, len(self.sizes)
-        if grouping.names is not None or count == 1:
-            return (self.labels == np.arange(count)[:, None]).astype(float)
+        """(K, M) each domain's probability of each subgroup."""
+        if self.grouping.probabilities is not None:
+            return self.grouping.probabilities
+        return self._with_prior(self._densities(), self.problem.data.terms)
+
+    def membership_of(self, data: Reduced) -> Array:
+        """(K, m) for any domains, by the law that gave the fit's own their probabilities."""
+        mixture, components = self.grouping.mixture, self.grouping.components
+        if mixture is None or components is None:
+            return self._with_prior(self._gaussian_densities(data), data.terms)
+        design = self.problem.variances.design
+        by_component = membership_of_rows(data, design, mixture, self.mixture_beta)
+        return self._with_prior(by_subgroup(by_component, components) / self._shares, data.terms)
+
+    def _densities(self) -> Array:
+        """(K, M) up to a factor for each domain: the mixture's, or Gaussian about the final α_k."""
+        grouping = self.grouping
+        if self.is_certain:
+            return (self.labels == np.arange(len(self.sizes))[:, None]).astype(float)
+        if grouping.probabilities is not None:
+            return grouping.probabilities / grouping.probabilities.mean(axis=1, keepdims=True)
         if grouping.mixture is not None:
             assert grouping.components is not None
-            by_component = posterior(self.problem.evidence, grouping.mixture).membership
-            return by_subgroup(by_component, grouping.components)
+            return subgroup_densities(self.problem.evidence, grouping.mixture, grouping.components)
         if self.separate is None or self.estimate.variances.sharing != SHARED:
-            return self.gaussian_membership(self.problem.data)
+            return self._gaussian_densities(self.problem.data)
         gaps = (self.own.theta - centre[:, None] for centre in self.centres)
-        return self._posterior(np.array([la.dot(g, la.matvec(self.precision, g)) for g in gaps]))
+        deviances = np.array([la.dot(g, la.matvec(self.precision, g)) for g in gaps])
+        return softmax(-deviances / 2, axis=0)
 
-    def gaussian_membership(self, data: Reduced) -> Array:
-        """(K, m) for any domains, with each subgroup's final α_k, Ψ_k and σ_k²."""
+    def _gaussian_densities(self, data: Reduced) -> Array:
         variances, solution = self.estimate.variances, self.estimate.solution
-        return self._posterior(domainwise.deviances(data, variances, solution.alpha, solution.beta))
+        deviances = domainwise.deviances(data, variances, solution.alpha, solution.beta)
+        return softmax(-deviances / 2, axis=0)
 
-    def _posterior(self, deviances: Array) -> Array:
-        return softmax(np.log(self.sizes)[:, None] - deviances / 2, axis=0)
+    @property
+    def _shares(self) -> Array:
+        """(K, 1) of the law that places the domains."""
+        mixture, components = self.grouping.mixture, self.grouping.components
+        if mixture is None or components is None:
+            return self.sizes[:, None] / len(self.labels)
+        return by_subgroup(mixture.shares[:, None], components)
+
+    def _with_prior(self, densities: Array, terms: Array | None) -> Array:
+        prior = self.grouping.prior
+        joint = densities * (
+            self._shares if prior is None else prior.probabilities(terms).clip(1e-300)
+        )
+        return joint / joint.sum(axis=0)
+
+    @cached_property
+    def prior(self) -> Prior:
+        """The logit for the subgroup. Where the method has none, given the densities."""
+        return self.grouping.prior or fit_logit(self._densities(), self.problem.data.terms)
+
+    @cached_property
+    def population_shares(self) -> Array:
+        """(K,) for a domain of which nothing is known."""
+        if self.grouping.prior is None:
+            return self.sizes / len(self.labels)
+        return self.prior.probabilities(self.problem.data.terms).mean(axis=1)
 
     @property
     def mixture_beta(self) -> Array:
@@ -144,11 +194,16 @@ class Fit:
         return float(llf + estimate.reml * jacobian)
 
     @property
-    def n_variance_params(self) -> int:
+    def n_params(self) -> int:
+        """Of the likelihood `llf`."""
         estimate = self.estimate
         in_errors = self.error_model.n_params(self.problem.data)
         if in_errors is None:
             in_errors = (
                 int(estimate.variances.own_scale.sum()) or estimate.assumptions.scale is None
             )
-        return estimate.variances.n_psi_params(estimate.structure) + in_errors
+        in_prior = self.prior.logits[1:].size if self.method.maximises_likelihood else 0
+        in_psi = estimate.variances.n_psi_params(estimate.structure)
+        return (
+            estimate.solution.n_params + in_psi + in_errors + in_prior + (self.serial is not None)
+        )

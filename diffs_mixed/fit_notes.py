@@ -7,6 +7,7 @@ import numpy as np
 from diffs_mixed._text import counted, listed
 from diffs_mixed.exceptions import ConvergenceWarning, IdentificationWarning, OutlierWarning
 from diffs_mixed.fit import Fit
+from diffs_mixed.inference.classification import separation_note
 from diffs_mixed.inference.coefficients import Coefficients
 from diffs_mixed.lmm.covariance import Sharing
 from diffs_mixed.lmm.residuals import wild_domains
@@ -16,6 +17,11 @@ from diffs_mixed.methods.base import Note
 def fit_notes(fit: Fit, wanted: Sharing, wild_response: str | None) -> Iterator[Note]:
     yield from _on_pooling(fit, wanted)
     yield from _on_undetermined(fit)
+    yield from _on_mixture(fit)
+    if fit.grouping.prior is not None:
+        columns = fit.problem.basis.layout.membership
+        if text := separation_note(fit.prior, fit.problem.data.terms, columns):
+            yield Note(text, IdentificationWarning)
     if not fit.estimate.converged:
         text = "The variance estimates did not converge. Try fewer random terms, or give cov_re."
         yield Note(text, ConvergenceWarning)
@@ -55,6 +61,24 @@ def _on_pooling(fit: Fit, wanted: Sharing) -> Iterator[Note]:
                 f"The subgroups share one pooled {what}, since no two of them can estimate their "
                 f"own ({why})."
             )
+
+
+def _on_mixture(fit: Fit) -> Iterator[Note]:
+    if not fit.method.maximises_likelihood:
+        return
+    if not fit.grouping.converged:
+        text = (
+            "No start reached a maximum of the mixture's likelihood, so the estimates and their "
+            "errors may be far off. Use fewer subgroups or random terms, or common variances."
+        )
+        yield Note(text, ConvergenceWarning)
+    won = np.bincount(fit.membership.argmax(axis=0), minlength=len(fit.sizes))
+    if not won.all():
+        text = (
+            f"Subgroup {listed(fit.names[won == 0])} is the most probable for no domain, and lists "
+            "the one that suits it best. The data may not hold so many: see compare_counts()."
+        )
+        yield Note(text, IdentificationWarning)
 
 
 def _on_undetermined(fit: Fit) -> Iterator[Note]:

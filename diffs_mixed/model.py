@@ -1,38 +1,18 @@
 """The model: check the options, then run the stages in order."""
 
 import os
-from dataclasses import replace
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
-from diffs_mixed._parallel import serial_blas
-from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.formula import EvalEnv, caller_environment
-from diffs_mixed.exceptions import OptionError
-from diffs_mixed.fit import Fit
-from diffs_mixed.lmm.basis import Basis
-from diffs_mixed.lmm.covariance import variance_model
-from diffs_mixed.lmm.reduced import Reduced, by_domain_is_cheap, reduce_source
-from diffs_mixed.lmm.residuals import residual_sums
-from diffs_mixed.lmm.robust import Outliers, find_outliers, require_rows
-from diffs_mixed.lmm.typical import in_typical_units
-from diffs_mixed.methods.base import Problem
-from diffs_mixed.methods.registry import method_for
-from diffs_mixed.options import FitOptions, checked_options, known_covariance
+from diffs_mixed.fitting import require_possible, run
+from diffs_mixed.options import FitOptions, checked_options
+from diffs_mixed.reductions import Reductions, reduction_of
 from diffs_mixed.results import MixedTransferResults
 from diffs_mixed.rows.reading import read_arrays, read_frame
 from diffs_mixed.rows.source import DomainDesign, Rows
-from diffs_mixed.rows.subgroups import labels_by_domain
-from diffs_mixed.stages import fit_problem, needs_products_by_domain
 from diffs_mixed.storage.fits import read_fit
-
-
-class _Reduction(NamedTuple):
-    basis: Basis
-    data: Reduced
-    residual_sums: Array
-    outliers: Outliers | None
 
 
 class MixedTransferModel:
@@ -81,6 +61,9 @@ class MixedTransferModel:
         weights: Any = None,
         missing: str = "drop",
         eval_env: EvalEnv = 0,
+        time: Any = None,
+        membership: str | None = None,
+        domain_effects: bool = False,
     ) -> Self:
         """Build a model from ``response ~ global | heterogeneous | random``.
 
@@ -90,24 +73,22 @@ class MixedTransferModel:
         model = cls.__new__(cls)
         model._attach(
             *read_frame(
-                formula, data, groups=groups, weights=weights, missing=missing, namespace=names
+                formula,
+                data,
+                groups=groups,
+                weights=weights,
+                missing=missing,
+                time=time,
+                membership=membership,
+                domain_effects=domain_effects,
+                namespace=names,
             )
         )
         return model
 
     def _attach(self, spec: Encoding, source: Rows) -> None:
         self._spec, self._source = spec, source
-        # A dict, so that the copies which results hold share what any of them computes.
-        self._reductions: dict[tuple[bool, bool], _Reduction] = {}
-
-    def _adopt_summaries(self, fit: Fit) -> None:
-        """Let a model without rows refit from the summaries of an earlier fit."""
-        data, errors = fit.problem.data, fit.error_model
-        unweighted = errors.unweigh(data)
-        for by_domain in {False, data.within_by_domain is not None}:
-            self._reductions[by_domain, fit.outliers is not None] = _Reduction(
-                fit.problem.basis, unweighted, errors.residual_sums, fit.outliers
-            )
+        self._reductions = Reductions(source)
 
     @property
     def formula(self) -> str | None:
@@ -129,8 +110,9 @@ class MixedTransferModel:
         Parameters
         ----------
         method : str, default "diffs"
-            Or ``"diffs-paper"`` (as published), ``"gls"`` (one subgroup), ``"kmeans"``,
-            ``"cd-fusion"`` or ``"metag"``.
+            Or ``"mixture"`` (maximum likelihood, as in lcmm), ``"least-squares"`` (the partition
+            with the least sum of squares), ``"diffs-paper"`` (as published), ``"gls"`` (one
+            subgroup), ``"kmeans"``, ``"cd-fusion"`` or ``"metag"``.
         nu : float, default 0.001
             Level of the χ² threshold, for ``"diffs-paper"`` and the diagnostics.
         n_subgroups : int, optional
@@ -159,50 +141,19 @@ class MixedTransferModel:
             shrunk together. ``"auto"`` chooses between the first two, as for `re_var`.
         robust : bool, default False
             Give wild responses, up to 5% of them, almost no weight. See ``results.outliers``.
+        correlation : str, optional
+            ``"ar1"``: a domain's errors correlate as ρ to the power of their distance in `time`.
         seed : int, default 0
             Of the search's samples and the diagnostics' simulations.
         """
         return self._fit(checked_options(options))
 
     def _fit(self, options: FitOptions) -> MixedTransferResults:
-        source, method = self._source, method_for(options)
-        if (options.n_subgroups or 0) > len(source.domains):
-            raise OptionError(
-                f"n_subgroups is {options.n_subgroups}, but there are only "
-                f"{len(source.domains):,} domains. Ask for at most that many."
-            )
-        method.require_size(len(source.domains))
-        cov_re = known_covariance(options.cov_re, source.layout.random)
-        partition = options.subgroups
-        if partition is not None:
-            partition = labels_by_domain(partition, source)
-        with serial_blas():
-            basis, data, sums, outliers = self._reduction(
-                needs_products_by_domain(options), options.robust
-            )
-            variances = variance_model(basis, options.cov_structure, cov_re, options.scale)
-            problem = Problem(data, basis, variances, source.domains, options)
-            wild_response = None if options.robust else source.wild_response
-            fit = replace(fit_problem(problem, sums, partition, wild_response), outliers=outliers)
+        fit = run(self._spec, self._reductions, options)
         for note in fit.notes:
             if note.category is not None:
                 warn(note.text, note.category)
         return MixedTransferResults(self, fit)
-
-    def _reduction(self, by_domain: bool, robust: bool) -> _Reduction:
-        key = by_domain or by_domain_is_cheap(self._source), robust
-        if key not in self._reductions:
-            rows, outliers = self._source, None
-            if robust:
-                require_rows(rows)
-                plain = self._reduction(by_domain, robust=False)
-                rows, outliers = find_outliers(rows, plain.basis)
-                if outliers.index.empty:
-                    return self._reductions.setdefault(key, plain._replace(outliers=outliers))
-            basis, data = in_typical_units(rows, *reduce_source(rows, key[0]))
-            sums = residual_sums(rows, basis, data)
-            self._reductions[key] = _Reduction(basis, data, sums, outliers)
-        return self._reductions[key]
 
 
 def mixed_transfer(
@@ -213,6 +164,9 @@ def mixed_transfer(
     weights: Any = None,
     missing: str = "drop",
     eval_env: EvalEnv = 0,
+    time: Any = None,
+    membership: str | None = None,
+    domain_effects: bool = False,
     **fit_options: Any,
 ) -> MixedTransferResults:
     """Find which domains behave alike, and estimate the mixed model given those subgroups.
@@ -232,14 +186,31 @@ def mixed_transfer(
     eval_env
         Where the formula's functions are looked up: frames above the caller, or a patsy
         ``EvalEnvironment``.
+    time
+        The column or index level of each row's time, as numbers, dates or periods. It gives the
+        formula ``lag(x, n=1)``, and is needed for ``correlation="ar1"``.
+    membership
+        Terms, such as ``"male + age0"``, of a multinomial logit for the subgroup. They must be
+        constant within each domain.
+    domain_effects
+        Give each domain a fixed intercept, in place of the formula's intercept in every part.
     **fit_options
         See :meth:`MixedTransferModel.fit`.
     """
     options = checked_options(fit_options)
-    method_for(options)  # so that a slip in the options is refused before the data are read
+    # So that a slip in the options is refused before the data are read.
+    require_possible(options, time is not None, membership is not None)
     env = caller_environment(eval_env)
     model = MixedTransferModel.from_formula(
-        formula, data, groups=groups, weights=weights, missing=missing, eval_env=env
+        formula,
+        data,
+        groups=groups,
+        weights=weights,
+        missing=missing,
+        eval_env=env,
+        time=time,
+        membership=membership,
+        domain_effects=domain_effects,
     )
     return model._fit(options)
 
@@ -261,5 +232,6 @@ def load(path: str | os.PathLike[str], eval_env: EvalEnv = 0) -> MixedTransferRe
     fit, spec, rows = read_fit(path, caller_environment(eval_env).namespace)
     model = MixedTransferModel.__new__(MixedTransferModel)
     model._attach(spec, rows)
-    model._adopt_summaries(fit)
+    if fit.serial is None:  # whose summaries hold for one ρ alone
+        model._reductions.adopt(reduction_of(fit, rows))
     return MixedTransferResults(model, fit)

@@ -37,6 +37,7 @@ class FitOptions:
     re_var: str = "auto"  # whether the subgroups share Ψ
     resid_var: str = "auto"
     robust: bool = False
+    correlation: str | None = None  # of the errors
     seed: int = 0
 
     def as_dict(self) -> dict[str, Any]:
@@ -51,6 +52,8 @@ def checked_options(given: Mapping[str, Any]) -> FitOptions:
     values |= given
     for name, choices in _CHOICES.items():
         one_of(name, values[name], choices)
+    if values["correlation"] is not None:
+        one_of("correlation", values["correlation"], ("ar1",))
     for name in ("require_gap", "reml", "robust"):
         values[name] = flag(name, values[name])
     values["seed"] = whole_number("seed", values["seed"], least=0)

@@ -8,29 +8,32 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._arguments import one_of
 from diffs_mixed._copies import independent_copy
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
-from diffs_mixed.coefficient_results import CoefficientResults
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.inference import own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
 from diffs_mixed.inference.homogeneity import HomogeneityTest, homogeneity_test
 from diffs_mixed.lmm.differences import difference_matrix, require_all_pairs
 from diffs_mixed.options import checked_options
+from diffs_mixed.panel_results import PanelResults
+from diffs_mixed.prediction.curves import subgroup_curves
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.report import plots
 from diffs_mixed.report.render import Summary
 from diffs_mixed.report.summary import summarize
+from diffs_mixed.rows.reading import read_new
 from diffs_mixed.storage.fits import write_fit
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-class MixedTransferResults(CoefficientResults):
+class MixedTransferResults(PanelResults):
     """A fitted model, from :func:`mixed_transfer` or :meth:`MixedTransferModel.fit`.
 
     The diagnostics, and anything with a value for each row or each two domains, are computed when
@@ -105,17 +108,23 @@ class MixedTransferResults(CoefficientResults):
 
     @property
     def llf(self) -> float:
-        """The log-likelihood of this partition, restricted under REML."""
+        """The log-likelihood of this partition, restricted under REML; or of the mixture."""
         return self._fit.llf
 
     @property
     def aic(self) -> float:
-        """As lme4 gives it for this partition. It cannot compare partitions: see `selection`."""
+        """As lme4 gives it for this partition, which cannot compare partitions: see `selection`.
+
+        Under ``method="mixture"``, as lcmm gives it.
+        """
         return self._findings.aic
 
     @property
     def bic(self) -> float:
-        """As lme4 gives it for this partition. It cannot compare partitions: see `selection`."""
+        """As lme4 gives it for this partition, which cannot compare partitions: see `selection`.
+
+        Under ``method="mixture"``, as lcmm gives it.
+        """
         return self._findings.bic
 
     @property
@@ -158,7 +167,9 @@ class MixedTransferResults(CoefficientResults):
         """The response minus `fittedvalues`."""
         return independent_copy(self._resid)
 
-    def predict(self, data: Any = None, level: str = "domain", *, groups: Any = None) -> pd.Series:
+    def predict(
+        self, data: Any = None, level: str = "domain", *, groups: Any = None, subgroup: Any = None
+    ) -> pd.Series:
         """The predicted mean of each row, on the data's index; NaN for an incomplete row.
 
         Parameters
@@ -169,21 +180,38 @@ class MixedTransferResults(CoefficientResults):
             ``exog_het``, ``exog_re`` and ``groups``.
         level
             ``"domain"`` for Xβ + Zα + Ru, ``"subgroup"`` for Xβ + Zα, or ``"population"`` for α
-            averaged over the domains. Unseen domains get the last, with one warning.
+            averaged over the domains, or over those with the row's membership terms. Unseen
+            domains get the last, with one warning.
         groups
             The rows' domains, if they are not under the name that the fit was given.
+        subgroup
+            Give this subgroup's mean curve Xβ + Zα_k in every row. `data` then needs no domains.
         """
-        return self._predictor.predict(data, level, groups)
+        predictor, level = self._predictor_for(subgroup, level)
+        return predictor.predict(data, level, groups)
+
+    def _predictor_for(self, subgroup: Any, level: str) -> tuple[Predictor, str]:
+        if subgroup is None:
+            return self._predictor, level
+        one_of("level beside subgroup=:", level, ("domain", "subgroup"))
+        return self._predictor.of_subgroup(subgroup), "subgroup"
 
     def get_prediction(
-        self, data: Any = None, level: str = "domain", *, groups: Any = None, weights: Any = None
+        self,
+        data: Any = None,
+        level: str = "domain",
+        *,
+        groups: Any = None,
+        weights: Any = None,
+        subgroup: Any = None,
     ) -> PredictionResults:
         """`predict` with standard errors and intervals.
 
         `weights` are those of new observations: by default the fit's column if `data` has it,
         and otherwise 1, with a warning if the fit is weighted.
         """
-        return PredictionResults(self._predictor, data, level, groups, weights)
+        predictor, level = self._predictor_for(subgroup, level)
+        return PredictionResults(predictor, data, level, groups, weights)
 
     def transfer(
         self, data: Any, assign: str = "likelihood", *, groups: Any = None, weights: Any = None
@@ -312,6 +340,16 @@ class MixedTransferResults(CoefficientResults):
     def plot_subgroups(self, terms: Iterable[str] | None = None) -> "Figure":
         """The domains' own estimates of `terms`, with each α_k and its spread."""
         return plots.plot_subgroups(self._findings, terms)
+
+    def plot_trajectories(self, x: Any = None, data: Any = None) -> "Figure":
+        """Each subgroup's curve and 95% band against the column `x`, by default the fit's `time`.
+
+        Other covariates are held at typical values, which the caption states. `data` gives the
+        rows to draw, for a fit that is loaded or came from Dask.
+        """
+        spec = self.model._spec.without_membership()
+        rows = self.model._source if data is None else read_new(spec, data)
+        return plots.plot_trajectories(self._fit, subgroup_curves(self._predictor, rows, x))
 
     def plot_diagnostics(self) -> "Figure":
         """‖δ_ij‖² within and between subgroups against χ²."""

@@ -1,9 +1,9 @@
 """The stages of a fit, from reduced data to estimates."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import (
@@ -15,33 +15,30 @@ from diffs_mixed.inference.separation import separation
 from diffs_mixed.lmm import covariance, identification, reml, subgroup_reml
 from diffs_mixed.lmm.covariance import SHARED, Sharing, Structure, VarianceModel
 from diffs_mixed.lmm.error_models import ErrorModel, error_model
-from diffs_mixed.methods import diffs, known, paper, repair
+from diffs_mixed.methods import diffs, mixture, paper, repair
 from diffs_mixed.methods.base import Grouping, Method, Note, Problem
 from diffs_mixed.methods.registry import METHODS
 from diffs_mixed.options import FitOptions
 
+Find = Callable[[Problem], Grouping]
+
 
 def fit_problem(
-    problem: Problem, residual_sums: Array, partition: pd.Series | None, wild_response: str | None
+    problem: Problem, residual_sums: Array, find: Find, wild_response: str | None
 ) -> Fit:
-    """`partition` holds the user's label of each domain, if they gave one.
-
-    `wild_response` is what reading the rows had to say of missing-value codes.
-    """
-    method = METHODS[problem.options.method]
+    """`wild_response` is what reading the rows had to say of missing-value codes."""
     identification.require_digits_beside(wild_response, problem.data)
     problem, errors = weigh_errors(problem, residual_sums)
-    problem = prepare_for(method, problem)
-    if partition is None:
-        grouping = method.find(problem)
-    else:
-        grouping = known.known_partition(partition, problem.domains)
+    problem = prepare_for(METHODS[problem.options.method], problem)
+    grouping = find(problem)
     fit = Fit(problem, *estimate_partition(problem, grouping), errors)
     if problem.options.require_gap:
         fit = merge_unseparated(fit)
+    if problem.data.terms is not None:
+        fit = replace(fit, grouping=replace(fit.grouping, prior=fit.prior))
     grouping = repair.with_final_count(fit.grouping)
     notes = fit_notes(fit, wanted_sharing(problem.options, grouping), wild_response)
-    return replace(fit, grouping=grouping, notes=(*grouping.notes, *notes))
+    return replace(fit, grouping=grouping, notes=tuple(dict.fromkeys([*grouping.notes, *notes])))
 
 
 def needs_products_by_domain(options: FitOptions) -> bool:
@@ -119,7 +116,17 @@ def _assumptions(problem: Problem) -> VarianceModel:
 
 
 def estimate_partition(problem: Problem, grouping: Grouping) -> tuple[Grouping, reml.Estimate]:
-    """REML or ML and then GLS, with found subgroups numbered by decreasing size."""
+    """The estimates, with found subgroups numbered by decreasing size."""
+    if not METHODS[problem.options.method].maximises_likelihood:
+        return _given_labels(problem, grouping)
+    if grouping.start is None:
+        grouping, given = _given_labels(problem, grouping)
+        grouping = replace(grouping, start=mixture.start_at(given, None, problem.data))
+    return mixture.estimate(problem, grouping)
+
+
+def _given_labels(problem: Problem, grouping: Grouping) -> tuple[Grouping, reml.Estimate]:
+    """REML or ML, and then GLS."""
     data, variances = problem.data, _assumptions(problem)
     rows = identification.subgroup_rows(data, grouping.labels)
     identification.require_global_effects(
@@ -149,7 +156,7 @@ def _final_structure(
     problem: Problem, variances: VarianceModel, grouping: Grouping, count: int
 ) -> Structure:
     n_domains = problem.data.n_domains
-    if variances.r == 1 or variances.supports_unstructured(n_domains - count):
+    if variances.supports_unstructured(n_domains - count):
         return covariance.UNSTRUCTURED
     if grouping.mixture is not None:
         return grouping.mixture.structure.final

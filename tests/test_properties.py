@@ -23,6 +23,7 @@ FORMULAS = [
     "y ~ x | 0 + z",
     "y ~ 1 | z + flag",
     "y ~ level | z | x",
+    "y ~ lag(x) | z",
     "y ~ x | C(kind) | 1",
 ]
 OPTIONS = {
@@ -36,6 +37,9 @@ OPTIONS = {
     "resid_var": ["common", "subgroup", "domain"],
     "robust": [True],
     "weights": ["w"],
+    "membership": ["level"],
+    "domain_effects": [True],
+    "correlation": ["ar1"],
 }
 SEEDS = range(int(os.environ.get("DIFFS_MIXED_CASES", 60)))
 
@@ -59,6 +63,8 @@ def odd_case(seed):
     data["y"] = rng.choice([0, 10]) * half + effects[0] + (1 + effects[1]) * data["z"] + noise
     options = {name: rng.choice(values).item() for name, values in OPTIONS.items()}
     options = {name: value for name, value in options.items() if rng.random() < 0.2}
+    data["t"] = rng.choice([[1], [1, 2], [0.3, 1.1]][seed % 3], n).cumsum()
+    options["time"] = "t"
     if "subgroups" in options:
         options = {k: v for k, v in options.items() if k not in ("n_subgroups", "require_gap")}
     elif seed % 3:
@@ -105,6 +111,11 @@ def test_an_odd_design_gives_one_answer_or_a_clear_refusal(seed, tmp_path):
         lambda: first.transfer(data).get_prediction(data).summary_frame(),
         lambda: first.bootstrap(2),
         lambda: first.domain_params,
+        lambda: first.get_prediction(data, "population").summary_frame(),
+        lambda: str(first.fit_membership("level")),
+        lambda: str(first.compare_outcome("level")),
+        lambda: first.membership_bse,
+        first.jackknife,
     ):
         outcome(job)
     pd.testing.assert_series_equal(load(tmp_path / "fit").predict(data), first.predict(data))

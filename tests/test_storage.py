@@ -33,6 +33,7 @@ DATA = TRUTH.data.assign(
     size=lambda d: np.exp(d["x2"]),
     kind=lambda d: np.array(["a", "b", "c"])[np.arange(len(d)) % 3],
     w=lambda d: 1.0 + np.arange(len(d)) % 4,
+    t=lambda d: np.arange(len(d)) % 12,
     sector=lambda d: d["domain"] % 2,
     region=lambda d: pd.Categorical.from_codes(TRUTH.subgroups[d["domain"]] - 1, ["west", "east"]),
 )
@@ -52,6 +53,11 @@ CASES = {
     "known partition": (PLAIN, {"subgroups": "region"}),
     "published": (PLAIN, {"method": "diffs-paper", "cov_re": TRUTH.cov_re, "scale": 1.0}),
     "variances by subgroup": (PLAIN, {"re_var": "subgroup", "resid_var": "subgroup"}),
+    "mixture": (PLAIN, {"method": "mixture", "membership": "sector", "re_var": "proportional"}),
+    "membership": (PLAIN, {"membership": "C(sector)"}),
+    "panel": ("y ~ lag(x1) | z1", {"time": "t", "domain_effects": True, "correlation": "ar1"}),
+    "serial": ("I(y + 5 * np.sin(t / 2)) ~ x1 + x2 | z1", {"time": "t"}),
+    "dummies": ("y ~ x1 + C(domain) | 0 + z1", {"n_subgroups": 2}),
     "kmeans": (PLAIN, {"method": "kmeans", "re_var": "common"}),
     "cd-fusion": (PLAIN, {"method": "cd-fusion"}),
     "metag": (PLAIN, {"method": "metag"}),
@@ -76,7 +82,7 @@ def reloaded(results, folder):
 
 
 def views(results):
-    placed = results.transfer(NEW)
+    placed = results.transfer(DATA[:30] if "C(domain)" in str(results.model.formula) else NEW)
     return {
         "params": results.conf_int(),
         "selection": results.selection,
@@ -202,7 +208,8 @@ def test_the_cases_set_every_field_that_has_a_default():
                 with_default.add(name := f"{owner.__name__}.{field.name}")
                 if repr(value) != repr(field.default):
                     changed.add(name)
-    assert with_default - changed <= {"Grouping.converged"}
+    only_while_fitting = "Grouping.start", "Mixture.logits"
+    assert with_default - changed <= {"Grouping.converged", *only_while_fitting}
 
 
 def test_the_cases_write_every_key_and_leave_out_every_optional_one(tmp_path):

@@ -98,7 +98,8 @@ def _within_limit(found: Observed) -> Observed:
         raise LimitError(
             f"{found.factor.code} has at least {len(found.seen):,} levels, and a design may have "
             f"{MOST_COLUMNS:,} columns. If it is an identifier, pass it as groups= or leave it "
-            "out; if it is a quantity, make it numeric."
+            "out; for an intercept in each domain, pass domain_effects=True in its place; if it "
+            "is a quantity, make it numeric."
         )
     return found
 
@@ -263,7 +264,10 @@ def _identity(recipe: Recipe) -> frozenset[Any]:
 def learn_columns(
     formula: Formula, observed: Sequence[Observed]
 ) -> tuple[tuple[Factor, ...], Layout, tuple[Recipe, ...]]:
-    """The factors with their levels, and the name and recipe of each design column."""
+    """The factors with their levels, and the name and recipe of each column.
+
+    The recipes are those of the stacked design, and then of the membership's columns.
+    """
     factors = {found.factor.code: _learn_factor(found) for found in observed}
     contrasts = {
         code: on_occurring_levels(found.declared.contrast, _declared_order(found), factors[code])
@@ -283,7 +287,9 @@ def learn_columns(
     others = sorted((term for term in (*varying, *common) if term not in constant), key=len)
     fixed = _choose_codings([*constant, *others], factors)
     random = _choose_codings(sorted(formula.random or (), key=len), factors)
+    membership = _choose_codings(sorted(formula.membership, key=len), factors)
     _check_width([random, fixed], factors)
+    _check_width([membership], factors)
 
     z = _columns(varying, fixed, factors, contrasts)
     x = _columns(common, fixed, factors, contrasts)
@@ -294,12 +300,14 @@ def learn_columns(
         r = [twins.get(_identity(recipe), (name, recipe)) for name, recipe in written]
     in_z = {_identity(recipe) for _, recipe in z}
     e = [(name, recipe) for name, recipe in r if _identity(recipe) not in in_z]
-    for columns in (z + x, z + e):
+    w = _columns(formula.membership, membership, factors, contrasts)[1:]
+    for columns in (z + x, z + e, w):
         _require_distinct([name for name, _ in columns], factors)
-    names = [tuple(name for name, _ in part) for part in (z, e, x, r)]
-    layout = Layout(formula.response, names[0], names[1], names[2], names[3])
-    recipes = (*(recipe for _, recipe in (*z, *e, *x)), ((formula.response, 0),))
-    return tuple(factors.values()), layout, recipes
+
+    names = [tuple(name for name, _ in part) for part in (z, e, x, r, w)]
+    layout = Layout(formula.response, names[0], names[1], names[2], names[3], membership=names[4])
+    y = [(formula.response, ((formula.response, 0),))]
+    return tuple(factors.values()), layout, tuple(recipe for _, recipe in (*z, *e, *x, *y, *w))
 
 
 def _require_distinct(names: list[str], factors: Mapping[str, Factor]) -> None:

@@ -1,6 +1,6 @@
 """The learned encoding: everything needed to read new rows, and no training rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from diffs_mixed.design.coding import Recipe, conform
 from diffs_mixed.design.factors import Evaluated, Factor, outside_names
 from diffs_mixed.design.formula import Namespace
 from diffs_mixed.design.frames import Arguments
-from diffs_mixed.design.layout import INTERCEPT, Layout
+from diffs_mixed.design.layout import Layout
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.design.plain import (
     labels_from_plain,
@@ -26,7 +26,7 @@ from diffs_mixed.design.scope import Scope
 class Encoding:
     factors: tuple[Factor, ...]  # the response is the last
     layout: Layout
-    recipes: tuple[Recipe, ...]  # one for each of the layout's columns
+    recipes: tuple[Recipe, ...]  # one for each of the layout's columns, then of its membership
     scope: Scope
     formula: str | None  # None for a model made from arrays
     groups_name: str  # for display
@@ -36,6 +36,8 @@ class Encoding:
     arguments: Arguments | None = None  # of a model made from arrays
     offsets: tuple[str, ...] = ()  # the factors whose coefficient is 1
     weighted: bool = False  # whether weights were given, by name or as values
+    time: Any = None  # a column name or None
+    time_unit: str | None = None  # see `Times.unit`
 
     def conform(self, data: ModelFrame, evaluated: Mapping[str, Evaluated]) -> dict[str, Array]:
         """The values that `build` takes, for those factors that were evaluated."""
@@ -47,43 +49,53 @@ class Encoding:
 
         The last is the response less the offset, where the response is 0 if not in `values`.
         """
-        taken: dict[str, Array] = {}
-        design = np.empty((len(self.recipes), count))
-        for out, recipe in zip(design, self.recipes, strict=True):
-            if not recipe or recipe[0][0] not in values:
-                out[:] = 0.0 if recipe else 1.0
-                continue
-            for piece, (code, selector) in enumerate(recipe):
-                if code not in taken:
-                    whole = values[code]
-                    if isinstance(positions, np.ndarray) and whole.flags.c_contiguous:
-                        part = whole.take(positions, axis=0)  # faster than indexing
-                    else:
-                        part = whole[positions]
-                    taken[code] = part if isinstance(selector, int) else part.astype(np.intp)
-                part = taken[code]
-                if not isinstance(selector, int):
-                    part = selector.take(part)
-                elif part.ndim == 2:
-                    part = part[:, selector]
-                if piece:
-                    with np.errstate(over="ignore"):  # refused later, by name
-                        out *= part
-                else:
-                    out[:] = part
+        design = _build(self.recipes[: len(self.layout.columns)], values, positions, count)
         if self.offsets:
             design[-1] -= self.offset(values, positions)
         return design
+
+    def build_membership(
+        self, values: Mapping[str, Array], positions: Array | slice, count: int
+    ) -> Array:
+        """(columns, count) the membership's columns in some rows."""
+        return _build(self.recipes[len(self.layout.columns) :], values, positions, count)
 
     def offset(self, values: Mapping[str, Array], positions: Array | slice) -> Array | float:
         """The part of some rows' means that has no coefficient."""
         return sum((values[code][positions].astype(float) for code in self.offsets), 0.0)
 
-    def without_global_intercept(self) -> "Encoding":
-        at = len(self.layout.local) + self.layout.common.index(INTERCEPT)
-        common = tuple(name for name in self.layout.common if name != INTERCEPT)
-        recipes = self.recipes[:at] + self.recipes[at + 1 :]
-        return replace(self, layout=replace(self.layout, common=common), recipes=recipes)
+    def without_columns(self, positions: Collection[int]) -> "Encoding":
+        """Without some columns of the stacked design, and the factors that only they use."""
+        layout, q, u = self.layout, len(self.layout.heterogeneous), len(self.layout.local)
+        z, e, x = (
+            tuple(layout.columns[at] for at in part if at not in positions)
+            for part in (range(q), range(q, u), range(u, len(layout.columns) - 1))
+        )
+        random = tuple(name for name in layout.random if name in (*z, *e))
+        recipes = tuple(recipe for at, recipe in enumerate(self.recipes) if at not in positions)
+        layout = replace(layout, heterogeneous=z, extra=e, common=x, random=random)
+        return self._with_recipes(layout, recipes)
+
+    def without_membership(self) -> "Encoding":
+        recipes = self.recipes[: len(self.layout.columns)]
+        return self._with_recipes(replace(self.layout, membership=()), recipes)
+
+    def _with_recipes(self, layout: Layout, recipes: tuple[Recipe, ...]) -> "Encoding":
+        used = {code for recipe in recipes for code, _ in recipe} | {*self.offsets}
+        factors = tuple(factor for factor in self.factors if factor.code in used)
+        return replace(self, layout=layout, recipes=recipes, factors=factors)
+
+    def domain_dummies(self) -> list[int]:
+        """The positions of the global columns that code the domains themselves."""
+        coded = {
+            factor.code
+            for factor in self.factors
+            if factor.levels is not None
+            and factor.columns == (self.groups,)
+            and (factor.bare or factor.expression.categorized)
+        }
+        common = range(len(self.layout.local), len(self.layout.columns) - 1)
+        return [j for j in common if len(self.recipes[j]) == 1 and self.recipes[j][0][0] in coded]
 
     def unsaved_names(self) -> list[str]:
         """The caller's data that new rows need and `to_dict` leaves out."""
@@ -107,6 +119,8 @@ class Encoding:
             ],
             "offsets": list(self.offsets),
             "weighted": self.weighted,
+            "time": value_to_plain(self.time),
+            "time_unit": self.time_unit,
             "constants": self.scope.constants(),
         }
 
@@ -133,7 +147,39 @@ class Encoding:
             value_from_plain(plain["arguments"]),
             tuple(plain.get("offsets", ())),
             bool(plain.get("weighted")),
+            value_from_plain(plain.get("time")),
+            plain.get("time_unit"),
         )
+
+
+def _build(
+    recipes: Sequence[Recipe], values: Mapping[str, Array], positions: Array | slice, count: int
+) -> Array:
+    taken: dict[str, Array] = {}
+    design = np.empty((len(recipes), count))
+    for out, recipe in zip(design, recipes, strict=True):
+        if not recipe or recipe[0][0] not in values:
+            out[:] = 0.0 if recipe else 1.0
+            continue
+        for piece, (code, selector) in enumerate(recipe):
+            if code not in taken:
+                whole = values[code]
+                if isinstance(positions, np.ndarray) and whole.flags.c_contiguous:
+                    part = whole.take(positions, axis=0)  # faster than indexing
+                else:
+                    part = whole[positions]
+                taken[code] = part if isinstance(selector, int) else part.astype(np.intp)
+            part = taken[code]
+            if not isinstance(selector, int):
+                part = selector.take(part)
+            elif part.ndim == 2:
+                part = part[:, selector]
+            if piece:
+                with np.errstate(over="ignore"):  # refused later, by name
+                    out *= part
+            else:
+                out[:] = part
+    return design
 
 
 def _selector_to_plain(selector: Any) -> Any:
@@ -161,6 +207,7 @@ def _factor_to_plain(factor: Factor) -> dict[str, Any]:
         "rowwise": factor.rowwise,
         "levels": None if factor.levels is None else labels_to_plain(factor.levels),
         "width": factor.width,
+        "lags": [[code, list(columns)] for code, columns in factor.lags],
     }
 
 
@@ -173,4 +220,5 @@ def _factor_from_plain(plain: dict[str, Any]) -> Factor:
         plain["rowwise"],
         None if plain["levels"] is None else labels_from_plain(plain["levels"]),
         plain["width"],
+        tuple((code, tuple(columns)) for code, columns in plain.get("lags", ())),
     )

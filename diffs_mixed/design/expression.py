@@ -18,6 +18,7 @@ from diffs_mixed.exceptions import (
     FormulaError,
 )
 
+LAG = "lag"
 _FUNCTION, _VARIABLE, _OPERATOR = "_function_", "_variable_", "_operator_"
 
 # Calls that are known to look at other rows. Trying a term on a few rows cannot reveal them all,
@@ -72,9 +73,11 @@ def _is_boolean(value: Any) -> bool:
 class _Renamer(ast.NodeTransformer):
     """Parts called names from variables, so a column may be named C, and resolves Q("...")."""
 
-    def __init__(self, source: str, own: set[str]) -> None:
+    def __init__(self, source: str, own: set[str], lags: bool) -> None:
         self._source = source
         self._own = own
+        self._takes_lags = lags
+        self.lags: list[str] = []
         self.functions: list[str] = []
         self.variables: list[str] = []
         self.notes: list[str] = []
@@ -122,6 +125,9 @@ class _Renamer(ast.NodeTransformer):
                 raise FormulaError(f'In {self._source}, Q needs a name in quotes: Q("my column").')
             name: Any = node.args[0].value
             return self._variable(name, node)
+        if function.id == LAG and self._takes_lags:
+            self.lags.append(str(ast.get_source_segment(self._source, node)))
+            return self._variable(self.lags[-1], node)
         self.functions.append(function.id)
         node.args = [self.visit(argument) for argument in node.args]
         node.keywords = [self.visit(keyword) for keyword in node.keywords]
@@ -139,6 +145,7 @@ class Expression:
     categorized: str | None  # the variable x, if the code is C(x, ...) and has no other x
     dependences: tuple["Dependence", ...]
     notes: tuple[str, ...]  # as those of a Recorder
+    lags: tuple[str, ...]  # those of the variables that are calls of lag()
 
     def stateful_calls(self, scope: Scope) -> int:
         return sum(is_stateful(scope.function(name)) for name in self.functions)
@@ -172,12 +179,14 @@ class Expression:
         remedy = "Define or import it where the model is made or loaded, or pass eval_env."
         if hasattr(np, name):
             remedy = f"Did you mean np.{name}?"
+        if name == LAG:
+            remedy = "For lags within domains, name the column of times as time=."
         raise FormulaError(f"{self.code} uses {name!r}, which is not defined. {remedy}")
 
 
 @lru_cache(maxsize=1024)
-def parse_expression(code: str) -> Expression:
-    """Compile the code without running it."""
+def parse_expression(code: str, lags: bool = False) -> Expression:
+    """Compile the code without running it. With `lags`, each call of lag() is a variable."""
     try:
         tree = ast.parse(code, mode="eval")
         own = {
@@ -187,7 +196,7 @@ def parse_expression(code: str) -> Expression:
             or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
         }
         found = tuple(dependences(tree))
-        renamer = _Renamer(code, own)
+        renamer = _Renamer(code, own, lags)
         body = renamer.visit(tree).body
         compiled = compile(tree, "<formula>", "eval")
     except (SyntaxError, ValueError) as error:
@@ -215,6 +224,7 @@ def parse_expression(code: str) -> Expression:
         variables[0] if categorized else None,
         found,
         tuple(renamer.notes),
+        tuple(renamer.lags),
     )
 
 

@@ -12,7 +12,7 @@ import pandas as pd
 
 from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import Column, not_numbers, number_column, read_column
-from diffs_mixed.design.expression import Categories, Dependence, Expression, parse_expression
+from diffs_mixed.design.expression import LAG, Categories, Dependence, Expression, parse_expression
 from diffs_mixed.design.formula import Formula
 from diffs_mixed.design.frames import aligned_series, names_in, reindexed, suggestion
 from diffs_mixed.design.model_frame import ModelFrame
@@ -36,13 +36,19 @@ class Factor:
     rowwise: bool = True  # False if its value depends on other rows
     levels: pd.Index | None = None  # None if numeric
     width: int = 1
+    # Those of its columns that are calls of lag(), each with the data's columns that it reads.
+    lags: tuple[tuple[str, tuple[str, ...]], ...] = ()
+
+    @property
+    def expression(self) -> Expression:
+        return parse_expression(self.code, bool(self.lags))
 
     def stateful_calls(self, scope: Scope) -> int:
-        return 0 if self.bare else parse_expression(self.code).stateful_calls(scope)
+        return 0 if self.bare else self.expression.stateful_calls(scope)
 
     def dependences(self, remembered: bool = False) -> list[Dependence]:
         """Where its code is seen to use other rows; with `remembered`, in settings too."""
-        found = () if self.bare else parse_expression(self.code).dependences
+        found = () if self.bare else self.expression.dependences
         of_columns = (d for d in found if not d.variables.isdisjoint(self.columns))
         return [d for d in of_columns if remembered or not d.remembered]
 
@@ -90,25 +96,39 @@ def with_outside_columns(formula: Formula, frame: pd.DataFrame, namespace: Any) 
     return frame
 
 
-def bind_factors(formula: Formula, frame: pd.DataFrame, namespace: Any) -> tuple[Factor, ...]:
-    """The formula's factors with the columns they read, the response last."""
+def bind_factors(
+    formula: Formula, frame: pd.DataFrame, namespace: Any, timed: bool
+) -> tuple[Factor, ...]:
+    """The formula's factors with the columns they read, the response last.
+
+    Only a model that is `timed` has lags; in another, lag may be a function of the caller's.
+    """
     known, factors = names_in(frame), []
     for code in (*formula.factors, formula.response):
-        expression = parse_expression(code)
-        columns = tuple(
-            name
-            for name in expression.variables
-            if name in known and not _means_code(name, code, namespace)
+        expression = parse_expression(code, timed)
+        columns = _columns_read(expression, [*known, *expression.lags], namespace)
+        lags = tuple(
+            (call, _columns_read(parse_expression(call), known, namespace))
+            for call in expression.lags
         )
-        outside = [name for name in expression.variables if name not in columns]
-        scope = Scope({name: namespace[name] for name in outside if name in namespace})
-        for name in outside:
-            value = scope.value(name)
-            as_data = name in (expression.bare, expression.categorized)
-            if value is ABSENT or (as_data and not pd.api.types.is_list_like(value)):
-                raise FormulaError(_unknown(name, known))
-        factors.append(Factor(code, columns, bare=bool(expression.bare and columns)))
+        factors.append(Factor(code, columns, bool(expression.bare and columns), lags=lags))
     return tuple(factors)
+
+
+def _columns_read(expression: Expression, known: list[Any], namespace: Any) -> tuple[str, ...]:
+    columns = tuple(
+        name
+        for name in expression.variables
+        if name in known and not _means_code(name, expression.code, namespace)
+    )
+    outside = [name for name in expression.variables if name not in columns]
+    scope = Scope({name: namespace[name] for name in outside if name in namespace})
+    for name in outside:
+        value = scope.value(name)
+        as_data = name in (expression.bare, expression.categorized)
+        if value is ABSENT or (as_data and not pd.api.types.is_list_like(value)):
+            raise FormulaError(_unknown(name, known))
+    return columns
 
 
 def _means_code(name: Any, code: str, namespace: Any) -> bool:
@@ -135,9 +155,23 @@ def outside_names(factors: tuple[Factor, ...]) -> set[str]:
     names: set[str] = set()
     for factor in factors:
         if not factor.bare:
-            expression = parse_expression(factor.code)
+            expression = factor.expression
             names |= set(expression.functions) | (set(expression.variables) - set(factor.columns))
+        for code, columns in factor.lags:
+            call = parse_expression(code)
+            names |= {*call.functions, *call.variables} - {LAG, *columns}
     return names
+
+
+def lags_of(factors: Sequence[Factor]) -> dict[str, Sequence[str]]:
+    """The columns that each call of lag() reads."""
+    return {code: columns for factor in factors for code, columns in factor.lags}
+
+
+def stored_columns(factors: Sequence[Factor]) -> list[str]:
+    """Those of the data that the factors read, themselves or through their lags."""
+    lags = lags_of(factors)
+    return [stored for name in columns_of(factors) for stored in lags.get(name, [name])]
 
 
 def columns_of(factors: Sequence[Factor]) -> list[str]:
@@ -189,7 +223,7 @@ def learn_next_states(
 def _run(
     data: ModelFrame, factor: Factor, scope: Scope, positions: Array | slice, recorder: Recorder
 ) -> tuple[Column, Categories | None]:
-    expression = parse_expression(factor.code)
+    expression = factor.expression
     inputs = {
         name: data.columns[name].series(positions, keep_codes=name == expression.categorized)
         for name in factor.columns
@@ -222,7 +256,7 @@ def _on_rows(value: Any, index: pd.Index, factor: Factor, scope: Scope) -> Any:
     """A term's Series or DataFrame in the order of the rows."""
     if value.index.equals(index):
         return value
-    outside = (n for n in parse_expression(factor.code).variables if n not in factor.columns)
+    outside = (n for n in factor.expression.variables if n not in factor.columns)
     labelled = any(isinstance(scope.value(name), pd.Series | pd.DataFrame) for name in outside)
     if labelled or not value.index.equals(pd.RangeIndex(len(index))):
         return reindexed(value, index, factor.code)
@@ -300,7 +334,7 @@ def _is_rowwise(data: ModelFrame, factor: Factor, scope: Scope, whole: Column) -
     """Whether a few rows, taken out of their company and order, keep their values."""
     if not factor.columns:
         return False
-    expression = parse_expression(factor.code)
+    expression = factor.expression
     if expression.categorized and len(factor.columns) == 1:
         return True
     positions = np.arange(data.counts.total) if data.keep is None else np.flatnonzero(data.keep)

@@ -30,12 +30,13 @@ class Formula:
     heterogeneous: tuple[Term, ...]
     random: tuple[Term, ...] | None  # None: the same columns as the heterogeneous part
     offsets: tuple[str, ...] = ()  # the code inside each offset()
+    membership: tuple[Term, ...] = ()  # of the logit for the subgroup, with its intercept
 
     @property
     def factors(self) -> list[str]:
         """The code of each distinct factor on the right."""
         terms = (*self.heterogeneous, *self.common, *(self.random or ()), self.offsets)
-        return list(dict.fromkeys(code for term in terms for code in term))
+        return list(dict.fromkeys(code for term in (*terms, *self.membership) for code in term))
 
 
 def _marks(text: str) -> Iterator[tuple[str, int, tuple[int, ...]]]:
@@ -184,6 +185,49 @@ def parse_formula(text: str, namespace: Namespace = ()) -> Formula:
         )
     _refuse_repeats(formula)
     return formula
+
+
+def membership_terms(text: Any, namespace: Namespace = ()) -> tuple[Term, ...]:
+    """From text such as "male + age0", which may start with a tilde as in R."""
+    if not isinstance(text, str):
+        raise InputTypeError(
+            f"The membership terms must be text, as 'male + age0', not {type(text).__name__}."
+        )
+    part = _with_quoted_names(re.sub(r"[\r\n]", " ", text), namespace).strip().removeprefix("~")
+    if len(_split(part, "|")) > 1 or len(_split(part, "~")) > 1:
+        raise FormulaError(f"The membership terms {text!r} can have no response and no bar.")
+    terms = _terms(part.strip(), "membership")
+    if () not in terms:
+        raise FormulaError(
+            f"The membership terms {text!r} drop the intercept, which sets the subgroups' shares. "
+            "Keep it."
+        )
+    return terms
+
+
+def with_membership(formula: Formula, text: Any, namespace: Namespace) -> Formula:
+    formula = replace(formula, membership=membership_terms(text, namespace))
+    _refuse_repeats(formula)
+    return formula
+
+
+def with_domain_intercepts(formula: Formula) -> Formula:
+    """With an intercept in every part, so that categorical terms are coded beside one."""
+    if not any(formula.heterogeneous):
+        raise FormulaError(
+            "domain_effects=True gives each domain its own intercept, so subgroups could not "
+            "differ in that. Put the terms whose slopes may differ after a bar, as in 'y ~ 1 | x'."
+        )
+    common, heterogeneous, random = (
+        tuple(term for term in part if term)
+        for part in (formula.common, formula.heterogeneous, formula.random or ())
+    )
+    return replace(
+        formula,
+        common=common,
+        heterogeneous=((), *heterogeneous),
+        random=None if formula.random is None else ((), *random),
+    )
 
 
 def _refuse_repeats(formula: Formula) -> None:

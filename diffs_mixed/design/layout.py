@@ -21,6 +21,14 @@ class Layout:
     common: tuple[str, ...]  # X, the global columns
     random: tuple[str, ...]  # R, each a name in Z or E
     constant: str | None = INTERCEPT  # the name of the column of ones, if there is one
+    membership: tuple[str, ...] = ()  # the columns of the logit for the subgroup, but its intercept
+    # Under domain_effects, a typical row (d,). It is taken off all, so that none loses digits.
+    origin: tuple[float, ...] | None = None
+
+    @property
+    def absorbs_intercepts(self) -> bool:
+        """Whether each domain has a fixed intercept, which is none of the columns."""
+        return self.origin is not None
 
     @property
     def local(self) -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -21,7 +21,16 @@ from diffs_mixed.design.columns import (
     sort_order,
 )
 from diffs_mixed.design.frames import aligned_series, is_name, named_series, names_in
+from diffs_mixed.design.time import read_times
 from diffs_mixed.exceptions import InputError, InputTypeError
+
+
+class Roles(NamedTuple):
+    """What the user gave beside the formula: names of columns or, but for `time`, their values."""
+
+    groups: Any
+    weights: Any = None
+    time: Any = None
 
 
 @dataclass(frozen=True)
@@ -156,11 +165,14 @@ class RowCounts:
             added(self.undefined, other.undefined),
         )
 
-    def check(self, missing: str) -> None:
-        """Refuse data without usable rows, and gaps if the user asked for that."""
+    def check(self, missing: str, lags: Iterable[str] = ()) -> None:
+        """Refuse data without usable rows, and gaps if the user asked for that.
+
+        A domain's first rows never have `lags`, so those are not held against the data.
+        """
         gaps_by_name = sorted((self.missing | self.undefined).items(), key=lambda item: -item[1])
         gaps = ", ".join(f"{name!r} in {count:,}" for name, count in gaps_by_name)
-        if gaps and missing == "raise":
+        if missing == "raise" and (self.missing | self.undefined).keys() - set(lags):
             raise InputError(
                 f"Of {self.total:,} rows, values are missing from {gaps}. "
                 "Fill them in, or pass missing='drop' to leave those rows out."
@@ -180,17 +192,17 @@ class RowCounts:
 class ModelFrame:
     """Columns at their full length, and a mask of the rows still usable.
 
-    With `for_prediction`, weights exclude no row, since a mean does not depend on them.
+    With `for_prediction`, weights and times exclude no row, since a mean does not need them.
     """
 
     def __init__(
         self,
         frame: pd.DataFrame,
         names: Iterable[str],
-        groups: Any,
-        weights: Any,
+        roles: Roles,
         for_prediction: bool = False,
     ) -> None:
+        groups, weights, time = roles
         self.frame = frame
         self.counts = RowCounts(len(frame))
         self.keep: Array | None = None  # None while every row is usable
@@ -201,12 +213,15 @@ class ModelFrame:
         if groups is not None or not for_prediction:
             self.domains = read_domains(groups, frame)
         self.weights_name, self.weights = _read_weights(weights, frame)
+        self.times = None if time is None else read_times(frame, time)
 
         gaps = {name: column.missing for name, column in self.columns.items()}
         if self.domains is not None:
             gaps |= self.domains.missing
         if self.weights is not None and not for_prediction:
             gaps[self.weights_name] = self.weights.missing
+        if self.times is not None and not for_prediction and np.isnan(self.times.values).any():
+            gaps[time] = np.isnan(self.times.values)
         for name, mask in gaps.items():
             if mask is not None:
                 self.counts.missing[name] = int(mask.sum())

@@ -57,6 +57,9 @@ class Scope:
         value = self.value(name)
         return value if callable(value) else _DEFAULTS.get(name, value)
 
+    def including(self, name: str, value: Any) -> "Scope":
+        return Scope(self._values | {name: value})
+
     def constants(self) -> dict[str, Any]:
         """The values that are plain data, such as knots."""
         plain = {}

@@ -1,4 +1,4 @@
-"""Intervals for β and α that allow for wrong labels, by a studentized parametric bootstrap."""
+"""Intervals for β and α that allow for wrong labels, by a studentized bootstrap."""
 
 import textwrap
 from dataclasses import dataclass
@@ -11,7 +11,13 @@ from diffs_mixed._parallel import serial_blas
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import IdentificationError, OptionError
 from diffs_mixed.fit import Fit
-from diffs_mixed.inference.refits import FixedLabels, Refit, UncertainLabels
+from diffs_mixed.inference.refits import (
+    FixedLabels,
+    MixtureDraws,
+    Refit,
+    UncertainLabels,
+    WholeDomains,
+)
 from diffs_mixed.inference.resampling import DrawFailed, Draws
 from diffs_mixed.mixture.search import canonical_order
 
@@ -83,7 +89,7 @@ class BootstrapResults:
         enough = len(self.draws) >= _draws_needed(0.05)
         table = self.summary_frame() if enough else self.params.to_frame("coef")
         lines = [
-            f"Parametric bootstrap, {len(self.draws):,} draws",
+            f"Bootstrap, {len(self.draws):,} draws",
             table.to_string(float_format="{:.4g}".format, max_rows=120),
             *(textwrap.fill(remark, 88, subsequent_indent="    ") for remark in remarks),
         ]
@@ -98,12 +104,12 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
     """`params` are the fit's own, which give the names."""
     runs: Draws[Refit] = Draws(n_boot, seed, least=_LEAST_DRAWS)
     _require_supported(fit)
-    problem = fit.problem
+    problem, clustered = fit.problem, fit.problem.options.cov_type == "cluster"
     with serial_blas():
         order = canonical_order(problem.evidence, problem.options.seed, len(problem.domains))
         model = _model_to_draw_from(fit, order)
     refits, kept = [], np.zeros(len(order))
-    for refit in runs.run(model, "Bootstrapping"):
+    for refit in runs.run(WholeDomains(model) if clustered else model, "Bootstrapping"):
         refits.append(refit.coefficients)
         kept[order] += refit.kept_label
     runs.warn_of_failures()
@@ -115,6 +121,8 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
     corrected = pd.Series(2 * truth.params - centre, params.index).where(params.notna())
     # Studentizing allows for the error in Ψ, and for its shrinkage by maximum likelihood.
     errors = (estimates - centre) * truth.rough_se / rough_se
+    if clustered:  # a domain that is alone in its subgroup is in every draw
+        errors[:, problem.data.p :][:, np.repeat(fit.sizes == 1, problem.data.q)] = np.nan
     return BootstrapResults(
         params=corrected,
         bse=pd.Series(errors.std(axis=0, ddof=1), params.index).where(params.notna()),
@@ -128,10 +136,12 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
 
 
 def _labels_are_certain(fit: Fit) -> bool:
-    return fit.grouping.names is not None or len(fit.sizes) in (1, len(fit.labels))
+    return fit.is_certain or fit.grouping.mixture is None
 
 
-def _model_to_draw_from(fit: Fit, order: Array) -> FixedLabels | UncertainLabels:
+def _model_to_draw_from(fit: Fit, order: Array) -> FixedLabels | UncertainLabels | MixtureDraws:
+    if fit.method.maximises_likelihood:
+        return MixtureDraws.of(fit, order)
     if _labels_are_certain(fit):
         return FixedLabels.of(fit, order)
     try:
@@ -150,12 +160,6 @@ def _require_supported(fit: Fit) -> None:
             f"bootstrap draws from the default method's mixture, and method={options.method!r} "
             f"fits none. Use results.fit(method='diffs', n_subgroups={len(fit.sizes)}).bootstrap()."
         )
-    if options.cov_type == "cluster":
-        raise OptionError(
-            "bootstrap draws independent rows, so it cannot honour cov_type='cluster'. Use "
-            "results.conf_int(), which takes the labels as right, or "
-            "results.fit(cov_type='nonrobust').bootstrap(), which takes the rows as independent."
-        )
 
 
 def _scope_notes(fit: Fit) -> list[str]:
@@ -164,6 +168,15 @@ def _scope_notes(fit: Fit) -> list[str]:
         notes.append("The partition was given, so every draw keeps it.")
     else:
         notes.append(f"The count of subgroups is held at {len(fit.sizes)}.")
+    if fit.grouping.probabilities is not None and not fit.is_certain:
+        notes.append(
+            "So are the labels. With domain_effects=True in place of dummies they are not."
+        )
+    if fit.problem.options.cov_type == "cluster":
+        lone = " A subgroup of one domain has no errors." * bool((fit.sizes == 1).any())
+        notes.append(f"Whole domains are drawn with replacement, within each subgroup.{lone}")
+    if fit.serial is not None:
+        notes.append("The errors' correlation is held at its estimate.")
     if fit.error_model.estimates_weights:
         notes.append("The ratios of the domains' residual variances are held at their estimates.")
     return notes

@@ -15,7 +15,7 @@ from diffs_mixed.fit import Fit
 from diffs_mixed.inference.hypotheses import orthonormalised, wald_statistics
 from diffs_mixed.inference.sandwich import Clustered
 from diffs_mixed.inference.satterthwaite import ModelBased
-from diffs_mixed.inference.whitened import Arrow, Roots
+from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
 
 _UNDETERMINED = 1e-6  # the share of a contrast that may lie in the null space, as rounding
 _LEAST_JOINT_DF = 0.5  # below this, a sandwich has fewer domains' worth of rank than hypotheses
@@ -29,6 +29,23 @@ class WaldTest:
     rank: int
     df: float  # of the denominator of F, which is `f_factor` · statistic / rank
     f_factor: float = 1.0
+
+
+class Asymptotic:
+    """The mixture's covariance, whose root the fit holds. Its tests are z and χ² tests."""
+
+    def __init__(self, fit: Fit, root: Array) -> None:
+        self.middle = Arrow.identity(fit.estimate.n_subgroups, fit.problem.data.q, root.shape[1])
+        self._size = len(root)
+
+    def coefficient_df(self, roots: Roots) -> Array:
+        return np.full(self._size, np.inf)
+
+    def contrast_df(self, contrasts: Contrasts) -> Array:
+        return np.full(len(contrasts.shared), np.inf)
+
+    def joint_df(self, contrasts: Contrasts) -> tuple[float, float]:
+        return np.inf, 1.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -107,7 +124,9 @@ class Coefficients:
         return Roots.of(fit, fit.problem.basis.fixed_map * np.sqrt(fit.estimate.scale))
 
     @cached_property
-    def errors(self) -> ModelBased | Clustered:
+    def errors(self) -> ModelBased | Clustered | Asymptotic:
+        if (root := self.fit.estimate.solution.joint_root) is not None:
+            return Asymptotic(self.fit, root)
         clustered = self.fit.problem.options.cov_type == "cluster"
         return Clustered(self.fit) if clustered else ModelBased(self.fit)
 
@@ -182,7 +201,7 @@ class Coefficients:
         statistics = wald_statistics(
             alpha[i] - alpha[j],
             self.errors.middle.of_differences(roots, i, j),
-            Arrow.identity(count, q, p).of_differences(roots, i, j),
+            Arrow.identity(*roots.in_alpha.shape).of_differences(roots, i, j),
         )
         if (null := fit.estimate.solution.null) is not None:
             statistics[(null[i] + null[j]).any(axis=(1, 2))] = np.nan

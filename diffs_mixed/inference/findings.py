@@ -61,16 +61,15 @@ class Findings:
         return la.apply(in_user_units.local_factor(fit.labels), fit.spherical_effects).T
 
     @property
-    def _n_params(self) -> int:
-        return self.fit.estimate.solution.n_params + self.fit.n_variance_params
-
-    @property
     def aic(self) -> float:
-        return -2 * self.fit.llf + 2 * self._n_params
+        return -2 * self.fit.llf + 2 * self.fit.n_params
 
     @property
     def bic(self) -> float:
-        return -2 * self.fit.llf + float(np.log(self.fit.problem.data.nobs)) * self._n_params
+        """The mixture's independent units are the domains; given the labels, lme4 counts rows."""
+        data = self.fit.problem.data
+        size = data.n_domains if self.fit.method.maximises_likelihood else data.nobs
+        return -2 * self.fit.llf + float(np.log(size)) * self.fit.n_params
 
     @cached_property
     def separation(self) -> Separation:

@@ -1,7 +1,7 @@
 """Are there subgroups at all? The search is repeated on draws from the one-subgroup fit."""
 
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -13,7 +13,7 @@ from diffs_mixed.fit import Fit
 from diffs_mixed.inference.resampling import DrawFailed, Draws
 from diffs_mixed.lmm import draws
 from diffs_mixed.lmm.covariance import VarianceModel, variance_model
-from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.lmm.reduced import Reduced, some_domains
 from diffs_mixed.methods.base import Problem
 from diffs_mixed.methods.diffs import gain_over_one, has_room_for_two
 from diffs_mixed.mixture import noise, race
@@ -78,16 +78,16 @@ class HomogeneityTest:
 
 
 def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
-    """A test of the data: the fit's method and partition play no part in it."""
+    """A test of the data: the fit's method, partition and membership terms play no part in it."""
     runs: Draws[float] = Draws(n_boot, seed, least=1)
-    problem = fit.problem
+    problem = replace(fit.problem, data=replace(fit.problem.data, terms=None))
     variances, search_seed = _given_variances(problem), problem.options.seed
     with serial_blas():
         evidence = gather_evidence(problem.data, variances)
         _require_room_for_two(evidence)
         statistic = search_gain(evidence, search_seed)
         order = canonical_order(evidence, search_seed, evidence.n_domains)
-        null = _Null.of(draws.reordered(problem.data, order), evidence.take(order), search_seed)
+        null = _Null.of(some_domains(problem.data, order), evidence.take(order), search_seed)
     draw = partial(_null_gain, null, search_seed)
     gains = np.fromiter(runs.run(draw, "Testing for subgroups"), float)
     runs.warn_of_failures()

@@ -8,12 +8,17 @@ from scipy.optimize import linear_sum_assignment
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
+from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.resampling import DrawFailed
-from diffs_mixed.lmm import draws, gls, reml, subgroup_reml
+from diffs_mixed.likelihood.draws import draw_from
+from diffs_mixed.likelihood.maximum import Maximum, climb
+from diffs_mixed.likelihood.parameters import Model, Parameters
+from diffs_mixed.lmm import draws, gls, identification, reml, subgroup_reml
 from diffs_mixed.lmm.basis import Basis
 from diffs_mixed.lmm.covariance import VarianceModel
-from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.lmm.reduced import Reduced, some_domains
+from diffs_mixed.methods.mixture import start_at
 from diffs_mixed.mixture import unequal
 from diffs_mixed.mixture.draws import draw_from_mixture, draw_labels
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
@@ -50,7 +55,7 @@ class FixedLabels:
     @classmethod
     def of(cls, fit: Fit, order: Array) -> "FixedLabels":
         estimate = replace(fit.estimate, labels=fit.labels[order])
-        return cls(draws.reordered(fit.problem.data, order), fit.problem.basis, estimate)
+        return cls(some_domains(fit.problem.data, order), fit.problem.basis, estimate)
 
     @property
     def truth(self) -> Coefficients:
@@ -64,13 +69,21 @@ class FixedLabels:
         local[: data.q] += fitted.solution.alpha[fitted.labels].T
         scale = variances.scale_of(fitted.labels)
         drawn = draws.draw_response(data, local, fitted.solution.beta, scale, rng)
+        return self.refit(drawn, fitted.labels, rng)
+
+    @property
+    def labels(self) -> Array:
+        return self.estimate.labels
+
+    def refit(self, drawn: Reduced, labels: Array, rng: np.random.Generator) -> Refit:
+        fitted = self.estimate
         again = subgroup_reml.estimate(
             drawn,
-            fitted.labels,
+            labels,
             fitted.assumptions,
             fitted.structure,
             fitted.reml,
-            variances.sharing,
+            fitted.variances.sharing,
         )
         if not again.converged:
             raise DrawFailed("the variances did not converge")
@@ -103,7 +116,7 @@ class UncertainLabels:
     def of(cls, fit: Fit, order: Array) -> "UncertainLabels":
         problem, start, subgroup_of = fit.problem, fit.grouping.mixture, fit.grouping.components
         assert start is not None and subgroup_of is not None
-        data, variances = draws.reordered(problem.data, order), problem.variances
+        data, variances = some_domains(problem.data, order), problem.variances
         evidence = gather_evidence(data, variances)
         # A correlation that the search left out would bias α by an error the draws cannot show.
         start = with_structure(evidence, start, fit.estimate.structure)
@@ -131,6 +144,15 @@ class UncertainLabels:
         drawn = draw_from_mixture(
             self.data, self.variances, self.mixture, components, self.beta, rng
         )
+        return self._refit(drawn, components, rng)
+
+    def refit(self, drawn: Reduced, labels: Array, rng: np.random.Generator) -> Refit:
+        """For real domains, which are matched by where the mixture places them."""
+        evidence = gather_evidence(drawn, self.variances)
+        components = assess(evidence, replace(self.mixture, gamma=evidence.gamma_at(self.beta)))[0]
+        return self._refit(drawn, components, rng)
+
+    def _refit(self, drawn: Reduced, components: Array, rng: np.random.Generator) -> Refit:
         evidence = gather_evidence(drawn, self.variances)
         start = replace(self.mixture, gamma=evidence.gamma_at(self.beta))
         mixture, membership, solution = _fit_mixture(drawn, evidence, start, self.null)
@@ -143,6 +165,76 @@ class UncertainLabels:
         evidence = gather_evidence(shaken, self.variances)
         placed = assess(evidence, replace(mixture, gamma=evidence.gamma_at(solution.beta)))[0]
         return Refit(coefficients, subgroup_of[placed] == self.labels)
+
+
+@dataclass(frozen=True)
+class MixtureDraws:
+    """The Gaussian mixture. Each draw's maximum is climbed to from the values drawn from."""
+
+    data: Reduced
+    basis: Basis
+    model: Model
+    point: Parameters
+    labels: Array  # (M,) as reported
+    truth: Coefficients
+
+    @classmethod
+    def of(cls, fit: Fit, order: Array) -> "MixtureDraws":
+        data, basis = some_domains(fit.problem.data, order), fit.problem.basis
+        top = climb(data, *start_at(fit.estimate, fit.prior, data))
+        truth = _of_maximum(basis, top, np.arange(len(fit.sizes)))
+        return cls(
+            data, basis, top.likelihood.space.model, top.parameters, fit.labels[order], truth
+        )
+
+    def __call__(self, rng: np.random.Generator) -> Refit:
+        return self.refit(*draw_from(self.data, self.model, self.point, rng), rng)
+
+    def refit(self, drawn: Reduced, labels: Array, rng: np.random.Generator) -> Refit:
+        top = climb(drawn, self.model, self.point)
+        if not top.converged:
+            raise DrawFailed("the likelihood reached no maximum")
+        subgroup_of = matched(top.membership, labels)
+        shaken = draws.with_more_noise(self.data, self.point.scales[self.labels], rng)
+        placed = replace(top.likelihood, data=shaken).membership(top.vector).argmax(axis=0)
+        coefficients = _of_maximum(self.basis, top, np.argsort(subgroup_of))
+        return Refit(coefficients, subgroup_of[placed] == self.labels)
+
+
+@dataclass(frozen=True)
+class WholeDomains:
+    """Redraws each subgroup's domains with replacement, so their rows may depend in any way."""
+
+    model: FixedLabels | UncertainLabels | MixtureDraws
+
+    def __call__(self, rng: np.random.Generator) -> Refit:
+        labels = self.model.labels
+        sizes, order = np.bincount(labels), np.argsort(labels, kind="stable")
+        domains = order[(np.cumsum(sizes) - sizes)[labels] + rng.integers(sizes[labels])]
+        drawn = some_domains(self.model.data, domains)
+        try:
+            rows = identification.subgroup_rows(drawn, labels)
+            identification.require_global_effects(drawn, rows, self.model.basis.layout, False)
+        except IdentificationError:
+            raise DrawFailed("the domains drawn did not determine a global coefficient") from None
+        before = identification.subgroup_rows(self.model.data, labels)
+        if np.count_nonzero(la.diagonal(rows[:, : drawn.q])) < np.count_nonzero(
+            la.diagonal(before[:, : drawn.q])
+        ):
+            raise DrawFailed("the domains drawn did not determine a subgroup's coefficient")
+        return self.model.refit(drawn, labels, rng)
+
+
+def _of_maximum(basis: Basis, top: Maximum, order: Array) -> Coefficients:
+    point, mapping = top.parameters.reordered(order), basis.fixed_map
+    (count, q), p = point.alpha.shape, len(point.beta)
+    root = top.likelihood.space.root_by_kind(top.covariance_root())[0]
+    shared = mapping[:, q:] @ root[:p]
+    own = mapping[:q, :q] @ root[p:].reshape(count, q, -1)[order] + shared[:q]
+    alpha, beta = basis.coefficients(point.alpha, point.beta)
+    return Coefficients(
+        np.r_[beta, alpha.ravel()], np.linalg.norm(np.vstack([shared[q:], *own]), axis=1)
+    )
 
 
 def matched(membership: Array, drawn: Array) -> Array:

@@ -24,7 +24,7 @@ def chi2_pvalue(statistic: Array, df: Array) -> Array:
 def domain_table(fit: Fit) -> pd.DataFrame:
     table = {
         "subgroup": fit.names.take(fit.labels),
-        "nobs": fit.problem.data.counts,
+        "nobs": fit.problem.data.row_counts,
         "probability": fit.probability,
         "statistic": fit.distances,
         "df": fit.own.rank,

@@ -1,7 +1,7 @@
 """Coordinates of the fixed effects in which GᵀWG is the identity.
 
 They are q for each subgroup and p that all share, so every matrix over them is a block arrow and
-none needs (Kq)² entries.
+none needs (Kq)² entries. The mixture's likelihood links the subgroups, so there all are shared.
 """
 
 from dataclasses import dataclass
@@ -42,15 +42,24 @@ class Roots:
     def of(cls, fit: Fit, mapping: Array) -> "Roots":
         """For the coefficients `mapping @ (α_k, β)` of the working ones."""
         solution, q = fit.estimate.solution, fit.problem.data.q
+        if solution.joint_root is not None:  # every coordinate is shared
+            root, p = solution.joint_root / np.sqrt(fit.estimate.scale), fit.problem.data.p
+            in_beta, in_alpha = (
+                mapping[:, q:] @ root[:p],
+                root[p:].reshape(len(solution.alpha), q, -1),
+            )
+            in_alpha = in_beta[:q] + mapping[:q, :q] @ in_alpha
+            return cls(np.zeros((len(in_alpha), q, q)), in_alpha, in_beta[q:])
         in_beta = mapping[:, q:] @ solution.beta_root
         in_alpha = in_beta[:q] - mapping[:q, :q] @ solution.coupling @ solution.beta_root
         return cls(mapping[:q, :q] @ solution.alpha_root, in_alpha, in_beta[q:])
 
     def contrasts(self, matrix: Array) -> Contrasts:
         """From rows over β and then each α_k."""
-        count, q, p = self.in_alpha.shape
-        own = matrix[:, p:].reshape(len(matrix), count, q).swapaxes(0, 1) @ self.own
-        return Contrasts(own, matrix @ np.r_[self.in_beta, self.in_alpha.reshape(count * q, p)])
+        on_alpha = matrix[:, len(self.in_beta) :].reshape(len(matrix), *self.own.shape[:2])
+        return Contrasts(
+            on_alpha.swapaxes(0, 1) @ self.own, matrix @ np.vstack([self.in_beta, *self.in_alpha])
+        )
 
 
 @dataclass(frozen=True)
@@ -114,9 +123,8 @@ class Arrow:
 
     def dense(self, roots: Roots) -> Array:
         """(p + Kq, p + Kq) the quadratic form in all coefficients."""
-        count, q, p = roots.in_alpha.shape
-        shared = np.r_[roots.in_beta, roots.in_alpha.reshape(count * q, p)]
-        cross = np.r_[np.zeros((p, p)), (roots.own @ self.cross).reshape(count * q, p)]
+        p, shared = len(roots.in_beta), np.vstack([roots.in_beta, *roots.in_alpha])
+        cross = np.vstack([np.zeros_like(roots.in_beta), *(roots.own @ self.cross)])
         half = (cross + shared @ self.shared / 2) @ shared.T
         half[p:, p:] += block_diag(*(roots.own @ self.own @ roots.own.swapaxes(1, 2) / 2))
         return half + half.T

@@ -4,6 +4,7 @@ Cross-products square the condition number. In these coordinates that costs noth
 estimator can depend on the units or origins of the user's columns.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,7 +13,7 @@ from scipy.linalg import solve_triangular
 
 from diffs_mixed._typing import Array
 from diffs_mixed.design.layout import LARGEST, Layout
-from diffs_mixed.exceptions import InputError
+from diffs_mixed.exceptions import IdentificationError, InputError
 
 _ROUNDING = 1e-12  # of a column, relative to the terms that it is summed from
 
@@ -23,6 +24,15 @@ class Basis:
 
     layout: Layout
     transform: Array  # (d, d)
+    terms_map: Array | None = (
+        None  # (t, t) to working terms from a one and the membership's columns
+    )
+
+    def terms(self, columns: Array | None) -> Array | None:
+        """(t, m) in working coordinates, from the membership's columns (t − 1, m), if any."""
+        if self.terms_map is None or columns is None:
+            return None
+        return self.terms_map[:, :1] + self.terms_map[:, 1:] @ columns
 
     @property
     def unit(self) -> float:
@@ -137,3 +147,21 @@ def orthonormalise(rows: Array, layout: Layout, floor: Array) -> tuple[Array, Ar
             transform[j] /= size
             units[j] = column / size
     return transform.T, dependent
+
+
+def orthonormal_terms(columns: Array, names: Sequence[str]) -> Array:
+    """The `Basis.terms_map` under which the membership's columns (t − 1, M) are orthonormal."""
+    means, (size, n_domains) = columns.mean(axis=1), columns.shape
+    padded = np.pad((columns.T - means) / np.sqrt(n_domains), ((0, size), (0, 0)))
+    lower = np.asarray(np.linalg.qr(padded, "r")).T
+    floor = 1e-9 * np.linalg.norm(lower, axis=1) + _ROUNDING * np.abs(means)
+    for j in np.flatnonzero(np.abs(np.diag(lower)) <= floor).tolist():
+        raise IdentificationError(
+            f"The membership column {names[j]!r} is the same in all domains, or collinear with "
+            "the columns before it. Remove its term."
+        )
+    mapping = np.eye(size + 1)
+    mapping[1:] = solve_triangular(
+        lower * np.sign(np.diag(lower)), np.c_[-means, np.eye(size)], lower=True
+    )
+    return mapping

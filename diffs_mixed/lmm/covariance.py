@@ -46,6 +46,21 @@ class Structure(NamedTuple):
         directions[np.arange(len(rows)), :, columns] = axes.T[rows]
         return directions
 
+    def parameterise(self, root: Array, template: Array) -> tuple[Array, Array]:
+        """`directions`, and their weights (n,) for a Ψ near that of `root` (r, r), of full rank."""
+        r = len(root)
+        if self.kind == "unstructured":
+            return self.directions(root), np.eye(r)[np.tril_indices(r)]
+        psi = root @ root.T
+        deviations = np.sqrt(initial_diagonal(psi, self, template))
+        directions = self.directions(np.diag(deviations))
+        if self == ISOTROPIC:
+            return directions, np.ones(1)
+        sizes, loadings = np.linalg.eigh(psi / np.outer(deviations, deviations))
+        loadings = (loadings * np.sqrt(np.maximum(sizes - 1, 0.1)))[:, ::-1]
+        relative = np.c_[np.eye(r), loadings[:, : self.factors]]
+        return directions, np.tensordot(self.directions(np.eye(r)), relative, 2)
+
     def tangent(self, factor: Array, design: Array) -> tuple[Array, Array]:
         """A factor (r, c) of the same Ψ, and `directions` from it, of unit length in `design`.
 
@@ -138,7 +153,7 @@ class VarianceModel:
         return [*simple, UNSTRUCTURED] if self.supports_unstructured(n_domains - 1) else simple
 
     def supports_unstructured(self, spare_domains: int) -> bool:
-        return spare_domains >= _DOMAINS_PER_COLUMN * self.r
+        return self.r == 1 or spare_domains >= _DOMAINS_PER_COLUMN * self.r
 
 
 def variance_model(

@@ -66,18 +66,6 @@ def _row_noise(data: Reduced, scale: Array | float, rng: np.random.Generator) ->
     return np.sqrt(scale) * rng.standard_normal(present.shape) * present
 
 
-def reordered(data: Reduced, order: Array) -> Reduced:
-    """The same data with its domains in another order."""
-    by_domain = data.within_by_domain
-    return replace(
-        data,
-        rows=data.rows.take(order, axis=-1),
-        rank=data.rank[order],
-        counts=data.counts[order],
-        within_by_domain=None if by_domain is None else by_domain.take(order, axis=-1),
-    )
-
-
 def stable_root(covariance: Array) -> Array:
     """A root that moves little when the matrix does, so that seeded draws do too."""
     jitter = 1e-12 * np.trace(covariance) + 1e-300

@@ -31,6 +31,8 @@ class Solution:
     # (K, q, q) projectors onto the null spaces of the A_k, if there are any. They are added to the
     # A_k, so only what is orthogonal to them is an estimate.
     null: Array | None = None
+    # (p + Kq, n) of the covariance of β and each α_k, if it is the mixture's and not that of GLS.
+    joint_root: Array | None = None
 
     @property
     def n_params(self) -> int:

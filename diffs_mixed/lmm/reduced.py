@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import IdentificationError, InputError
+from diffs_mixed.lmm.absorption import centred, uncentred
 from diffs_mixed.lmm.basis import Basis, orthonormalise, rounding_floor
 from diffs_mixed.rows.source import Rows, Summaries
 
@@ -51,6 +53,14 @@ class Reduced:
     within_by_domain: Array | None  # (p + 1, p + 1, M)
     q: int
     log_weight_sum: float
+    terms: Array | None = None  # (t, M) of the membership; see `mixture.prior`
+    # (1 + d, M) total weights and means, under domain_effects. `counts` then lack one row each.
+    absorbed: Array | None = None
+
+    @property
+    def row_counts(self) -> Array:
+        """(M,) as the user counts them."""
+        return self.counts + (self.absorbed is not None)
 
     @property
     def u(self) -> int:
@@ -118,30 +128,42 @@ def reduce_source(source: Rows, by_domain: bool) -> tuple[Basis, Reduced]:
     pilot = source.pilot_rows()
     pilot = pilot / np.sqrt(len(pilot))
     rough, _ = orthonormalise(pilot, layout, np.zeros(pilot.shape[1]))
-    summaries = source.summarise(rough, by_domain)
-    if (overflowed := ~np.isfinite(np.diag(_total(summaries)))).any():
+    floor = rounding_floor(np.linalg.norm(pilot, axis=0), rough)
+    return orthonormal_reduction(source.summarise(rough, by_domain), layout, rough, floor)
+
+
+def orthonormal_reduction(
+    summaries: Summaries, layout: Layout, rough: Array, floor: Array | float = 0.0
+) -> tuple[Basis, Reduced]:
+    """From summaries under the transform `rough`, which it overwrites.
+
+    That only conditions the cross-products; their totals fix the coordinates.
+    """
+    total = _total(summaries) / summaries.counts.sum()
+    if (overflowed := ~np.isfinite(np.diag(total))).any():
         raise InputError(
             f"Some values of {layout.columns[overflowed.argmax()]!r}, with any weights, are too "
             "large beside the others to be squared. Correct them, or set them to NaN."
         )
-
-    # The pilot only conditions the cross-products; their totals fix the coordinates.
-    root = la.root_of(_total(summaries) / source.nobs).T
-    floor = np.maximum(
-        rounding_floor(np.linalg.norm(pilot, axis=0), rough),
-        _CROSS_PRODUCT_PRECISION * np.linalg.norm(root, axis=0),
-    )
+    root = whole_root = la.root_of(total).T
+    summaries, absorbed = centred(summaries)
+    if absorbed is not None:
+        root = la.root_of(_total(summaries) / max(summaries.counts.sum(), 1)).T
+    floor = np.maximum(floor, _CROSS_PRODUCT_PRECISION * np.linalg.norm(whole_root, axis=0))
     exact, dependent = orthonormalise(root, layout, floor)
     basis = Basis(layout, rough @ exact)
-    norms = np.linalg.norm(root @ np.linalg.inv(rough), axis=0)
-    _refuse_dependent(basis, dependent, norms)
+    _refuse_dependent(basis, dependent, np.linalg.norm(whole_root @ np.linalg.inv(rough), axis=0))
+    if absorbed is not None:
+        absorbed[1:] = exact.T @ absorbed[1:]
     # What is left is a random column within the span of Z: it needs no coordinate of its own.
     exact[:, dependent] = 0
-    return basis, reduce_summaries(summaries, len(layout.heterogeneous), exact)
+    data = reduce_summaries(summaries, len(layout.heterogeneous), exact)
+    return basis, replace(data, absorbed=absorbed)
 
 
 def reduce_summaries(summaries: Summaries, q: int, transform: Array | None = None) -> Reduced:
     """Reduce cross-products after a further triangular `transform`. Overwrites `summaries`."""
+    summaries, absorbed = centred(summaries)
     local, rest, counts = summaries.local, summaries.rest, summaries.counts
     u, d, n_domains = local.shape
     change = np.eye(d) if transform is None else transform
@@ -163,15 +185,41 @@ def reduce_summaries(summaries: Summaries, q: int, transform: Array | None = Non
 
     explained = sum(thread_map(reduce_block, la.domain_blocks(n_domains, u * d)))
     within = change[u:, u:].T @ (summaries.rest_total - explained) @ change[u:, u:]
-    return Reduced(local, rank, counts, within, rest, q, summaries.log_weight_sum)
+    return Reduced(local, rank, counts, within, rest, q, summaries.log_weight_sum, None, absorbed)
+
+
+def as_summaries(data: Reduced, domains: pd.Index) -> Summaries:
+    """The inverse of `reduce_summaries`."""
+    u, common = data.u, data.rows[:, data.u :]
+    local = la.matmul(la.transpose(data.rows[:, :u]), data.rows)
+    total = data.within + la.summed_product(la.transpose(common), la.transpose(common))
+    rest = None if data.within_by_domain is None else data.within_by_domain + la.gram(common)
+    summaries = Summaries(data.counts, local, total, rest, data.log_weight_sum, domains)
+    return uncentred(summaries, data.absorbed)
+
+
+def some_domains(data: Reduced, domains: Array) -> Reduced:
+    """A copy of some, which may repeat. Sums that are not kept by domain are shared out."""
+    counts, rank = data.counts[domains], data.rank[domains]
+    by_domain, terms, absorbed = (
+        None if part is None else part.take(domains, axis=-1)
+        for part in (data.within_by_domain, data.terms, data.absorbed)
+    )
+    share = (counts - rank).sum() / max((data.counts - data.rank).sum(), 1)
+    within = data.within * share if by_domain is None else by_domain.sum(axis=-1)
+    logs = data.log_weight_sum * counts.sum() / data.nobs
+    rows = data.rows.take(domains, axis=-1)
+    return Reduced(rows, rank, counts, within, by_domain, data.q, logs, terms, absorbed)
 
 
 def reweighted(data: Reduced, weights: Array) -> Reduced:
     """The same data with each domain's rows given a further precision weight."""
     assert data.within_by_domain is not None
     by_domain = data.within_by_domain * weights
+    absorbed = data.absorbed
     return replace(
         data,
+        absorbed=None if absorbed is None else np.vstack([absorbed[0] * weights, absorbed[1:]]),
         rows=data.rows * np.sqrt(weights),
         within=by_domain.sum(axis=-1),
         within_by_domain=by_domain,
@@ -219,10 +267,16 @@ def _remedy(name: str, partners: int) -> str:
 def _collinear(layout: Layout, position: int, contributions: Array) -> str:
     name = layout.columns[position]
     involved = np.flatnonzero(contributions[:position] > 1e-6 * contributions.max())
+    if not len(involved) and layout.absorbs_intercepts:
+        return (
+            f"The column {name!r} is constant within each domain, so the domains' intercepts "
+            "leave it no effect. Remove its term from the formula, or drop domain_effects=True."
+        )
     if not len(involved):
         return f"The column {name!r} is zero in every row. Remove its term from the formula."
     others = ", ".join(repr(layout.columns[j]) for j in involved[:8])
+    others += ", ..." * (len(involved) > 8) + " within domains" * layout.absorbs_intercepts
     return (
-        f"The column {name!r} is collinear with {others}{', ...' if len(involved) > 8 else ''}, so "
+        f"The column {name!r} is collinear with {others}, so "
         f"their effects cannot be told apart. {_remedy(name, len(involved))}"
     )

@@ -211,7 +211,7 @@ def _moment_estimate(objective: Objective, scale: float | None) -> Array:
     # With the exact information, one step from zero is unbiased.
     root, n_steps = np.zeros((r, 0)), 1 if data.u <= _EXACT_INFORMATION_UP_TO else 2
     if is_lopsided(data):  # but it would rest on one domain; start at a typical one's noise
-        root = np.linalg.inv(np.linalg.qr(design, "r")) / np.sqrt(np.median(data.counts))
+        root = np.linalg.inv(np.linalg.qr(design, "r")) / np.sqrt(np.median(data.counts).clip(1))
         n_steps = 2
     for _ in range(n_steps):
         point = objective.at(root, scale)
@@ -236,18 +236,7 @@ def _parameterise(
     objective: Objective, variances: VarianceModel, structure: Structure
 ) -> tuple[Array, Array]:
     """Matrices (n, r, c) of which the factor is a linear combination, and starting weights."""
-    root, r = _moment_estimate(objective, variances.scale), variances.r
-    if structure == covariance.UNSTRUCTURED:
-        return structure.directions(root), np.eye(r)[np.tril_indices(r)]
-    psi = root @ root.T
-    deviations = np.sqrt(covariance.initial_diagonal(psi, structure, variances.template))
-    directions = structure.directions(np.diag(deviations))
-    if structure == covariance.ISOTROPIC:
-        return directions, np.ones(1)
-    sizes, loadings = np.linalg.eigh(psi / np.outer(deviations, deviations))
-    loadings = (loadings * np.sqrt(np.maximum(sizes - 1, 0.1)))[:, ::-1]
-    relative = np.c_[np.eye(r), loadings[:, : structure.factors]]
-    return directions, np.tensordot(structure.directions(np.eye(r)), relative, 2)
+    return structure.parameterise(_moment_estimate(objective, variances.scale), variances.template)
 
 
 def _inverse_hessian(point: Point, directions: Array) -> Array:

@@ -30,7 +30,7 @@ class Screen:
 
     transform: Array  # (d − 1, d − 1)
     beta: Array  # (p,)
-    centre: Array  # (u,) of the domains' local coefficients
+    centre: Array  # (u,) of the domains' local coefficients, after any absorbed intercept
     spread: Array  # (u,) their standard deviations
     sd: float  # of a row of weight 1
 
@@ -57,11 +57,11 @@ def require_rows(rows: Rows) -> None:
 
 def find_outliers(rows: Rows, basis: Basis) -> tuple[Rows, Outliers]:
     """The rows with the wild ones weighted down. `basis` only conditions the columns."""
-    transform, u = basis.transform[:-1, :-1], len(basis.layout.local)
+    transform = basis.transform[:-1, :-1]
     sample = _Sample.of(rows, transform)
-    size = float(np.abs(sample.response).max())
+    size, u = float(np.abs(sample.response).max()), len(sample.local)
     start = Screen(
-        transform, np.zeros(len(transform) - u), np.zeros(u), np.full(u, 1e4 * size), size
+        transform, np.zeros(len(sample.common)), np.zeros(u), np.full(u, 1e4 * size), size
     )
     return _weigh(rows, sample, *_judge(sample, start, learn=True))
 
@@ -81,9 +81,11 @@ class _Sample(NamedTuple):
         encoded, u = rows.encoded(), len(rows.layout.local)
         assert encoded.domain_codes is not None
         order = np.argsort(encoded.domain_codes, kind="stable")
-        design = encoded.design.T[:, order] * np.sqrt(encoded.weights[order])
+        roots, origin = np.sqrt(encoded.weights[order]), rows.layout.origin
+        design = (encoded.design[order] - np.array(origin or 0.0)).T * roots
         columns, counts = transform.T @ design[:-1], np.bincount(encoded.domain_codes)
-        return cls(columns[:u], columns[u:], design[-1], counts, order, encoded.index)
+        local = columns[:u] if origin is None else np.vstack([roots, columns[:u]])
+        return cls(local, columns[u:], design[-1], counts, order, encoded.index)
 
     def by_domain(self, values: Array, operation: np.ufunc = np.add) -> Array:
         return operation.reduceat(values, np.cumsum(self.counts) - self.counts, axis=-1)

@@ -35,9 +35,11 @@ def in_typical_units(source: Rows, basis: Basis, data: Reduced) -> tuple[Basis, 
 
 def _typical_root(rows: Array, counts: Array) -> Array:
     """(u, u) upper triangular, of the mean cross-product without the heaviest quarter."""
-    sizes, u = _sizes(rows) / counts, len(rows)
+    sizes, u = _sizes(rows) / counts.clip(1), len(rows)
     typical = sizes <= np.quantile(sizes, 0.75) * (1 + 1e-6)
-    stacked = la.domains_first(rows)[typical].reshape(-1, u) / np.sqrt(counts[typical].sum())
+    stacked = la.domains_first(rows)[typical].reshape(-1, u) / np.sqrt(
+        counts[typical].sum().clip(1)
+    )
     root = np.asarray(np.linalg.qr(stacked, "r"))
     if np.abs(np.diag(root)).min() < _UNSEEN:  # as with a rare dummy, which no units can help
         return np.eye(u)

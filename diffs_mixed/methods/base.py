@@ -1,18 +1,21 @@
 """What every method takes and gives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from diffs_mixed._typing import Array
-from diffs_mixed.exceptions import DiffsMixedWarning, LimitError
+from diffs_mixed.exceptions import DiffsMixedWarning, LimitError, OptionError
+from diffs_mixed.likelihood.parameters import Model, Parameters
 from diffs_mixed.lmm.basis import Basis
 from diffs_mixed.lmm.covariance import Sharing, VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
 from diffs_mixed.mixture.model import Mixture
+from diffs_mixed.mixture.prior import Prior
 from diffs_mixed.mixture.tuning import TUNING
 from diffs_mixed.options import FitOptions, refuse_conflicts
 
@@ -35,7 +38,11 @@ class Problem:
 
     @cached_property
     def evidence(self) -> Evidence:
-        return gather_evidence(self.data, self.variances)
+        evidence, q = gather_evidence(self.data, self.variances), self.data.q
+        if self.data.terms is None or not evidence.between_information.size:
+            return evidence
+        zero = np.linalg.solve(self.basis.fixed_map[q:, q:], -self.basis.pooled[q:])
+        return replace(evidence, idle_gamma=evidence.gamma_at(zero))
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,10 @@ class Grouping:
     names: pd.Index | None = None  # of a known partition's labels
     penalized_params: pd.DataFrame | None = None  # by domain, in the user's units
     converged: bool = True
+    # Under maximum likelihood, the point from which to climb. `labels` follow from the top.
+    start: tuple[Model, Parameters] | None = None
+    prior: Prior | None = None  # under maximum likelihood or membership terms
+    probabilities: Array | None = None  # (K, M) if the search saw the rows in another form
     notes: tuple[Note, ...] = field(default=())
 
 
@@ -67,6 +78,9 @@ class Method:
     follows_mixture: bool = False
     # With a β of its own in each domain, for which it needs Ψ and σ² beforehand.
     fits_domains_alone: bool = False
+    # Whether its estimates are the mixture's own, and not those of GLS given the labels.
+    maximises_likelihood: bool = False
+    takes_membership: bool = False
 
     def require_options(self, options: FitOptions) -> None:
         named, count = f"method={self.name!r}", options.n_subgroups
@@ -82,6 +96,13 @@ class Method:
                 ),
             }
         )
+
+    def require_terms(self, membership: bool) -> None:
+        if membership and not self.takes_membership:
+            raise OptionError(
+                f"method={self.name!r} has no model for membership, so it cannot use membership=. "
+                "Drop that and call fit_membership() on the results, or use method='mixture'."
+            )
 
     def require_size(self, n_domains: int) -> None:
         """Refuse too many domains before any work is done."""

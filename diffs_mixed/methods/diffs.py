@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._parallel import progress
-from diffs_mixed._typing import Array
 from diffs_mixed.lmm import draws
+from diffs_mixed.lmm.reduced import some_domains
 from diffs_mixed.methods.base import (
     TOO_FEW_DOMAINS,
     Grouping,
@@ -17,12 +17,13 @@ from diffs_mixed.methods.base import (
     require_searchable_count,
 )
 from diffs_mixed.methods.known import one_subgroup
-from diffs_mixed.methods.repair import without_empty
+from diffs_mixed.methods.repair import filled, without_empty
 from diffs_mixed.methods.selection import selection_notes, selection_rows
 from diffs_mixed.mixture import race
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
 from diffs_mixed.mixture.model import Mixture
-from diffs_mixed.mixture.posterior import assess, posterior
+from diffs_mixed.mixture.posterior import assess, posterior, subgroup_densities
+from diffs_mixed.mixture.prior import fit_logit
 from diffs_mixed.mixture.search import Stage, canonical_order, search
 from diffs_mixed.mixture.settle import Outcome, finish, settle
 from diffs_mixed.mixture.sharing import Choices
@@ -53,10 +54,16 @@ def find(problem: Problem) -> Grouping:
 
     mixture = chosen.mixture
     labels = assess(evidence, mixture, chosen.subgroup_of if chosen.has_peaks else None)[0]
+    if evidence.terms is not None:  # as `Fit.membership` will have them
+        densities = subgroup_densities(evidence, mixture, chosen.subgroup_of)
+        prior = fit_logit(densities, evidence.terms).probabilities(evidence.terms)
+        labels = (densities * prior).argmax(axis=0)
+    if wanted and not np.bincount(labels, minlength=wanted).all():
+        labels = filled(labels, posterior(evidence, mixture).membership, evidence.rank)
     grouping = Grouping(
-        labels=_fill_empty(evidence, mixture, labels) if wanted else labels,
+        labels=labels,
         selection=selection,
-        mixture=mixture,
+        mixture=replace(mixture, logits=None),  # the fit's prior takes their place
         components=chosen.subgroup_of,
         sharing=chosen.sharing,
         converged=mixture.converged,
@@ -87,18 +94,6 @@ def has_room_for_two(evidence: Evidence) -> bool:
     return evidence.n_domains >= TUNING.least_domains and race.admissible(evidence, 2, simplest)
 
 
-def _fill_empty(evidence: Evidence, mixture: Mixture, labels: Array) -> Array:
-    """Give a component that won no domain the one that it suits best."""
-    empty = np.flatnonzero(np.bincount(labels, minlength=mixture.count) == 0)
-    if len(empty):
-        membership = posterior(evidence, mixture).membership
-        for k in empty:
-            can_leave = np.bincount(labels)[labels] > 1
-            suits = np.where(can_leave, membership[k] + evidence.rank, -1)
-            labels[suits.argmax()] = k
-    return labels
-
-
 def gain_over_one(stage: Stage) -> float:
     """How much better than one subgroup the best larger count is."""
     others = (mixture.criterion for count, mixture in stage.best.items() if count > 1)
@@ -111,7 +106,7 @@ def _calibrated_search(problem: Problem) -> tuple[Mixture, list[Stage]]:
     stage = search(problem.evidence, seed, wanted=2)[1][-1]
     null, gain = stage.best[1], gain_over_one(stage)
     order = canonical_order(problem.evidence, seed, len(problem.domains))
-    data = draws.reordered(problem.data, order)
+    data = some_domains(problem.data, order)
     root = variances.design @ draws.stable_root(null.psi)
     rng, exceeding = np.random.default_rng(seed), 0
     with progress("Calibrating the search", TUNING.null_draws, "draw") as bar:

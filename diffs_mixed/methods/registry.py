@@ -2,14 +2,33 @@
 
 from diffs_mixed._arguments import one_of
 from diffs_mixed.lmm.differences import MOST_DOMAINS_FOR_ALL_PAIRS
-from diffs_mixed.methods import cd_fusion, diffs, fusion_path, kmeans, known, metag, paper
+from diffs_mixed.methods import (
+    cd_fusion,
+    diffs,
+    fusion_path,
+    kmeans,
+    known,
+    least_squares,
+    metag,
+    mixture,
+    paper,
+)
 from diffs_mixed.methods.base import Method
 from diffs_mixed.options import FitOptions
 
 METHODS = {
     method.name: method
     for method in (
-        Method("diffs", diffs.find, takes_partition=True, follows_mixture=True),
+        Method(
+            "diffs", diffs.find, takes_partition=True, follows_mixture=True, takes_membership=True
+        ),
+        Method(
+            "mixture",
+            mixture.find,
+            follows_mixture=True,
+            maximises_likelihood=True,
+            takes_membership=True,
+        ),
         Method(
             "diffs-paper",
             paper.find,
@@ -17,10 +36,17 @@ METHODS = {
             count_comes_from="nu",
             fits_domains_alone=True,
         ),
+        Method("least-squares", least_squares.find, most_domains=least_squares.MOST_DOMAINS),
         Method("kmeans", kmeans.find, most_domains=kmeans.MOST_DOMAINS),
         Method("cd-fusion", cd_fusion.find, most_domains=fusion_path.MOST_DOMAINS),
         Method("metag", metag.find, most_domains=fusion_path.MOST_DOMAINS),
-        Method("gls", known.one_subgroup, fits_one_subgroup=True, follows_mixture=True),
+        Method(
+            "gls",
+            known.one_subgroup,
+            fits_one_subgroup=True,
+            follows_mixture=True,
+            takes_membership=True,
+        ),
     )
 }
 

@@ -7,12 +7,27 @@ import pandas as pd
 
 from diffs_mixed._typing import Array
 from diffs_mixed.methods.base import Grouping
+from diffs_mixed.mixture.posterior import by_subgroup
 
 
 def relabel(grouping: Grouping, new_labels: Array) -> Grouping:
     """Subgroup k becomes `new_labels[k]`; several may become one."""
     components = None if grouping.components is None else new_labels[grouping.components]
-    return replace(grouping, labels=new_labels[grouping.labels], components=components)
+    relabelled = replace(grouping, labels=new_labels[grouping.labels], components=components)
+    if grouping.probabilities is not None:
+        relabelled = replace(
+            relabelled, probabilities=by_subgroup(grouping.probabilities, new_labels)
+        )
+    return replace(relabelled, start=None, prior=None)
+
+
+def filled(labels: Array, membership: Array, rank: Array) -> Array:
+    """Give a subgroup that won no domain the one that it suits best; `membership` is (K, M)."""
+    labels = labels.copy()
+    for k in np.flatnonzero(np.bincount(labels, minlength=len(membership)) == 0):
+        can_leave = np.bincount(labels)[labels] > 1
+        labels[np.where(can_leave, membership[k] + rank, -1).argmax()] = k
+    return labels
 
 
 def with_final_count(grouping: Grouping) -> Grouping:

@@ -15,13 +15,13 @@ from diffs_mixed._typing import Array
 from diffs_mixed.lmm import covariance
 from diffs_mixed.lmm.block_arrow import eliminate
 from diffs_mixed.lmm.covariance import Structure
+from diffs_mixed.mixture import prior
 from diffs_mixed.mixture.evidence import Evidence
 from diffs_mixed.mixture.model import (
     GAUSSIAN_DF,
     LEAST_DF,
     TINY,
     Batch,
-    log_shares,
     t_posterior,
 )
 
@@ -59,6 +59,7 @@ class Moments(NamedTuple):
 
     loglik: Array  # (B,)
     counts: Array  # (B, K)
+    term_sums: Array  # (B, K, t) of the membership times the terms; t is 0 without any
     weight: Array  # (B,) Σ w
     log_kernel: Array  # (B,)
     precision: Array  # (B, u, u) Σ P
@@ -105,7 +106,7 @@ def expect(evidence: Evidence, batch: Batch, block: slice) -> Expectation:
     distance += la.dot(theta, score)[:, None]
     np.maximum(distance, 0, out=distance)
     membership, log_mixture, log_kernel = t_posterior(
-        distance, evidence.rank[block], df, log_shares(batch.shares)[..., None]
+        distance, evidence.rank[block], df, batch.log_prior(evidence.terms, block)
     )
     return Expectation(
         theta, precision, score, distance, log_kernel, membership, log_mixture, log_det
@@ -138,6 +139,9 @@ def sum_over_domains(evidence: Evidence, batch: Batch, step: Expectation, block:
     return Moments(
         loglik=(step.log_mixture - step.log_det / 2).sum(axis=-1),
         counts=step.membership.sum(axis=-1),
+        term_sums=cross[..., 0, :0]
+        if evidence.terms is None
+        else step.membership @ evidence.terms[:, block].T,
         weight=weight.sum(axis=-1),
         log_kernel=np.einsum("bkm,bkm->b", step.membership, step.log_kernel),
         precision=precision.sum(axis=-1),
@@ -231,7 +235,17 @@ def maximise(
         scale = np.maximum(scale * (1 + step), 1e-8)
     df = move_df(evidence, batch.df, sums) if tails else batch.df
     shares = np.where(batch.shares > 0, sums.counts / n_domains + TINY, 0.0)
-    return Batch(alpha, shares, psi, diagonal, gamma, scale, df)
+    logits = move_logits(evidence, batch, sums.term_sums)
+    return Batch(alpha, shares, psi, diagonal, gamma, scale, df, logits)
+
+
+def move_logits(evidence: Evidence, batch: Batch, term_sums: Array) -> Array | None:
+    if evidence.terms is None:
+        return None
+    logits = batch.logits
+    if logits is None:
+        logits = prior.starting_logits(batch.shares, len(evidence.terms))
+    return prior.em_step(logits, evidence.terms, term_sums)
 
 
 def move_means(

@@ -44,6 +44,9 @@ class Evidence:
     residual_df: Array  # (M,)
     # A few domains that stand for all, if the first few, in the order of their names, must not.
     typical: "Evidence | None" = None
+    terms: Array | None = None  # (t, M) of the membership; see `prior`
+    idle_gamma: Array | None = None  # (f,) at which those effects are zero in the user's units
+    gaussian: bool = False  # whether the tails are held
 
     @property
     def n_domains(self) -> int:
@@ -78,6 +81,7 @@ class Evidence:
             between_design=self.between_design.take(domains, axis=-1),
             rank=self.rank[domains],
             typical=None,
+            terms=None if self.terms is None else self.terms[:, domains],
             residual_sums=None if self.residual_sums is None else self.residual_sums[domains],
             residual_df=self.residual_df[domains],
             within_rss=self.within_rss * share,
@@ -130,4 +134,5 @@ def gather_evidence(data: Reduced, variances: VarianceModel) -> Evidence:
         within_df=max(within.df, 0),
         residual_sums=None if data.within_by_domain is None else sums_at(data, within.beta),
         residual_df=data.counts - data.rank,
+        terms=data.terms,
     )

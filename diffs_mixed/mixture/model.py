@@ -6,6 +6,7 @@ import numpy as np
 
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm.covariance import Sharing, Structure
+from diffs_mixed.mixture.prior import log_prior, starting_logits
 
 LEAST_DF = 3.0
 GAUSSIAN_DF = 2000.0  # as good as infinite
@@ -49,6 +50,13 @@ class Mixture:
     criterion: float = np.inf
     converged: bool = False
     unequal: ComponentVariances | None = None  # `psi` and `scale` are then typical values
+    logits: Array | None = None  # (K, t) under membership terms; `shares` are then their means
+
+    def logits_or_shares(self, width: int) -> Array:
+        """(K, width). A proposal with a new count has yet to learn the terms' effects."""
+        if self.logits is None or len(self.logits) != self.count:
+            return starting_logits(self.shares, width)
+        return self.logits
 
     @property
     def count(self) -> int:
@@ -70,8 +78,15 @@ class Mixture:
         """Some of its components, with shares that sum to one."""
         shares = self.shares[components]
         unequal = self.unequal and self.unequal.take(components)
+        logits = (
+            None if self.logits is None else self.logits_or_shares(self.logits.shape[1])[components]
+        )
         return replace(
-            self, alpha=self.alpha[components], shares=shares / shares.sum(), unequal=unequal
+            self,
+            alpha=self.alpha[components],
+            shares=shares / shares.sum(),
+            unequal=unequal,
+            logits=logits,
         )
 
     @property
@@ -91,6 +106,7 @@ class Batch:
     gamma: Array
     scale: Array
     df: Array
+    logits: Array | None = None
 
     @classmethod
     def of(cls, mixtures: list[Mixture]) -> "Batch":
@@ -98,12 +114,25 @@ class Batch:
         alpha, shares = np.zeros((*shape, mixtures[0].alpha.shape[1])), np.zeros(shape)
         for b, mixture in enumerate(mixtures):
             alpha[b, : mixture.count], shares[b, : mixture.count] = mixture.alpha, mixture.shares
-        others = (np.array([getattr(m, f.name) for m in mixtures]) for f in fields(cls)[2:])
-        return cls(alpha, shares, *others)
+        others = (np.array([getattr(m, f.name) for m in mixtures]) for f in fields(cls)[2:-1])
+        batch = cls(alpha, shares, *others)
+        for width in {m.logits.shape[1] for m in mixtures if m.logits is not None}:
+            logits = starting_logits(shares, width)
+            for b, mixture in enumerate(mixtures):
+                logits[b, : mixture.count] = mixture.logits_or_shares(width)
+            return replace(batch, logits=logits)
+        return batch
 
     def select(self, keep: Array | slice, width: int) -> "Batch":
-        others = (getattr(self, f.name)[keep] for f in fields(self)[2:])
-        return Batch(self.alpha[keep, :width], self.shares[keep, :width], *others)
+        others = (getattr(self, f.name)[keep] for f in fields(self)[2:-1])
+        batch = Batch(self.alpha[keep, :width], self.shares[keep, :width], *others)
+        return batch if self.logits is None else replace(batch, logits=self.logits[keep, :width])
+
+    def log_prior(self, terms: Array | None, block: slice) -> Array:
+        """(B, K, m or 1) for a block of the domains."""
+        if terms is None or self.logits is None:
+            return log_shares(self.shares)[..., None]
+        return log_prior(self.logits, terms[:, block])
 
     def mixture(
         self, b: int, count: int, structure: Structure, criterion: float, converged: bool
@@ -119,6 +148,7 @@ class Batch:
             structure,
             criterion,
             converged,
+            logits=None if self.logits is None else self.logits[b, :count],
         )
 
 

@@ -1,5 +1,6 @@
 """Where a fitted mixture places each domain, whatever variances its components share."""
 
+from dataclasses import replace
 from itertools import repeat
 from typing import NamedTuple
 
@@ -68,8 +69,14 @@ def by_subgroup(membership: Array, subgroup_of: Array) -> Array:
     return (subgroup_of == np.arange(subgroup_of.max() + 1)[:, None]) @ membership
 
 
+def subgroup_densities(evidence: Evidence, mixture: Mixture, subgroup_of: Array) -> Array:
+    """(subgroups, M) each domain's density in each subgroup, up to a factor for the domain."""
+    membership = posterior(evidence, replace(mixture, logits=None)).membership
+    return by_subgroup(membership, subgroup_of) / by_subgroup(mixture.shares[:, None], subgroup_of)
+
+
 def membership_of_rows(data: Reduced, design: Array, mixture: Mixture, beta: Array) -> Array:
-    """(K, m) for domains that the mixture was not fitted to, from their reduced rows.
+    """(K, m) for domains that the mixture was not fitted to, from their reduced rows alone.
 
     `design` (u, r) takes random effects to local coefficients, and `beta` (p,) is the mixture's.
     """

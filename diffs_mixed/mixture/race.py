@@ -12,7 +12,8 @@ from diffs_mixed.mixture.tuning import TUNING
 
 def n_params(evidence: Evidence, count: int, structure: Structure) -> int:
     shared = structure.n_params(evidence.variances.r) + evidence.between_design.shape[1]
-    return count * (evidence.q + 1) - 1 + shared + evidence.free_scale
+    width = 1 if evidence.terms is None else len(evidence.terms)
+    return count * evidence.q + (count - 1) * width + shared + evidence.free_scale
 
 
 def admissible(evidence: Evidence, count: int, structure: Structure) -> bool:
@@ -35,7 +36,7 @@ def criterion(evidence: Evidence, mixture: Mixture) -> float:
 
 def estimates_tails(evidence: Evidence) -> bool:
     """With Ψ given, the components are Gaussian."""
-    return evidence.variances.psi is None or evidence.variances.r == 0
+    return not evidence.gaussian and (evidence.variances.psi is None or evidence.variances.r == 0)
 
 
 def refine(

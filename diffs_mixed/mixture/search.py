@@ -172,6 +172,8 @@ def _open(stage: Stage, wanted: int | None) -> None:
     starts = [pooled]
     if (gamma := pursuit.clustered_gamma(evidence, pooled)) is not None:
         starts.append(replace(pooled, gamma=gamma))
+    if evidence.idle_gamma is not None:  # a covariate may act through the membership alone
+        starts.append(replace(pooled, gamma=evidence.idle_gamma))
     proposals = [
         proposal
         for start in starts

@@ -71,6 +71,17 @@ class Tuning(NamedTuple):
     most_bent: int = 8  # directions; a step costs their fourth power
     spread_without_effects: float = 0.5  # slices so far apart where nothing is random are real
 
+    # Starts for the Gaussian mixture's maximum
+    random_starts: int = 8  # of each random kind
+    start_steps: int = 30  # of EM, which then crawls where Newton's method does not
+    start_tolerance: float = 0.02  # so small, as EM's steps are short where subgroups overlap
+    finalists: int = 4  # ends of EM that Newton's method takes further
+    start_margin: float = 8.0  # EM seldom leaves the true maximum further behind
+
+    def newton_tolerance(self, n_domains: int) -> float:
+        """On many domains a step is dear, and this much leaves 0.05 of a standard error."""
+        return 1e-7 if n_domains <= 10 * self.largest_sample else 1e-3
+
     def tolerance(self, n_domains: int) -> float:
         low, high = self.tolerance_range
         return min(max(low, self.tolerance_a_domain * n_domains), high)

@@ -19,7 +19,6 @@ from diffs_mixed.mixture.model import (
     Batch,
     ComponentVariances,
     Mixture,
-    log_shares,
     t_posterior,
 )
 from diffs_mixed.mixture.tuning import TUNING
@@ -53,7 +52,9 @@ def expect(evidence: Evidence, mixture: Mixture, block: slice) -> em.Expectation
     rank = evidence.rank[block]
     # The huge noise of a direction that a domain cannot see holds a factor σ_k², which is not data.
     unseen = np.outer(np.log(variances.scale / mixture.scale), len(evidence.theta) - rank)
-    log_prior = log_shares(mixture.shares)[:, None] + (unseen - step.log_det) / 2
+    log_prior = (
+        Batch.of([mixture]).log_prior(evidence.terms, block)[0] + (unseen - step.log_det) / 2
+    )
     if variances.sharing.resid_var == "subgroup":
         sums, df = noise.residuals(evidence, block)
         log_prior += noise.log_density(sums, df, variances.scale, variances.noise_df)
@@ -130,6 +131,8 @@ def _maximise(evidence: Evidence, mixture: Mixture, sums: _Sums, tails: bool) ->
     batch = Batch.of([mixture])
     alpha, gamma = em.move_means(evidence, batch.alpha, batch.gamma, batch.scale, equations)
     moved = replace(mixture, alpha=alpha[0], gamma=gamma[0], shares=counts / counts.sum() + TINY)
+    if (logits := em.move_logits(evidence, batch, moments.term_sums.swapaxes(0, 1))) is not None:
+        moved = replace(moved, logits=logits[0])
     variances = mixture.variances
     if variances.sharing.resid_var == "subgroup":
         # The own estimates say something of σ_k² too: whatever of their size Ψ_k does not explain.

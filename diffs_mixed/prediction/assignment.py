@@ -1,6 +1,6 @@
 """Placing new domains among the subgroups of a fit, which stays as it is."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc
@@ -13,7 +13,6 @@ from diffs_mixed.lmm import domainwise
 from diffs_mixed.lmm.covariance import Sharing
 from diffs_mixed.lmm.differences import OwnEstimates
 from diffs_mixed.lmm.reduced import Reduced
-from diffs_mixed.mixture.posterior import by_subgroup, membership_of_rows
 from diffs_mixed.prediction.placement import Placement
 from diffs_mixed.prediction.uncertainty import variance_dfs
 from diffs_mixed.rows.source import Rows
@@ -41,14 +40,19 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, Misfit]:
     )
     if fit.outliers is not None:
         source = fit.outliers.screen.weigh(source)[0]
-    data, ratios = fit.error_model.reduce(source, fit.problem.basis, solution.beta, by_domain)
+    last, basis = None, fit.problem.basis
+    if fit.serial is not None:
+        source, last = source.decorrelated(fit.serial.decay), source.last_rows()
+    data, ratios = fit.error_model.reduce(source, basis, solution.beta, by_domain)
+    if source.layout.membership:
+        data = replace(data, terms=basis.terms(source.membership_columns().to_numpy().T))
     distances, euclidean = np.zeros((2, estimate.n_subgroups, data.n_domains))
     for run in estimate.variances.alike():
         own = domainwise.own_estimates(data, estimate.variances, run.start, solution.beta)
         distances[run] = _chi2_distances(own, solution.alpha[run])
         if rule == "nearest":
             euclidean[run] = _euclidean_distances(fit, data, own, own_beta, run)
-    membership = _membership(fit, data)
+    membership = fit.membership_of(data)
     if rule == "likelihood":
         labels = membership.argmax(axis=0)
     elif rule == "residual":
@@ -58,7 +62,7 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, Misfit]:
     else:
         labels = euclidean.argmin(axis=0)
     placement = Placement(
-        fit, source.domains, data, ratios, labels, membership, averaged=rule == "likelihood"
+        fit, source.domains, data, ratios, labels, membership, rule == "likelihood", last
     )
     return placement, _misfit(fit, distances, own.rank, labels)
 
@@ -74,15 +78,6 @@ def _chi2_distances(own: OwnEstimates, alpha: Array) -> Array:
 
     blocks = la.domain_blocks(own.n_domains, alpha.size + own.q**2)
     return np.concatenate(list(thread_map(measure, blocks)), axis=1)
-
-
-def _membership(fit: Fit, data: Reduced) -> Array:
-    """(K, m) by the law that gave the fit's own domains their probabilities."""
-    mixture, components = fit.grouping.mixture, fit.grouping.components
-    if mixture is None or components is None:
-        return fit.gaussian_membership(data)
-    by_component = membership_of_rows(data, fit.problem.variances.design, mixture, fit.mixture_beta)
-    return by_subgroup(by_component, components)
 
 
 def _euclidean_distances(

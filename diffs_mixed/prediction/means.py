@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._text import counted, quoted
 from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
 from diffs_mixed.exceptions import UnseenDomainWarning
+from diffs_mixed.prediction.anchors import Anchors
 from diffs_mixed.rows.source import EncodedRows
 
 ROUNDING = 1e-6  # of a working column, whose mean square is 1
@@ -29,6 +32,17 @@ class Match:
             yield self.rows[block], self.positions[block]
 
 
+class ByTerms(NamedTuple):
+    """How the membership's columns set the coefficients of a domain without rows."""
+
+    logits: Array  # (K, t) in the user's units
+    local: Array  # (u, K)
+
+    def probabilities(self, columns: Array) -> Array:
+        """(K, n) from (t − 1, n)."""
+        return softmax(self.logits[:, :1] + self.logits[:, 1:] @ columns, axis=0)
+
+
 @dataclass(frozen=True, eq=False)
 class Means:
     """Coefficients in the user's units. They hold no rows, so they travel well to Dask workers."""
@@ -36,6 +50,8 @@ class Means:
     shared: Array  # (d,) of the stacked design
     domains: tuple[pd.Index, ...]  # by placement; the first that holds a domain counts
     local: tuple[Array, ...]  # (u, m) for each placement, and then (u, 1) for unseen domains
+    anchors: tuple[Anchors, ...]  # the same
+    by_terms: ByTerms | None  # for unseen domains, in place of the last of `local`
     undetermined: tuple[Array, ...] = ()  # the same of `Placement.undetermined`, if any row can be
 
     def match(self, rows: EncodedRows) -> list[Match]:
@@ -64,13 +80,29 @@ class Means:
             UnseenDomainWarning,
         )
 
+    def probabilities(self, rows: EncodedRows, match: Match, at: Array) -> Array | None:
+        """(K, n) of the subgroups, for unseen domains' rows that have the membership's columns."""
+        if match.placement >= 0 or self.by_terms is None or rows.membership is None:
+            return None
+        return self.by_terms.probabilities(rows.membership[:, at])
+
+    def by_domain(self, size: int) -> Array:
+        """(1 + u, size) intercepts and local coefficients of the first placement's domains."""
+        intercepts = self.anchors[0].intercepts(self.shared, self.local[0])
+        return np.broadcast_to(
+            np.vstack([intercepts, self.local[0]]), (len(self.local[0]) + 1, size)
+        )
+
     def of(self, rows: EncodedRows, matches: list[Match]) -> pd.Series:
         means = np.full(len(rows.index), np.nan)
         for match in matches:
-            local = self.local[match.placement]
             for at, positions in match.blocks(len(self.shared)):
-                design = rows.design[at].T
-                means[at] = self.shared @ design + la.dot(design[: len(local)], local[:, positions])
+                design, start, *_ = self.anchors[match.placement].apply(rows, at, positions)
+                local = self.local[match.placement][:, positions]
+                if (shares := self.probabilities(rows, match, at)) is not None:
+                    assert self.by_terms is not None
+                    local = self.by_terms.local @ shares
+                means[at] = start + self.shared @ design + la.dot(design[: len(local)], local)
                 if self.undetermined:
                     probe = self.undetermined[match.placement][:, positions]
                     means[at[np.abs(la.dot(design[: len(local)], probe)) > ROUNDING]] = np.nan

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import solve_triangular
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import serial_blas
@@ -12,6 +13,8 @@ from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.lmm import domainwise
 from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.prediction.anchors import Anchors
+from diffs_mixed.rows.serial import LastRows
 
 _TINY = 1e-300
 _NEGLIGIBLE = 0.01  # the probability of a subgroup that cannot predict a row, and is not asked to
@@ -28,6 +31,30 @@ class Placement:
     labels: Array  # (m,)
     membership: Array | None  # (K, m), or None if the labels are certain
     averaged: bool  # whether predictions average over `membership`, or follow `labels`
+    last: LastRows | None = None  # under AR(1) errors
+    stands_for: Array | None = None  # for domains without rows, which of the fit's they are like
+
+    def anchors(self, level: str) -> Anchors:
+        absorbed, means, basis = self.data.absorbed, None, self.fit.problem.basis
+        if absorbed is not None:
+            means = solve_triangular(basis.transform, absorbed[1:], trans="T")
+            means += np.array(basis.layout.origin)[:, None]
+        if self.fit.serial is None or level != "domain":
+            return Anchors(means)
+        return Anchors(means, self.last, self.fit.serial.decay)
+
+    def intercept_variances(self, fresh: bool) -> Array:
+        """(m,) working. For domains without rows, of the mean intercept or of a `fresh` one."""
+        absorbed, estimate = self.fit.problem.data.absorbed, self.fit.estimate
+        if absorbed is None or self.data.absorbed is None:
+            return np.zeros(len(self.labels))
+        if self.stands_for is None:
+            return estimate.variances.scale_of(self.labels) / self.data.absorbed[0]
+        gaps = absorbed[1:, self.stands_for] - self.data.absorbed[1:, :1]
+        alpha = estimate.solution.alpha[self.fit.labels[self.stands_for]].T
+        levels = gaps[-1] - estimate.solution.beta @ gaps[self.data.u : -1]
+        spread = np.var(levels - la.dot(gaps[: self.data.q], alpha))
+        return np.full(len(self.labels), spread * (fresh + 1 / len(levels)))
 
     @cached_property
     def alpha(self) -> Array:
@@ -84,19 +111,39 @@ class Placement:
         return self._domain_coefficients if level == "domain" else self._subgroup_coefficients
 
 
+def shared_coefficients(fit: Fit) -> Array:
+    """(d,) of the stacked design, in the user's units: β, and zero for the other columns."""
+    solution = fit.estimate.solution
+    beta = fit.problem.basis.coefficients(solution.alpha, solution.beta)[1]
+    return np.r_[np.zeros(fit.problem.data.u), beta, 0.0]
+
+
 def known_domains(fit: Fit) -> Placement:
-    problem = fit.problem
-    ratios = fit.error_model.ratios
-    certain = fit.grouping.names is not None or len(fit.sizes) == 1
-    membership = None if certain else fit.membership
-    return Placement(fit, problem.domains, problem.data, ratios, fit.labels, membership, False)
+    problem, ratios = fit.problem, fit.error_model.ratios
+    membership = None if fit.is_certain else fit.membership
+    last = None if fit.serial is None else fit.serial.last
+    return Placement(
+        fit, problem.domains, problem.data, ratios, fit.labels, membership, False, last
+    )
 
 
-def unseen_domain(fit: Fit) -> Placement:
-    """One domain with no rows, which stands for all that the fit has not seen."""
-    data, zero = fit.problem.data, np.zeros(1, dtype=np.int64)
-    rows = np.zeros((*data.rows.shape[:2], 1))
-    empty = Reduced(rows, zero, zero, np.zeros_like(data.within), None, data.q, 0.0)
-    ratios = fit.error_model.ratios_for(np.zeros(1), zero)
-    shares = fit.sizes / len(fit.labels)
-    return Placement(fit, pd.RangeIndex(1), empty, ratios, zero, shares[:, None], True)
+def unseen_domains(fit: Fit, probabilities: Array) -> Placement:
+    """m domains without rows, of which only the `probabilities` (K, m) are known."""
+    labels = np.zeros(probabilities.shape[1], dtype=np.int64)
+    return _without_rows(fit, labels, probabilities, np.arange(len(fit.labels)))
+
+
+def typical_member(fit: Fit, k: int) -> Placement:
+    """One domain without rows that is known to be in subgroup k."""
+    return _without_rows(fit, np.array([k]), None, np.flatnonzero(fit.labels == k))
+
+
+def _without_rows(fit: Fit, labels: Array, membership: Array | None, like: Array) -> Placement:
+    data, size, zeros = fit.problem.data, len(labels), 0 * labels
+    absorbed = data.absorbed
+    if absorbed is not None:
+        absorbed = absorbed[:, like].mean(axis=1, keepdims=True).repeat(size, axis=1)
+    rows = np.zeros((*data.rows.shape[:2], size))
+    empty = Reduced(rows, zeros, zeros, 0 * data.within, None, data.q, 0.0, None, absorbed)
+    ratios = fit.error_model.ratios_for(np.zeros(1), zeros[:1]).repeat(size)
+    return Placement(fit, pd.RangeIndex(size), empty, ratios, labels, membership, True, None, like)

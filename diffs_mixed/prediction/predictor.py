@@ -9,13 +9,21 @@ import pandas as pd
 
 from diffs_mixed._arguments import one_of
 from diffs_mixed._extras import is_dask
+from diffs_mixed._text import quoted
+from diffs_mixed._typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.whitened import Arrow
-from diffs_mixed.prediction.means import ROUNDING, Means
-from diffs_mixed.prediction.new_weights import has_column
-from diffs_mixed.prediction.placement import Placement, known_domains, unseen_domain
+from diffs_mixed.prediction.means import ROUNDING, ByTerms, Means
+from diffs_mixed.prediction.new_weights import has_column, warn_of_weights
+from diffs_mixed.prediction.placement import (
+    Placement,
+    known_domains,
+    shared_coefficients,
+    typical_member,
+    unseen_domains,
+)
 from diffs_mixed.prediction.uncertainty import Covariances
 from diffs_mixed.rows.reading import encode_new, map_encoded
 from diffs_mixed.rows.source import EncodedRows, Rows
@@ -38,37 +46,80 @@ class Predictor:
 
     @classmethod
     def of(cls, fit: Fit, spec: Encoding, errors: CoefficientErrors, source: Rows) -> "Predictor":
-        return cls(fit, spec, errors, source, (known_domains(fit), unseen_domain(fit)))
+        return cls(
+            fit,
+            spec,
+            errors,
+            source,
+            (known_domains(fit), unseen_domains(fit, fit.population_shares[:, None])),
+        )
 
     def including(self, placement: Placement, source: Rows) -> "Predictor":
         return replace(self, source=source, placements=(placement, *self.placements))
+
+    def of_subgroup(self, name: Any) -> "Predictor":
+        """For which every row is of a domain in that subgroup. Ask it for the level "subgroup"."""
+        names = self.fit.names
+        if (
+            not pd.api.types.is_hashable(name)
+            or isinstance(name, bool) != (names.dtype == bool)
+            or name not in names
+        ):
+            raise OptionError(f"The fit has no subgroup {name!r}. It has {quoted(names, 12)}.")
+        member = typical_member(self.fit, names.get_loc(name))
+        return replace(self, spec=self.spec.without_membership(), placements=(member,))
 
     @cached_property
     def covariances(self) -> Covariances:
         return Covariances.of(self.fit, self.errors.middle)
 
     def means(self, level: str) -> Means:
-        solution = self.fit.estimate.solution
-        beta = self.fit.problem.basis.coefficients(solution.alpha, solution.beta)[1]
-        used = self.placements[-1:] if level == "population" else self.placements
+        solution, basis = self.fit.estimate.solution, self.fit.problem.basis
+        used, by_terms = self.placements[-1:] if level == "population" else self.placements, None
+        if self.spec.layout.membership:
+            alpha = basis.coefficients(solution.alpha, solution.beta)[0]
+            local = np.pad(alpha.T, ((0, len(basis.layout.extra)), (0, 0)))
+            by_terms = ByTerms(self.fit.prior.logits @ basis.terms_map, local)
         return Means(
-            np.r_[np.zeros(self.fit.problem.data.u), beta, 0.0],
+            shared_coefficients(self.fit),
             tuple(placement.domains for placement in used[:-1]),
             tuple(placement.coefficients(level) for placement in used),
+            tuple(placement.anchors(level) for placement in used),
+            by_terms,
             tuple(placement.undetermined() for placement in used if solution.null is not None),
         )
+
+    def _needs_groups(self, level: str) -> bool:
+        return level != "population" and len(self.placements) > 1
+
+    def intercepts(self) -> Array:
+        """(m,) of the first placement's domains."""
+        return self.means("domain").by_domain(len(self.placements[0].domains))[0]
+
+    def _predict_own_rows(self, means: Means) -> pd.Series:
+        size = len(self.source.domains)
+        if means.by_terms is not None and not means.domains:
+            columns = self.source.membership_columns().to_numpy().T
+            means = replace(
+                means, local=(means.by_terms.local @ means.by_terms.probabilities(columns),)
+            )
+        predicted = self.source.combine(means.shared, means.by_domain(size), add_offset=True)
+        if not means.undetermined:
+            return predicted
+        probe = (
+            replace(means, shared=0 * means.shared, local=means.undetermined).by_domain(size).copy()
+        )
+        if (anchor := means.anchors[0].means) is not None:
+            probe[0] -= anchor[-1]
+        return predicted.mask(self.source.combine(0 * means.shared, probe).abs() > ROUNDING)
 
     def predict(self, data: Any, level: str, groups: Any) -> pd.Series:
         _check_request(data, level, groups, None)
         means = self.means(level)
         if data is None:
-            shape = self.fit.problem.data.u, len(self.source.domains)
-            local = np.broadcast_to(means.local[0], shape)
-            predicted = self.source.combine(means.shared, local, add_offset=True)
-            if means.undetermined:
-                probe = np.broadcast_to(means.undetermined[0], shape)
-                return predicted.mask(self.source.combine(0 * means.shared, probe).abs() > ROUNDING)
-            return predicted
+            return self._predict_own_rows(means)
+        if means.anchors[0].last is not None and self.lacks_weights(data, None):
+            warn_of_weights()
         if is_dask(data):
             return map_encoded(
                 self.spec,
@@ -76,20 +127,21 @@ class Predictor:
                 means.of_partition,
                 pd.Series(dtype=float),
                 groups=groups,
-                need_groups=level != "population",
+                need_groups=self._needs_groups(level),
             )
         rows = self.encode(data, level, groups, None)
         return means.of(rows, means.match(rows))
 
     def residuals(self) -> pd.Series:
         means = self.means("domain")
-        return self.source.combine(np.r_[-means.shared[:-1], 1.0], -means.local[0])
+        by_domain = means.by_domain(len(self.source.domains))
+        return self.source.combine(np.r_[-means.shared[:-1], 1.0], -by_domain)
 
     def encode(self, data: Any, level: str, groups: Any, weights: Any) -> EncodedRows:
         _check_request(data, level, groups, weights)
         if data is None:
             return self.source.encoded()
-        need_groups = level != "population"
+        need_groups = self._needs_groups(level)
         return encode_new(self.spec, data, groups=groups, weights=weights, need_groups=need_groups)
 
     def lacks_weights(self, data: Any, weights: Any) -> bool:

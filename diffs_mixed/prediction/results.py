@@ -13,8 +13,9 @@ from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputTypeError
 from diffs_mixed.prediction import uncertainty
 from diffs_mixed.prediction.intervals import interval
+from diffs_mixed.prediction.means import Match
 from diffs_mixed.prediction.new_weights import warn_of_weights
-from diffs_mixed.prediction.placement import Placement
+from diffs_mixed.prediction.placement import unseen_domains
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.uncertainty import ErrorLaw
 
@@ -37,7 +38,7 @@ class PredictionResults:
     ) -> None:
         self._predictor, self._level = predictor, level
         self._rows = predictor.encode(data, level, groups, weights)
-        means = predictor.means(level)
+        self._coefficients = means = predictor.means(level)
         self._matches = means.match(self._rows)
         self._means = means.of(self._rows, self._matches).to_numpy()
         self._lacks_weights = predictor.lacks_weights(data, weights)
@@ -93,15 +94,15 @@ class PredictionResults:
         basis, covariances = self._predictor.fit.problem.basis, self._predictor.covariances
         result = np.full((len(self._means), width), np.nan)
 
-        def fill(job: tuple[Placement, Array, Array]) -> None:
+        def fill(job: tuple[Match, Array, Array]) -> None:
             result[job[1]] = np.atleast_2d(measure(self._law(*job, obs))).T * basis.unit
 
         count, size = covariances.by_subgroup.shape[:2]
-        jobs: list[tuple[Placement, Array, Array]] = []
+        jobs: list[tuple[Match, Array, Array]] = []
         for match in self._matches:
             placement = self._predictor.placements[match.placement]
             entries = size * (size if placement.membership is None else max(size, count))
-            jobs += ((placement, *block) for block in match.blocks(entries))
+            jobs += ((match, *block) for block in match.blocks(entries))
         if obs and self._lacks_weights:
             warn_of_weights()
         with serial_blas():
@@ -109,14 +110,23 @@ class PredictionResults:
         result[np.isnan(self._means)] = np.nan
         return result
 
-    def _law(self, placement: Placement, at: Array, positions: Array, obs: bool) -> ErrorLaw:
+    def _law(self, match: Match, at: Array, positions: Array, obs: bool) -> ErrorLaw:
         fit, covariances, level = self._predictor.fit, self._predictor.covariances, self._level
-        design = fit.problem.basis.transform.T @ self._rows.design[at].T
+        placement, rows, terms = self._predictor.placements[match.placement], self._rows, None
+        anchored = self._coefficients.anchors[match.placement].apply(rows, at, positions)
+        design = fit.problem.basis.transform.T @ anchored.design
+        intercepts = placement.intercept_variances(obs or level == "domain")[positions]
+        if (shares := self._coefficients.probabilities(rows, match, at)) is not None:
+            assert rows.membership is not None
+            placement, positions = unseen_domains(fit, shares), np.arange(len(at))
+            terms = fit.problem.basis.terms(rows.membership[:, at])
         if level == "population" and not obs:
-            return uncertainty.population_law(fit, covariances, design)
-        law = uncertainty.error_law(placement, covariances, design, positions, level)
+            law = uncertainty.population_law(fit, covariances, design, terms)
+        else:
+            law = uncertainty.error_law(placement, covariances, design, positions, level)
+        law = law._replace(variances=law.variances + intercepts * anchored.intercept_share)
         if not obs:
             return law
         with np.errstate(divide="ignore"):  # a weight of zero is an infinite variance
-            noise = placement.ratios[positions] / self._rows.weights[at]
+            noise = anchored.noise_share * placement.ratios[positions] / rows.weights[at]
         return uncertainty.with_new_row(law, placement, design, noise, level)

@@ -81,7 +81,7 @@ class TransferResults:
         assert placement.membership is not None
         columns = {
             "subgroup": self._names.take(placement.labels),
-            "nobs": placement.data.counts,
+            "nobs": placement.data.row_counts,
             "probability": placement.membership[placement.labels, np.arange(len(misfit.df))],
             "statistic": misfit.statistic,
             "df": misfit.df,
@@ -89,6 +89,15 @@ class TransferResults:
             "fits_none": misfit.fits_none,
         }
         return independent_copy(pd.DataFrame(columns, placement.domains))
+
+    @property
+    def domain_intercepts(self) -> pd.Series | None:
+        """Under ``domain_effects=True``, each new domain's intercept."""
+        if self._placement.data.absorbed is None:
+            return None
+        return pd.Series(
+            self._predictor.intercepts(), self._placement.domains.copy(), name="Intercept"
+        )
 
     def predict(self, data: Any = None, level: str = "domain", *, groups: Any = None) -> pd.Series:
         """As :meth:`MixedTransferResults.predict`, for the new domains as well as the fit's own.

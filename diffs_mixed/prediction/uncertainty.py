@@ -3,11 +3,13 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg import block_diag
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.whitened import Arrow, Roots
+from diffs_mixed.mixture.prior import as_terms
 from diffs_mixed.prediction.placement import Placement
 
 
@@ -30,6 +32,7 @@ class Covariances(NamedTuple):
 
     by_subgroup: Array  # (K, q + p, q + p)
     population: Array  # (q + p, q + p) with α averaged over the domains
+    joint: Array | None  # of β, each α_k and each subgroup's logits, if the fit has a prior
 
     @classmethod
     def of(cls, fit: Fit, middle: Arrow) -> "Covariances":
@@ -43,7 +46,13 @@ class Covariances(NamedTuple):
         # The shares are those of a sample of domains.
         gaps = alpha - shares @ alpha
         population[:q, :q] += gaps.T * shares @ gaps / len(fit.labels)
-        return cls(middle.by_subgroup(roots), population)
+        prior, joint, root = fit.grouping.prior, None, fit.estimate.solution.joint_root
+        if prior is not None:
+            logits = np.vstack(list(prior.root))
+            joint = block_diag(middle.dense(roots), logits @ logits.T)
+            if root is not None:  # the shares' errors make up for much of those of the α
+                joint = np.vstack([root, logits]) @ np.vstack([root, logits]).T
+        return cls(middle.by_subgroup(roots), population, joint)
 
 
 def variance_dfs(fit: Fit) -> tuple[Array | None, Array]:
@@ -60,15 +69,40 @@ def variance_dfs(fit: Fit) -> tuple[Array | None, Array]:
         between = np.where(variances.own_psi, fit.sizes - 1.0, spare)
         within = max(data.within_fit.df, spare)
         own_within = np.maximum(np.bincount(fit.labels, data.counts - data.rank), fit.sizes - 1)
+    if fit.method.maximises_likelihood:  # whose tests are all asymptotic
+        return None, np.full(count, np.inf)
     if options.scale is not None:
         return between, np.full(count, np.inf)
     return between, np.where(variances.own_scale, own_within, within).clip(1)
 
 
-def population_law(fit: Fit, covariances: Covariances, design: Array) -> ErrorLaw:
-    """For the mean over all domains. `design` is (d, n), in working coordinates."""
-    fixed = design[fit.problem.basis.fixed_positions]
-    variance = la.dot(fixed, covariances.population @ fixed).clip(0)
+def population_law(
+    fit: Fit, covariances: Covariances, design: Array, terms: Array | None
+) -> ErrorLaw:
+    """For the mean over all domains, or over those with the membership's `terms` (t, n).
+
+    `design` is (d, n), in working coordinates.
+    """
+    fixed, q = design[fit.problem.basis.fixed_positions], fit.problem.data.q
+    if covariances.joint is None:
+        variance = la.dot(fixed, covariances.population @ fixed).clip(0)
+    else:
+        means, size = fit.estimate.solution.alpha @ fixed[:q], design.shape[1]
+        known = terms is not None
+        terms = terms if known else fit.problem.data.terms
+        shares = fit.prior.probabilities(terms)
+        terms = as_terms(terms, 1)
+        if known:
+            in_logits = (shares * (means - (shares * means).sum(axis=0)))[:, None] * terms
+        else:
+            weighted = shares[:, None] * terms / terms.shape[1]
+            in_logits = (
+                weighted.sum(axis=2)[..., None] * means[:, None] - weighted @ shares.T @ means
+            )
+            shares = shares.mean(axis=1, keepdims=True)
+        in_alpha = shares[:, None] * fixed[:q]
+        gradient = np.vstack([fixed[q:], in_alpha.reshape(-1, size), in_logits.reshape(-1, size)])
+        variance = la.dot(gradient, covariances.joint @ gradient).clip(0)
     return ErrorLaw(np.ones((1, len(variance))), 0 * variance[None], variance[None], variance)
 
 

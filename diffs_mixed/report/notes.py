@@ -23,7 +23,7 @@ _MODELLED_SHARE = 0.01  # of a clustered variance
 _FEW_DF = 4.0
 
 
-def summary_notes(findings: Findings, source: Rows) -> list[str]:
+def summary_notes(findings: Findings, source: Rows, timed: bool) -> list[str]:
     return [
         *_on_inference(findings.fit),
         *_on_clustering(findings.coefficients),
@@ -32,13 +32,18 @@ def summary_notes(findings: Findings, source: Rows) -> list[str]:
         *(note.text for note in findings.fit.notes),
         *_on_variances(findings.fit),
         *_on_residuals(findings),
+        *_on_serial_correlation(findings.fit, timed),
         *_on_data(source),
         *_on_criteria(findings.fit),
     ]
 
 
 def _on_inference(fit: Fit) -> Iterator[str]:
-    if fit.grouping.names is None and fit.estimate.n_subgroups > 1:
+    if fit.is_certain:
+        return
+    if fit.method.maximises_likelihood:
+        yield "Standard errors allow for wrong labels, but take the count of subgroups as given."
+    else:
         yield (
             "Standard errors and tests are conditional on the partition. The same data chose it, "
             "so they overstate the evidence; bootstrap() and homogeneity_test() allow for that."
@@ -114,6 +119,8 @@ def _on_domains(findings: Findings) -> Iterator[str]:
         yield (
             f"The subgroup is uncertain (probability below {_UNCERTAIN}) for "
             f"{counted(len(unsure), 'domain')}: {listed(least_sure, 3)}. See results.membership."
+        ) + " method='mixture' gives estimates that allow for that." * (
+            not fit.method.maximises_likelihood
         )
 
 
@@ -155,6 +162,16 @@ def _on_residuals(findings: Findings) -> Iterator[str]:
             "The residual variances clearly differ between domains: their standard deviations "
             f"vary about {fold:,.{int(fold < 10)}f}-fold over the middle 90%. "
             "resid_var='domain' allows for that."
+        )
+
+
+def _on_serial_correlation(fit: Fit, timed: bool) -> Iterator[str]:
+    if fit.serial is None and fit.lag_correlation is not None:
+        order, remedy = ("time", "") if timed else ("the order of the rows", " with time=")
+        yield (
+            f"In {order}, successive residuals of a domain correlate at about "
+            f"{fit.lag_correlation:.1f}. That can pass for subgroups, and misleads the standard "
+            f"errors. correlation='ar1'{remedy} allows for it; a missing trend may be the cause."
         )
 
 

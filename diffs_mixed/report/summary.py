@@ -7,8 +7,11 @@ from diffs_mixed._text import counted
 from diffs_mixed._typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.fit import Fit
+from diffs_mixed.inference.classification import membership_tables, relative_entropy
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.lmm.covariance import SHARED
+from diffs_mixed.report.cells import coefficient_header, coefficient_line, figure, probability
+from diffs_mixed.report.membership import log_odds_section
 from diffs_mixed.report.notes import MOST_DIAGNOSED, summary_notes
 from diffs_mixed.report.render import WIDTH, Section, Summary, shorten
 from diffs_mixed.rows.source import Rows
@@ -23,52 +26,50 @@ _MOST_CORRELATIONS = 6
 def summarize(findings: Findings, spec: Encoding, source: Rows, alpha: float) -> Summary:
     count = findings.fit.estimate.n_subgroups
     with serial_blas():
-        tables = [_overview(findings, spec), *_coefficients(findings, alpha), _variances(findings)]
+        tables = [_overview(findings, spec), *_coefficients(findings, alpha)]
+        if count > 1 and findings.fit.grouping.prior is not None:
+            tables.append(log_odds_section(*membership_tables(findings.fit), alpha))
+        tables.append(_variances(findings))
         if findings.fit.estimate.variances.sharing != SHARED:
             tables += _variances_by_subgroup(findings)
         if count <= MOST_DIAGNOSED:
             tables.append(_within(findings))
             if count > 1:
                 tables.append(_between(findings))
-        return Summary(tables, summary_notes(findings, source))
-
-
-def _figure(value: float, digits: int = 4) -> str:
-    if np.isnan(value):
-        return "-"
-    if 10**digits <= abs(value) < 1e7:
-        return f"{value:.0f}"
-    return f"{value:#.{digits}g}".replace(".e", "e").rstrip(".") if value else "0"
-
-
-def _pvalue(value: float) -> str:
-    return "-" if np.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+        return Summary(tables, summary_notes(findings, source, spec.time is not None))
 
 
 def _overview(findings: Findings, spec: Encoding) -> Section:
     fit = findings.fit
-    options, counts = fit.problem.options, fit.problem.data.counts
+    options, counts = fit.problem.options, fit.problem.data.row_counts
     subgroups = f"{fit.estimate.n_subgroups:,}"
     if 1 < fit.estimate.n_subgroups <= MOST_DIAGNOSED:
         subgroups += f" ({findings.n_separated} separated)"
     fewest, most = counts.min(), counts.max()
     left = {
-        "Rows": f"{fit.problem.data.nobs:,}",
+        "Rows": f"{counts.sum():,}",
         "Domains": f"{len(counts):,}",
         "Rows a domain": f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}",
         "Subgroups": subgroups,
         "Method": "given" if fit.grouping.names is not None else options.method,
     }
     right = {
-        "Estimation": "REML" if options.reml else "ML",
+        "Estimation": "REML" if fit.estimate.reml else "ML",
         "Log-likelihood": f"{fit.llf:.2f}",
         "AIC": f"{findings.aic:.2f}",
         "BIC": f"{findings.bic:.2f}",
         "Covariance type": options.cov_type,
     }
+    if fit.method.maximises_likelihood:
+        left["Starts"] = str(fit.grouping.selection["n_starts"].iloc[0])
+        right["Entropy"] = f"{relative_entropy(fit):.3f}"
     rows = [
         [f"Formula: {spec.formula}" if spec.formula else f"Response: {spec.layout.response}"],
-        [f"Groups: {spec.groups_name}"],
+        [
+            f"Groups: {spec.groups_name}"
+            + ", each with a fixed intercept" * spec.layout.absorbs_intercepts
+        ],
+        *[[f"Time: {spec.time}"]] * (spec.time is not None),
         *([f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)),
     ]
     return Section("Mixed model with subgroups of domains", [], rows, text_columns=(0, 2))
@@ -92,25 +93,16 @@ def _coefficients(findings: Findings, alpha: float) -> list[Section]:
     values = np.column_stack([*columns, coefficients.intervals(alpha)])
 
     def line(name: str, at: int) -> list[str]:
-        coef, error, t, pvalue, low, high = values[at]
-        ratio = f"{t:.2f}" if abs(t) < 1e5 else f"{t:.1e}"
-        figures = _figure(coef), _figure(error, 3), ratio, _pvalue(pvalue)
-        return [f"  {name}", *figures, _figure(low), _figure(high)]
+        return coefficient_line(name, values[at])
 
     rows = [["Global"], *(line(name, j) for j, name in enumerate(layout.common))] if p else []
     for k, name in enumerate(fit.names if in_full else []):
         heading = f"Subgroup {shorten(str(name), 24)}, {counted(fit.sizes[k], 'domain')}: "
         rows.append([heading + _members(fit, k, WIDTH - len(heading))])
         rows += [line(term, p + k * q + j) for j, term in enumerate(layout.heterogeneous)]
-    header = [
-        "Coefficients",
-        "coef",
-        "std err",
-        "t",
-        "P>|t|",
-        f"[{alpha / 2:g}",
-        f"{1 - alpha / 2:g}]",
-    ]
+    header = coefficient_header(
+        "Coefficients", "z" if fit.method.maximises_likelihood else "t", alpha
+    )
     return [Section("", header, rows)] * bool(rows) + ([] if in_full else _many_subgroups(findings))
 
 
@@ -124,7 +116,7 @@ def _many_subgroups(findings: Findings) -> list[Section]:
     rest *= fit.estimate.n_subgroups > len(shown)
 
     def cells(k: int, columns: range) -> list[str]:
-        return [f"{_figure(alpha[k, j])} ({_figure(errors[k, j], 2)})" for j in columns]
+        return [f"{figure(alpha[k, j])} ({figure(errors[k, j], 2)})" for j in columns]
 
     first = range(min(len(terms), 2))
     rows = [
@@ -150,8 +142,8 @@ def _variances(findings: Findings) -> Section:
     rows = [
         [
             f"  {name}",
-            _figure(psi[i, i]),
-            _figure(deviations[i]),
+            figure(psi[i, i]),
+            figure(deviations[i]),
             *(
                 f"{c:.2f}".replace("nan", "-") if j < i else ""
                 for j, c in enumerate(correlations[i, :across])
@@ -159,9 +151,11 @@ def _variances(findings: Findings) -> Section:
         ]
         for i, name in enumerate(findings.fit.problem.basis.layout.random)
     ]
-    rows.append(
-        ["  Residual", _figure(findings.scale), _figure(findings.scale**0.5), *[""] * across]
-    )
+    rows.append(["  Residual", figure(findings.scale), figure(findings.scale**0.5), *[""] * across])
+    if (serial := findings.fit.serial) is not None:
+        rho, (correlation, step) = serial.decay.rho, serial.decay
+        typical = f", or {correlation:.3f} across the typical gap of {step:.3g}" * (step != 1)
+        rows.append([f"  AR(1) errors: rho = {figure(rho)}{typical}"])
     kind = "held fixed" if estimate.assumptions.psi is not None else str(estimate.structure)
     title = (
         f"Variances ({kind})"
@@ -192,7 +186,7 @@ def _variances_by_subgroup(findings: Findings) -> list[Section]:
     for start in range(0, len(columns), _TERMS_ACROSS):
         names, values = zip(*columns[start : start + _TERMS_ACROSS], strict=True)
         rows = [
-            [str(fit.names[k]), *(f"{_figure(v[k])} ({_figure(v[k] ** 0.5, 3)})" for v in values)]
+            [str(fit.names[k]), *(f"{figure(v[k])} ({figure(v[k] ** 0.5, 3)})" for v in values)]
             for k in shown
         ]
         tables.append(Section("" if start else title, ["Subgroup", *names], rows + rest))
@@ -204,14 +198,14 @@ def _within(findings: Findings) -> Section:
     rows = [
         [
             str(row.Index),
-            _figure(row.mean_delta, 3),
-            _figure(row.expected, 3),
-            _figure(row.max_delta, 3),
+            figure(row.mean_delta, 3),
+            figure(row.expected, 3),
+            figure(row.max_delta, 3),
             "-" if np.isnan(row.share_over) else f"{row.share_over:.1%}",
-            _figure(row.statistic) if row.df else "-",
+            figure(row.statistic) if row.df else "-",
             str(row.df),
-            _pvalue(row.pvalue),
-            _pvalue(row.shape_pvalue),
+            probability(row.pvalue),
+            probability(row.shape_pvalue),
         ]
         for row in tests.head(_MOST_LISTED).itertuples()
     ]
@@ -232,11 +226,11 @@ def _between(findings: Findings) -> Section:
     rows = [
         [
             f"{row.subgroup_i} vs {row.subgroup_j}",
-            _figure(row.mean_delta, 3),
-            _figure(row.distance, 3),
-            _figure(row.statistic),
+            figure(row.mean_delta, 3),
+            figure(row.distance, 3),
+            figure(row.statistic),
             str(row.df),
-            _pvalue(row.gap_pvalue),
+            probability(row.gap_pvalue),
             "yes" if row.separated else "no",
         ]
         for row in closest.itertuples()

@@ -1,26 +1,27 @@
 """The rows of one pandas frame, held without a copy."""
 
 import copy
-import zlib
-from collections.abc import Hashable, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import block_diag
 
 from diffs_mixed._parallel import serial_blas, spans, thread_map
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
-from diffs_mixed.design.columns import factorize
+from diffs_mixed.design.columns import factorize, occurring, recode
 from diffs_mixed.design.encoding import Encoding
-from diffs_mixed.design.frames import aligned_series, named_series
+from diffs_mixed.design.frames import aligned_series
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.rows.crossproducts import arrange, chunk_rows, cross_products
+from diffs_mixed.rows.serial import Decay, Design, LastRows, Spacing, TimeOrder, decorrelating
+from diffs_mixed.rows.snapshot import Snapshot
 from diffs_mixed.rows.source import DomainDesign, Dropped, EncodedRows, Summaries
 
 _PILOT_ROWS = 4096
-_SAMPLED_VALUES = 2048
 
 
 class MemoryRows:
@@ -39,18 +40,30 @@ class MemoryRows:
         self._codes, self.domains = data.usable_domains
         self._arrangement = arrange(self._codes, len(self.domains))
         self._weights = None if data.weights is None else data.weights.values
+        self._times, self._decay = data.times, Decay(0.0, 1.0)
+        self._order = TimeOrder(self._codes, self.domains, data.times)
         watched = dict(values)
         if self._weights is not None:
             watched[data.weights_name] = self._weights
-        self._snapshot = _Snapshot(data.frame, watched)
+        self._snapshot = Snapshot(data.frame, watched)
 
     @property
     def index(self) -> pd.Index:
         return self._snapshot.index
 
-    def weighted_design(self, positions: Array | slice, count: int) -> Array:
-        """(d, count) for positions in the frame."""
+    @property
+    def column_names(self) -> list[Any]:
+        return self._snapshot.names
+
+    def weighted_design(
+        self, positions: Array | slice, count: int, constant: bool = False
+    ) -> Array:
+        """(d, count) for positions in the frame; with `constant`, after a row of ones."""
         design = self._encoding.build(self._values, positions, count)
+        if self.layout.origin is not None:
+            design -= np.array(self.layout.origin)[:, None]
+        if constant:
+            design = np.vstack([np.ones(count), design])
         if self._weights is not None:
             design *= np.sqrt(self._weights[positions], dtype=float)
         return design
@@ -79,15 +92,88 @@ class MemoryRows:
 
     def summarise(self, transform: Array, by_domain: bool) -> Summaries:
         self._snapshot.verify()
-        u = len(self.layout.local)
-        products = cross_products(
-            self.weighted_design, self._arrangement, transform, u, by_domain, self._description
-        )
-        log_weight_sum = 0.0
+        absorbs, log_weight_sum = self.layout.absorbs_intercepts, 0.0
+        design: Design = partial(self.weighted_design, constant=absorbs)
+        if self._decay.correlation:
+            design, log_weight_sum = decorrelating(design, *self._order.previous, self._decay)
         if self._weights is not None:
             usable = self._weights if self._keep is None else self._weights[self._keep]
-            log_weight_sum = float(np.log(usable, dtype=float).sum())
-        return Summaries(self._arrangement.counts.copy(), *products, log_weight_sum, self.domains)
+            log_weight_sum += float(np.log(usable, dtype=float).sum())
+        local, total, rest = cross_products(
+            design,
+            self._arrangement,
+            block_diag(1.0, transform) if absorbs else transform,
+            len(self.layout.local) + absorbs,
+            by_domain,
+            self._description,
+        )
+        local, sums = (local[1:, 1:], local[0]) if absorbs else (local, None)
+        counts = self._arrangement.counts.copy()
+        return Summaries(counts, local, total, rest, log_weight_sum, self.domains, sums)
+
+    def encoded_by(self, encoding: Encoding) -> "MemoryRows":
+        rows = copy.copy(self)
+        rows._encoding, rows.layout = encoding, encoding.layout
+        return rows
+
+    def decorrelated(self, decay: Decay) -> "MemoryRows":
+        rows = copy.copy(self)
+        rows._decay = decay
+        return rows
+
+    def only(self, keep: Array) -> "MemoryRows":
+        """The usable rows that are marked in `keep`, which is as long as the frame."""
+        rows = copy.copy(self)
+        rows._keep = keep & (self._codes >= 0)
+        codes = np.where(rows._keep, self._codes, -1)
+        kept = occurring(codes, len(self.domains))
+        rows._codes, rows.domains = recode(codes, np.cumsum(kept) - 1), self.domains[kept]
+        rows._arrangement = arrange(rows._codes, len(rows.domains))
+        rows._order = TimeOrder(rows._codes, rows.domains, self._times)
+        rows.nobs = int(rows._keep.sum())
+        rows.wild_response = None
+        return rows
+
+    def during(self, first: float, last: float) -> "MemoryRows":
+        assert self._times is not None
+        return self.only((first <= self._times.values) & (self._times.values <= last))
+
+    def sample(self, n_rows: int) -> EncodedRows:
+        counts = self._arrangement.counts
+        chosen = np.arange(0, len(counts), -(-self.nobs // n_rows))
+        lengths = counts[chosen].clip(max=2 * n_rows // len(chosen) + 1)
+        firsts = np.repeat(
+            (np.cumsum(counts) - counts)[chosen] - np.cumsum(lengths) + lengths, lengths
+        )
+        positions = firsts + np.arange(lengths.sum())
+        order = self._arrangement.order
+        return self._encoded(positions if order is None else order[positions], len(positions))
+
+    def times(self) -> Array:
+        assert self._times is not None
+        return np.unique(self._times.values[self._codes >= 0])
+
+    def spacing(self) -> Spacing:
+        timeline = self._order.timeline
+        return Spacing.of(timeline.gaps[timeline.follows])
+
+    def last_rows(self) -> LastRows:
+        self._snapshot.verify()
+        at = self._order.timeline.order[np.cumsum(self._arrangement.counts) - 1]
+        assert self._times is not None
+        design = self._encoding.build(self._values, at, len(at))
+        return LastRows(self._times.values[at], self._weights_at(at, len(at)), design)
+
+    def membership_columns(self) -> pd.DataFrame:
+        counts = self._arrangement.counts
+        at = self._arrangement.positions(0, self.nobs)
+        columns = self._encoding.build_membership(self._values, at, self.nobs)
+        firsts = columns[:, np.cumsum(counts) - counts]
+        for name, column, first in zip(self.layout.membership, columns, firsts, strict=True):
+            differs = ~np.isclose(column, np.repeat(first, counts), 1e-9, 1e-12 * np.ptp(first))
+            if differs.any():
+                raise varies_error(name, self.domains[np.unique(self._codes[at][differs])])
+        return pd.DataFrame(firsts.T, self.domains, list(self.layout.membership))
 
     def reweighted(self, weights: Array) -> "MemoryRows":
         rows = copy.copy(self)
@@ -104,7 +190,8 @@ class MemoryRows:
             positions = span if usable is None else usable[span]
             design = self._encoding.build(self._values, positions, span.stop - span.start)
             own = by_domain[:, self._codes[positions]]
-            result[span] = shared @ design + np.einsum("un,un->n", design[: len(own)], own)
+            result[span] = shared @ design + own[0]
+            result[span] += np.einsum("un,un->n", design[: len(own) - 1], own[1:])
             if add_offset:
                 result[span] += self._encoding.offset(self._values, positions)
 
@@ -114,13 +201,25 @@ class MemoryRows:
         return pd.Series(result, index, copy=False)
 
     def encoded(self) -> EncodedRows:
+        at = slice(None) if self._keep is None else np.flatnonzero(self._keep)
+        return self._encoded(at, self.nobs)
+
+    def _encoded(self, at: Array | slice, count: int) -> EncodedRows:
         self._snapshot.verify()
-        at, count = slice(None) if self._keep is None else np.flatnonzero(self._keep), self.nobs
-        weights = self._weights_at(at, count)
-        design = self._encoding.build(self._values, at, count).T
-        index, codes = self._snapshot.index[at], self._codes[at]
-        complete, offset = np.ones(count, bool), self._encoding.offset(self._values, at)
-        return EncodedRows(index, complete, design, weights, codes, self.domains, offset)
+        encoding, values = self._encoding, self._values
+        return EncodedRows(
+            index=self.index[at],
+            complete=np.ones(count, bool),
+            design=encoding.build(values, at, count).T,
+            weights=self._weights_at(at, count),
+            domain_codes=self._codes[at],
+            domain_labels=self.domains,
+            offset=encoding.offset(values, at),
+            times=None if self._times is None else self._times.values[at],
+            membership=encoding.build_membership(values, at, count)
+            if self.layout.membership
+            else None,
+        )
 
     def domain_design(self, domain: Any) -> DomainDesign:
         self._snapshot.verify()
@@ -144,7 +243,11 @@ class MemoryRows:
     def _weights_at(self, positions: Array | slice, count: int) -> Array:
         return np.ones(count) if self._weights is None else self._weights[positions].astype(float)
 
-    def domain_values(self, column: Any) -> pd.Series:
+    def columns(self, names: list[Any]) -> pd.DataFrame:
+        table = pd.DataFrame({name: self._snapshot.column(name).array for name in names})
+        return table if self._keep is None else table[self._keep]
+
+    def domain_values(self, column: Any, complete: bool = True) -> pd.Series:
         if isinstance(column, pd.Series):
             series, column = aligned_series(column, self.index, "subgroups"), "subgroups"
         else:
@@ -152,18 +255,20 @@ class MemoryRows:
         positions, counts = self._arrangement.positions(0, self.nobs), self._arrangement.counts
         codes, labels = factorize(series, column)
         codes, starts = codes[positions], np.cumsum(counts) - counts
-        low, high = np.minimum.reduceat(codes, starts), np.maximum.reduceat(codes, starts)
-        if (low < 0).any():
+        high = np.maximum.reduceat(codes, starts)
+        if complete and (lacking := np.minimum.reduceat(codes, starts) < 0).any():
             raise InputError(
-                f"{column!r} has missing values in domain {quoted(self.domains[low < 0][:3])}. "
+                f"{column!r} has missing values in domain {quoted(self.domains[lacking][:3])}. "
                 "Fill them in, or remove those rows."
             )
-        if (low != high).any():
-            raise varies_error(column, self.domains[low != high])
+        differs = np.logical_or.reduceat((codes >= 0) & (codes != np.repeat(high, counts)), starts)
+        if differs.any():
+            raise varies_error(column, self.domains[differs])
+        domains, high = self.domains[high >= 0], high[high >= 0]
         if isinstance(series.dtype, pd.CategoricalDtype):
-            values = pd.Categorical.from_codes(low, dtype=series.dtype).remove_unused_categories()
-            return pd.Series(values, self.domains, name=column)
-        return pd.Series(labels[low], self.domains, name=column)
+            values = pd.Categorical.from_codes(high, dtype=series.dtype).remove_unused_categories()
+            return pd.Series(values, domains, name=column)
+        return pd.Series(labels[high], domains, name=column)
 
 
 def merge_triangles(first: Array, second: Array) -> Array:
@@ -188,61 +293,3 @@ def locate(domains: pd.Index, domain: Any) -> int:
         examples = ", ".join(map(repr, domains[:3].tolist()))
         raise InputError(f"There is no domain {domain!r}. The labels look like {examples}.")
     return int(position)
-
-
-def _fingerprint(values: Array) -> tuple[int, int]:
-    """The sum of the bits sees an edit; the sample sees a reordering."""
-    bits = (
-        values.view(f"u{values.itemsize}")
-        if values.itemsize <= 8
-        else values.astype("f8").view("u8")
-    )
-    sample = bits[:: max(1, len(bits) // _SAMPLED_VALUES)]
-    return int(bits.sum(dtype=np.uint64)), zlib.crc32(sample.tobytes())
-
-
-def _copies_on_write() -> bool:
-    return not pd.__version__.startswith("2.") or pd.options.mode.copy_on_write is True
-
-
-def _changed(name: Hashable) -> InputError:
-    return InputError(
-        f"{name!r} was changed in place after the model read it. "
-        "Make the model again, or give it a copy of the data."
-    )
-
-
-class _Snapshot:
-    """A frame as it was when read.
-
-    Under copy-on-write a shallow copy is safe from pandas, but not from writes to an array
-    underneath; so the arrays that the design reads are fingerprinted in any case.
-    """
-
-    def __init__(self, frame: pd.DataFrame, watched: Mapping[str, Array]) -> None:
-        self._frame = frame.copy(deep=False)
-        self._frame.index = frame.index.copy()
-        self._watched = {name: (array, _fingerprint(array)) for name, array in watched.items()}
-        self._column_prints: dict[Hashable, tuple[int, int]] = {}
-        if not _copies_on_write():
-            for position, (name, series) in enumerate(frame.items()):
-                if isinstance(series.dtype, np.dtype) and series.dtype.kind in "iufb":
-                    self._column_prints[name] = _fingerprint(series.to_numpy())
-                else:
-                    self._frame.isetitem(position, series.array.copy())
-
-    @property
-    def index(self) -> pd.Index:
-        return self._frame.index
-
-    def verify(self) -> None:
-        for name, (array, expected) in self._watched.items():
-            if _fingerprint(array) != expected:
-                raise _changed(name)
-
-    def column(self, name: Hashable) -> pd.Series:
-        series = named_series(self._frame, name, "The column")
-        expected = self._column_prints.get(name)
-        if expected is not None and _fingerprint(series.to_numpy()) != expected:
-            raise _changed(name)
-        return series

@@ -12,12 +12,13 @@ from diffs_mixed._warn import warn
 from diffs_mixed.design.coding import Observed, observe
 from diffs_mixed.design.columns import Column, union
 from diffs_mixed.design.encoding import Encoding
-from diffs_mixed.design.factors import Factor, columns_of, evaluate_factors
-from diffs_mixed.design.model_frame import ModelFrame, RowCounts, column_name, group_names
+from diffs_mixed.design.factors import Factor, columns_of, evaluate_factors, lags_of
+from diffs_mixed.design.lags import with_lags
+from diffs_mixed.design.model_frame import ModelFrame, Roles, RowCounts, column_name, group_names
 from diffs_mixed.design.response import ResponseProfile, profile
 from diffs_mixed.design.scope import Scope
 from diffs_mixed.design.wild_values import Extent, extent
-from diffs_mixed.exceptions import DiffsMixedWarning
+from diffs_mixed.exceptions import DiffsMixedWarning, InputError
 from diffs_mixed.rows.crossproducts import chunk_rows
 from diffs_mixed.rows.memory import MemoryRows
 from diffs_mixed.rows.source import EncodedRows
@@ -35,6 +36,7 @@ class Contents:
     notes: tuple[str, ...]  # warnings from evaluating the terms
     extents: dict[str, Extent]  # by numeric covariate; none if the encoding is known
     response: ResponseProfile | None  # None where `observed` is empty
+    time_unit: str | None
 
     def __add__(self, other: "Contents") -> "Contents":
         observed = self.observed or other.observed
@@ -55,27 +57,33 @@ class Contents:
             tuple(dict.fromkeys(self.notes + other.notes)),
             extents,
             response,
+            self.time_unit or other.time_unit,
         )
 
 
 class Partition:
-    """A pandas frame with its `groups` and `weights`. Its terms are evaluated once."""
+    """A pandas frame with the roles of its columns. Its terms are evaluated once."""
 
-    def __init__(self, frame: pd.DataFrame, groups: Any, weights: Any, alone: bool = True) -> None:
-        self.frame, self.groups, self.weights = frame, groups, weights
+    def __init__(self, frame: pd.DataFrame, roles: Roles, alone: bool = True) -> None:
+        self.frame, self.roles = frame, roles
         self._alone = alone
 
     def argument_names(self) -> tuple[Any, Any]:
         """Under which new data have their groups and weights; None for values that were passed."""
-        return group_names(self.groups, self.frame), column_name(self.weights, self.frame)
+        groups, weights, _ = self.roles
+        return group_names(groups, self.frame), column_name(weights, self.frame)
 
-    def model_frame(self, factors: Sequence[Factor], for_prediction: bool = False) -> ModelFrame:
-        names = columns_of(factors)
-        return ModelFrame(self.frame, names, self.groups, self.weights, for_prediction)
+    def model_frame(
+        self, factors: Sequence[Factor], scope: Scope, for_prediction: bool = False
+    ) -> ModelFrame:
+        frame = self.frame
+        if calls := lags_of(factors):
+            frame = with_lags(frame, calls, self.roles.groups, self.roles.time, scope)
+        return ModelFrame(frame, columns_of(factors), self.roles, for_prediction)
 
     def scan(self, factors: Sequence[Factor], scope: Scope, learn: bool) -> Contents:
         """Evaluate the factors. With `learn`, also find their states, levels and widths."""
-        self._data = data = self.model_frame(factors)
+        self._data = data = self.model_frame(factors, scope)
         self._evaluated = evaluate_factors(data, factors, scope, probe=learn)
         observed = []
         for code, value in self._evaluated.items() if learn else ():
@@ -89,8 +97,12 @@ class Partition:
         response = None
         if observed:
             response = profile(self._evaluated[factors[-1].code].column.values, data)
+        usable = data.usable_domains[1]
+        unit = (
+            data.times.unit if data.times is not None and data.times.written.notna().any() else None
+        )
         return Contents(
-            data.counts, labels, data.usable_domains[1], order, observed, notes, extents, response
+            data.counts, labels, usable, order, observed, notes, extents, response, unit
         )
 
     def _extents(self, covariates: Sequence[Observed]) -> dict[str, Extent]:
@@ -107,20 +119,29 @@ class Partition:
             if column.kind == "number" and column.values.ndim == 1
         }
 
-    def rows(self, encoding: Encoding, contents: Contents) -> MemoryRows:
+    def rows(self, encoding: Encoding) -> MemoryRows:
         """Of the values that `scan` found."""
+        _require_unit(encoding, self._data)
         values = encoding.conform(self._data, self._evaluated)
         return MemoryRows(self._data, values, encoding, show_progress=self._alone)
 
     def encode(self, encoding: Encoding) -> EncodedRows:
         """Every row, usable or not, without its response."""
         factors = encoding.factors[:-1]
-        data = self.model_frame(factors, for_prediction=True)
+        data = self.model_frame(factors, encoding.scope, for_prediction=True)
+        _require_unit(encoding, data)
         evaluated = evaluate_factors(data, factors, encoding.scope, False)
         for note in dict.fromkeys(note for value in evaluated.values() for note in value.notes):
             warn(note, DiffsMixedWarning)
+        for code in lags_of(factors):
+            if self._alone and data.counts.missing.get(code) == len(self.frame):
+                warn(
+                    f"No row has {code}, so all predictions are NaN. Lags come from the frame that "
+                    "is passed: include each domain's earlier rows.",
+                    DiffsMixedWarning,
+                )
         values = encoding.conform(data, evaluated)
-        n, d = len(self.frame), len(encoding.recipes)
+        n, d = len(self.frame), len(encoding.layout.columns)
         design = np.empty((n, d)) if data.keep is None else np.full((n, d), np.nan)
         usable = None if data.keep is None else np.flatnonzero(data.keep)
 
@@ -138,4 +159,20 @@ class Partition:
         domains = data.domains
         codes, labels = (None, None) if domains is None else (domains.codes, domains.labels)
         index, offset = self.frame.index.copy(), -design[:, -1]  # the response is 0
-        return EncodedRows(index, complete, design, weights, codes, labels, offset)
+        times, membership = None if data.times is None else data.times.values, None
+        if encoding.layout.membership:
+            membership = np.zeros((len(encoding.layout.membership), n))
+            at = data.usable_positions()
+            membership[:, at] = encoding.build_membership(values, at, data.counts.usable)
+        return EncodedRows(
+            index, complete, design, weights, codes, labels, offset, times, membership
+        )
+
+
+def _require_unit(encoding: Encoding, data: ModelFrame) -> None:
+    times = data.times
+    if times is not None and times.unit != encoding.time_unit and not np.isnan(times.values).all():
+        raise InputError(
+            f"The time {times.name!r} holds {times.unit}, but the fit's held {encoding.time_unit}. "
+            "Convert it to the same."
+        )

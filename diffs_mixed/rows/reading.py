@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._arguments import flag
 from diffs_mixed._extras import is_dask
 from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
@@ -21,15 +22,23 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import (
     Factor,
     bind_factors,
-    columns_of,
+    lags_of,
     outside_names,
+    stored_columns,
     with_outside_columns,
 )
-from diffs_mixed.design.formula import Namespace, parse_formula, refuse_groups_as_term
+from diffs_mixed.design.formula import (
+    Namespace,
+    parse_formula,
+    refuse_groups_as_term,
+    with_domain_intercepts,
+    with_membership,
+)
 from diffs_mixed.design.frames import as_frame, frame_of_arrays, learn_arrays, names_in
+from diffs_mixed.design.lags import scarce_lags
 from diffs_mixed.design.layout import INTERCEPT, Layout
 from diffs_mixed.design.misreadings import misreadings
-from diffs_mixed.design.model_frame import display_name, require_groups
+from diffs_mixed.design.model_frame import Roles, column_name, display_name, require_groups
 from diffs_mixed.design.scope import Scope
 from diffs_mixed.design.wording import remedies
 from diffs_mixed.exceptions import (
@@ -43,8 +52,12 @@ from diffs_mixed.exceptions import (
 )
 from diffs_mixed.rows.crossproducts import check_summary_size
 from diffs_mixed.rows.dask_frame import DaskFrame
+from diffs_mixed.rows.dask_rows import DaskRows
+from diffs_mixed.rows.memory import MemoryRows
 from diffs_mixed.rows.partition import Contents, Partition
 from diffs_mixed.rows.source import Dropped, EncodedRows, Rows
+
+_ORIGIN_ROWS = 100
 
 
 def read_frame(
@@ -54,38 +67,84 @@ def read_frame(
     groups: Any,
     weights: Any = None,
     missing: str = "drop",
+    time: Any = None,
+    membership: str | None = None,
+    domain_effects: bool = False,
     namespace: Namespace,
 ) -> tuple[Encoding, Rows]:
     """Learn a formula's encoding from the training rows."""
     _check_missing_option(missing)
     data = data if is_dask(data) else as_frame(data)
     with _suggesting_remedies(formula, getattr(data, "columns", ())):
-        parsed = parse_formula(formula, namespace)
+        written = parsed = parse_formula(formula, namespace)
+        if membership is not None:
+            parsed = with_membership(parsed, membership, namespace)
+        if flag("domain_effects", domain_effects):
+            parsed = with_domain_intercepts(parsed)
         require_groups(groups)
         if not is_dask(data):
             data = with_outside_columns(parsed, data, namespace)
-        opened = _open(data, groups, weights)
+        time = _time_name(time, data)
+        opened = _open(data, Roles(groups, weights, time))
         names = opened.argument_names()
         refuse_groups_as_term(parsed, names[0])
-        factors = bind_factors(parsed, opened.frame, namespace)
+        factors = bind_factors(parsed, opened.frame, namespace, timed=time is not None)
         scope = Scope.capture(outside_names(factors), namespace)
         contents = opened.scan(factors, scope, learn=True)
-    contents.counts.check(missing)
+    doubts = scarce_lags(list(lags_of(factors)), contents.counts, time, contents.time_unit)
+    contents.counts.check(missing, lags_of(factors))
+
     columns, name = learn_columns(parsed, contents.observed), display_name(contents.domains)
-    encoding = Encoding(*columns, scope, formula, name, *names, missing)
-    encoding = replace(encoding, offsets=parsed.offsets, weighted=weights is not None)
+    encoding = replace(
+        Encoding(*columns, scope, formula, name, *names, missing),
+        offsets=parsed.offsets,
+        weighted=weights is not None,
+        time=time,
+        time_unit=contents.time_unit,
+    )
     encoding = _with_constant(encoding, contents)
     _check_size(encoding.layout, contents)
-    rows = opened.rows(encoding, contents)
-    if (
+    rows = _rows(opened, encoding, contents)
+    if domain_effects:
+        encoding = _absorbing(encoding, rows, [0])
+        rows = _rows(opened, encoding, contents)
+    elif (
         INTERCEPT in rows.layout.common
         and _spans_constant(rows.layout, rows.pilot_rows())  # the sample rules out most, quickly
         and _spans_constant(rows.layout, rows.triangular_factor())
     ):
-        encoding = encoding.without_global_intercept()
-        rows = opened.rows(encoding, contents)
-    doubts = misreadings(parsed, encoding.factors, encoding.groups)
+        at = len(rows.layout.local) + rows.layout.common.index(INTERCEPT)
+        encoding = encoding.without_columns([at])
+        rows = _rows(opened, encoding, contents)
+    doubts += misreadings(written, encoding.factors, encoding.groups)
     return encoding, _with_notes(rows, contents, encoding.factors, doubts)
+
+
+def _time_name(time: Any, data: Any) -> Any:
+    name = None if time is None else column_name(time, data._meta if is_dask(data) else data)
+    if time is not None and name is None:
+        raise InputTypeError(
+            f"time must name a column or index level of the data, not be {type(time).__name__}."
+        )
+    return name
+
+
+def _absorbing(encoding: Encoding, rows: Rows, constants: list[int]) -> Encoding:
+    """With an intercept for each domain in place of the columns at `constants`."""
+    sample = rows.sample(_ORIGIN_ROWS).design
+    origin = tuple(np.delete(np.median(sample, axis=0), constants).tolist())
+    encoding = encoding.without_columns(constants)
+    return replace(encoding, layout=replace(encoding.layout, constant=None, origin=origin))
+
+
+def with_dummies_absorbed(encoding: Encoding, rows: Rows) -> tuple[Encoding, Rows] | None:
+    """The rows as under domain_effects, if dummies give each domain an intercept and Z has none."""
+    layout, dummies = encoding.layout, encoding.domain_dummies()
+    dummies += [at for at, name in enumerate(layout.columns) if name == INTERCEPT]
+    if len(dummies) < max(len(rows.domains), 2) or min(dummies) < len(layout.local):
+        return None
+    encoding = _absorbing(encoding, rows, dummies)
+    return encoding, rows.encoded_by(encoding)
 
 
 @contextmanager
@@ -116,7 +175,7 @@ def read_arrays(
     encoding = Encoding(
         factors, layout, recipes, Scope({}), None, "", None, None, missing, arguments
     )
-    opened = Partition(frame, groups, weights)
+    opened = Partition(frame, Roles(groups, weights))
     contents = opened.scan(factors, encoding.scope, learn=True)
     encoding = replace(
         _with_constant(encoding, contents),
@@ -155,7 +214,8 @@ def encode_new(
     """Rows to predict, which need no response."""
     if is_dask(data):
         raise InputTypeError("This needs the rows in memory. Call .compute() on the Dask frame.")
-    return Partition(*_new_data(encoding, data, groups, weights, need_groups)).encode(encoding)
+    frame, roles = _new_data(encoding, data, groups, weights, need_groups)
+    return Partition(frame, roles).encode(_as_available(encoding, frame))
 
 
 def map_encoded(
@@ -173,22 +233,37 @@ def map_encoded(
     It returns a Series or DataFrame like `meta` on the rows' index, also for no rows.
     """
     opened = DaskFrame(*_new_data(encoding, data, groups, weights, need_groups))
-    job = partial(_on_encoded, function, encoding)
-    return opened.map(columns_of(encoding.factors[:-1]), job, meta)
+    encoding = _as_available(encoding, opened.frame)
+    return opened.map(encoding.factors[:-1], partial(_on_encoded, function, encoding), meta)
+
+
+def _as_available(encoding: Encoding, frame: pd.DataFrame) -> Encoding:
+    """Known domains can be predicted without the membership's columns."""
+    if encoding.layout.membership and {*stored_columns(encoding.factors[:-1])} - {*names_in(frame)}:
+        return encoding.without_membership()
+    return encoding
 
 
 def _on_encoded(function: Callable[[EncodedRows], Any], encoding: Encoding, part: Partition) -> Any:
     return function(part.encode(encoding))
 
 
-def _open(data: Any, groups: Any, weights: Any) -> Partition | DaskFrame:
-    return (DaskFrame if is_dask(data) else Partition)(data, groups, weights)
+def _open(data: Any, roles: Roles) -> Partition | DaskFrame:
+    return (DaskFrame if is_dask(data) else Partition)(data, roles)
+
+
+def _rows(
+    opened: Partition | DaskFrame, encoding: Encoding, contents: Contents
+) -> MemoryRows | DaskRows:
+    if isinstance(opened, DaskFrame):
+        return DaskRows(opened, encoding, contents)
+    return opened.rows(encoding)
 
 
 def _checked_rows(encoding: Encoding, opened: Partition | DaskFrame, contents: Contents) -> Rows:
-    contents.counts.check(encoding.missing)
+    contents.counts.check(encoding.missing, lags_of(encoding.factors))
     _check_size(encoding.layout, contents)
-    return _with_notes(opened.rows(encoding, contents), contents)
+    return _with_notes(_rows(opened, encoding, contents), contents)
 
 
 def _check_size(layout: Layout, contents: Contents) -> None:
@@ -203,8 +278,10 @@ def _new_data(
     weights: Any,
     need_groups: bool = True,
     response: bool = False,
-) -> tuple[Any, Any, Any]:
-    """The frame, with the domains and weights that go with it."""
+) -> tuple[Any, Roles]:
+    """The frame, with the domains, weights and times that go with it."""
+    lagged, time = bool(lags_of(encoding.factors)), None
+    need_groups |= lagged
     for factor in encoding.factors if response else encoding.factors[:-1]:
         factor.require_rowwise("computed for new data")
     if encoding.arguments is not None:
@@ -217,12 +294,14 @@ def _new_data(
         known = names_in(getattr(frame, "_meta", frame) if is_dask(frame) else frame)
         if weights is None and encoding.weights in known:
             weights = encoding.weights
+        if lagged or encoding.time in known:
+            time = encoding.time
     if need_groups and groups is None:
         raise InputError(
             "The model's domains were not given as a column name, so the new data need "
             "their own. Pass groups."
         )
-    return frame, groups if need_groups else None, weights
+    return frame, Roles(groups if need_groups else None, weights, time)
 
 
 def _with_notes(

@@ -7,8 +7,10 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._typing import Array
+from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.rows.crossproducts import check_summary_size
+from diffs_mixed.rows.serial import Decay, LastRows, Spacing
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Summaries:
     rest: Array | None  # (k - u, k - u, M) the same by domain, if asked for
     log_weight_sum: float
     domains: pd.Index
+    sums: Array | None = None  # (1 + k, M) a constant against itself and all, under domain_effects
 
     def __add__(self, other: "Summaries") -> "Summaries":
         """Domains that only `other` has come last."""
@@ -48,6 +51,7 @@ class Summaries:
             None if self.rest is None or other.rest is None else added(self.rest, other.rest),
             self.log_weight_sum + other.log_weight_sum,
             domains,
+            None if self.sums is None or other.sums is None else added(self.sums, other.sums),
         )
 
     def in_order(self, order: Array) -> "Summaries":
@@ -58,6 +62,7 @@ class Summaries:
             local=self.local.take(order, axis=-1),
             rest=None if self.rest is None else self.rest.take(order, axis=-1),
             domains=self.domains[order],
+            sums=None if self.sums is None else self.sums[:, order],
         )
 
 
@@ -92,6 +97,8 @@ class EncodedRows:
     domain_codes: Array | None  # (n,) positions in `domain_labels`, -1 where missing
     domain_labels: pd.Index | None  # distinct and sorted
     offset: Array | float = 0.0  # (n,) to be added to the means
+    times: Array | None = None  # (n,) if the rows have them
+    membership: Array | None = None  # (columns, n) of the membership, if the rows have those
 
 
 class Rows(Protocol):
@@ -120,8 +127,30 @@ class Rows(Protocol):
     def reweighted(self, weights: Array) -> "Rows":
         """With a further weight on each usable row, in the order of `encoded`."""
 
+    def encoded_by(self, encoding: Encoding) -> "Rows":
+        """The same rows under an encoding with fewer columns."""
+
+    def decorrelated(self, decay: Decay) -> "Rows":
+        """Whose `summarise` takes from each row what AR(1) errors carry over from the last."""
+
+    def during(self, first: float, last: float) -> "Rows":
+        """Only the rows with such times, and the domains that have any."""
+
+    def sample(self, n_rows: int) -> EncodedRows:
+        """About so many rows, domain by domain and in the data's order, with their response."""
+
+    def times(self) -> Array:
+        """The distinct ones, sorted."""
+
+    def spacing(self) -> Spacing: ...
+
+    def last_rows(self) -> LastRows: ...
+
+    def membership_columns(self) -> pd.DataFrame:
+        """By domain, the columns of the membership, which must be constant in each."""
+
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> Any:
-        """`row @ shared + row[:u] @ by_domain[:, domain]` for each usable row, on its index.
+        """`row @ shared + [1, row[:u]] @ by_domain[:, domain]` for each usable row, on its index.
 
         A row holds the response less any offset, so a mean needs `add_offset`.
         """
@@ -131,8 +160,16 @@ class Rows(Protocol):
 
     def domain_design(self, domain: Any) -> DomainDesign: ...
 
-    def domain_values(self, column: Any) -> pd.Series:
-        """By domain, the value of a column that must be constant and present in each.
+    @property
+    def column_names(self) -> list[Any]:
+        """Of the data, whether or not the model uses them."""
 
+    def columns(self, names: list[Any]) -> pd.DataFrame:
+        """Some of the data's columns in the usable rows, in the order of `encoded`."""
+
+    def domain_values(self, column: Any, complete: bool = True) -> pd.Series:
+        """By domain, the one value that a column has there.
+
+        Unless it must be `complete`, rows may lack it, and a domain where all do is left out.
         A source with an `index` also takes a Series on it.
         """

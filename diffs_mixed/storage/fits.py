@@ -26,7 +26,9 @@ from diffs_mixed.lmm.variances import Variances
 from diffs_mixed.methods.base import Grouping, Problem
 from diffs_mixed.methods.registry import method_for
 from diffs_mixed.mixture.model import ComponentVariances, Mixture
+from diffs_mixed.mixture.prior import Prior
 from diffs_mixed.options import FitOptions, checked_options, known_covariance
+from diffs_mixed.rows.serial import Decay, LastRows, SerialErrors
 from diffs_mixed.rows.source import Dropped, Rows
 from diffs_mixed.storage import keys
 from diffs_mixed.storage.archive import open_archive, write_archive
@@ -68,7 +70,11 @@ def _values(fit: Fit, source: Rows) -> Values:
         "summaries/remainder": data.within,
         "summaries/remainder_by_domain": data.within_by_domain,
         "summaries/log_weight_sum": data.log_weight_sum,
+        "summaries/weights_and_means": data.absorbed,
+        "membership/transform": problem.basis.terms_map,
+        "membership/terms": data.terms,
         "errors/residual_sums": errors.residual_sums,
+        "errors/lag_correlation": fit.lag_correlation,
         "assumptions/effects_to_local": variances.design,
         "assumptions/effects_to_user": variances.to_user,
         "assumptions/isotropic_diagonal": variances.template,
@@ -81,6 +87,7 @@ def _values(fit: Fit, source: Rows) -> Values:
         "partition/subgroup_of_component": grouping.components,
         "partition/penalized_coefficients": grouping.penalized_params,
         "partition/sharing": grouping.sharing,
+        "partition/probabilities": grouping.probabilities,
         "partition/converged": grouping.converged,
         "partition/notes": grouping.notes,
         "estimates/alpha": solution.alpha,
@@ -92,6 +99,7 @@ def _values(fit: Fit, source: Rows) -> Values:
         "estimates/log_det_covariance": solution.log_det_rows,
         "estimates/log_det_information": solution.log_det_normal,
         "estimates/null_projectors": solution.null,
+        "estimates/joint_root": solution.joint_root,
         "estimates/assumed_structure": estimate.assumptions.structure,
         "estimates/fixed_covariance": estimate.assumptions.psi,
         "estimates/structure": estimate.structure,
@@ -109,6 +117,16 @@ def _values(fit: Fit, source: Rows) -> Values:
             "by_subgroup/residual_variances": fitted.scales,
             "by_subgroup/has_own_covariance": fitted.own_psi,
             "by_subgroup/has_own_residual_variance": fitted.own_scale,
+        }
+    if (prior := grouping.prior) is not None:
+        values |= {"membership/logits": prior.logits, "membership/logits_root": prior.root}
+    if (serial := fit.serial) is not None:
+        values |= {
+            "serial/correlation": serial.decay.correlation,
+            "serial/step": serial.decay.step,
+            "serial/last_times": serial.last.times,
+            "serial/last_weights": serial.last.weights,
+            "serial/last_rows": serial.last.design,
         }
     if (outliers := fit.outliers) is not None:
         values |= {
@@ -154,7 +172,7 @@ def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, SavedRows]
     with open_archive(path, known_keys={"encoding", *keys.KEYS}) as (document, arrays):
         spec = Encoding.from_dict(document["encoding"], namespace)
         reading = Reading(arrays, _sizes(spec.layout))
-        reading.require_size(keys.D, len(spec.recipes), "encoding")
+        reading.require_size(keys.D, len(spec.recipes) - len(spec.layout.membership), "encoding")
         saved = keys.read_values(document, reading)
         problem = _problem(saved, spec.layout)
         grouping, estimate = _grouping(saved, problem), _estimate(saved, problem)
@@ -165,6 +183,8 @@ def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, SavedRows]
             _error_model(saved, problem),
             saved["notes"],
             _outliers(saved),
+            _serial(saved),
+            saved["errors/lag_correlation"],
         )
         _require_consistent(fit)
         if "weighted" not in document["encoding"]:
@@ -174,7 +194,7 @@ def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, SavedRows]
         zero_weight_rows=saved["dropped/zero_weight_rows"],
         domains=saved["dropped/domains"],
     )
-    nobs, notes = problem.data.nobs, saved["reading_notes"]
+    nobs, notes = int(problem.data.row_counts.sum()), saved["reading_notes"]
     return fit, spec, SavedRows(spec.layout, problem.domains, nobs, dropped, notes)
 
 
@@ -193,6 +213,7 @@ def _sizes(layout: Layout) -> dict[str, int]:
         keys.U: len(layout.local),
         keys.D: len(layout.columns),
         keys.REST: len(layout.common) + 1,
+        keys.T: len(layout.membership) + 1,
     }
 
 
@@ -215,6 +236,8 @@ def _problem(saved: Values, layout: Layout) -> Problem:
         within_by_domain=saved["summaries/remainder_by_domain"],
         q=len(layout.heterogeneous),
         log_weight_sum=saved["summaries/log_weight_sum"],
+        terms=saved["membership/terms"],
+        absorbed=saved["summaries/weights_and_means"],
     )
     variances = VarianceModel(
         design=saved["assumptions/effects_to_local"],
@@ -224,7 +247,7 @@ def _problem(saved: Values, layout: Layout) -> Problem:
         psi=saved["assumptions/fixed_covariance"],
         scale=saved["assumptions/fixed_residual_variance"],
     )
-    basis = Basis(layout, saved["transform"])
+    basis = Basis(layout, saved["transform"], saved["membership/transform"])
     return Problem(data, basis, variances, saved["domains"], _options(saved))
 
 
@@ -253,7 +276,17 @@ def _outliers(saved: Values) -> Outliers | None:
     return Outliers(screen, saved["outliers/rows"])
 
 
+def _serial(saved: Values) -> SerialErrors | None:
+    if saved["serial/correlation"] is None:
+        return None
+    last = LastRows(
+        saved["serial/last_times"], saved["serial/last_weights"], saved["serial/last_rows"]
+    )
+    return SerialErrors(Decay(saved["serial/correlation"], saved["serial/step"]), last)
+
+
 def _grouping(saved: Values, problem: Problem) -> Grouping:
+    logits = saved["membership/logits"]
     return Grouping(
         labels=saved["partition/subgroup_of_domain"],
         selection=saved["partition/selection"],
@@ -263,6 +296,8 @@ def _grouping(saved: Values, problem: Problem) -> Grouping:
         penalized_params=saved["partition/penalized_coefficients"],
         sharing=saved["partition/sharing"],
         converged=saved["partition/converged"],
+        prior=None if logits is None else Prior(logits, saved["membership/logits_root"]),
+        probabilities=saved["partition/probabilities"],
         notes=saved["partition/notes"],
     )
 
@@ -304,6 +339,7 @@ def _estimate(saved: Values, problem: Problem) -> Estimate:
         log_det_rows=saved["estimates/log_det_covariance"],
         log_det_normal=saved["estimates/log_det_information"],
         null=saved["estimates/null_projectors"],
+        joint_root=saved["estimates/joint_root"],
     )
     assumptions = replace(
         problem.variances,
@@ -346,7 +382,7 @@ def _require_consistent(fit: Fit) -> None:
     """What the shapes do not show, and would otherwise fail later and obscurely."""
     data, grouping, every = fit.problem.data, fit.grouping, np.arange(fit.estimate.n_subgroups)
     components = every if grouping.components is None else grouping.components
-    options, errors = fit.problem.options, fit.error_model
+    options, errors, layout = fit.problem.options, fit.error_model, fit.problem.basis.layout
     by_domain = errors.needs_products_by_domain or options.cov_type == "cluster"
     by_domain |= bool(fit.estimate.variances.own_scale.any())
     checks = {
@@ -354,7 +390,13 @@ def _require_consistent(fit: Fit) -> None:
         "components": np.isin(components, every).all()
         and (grouping.mixture is None or grouping.components is not None),
         "domains": fit.problem.domains.is_unique,
-        "row counts": ((data.rank >= 0) & (data.rank <= data.u) & (data.counts >= 1)).all(),
+        "row counts": ((data.rank >= 0) & (data.rank <= data.u) & (data.row_counts >= 1)).all(),
+        "intercepts": _length(data.absorbed)
+        == (len(layout.columns) + 1) * layout.absorbs_intercepts,
+        "membership terms": (data.terms is not None) == bool(layout.membership),
+        "errors of the mixture": _length(fit.estimate.solution.joint_root)
+        == (data.p + data.q * len(every)) * fit.method.maximises_likelihood,
+        "serial errors": (fit.serial is None) == (options.correlation is None),
         "summaries": data.within_by_domain is not None or not by_domain,
         "coordinates": np.diag(fit.problem.basis.transform).all(),
         "residual variances": 0 < fit.estimate.scale < np.inf
@@ -364,3 +406,7 @@ def _require_consistent(fit: Fit) -> None:
     for what, holds in checks.items():
         if not holds:
             raise ValueError(f"its {what} are inconsistent")
+
+
+def _length(array: Array | None) -> int:
+    return 0 if array is None else len(array)

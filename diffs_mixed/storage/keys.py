@@ -25,6 +25,7 @@ from diffs_mixed.storage.kinds import (
 # The axes
 M, K, COMPONENTS = "domains", "subgroups", "components"
 Q, P, R = "heterogeneous columns", "global columns", "random columns"
+T = "membership terms"
 U, D, REST = "local columns", "columns", "columns that are not local"
 
 WARNINGS = {
@@ -68,6 +69,9 @@ NOTES = Converted(
 # Keys whose absence has the same meaning stand or fall together.
 _NO_MIXTURE = "the method fitted no mixture"
 _EQUAL_COMPONENTS = "the mixture's components, if any, share their variances"
+_NO_TERMS = "no terms predict the membership"
+_NO_PRIOR = "the subgroups' probabilities are their shares"
+_INDEPENDENT = "the errors are independent"
 _NOT_ROBUST = "no wild rows were looked for"
 _ONE_VARIANCE = "the domains share one residual variance"
 _SHARED_VARIANCES = "the subgroups share their variances"
@@ -92,12 +96,13 @@ KEYS: dict[str, Kind | Optional] = {
     "options/re_var": Optional(TEXT, "the subgroups share Ψ", default="common"),
     "options/resid_var": TEXT,
     "options/robust": Optional(FLAG, "every row had its weight", default=False),
+    "options/correlation": Optional(TEXT, _INDEPENDENT),
     "options/seed": COUNT,
     "outliers/rows": Optional(Labels("wild rows"), _NOT_ROBUST),
     "outliers/transform": Optional(Numbers("predictors", "predictors"), _NOT_ROBUST),
     "outliers/beta": Optional(Numbers(P), _NOT_ROBUST),
-    "outliers/centre": Optional(Numbers(U), _NOT_ROBUST),
-    "outliers/spread": Optional(Numbers(U), _NOT_ROBUST),
+    "outliers/centre": Optional(Numbers("screened columns"), _NOT_ROBUST),
+    "outliers/spread": Optional(Numbers("screened columns"), _NOT_ROBUST),
     "outliers/sd": Optional(NUMBER, _NOT_ROBUST),
     # From here on, numbers are in the working coordinates to which this matrix leads.
     "transform": Numbers(D, D),
@@ -107,7 +112,19 @@ KEYS: dict[str, Kind | Optional] = {
     "summaries/remainder": Numbers(REST, REST),
     "summaries/remainder_by_domain": Optional(Numbers(REST, REST, M), "the design was too wide"),
     "summaries/log_weight_sum": NUMBER,
+    "summaries/weights_and_means": Optional(Numbers(None, M), "no intercepts were absorbed"),
+    "membership/transform": Optional(Numbers(T, T), _NO_TERMS),
+    "membership/terms": Optional(Numbers(T, M), _NO_TERMS),
+    "membership/logits": Optional(Numbers(K, T), _NO_PRIOR),
+    "membership/logits_root": Optional(Numbers(K, T, None), _NO_PRIOR),
+    "serial/correlation": Optional(NUMBER, _INDEPENDENT),
+    "serial/step": Optional(NUMBER, _INDEPENDENT),
+    # These three are in the user's units.
+    "serial/last_times": Optional(Numbers(M), _INDEPENDENT),
+    "serial/last_weights": Optional(Numbers(M), _INDEPENDENT),
+    "serial/last_rows": Optional(Numbers(D, M), _INDEPENDENT),
     "errors/residual_sums": Numbers(M),
+    "errors/lag_correlation": Optional(NUMBER, "no serial correlation was seen"),
     "errors/ratios": Optional(Numbers(M), _ONE_VARIANCE),
     "errors/log_mean": Optional(NUMBER, _ONE_VARIANCE),
     "errors/log_sd": Optional(NUMBER, _ONE_VARIANCE),
@@ -124,6 +141,7 @@ KEYS: dict[str, Kind | Optional] = {
     "partition/subgroup_of_component": Optional(Numbers(COMPONENTS, dtype=INTEGER), _NO_MIXTURE),
     "partition/penalized_coefficients": Optional(Frame(), "the method has no penalty"),
     "partition/sharing": Optional(SHARING, "the options say which variances are shared"),
+    "partition/probabilities": Optional(Numbers(K, M), "the estimates give the probabilities"),
     "partition/converged": FLAG,
     "partition/notes": NOTES,
     "mixture/centres": Optional(Numbers(COMPONENTS, Q), _NO_MIXTURE),
@@ -151,6 +169,7 @@ KEYS: dict[str, Kind | Optional] = {
     "estimates/log_det_covariance": NUMBER,
     "estimates/log_det_information": NUMBER,
     "estimates/null_projectors": Optional(Numbers(K, Q, Q), "the data determine every α"),
+    "estimates/joint_root": Optional(Numbers(None, None), "the errors are those of GLS"),
     "estimates/assumed_structure": Optional(STRUCTURE, "the data chose the structure of Ψ"),
     "estimates/fixed_covariance": Optional(Numbers(R, R), "Ψ was estimated"),
     "estimates/structure": STRUCTURE,

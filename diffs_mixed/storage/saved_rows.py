@@ -27,14 +27,18 @@ class SavedRows:
     index: None = None
     wild_response: str | None = None
 
-    def pilot_rows(self) -> NoReturn:
+    def _refuse_refit(self, *args: Any, **options: Any) -> NoReturn:
         _refuse("A refit with these options needs")
 
-    def summarise(self, transform: Array, by_domain: bool) -> NoReturn:
-        _refuse("A refit with these options needs")
+    pilot_rows = summarise = reweighted = encoded_by = decorrelated = during = _refuse_refit
+    sample = times = spacing = last_rows = membership_columns = _refuse_refit
 
-    def reweighted(self, weights: Array) -> NoReturn:
-        _refuse("A refit with these options needs")
+    @property
+    def column_names(self) -> list[Any]:
+        _refuse("Reading a column needs", "Pass a frame that has it as data=")
+
+    def columns(self, names: list[Any]) -> NoReturn:
+        _refuse("Reading a column needs", "Pass a frame that has it as data=")
 
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> NoReturn:
         _refuse(
@@ -47,5 +51,6 @@ class SavedRows:
     def domain_design(self, domain: Any) -> NoReturn:
         _refuse("domain_design needs")
 
-    def domain_values(self, column: str) -> NoReturn:
-        _refuse(f"Reading {column!r} needs", "Give subgroups as a mapping from domain to label")
+    def domain_values(self, column: str, complete: bool = True) -> NoReturn:
+        remedy = "Give subgroups as a mapping from domain to label"
+        _refuse(f"Reading {column!r} needs", remedy if complete else "Pass a frame as data=")

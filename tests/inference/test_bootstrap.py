@@ -100,7 +100,6 @@ def test_it_prints_with_and_without_intervals(apart, overlapping):
     assert "subgroup[2]:z1" in str(fit(apart).bootstrap(2))
 
 
-@pytest.mark.parametrize("options", [dict(method="diffs-paper"), dict(cov_type="cluster")])
-def test_what_the_draws_cannot_mimic_is_refused(apart, options):
-    with pytest.raises(OptionError, match=next(iter(options.values()))):
-        fit(apart, **options).bootstrap()
+def test_a_method_without_a_mixture_is_refused(apart):
+    with pytest.raises(OptionError, match="diffs-paper"):
+        fit(apart, method="diffs-paper").bootstrap()

@@ -194,7 +194,7 @@ def test_too_many_parameters_are_refused(monkeypatch):
 
 def test_a_wide_design_needs_no_products_by_domain_for_psi_alone(monkeypatch):
     narrow = fit(DATA, re_var="subgroup")
-    monkeypatch.setattr("diffs_mixed.model.by_domain_is_cheap", lambda _: False)
+    monkeypatch.setattr("diffs_mixed.reductions.by_domain_is_cheap", lambda _: False)
     wide = fit(DATA, re_var="subgroup")
     assert wide._fit.problem.data.within_by_domain is None
     assert_allclose(wide.satterthwaite_df, narrow.satterthwaite_df, rtol=1e-4)

@@ -52,8 +52,10 @@ def test_combine_and_domain_views():
     frame = panel().sample(frac=1, random_state=0).eval("side = g % 2")
     frame.loc[7, "x"] = np.nan
     _, rows = read(frame, "y ~ x | z")
-    got = rows.combine(np.array([0, 0, 2.0, -1]), np.array([np.zeros(20), np.arange(20)]))
-    pd.testing.assert_series_equal(got, frame.dropna().eval("2 * x - y + g * z"))
+    got = rows.combine(
+        np.array([0, 0, 2.0, -1]), np.array([np.ones(20), np.zeros(20), np.arange(20)])
+    )
+    pd.testing.assert_series_equal(got, frame.dropna().eval("1 + 2 * x - y + g * z"))
     pd.testing.assert_series_equal(rows.domain_design(3).y, frame.query("g == 3")["y"])
     assert rows.domain_values("side").tolist() == [0, 1] * 10
     with pytest.raises(InputError, match="'kind' must have one value"):

@@ -5,5 +5,13 @@ from diffs_mixed.report.plots.diagnostics import plot_diagnostics
 from diffs_mixed.report.plots.map import plot_map
 from diffs_mixed.report.plots.selection import plot_selection
 from diffs_mixed.report.plots.subgroups import plot_subgroups
+from diffs_mixed.report.plots.trajectories import plot_trajectories
 
-__all__ = ["plot_delta", "plot_diagnostics", "plot_map", "plot_selection", "plot_subgroups"]
+__all__ = [
+    "plot_delta",
+    "plot_diagnostics",
+    "plot_map",
+    "plot_selection",
+    "plot_subgroups",
+    "plot_trajectories",
+]

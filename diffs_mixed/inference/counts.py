@@ -1,0 +1,108 @@
+"""The table of mixtures by count, with McLachlan's bootstrap likelihood-ratio test."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed._arguments import whole_number
+from diffs_mixed._parallel import progress, serial_blas
+from diffs_mixed.exceptions import InputTypeError, OptionError
+from diffs_mixed.fit import Fit
+from diffs_mixed.inference.classification import (
+    classification_table,
+    relative_entropy,
+    total_entropy,
+)
+from diffs_mixed.inference.findings import Findings
+from diffs_mixed.inference.resampling import Draws
+from diffs_mixed.likelihood.draws import draw_from
+from diffs_mixed.likelihood.maximum import climb
+from diffs_mixed.likelihood.parameters import Model, Parameters
+from diffs_mixed.lmm.covariance import Sharing
+from diffs_mixed.lmm.reduced import Reduced, some_domains
+from diffs_mixed.methods.mixture import asked_sharing, best_maxima, start_at
+from diffs_mixed.mixture.evidence import gather_evidence
+from diffs_mixed.mixture.search import canonical_order
+
+
+def compare_counts(
+    fit_of: Callable[[int], Fit], counts: Iterable[int], n_boot: int, seed: int
+) -> pd.DataFrame:
+    """`fit_of` gives the mixture of a count."""
+    if isinstance(counts, str) or not isinstance(counts, Iterable):
+        raise InputTypeError(f"counts must be several, such as range(1, 6), not {counts!r}.")
+    counts = sorted({whole_number("Each of counts", count, least=1) for count in counts})
+    if not counts:
+        raise OptionError("counts is empty. Give at least one, such as range(1, 6).")
+    whole_number("seed", seed, least=0)
+    needed = {*counts}
+    if whole_number("n_boot", n_boot, least=0):
+        needed |= {count - 1 for count in counts if count > 1}
+    fits = {}
+    with progress("Fitting mixtures", len(needed), "count") as bar:
+        for count in sorted(needed, reverse=True):  # too large a count is then refused at once
+            fits[count] = fit_of(count)
+            bar.update()
+    table = pd.DataFrame([_row(fits[k]) for k in counts], pd.Index(counts, name="n_subgroups"))
+    if n_boot:
+        table["pvalue"] = [np.nan if k == 1 else _pvalue(fits[k - 1], n_boot, seed) for k in counts]
+    return table
+
+
+def _row(fit: Fit) -> dict[str, Any]:
+    findings, n_domains = Findings(fit), len(fit.labels)
+    most_probable = np.bincount(fit.membership.argmax(axis=0), minlength=len(fit.sizes))
+    return {
+        "llf": fit.llf,
+        "n_params": fit.n_params,
+        "aic": findings.aic,
+        "bic": findings.bic,
+        "sabic": -2 * fit.llf + fit.n_params * np.log((n_domains + 2) / 24),
+        "icl": findings.bic + 2 * total_entropy(fit),
+        "entropy": relative_entropy(fit),
+        "smallest_share": most_probable.min() / n_domains,
+        "least_probability": np.diag(classification_table(fit)).min(),
+        "converged": fit.grouping.converged,
+    }
+
+
+@dataclass(frozen=True)
+class _Null:
+    """The mixture of one subgroup fewer. Data and draws get the same starts and steps."""
+
+    data: Reduced
+    model: Model
+    parameters: Parameters
+    sharing: Sharing
+    seed: int
+
+    def gain(self, data: Reduced) -> float:
+        evidence, count = gather_evidence(data, self.model.variances), self.parameters.count
+
+        def highest(count: int) -> float:
+            best = best_maxima(data, evidence, count, self.sharing, self.seed).maxima[0]
+            if best.likelihood.data.n_domains < data.n_domains:
+                best = climb(data, best.likelihood.space.model, best.parameters)
+            return best.loglik
+
+        null = climb(data, self.model, self.parameters).loglik
+        return highest(count + 1) - (null if count == 1 else max(null, highest(count)))
+
+    def __call__(self, rng: np.random.Generator) -> float:
+        return self.gain(draw_from(self.data, self.model, self.parameters, rng)[0])
+
+
+def _pvalue(fewer: Fit, n_boot: int, seed: int) -> float:
+    problem, runs = fewer.problem, Draws[float](n_boot, seed, least=1)
+    with serial_blas():
+        order = canonical_order(problem.evidence, problem.options.seed, len(fewer.labels))
+        data = some_domains(problem.data, order)
+        start = start_at(fewer.estimate, fewer.prior, data)
+        null = _Null(data, *start, asked_sharing(problem.options), problem.options.seed)
+        observed = null.gain(data)
+    gains = np.fromiter(runs.run(null, f"Testing {len(fewer.sizes) + 1} subgroups"), float)
+    runs.warn_of_failures()
+    return float((1 + (gains >= observed - 1e-6).sum()) / (1 + len(gains)))

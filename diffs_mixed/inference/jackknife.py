@@ -1,0 +1,51 @@
+"""Dhaene and Jochmans's half-panel jackknife, for the bias of order 1/T in dynamic panels."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed._text import listed
+from diffs_mixed._typing import Array
+from diffs_mixed.exceptions import IdentificationError
+from diffs_mixed.fit import Fit
+from diffs_mixed.inference.coefficients import Coefficients
+from diffs_mixed.options import FitOptions
+from diffs_mixed.rows.source import Rows
+
+
+def half_panel_bias(fit: Fit, rows: Rows, refit: Callable[[Rows, FitOptions], Fit]) -> Array:
+    """Of each coefficient: the mean of the fits to the two halves, less that to the whole."""
+    options, sharing = fit.problem.options, fit.estimate.variances.sharing
+    options = replace(
+        options,
+        method="diffs",
+        subgroups=dict(zip(fit.problem.domains, fit.labels.tolist(), strict=True)),
+        n_subgroups=None,
+        require_gap=False,
+        cov_type="nonrobust",
+        re_var=sharing.re_var,
+        resid_var="domain" if options.resid_var == "domain" else sharing.resid_var,
+    )
+    times = rows.times()
+    if len(times) < 2:
+        raise IdentificationError("The jackknife splits the times in two, but the rows have one.")
+
+    def params(name: str, half: Array) -> Array:
+        try:
+            part = refit(rows.during(half[0], half[-1]), options)
+        except IdentificationError as error:
+            raise IdentificationError(
+                f"The jackknife fits the formula to each half of the times, and the {name} half "
+                f"cannot be fitted, as happens with a dummy for each time. {error}"
+            ) from error
+        if len(absent := pd.RangeIndex(len(fit.names)).difference(part.names)):
+            raise IdentificationError(
+                f"Subgroup {listed(fit.names[absent])} has no rows in the {name} half of the "
+                "times, so the jackknife cannot estimate its bias. Use fewer subgroups."
+            )
+        return Coefficients(part).params
+
+    halves = map(params, ("first", "second"), np.split(times, [len(times) // 2]))
+    return sum(halves) / 2 - Coefficients(refit(rows, options)).params

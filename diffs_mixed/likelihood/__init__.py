@@ -1,0 +1,1 @@
+"""Internal: the Gaussian mixture's exact likelihood, its maximum and its information."""

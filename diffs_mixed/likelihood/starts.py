@@ -1,0 +1,97 @@
+"""Starts for the mixture's likelihood, raced by the search's quick EM with Gaussian tails."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._typing import Array
+from diffs_mixed.likelihood.parameters import Model
+from diffs_mixed.lmm.covariance import SHARED
+from diffs_mixed.mixture import em, moves, race, unequal
+from diffs_mixed.mixture.evidence import Evidence
+from diffs_mixed.mixture.model import GAUSSIAN_DF, Batch, Mixture
+from diffs_mixed.mixture.tuning import TUNING
+
+
+def climbed_starts(
+    evidence: Evidence, found: Mixture, model: Model, rng: np.random.Generator
+) -> tuple[list[Mixture], int]:
+    """The few best and distinct ends of EM, and the number of starts.
+
+    `evidence` is in a random order, and `found` is the search's mixture of the wanted count.
+    """
+    evidence = replace(evidence, gaussian=True)
+    found = replace(found, df=GAUSSIAN_DF, unequal=None)
+    found = moves.with_structure(evidence, found, model.structure)
+    starts = [found] if found.count == 1 else [found, *_other_starts(evidence, found, rng)]
+    ends = race.refine(evidence, starts, None, TUNING.start_tolerance, TUNING.start_steps)
+    ends = _distinct(ends, 2 * TUNING.finalists)
+    if model.sharing != SHARED and found.count > 1:
+        # The maximum with variances by subgroup can lie nearer a start than its end under one Ψ.
+        both = [*ends, *starts[:: len(starts) // TUNING.finalists]]
+        ends = [_with_own_variances(evidence, start, model) for start in both]
+    return _distinct(ends, TUNING.finalists), len(starts)
+
+
+def _with_own_variances(evidence: Evidence, start: Mixture, model: Model) -> Mixture:
+    start = replace(start, unequal=replace(start.variances, sharing=model.sharing))
+    return unequal.refine(evidence, start, TUNING.start_tolerance, TUNING.start_steps)
+
+
+def _other_starts(evidence: Evidence, found: Mixture, rng: np.random.Generator) -> list[Mixture]:
+    """One subgroup fewer, with another split off or added; and centres at random domains.
+
+    The Gaussian maximum often gives a few far domains a subgroup, which the search would not.
+    """
+    merged = race.refine(evidence, moves.Neighbourhood(evidence, found).merges(2), most_steps=10)
+    fewer = min(merged, key=lambda mixture: mixture.criterion)
+    centres, distances = _own_centres(evidence, fewer)
+    size, each = len(distances), TUNING.random_starts
+    likely = rng.choice(size, each, p=(distances + 1e-9) / (distances + 1e-9).sum())
+    added = [
+        replace(
+            fewer,
+            alpha=np.vstack([fewer.alpha, centres[seed]]),
+            shares=np.append(fewer.shares, share) / (1 + share),
+            criterion=np.inf,
+        )
+        for seeds, share in ((np.argsort(-distances)[: each // 2], 2 / size), (likely, 0.15))
+        for seed in seeds
+    ]
+    equal = replace(found, shares=np.full(found.count, 1 / found.count), logits=None)
+    scattered = [
+        replace(equal, alpha=centres[rng.choice(size, found.count, replace=False)])
+        for _ in range(each)
+    ]
+    splits = [s for s in moves.Neighbourhood(evidence, fewer).splits(4) if s.count == found.count]
+    return [*splits, *added, *scattered]
+
+
+def _own_centres(evidence: Evidence, mixture: Mixture) -> tuple[Array, Array]:
+    """Each domain's coefficients (M, q), held near its subgroup's only where its rows say little,
+    and its squared distance (M,) from that subgroup."""
+    step, q = em.expect(evidence, Batch.of([mixture]), slice(None)), evidence.q
+    labels, precision = step.membership[0].argmax(axis=0), step.precision[0, :q, :q]
+    nearest = mixture.alpha[labels].T
+    scores = step.score[0, :q] - la.matvec(precision, nearest)
+    typical = precision.mean(axis=-1)
+    typical += 1e-9 * np.trace(typical) * np.eye(q)
+    inverse = la.invert(precision + typical[..., None] / 4)[0]
+    return (nearest + la.matvec(inverse, scores)).T, step.distance[0].min(axis=0)
+
+
+def _distinct(ends: list[Mixture], most: int) -> list[Mixture]:
+    """The best, without those that share out the domains as a better one does."""
+    kept: list[Mixture] = []
+    for end in sorted(ends, key=lambda mixture: mixture.criterion):
+        if kept and (len(kept) == most or end.criterion > kept[0].criterion + TUNING.start_margin):
+            break
+        if not any(_alike(end, better) for better in kept):
+            kept.append(end)
+    return kept
+
+
+def _alike(end: Mixture, better: Mixture) -> bool:
+    gaps = np.sqrt(np.sort(end.shares)) - np.sqrt(np.sort(better.shares))
+    return bool(np.abs(gaps).max() < 0.03 and end.criterion - better.criterion < 0.5)

@@ -1,0 +1,149 @@
+"""AR(1) errors: the rows reduced at any correlation, and what the residuals say of it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from diffs_mixed import _linalg as la
+from diffs_mixed._typing import Array
+from diffs_mixed.exceptions import IdentificationError
+from diffs_mixed.lmm.basis import Basis
+from diffs_mixed.lmm.reduced import Reduced, as_summaries, reduce_summaries
+from diffs_mixed.rows.serial import Decay
+from diffs_mixed.rows.source import EncodedRows, Rows, Summaries
+
+# The correlation across a typical gap is tanh(z), and is searched for in z.
+HIGHEST_Z = 6.0
+_HIGHEST_START = 2.5
+_WIDTH = 0.02  # of the finite differences
+_MOST_STEPS = 30
+_NODES = np.array([0.0, 0.5, 0.9])
+
+_CLEAR_Z = 4.0
+_CLEAR_CORRELATION = 0.15
+
+
+class Decorrelations:
+    """`plain` is the reduction of `rows` in `basis` without any correlation."""
+
+    def __init__(self, rows: Rows, basis: Basis, plain: Reduced) -> None:
+        self._rows, self._basis, self._plain = rows, basis, plain
+        self._spacing = rows.spacing()
+        if not self._spacing.count:
+            raise IdentificationError(
+                "No domain has two rows, so the data say nothing of correlation='ar1'. Drop that "
+                "option, or check groups=."
+            )
+        self.lowest_z = -HIGHEST_Z if self._spacing.allows_negative else 0.0
+
+    def decay(self, z: float) -> Decay:
+        return Decay(float(np.tanh(z)), self._spacing.step)
+
+    def _summarise(self, correlation: float) -> Summaries:
+        rows = self._rows.decorrelated(Decay(correlation, self._spacing.step))
+        return rows.summarise(self._basis.transform, self._plain.within_by_domain is not None)
+
+    @cached_property
+    def _at_nodes(self) -> list[Summaries]:
+        return [as_summaries(self._plain, self._rows.domains), *map(self._summarise, _NODES[1:])]
+
+    def _interpolated(self, correlation: float) -> Summaries:
+        """With equal gaps, (1 − ρ²) times any cross-product is quadratic in ρ."""
+        lagrange = np.linalg.solve(np.vander(_NODES).T, np.vander([correlation], 3)[0])
+        weights, plain = lagrange * (1 - _NODES**2) / (1 - correlation**2), self._at_nodes[0]
+        mixed: dict[str, Any] = {
+            name: sum(
+                w * getattr(node, name) for w, node in zip(weights, self._at_nodes, strict=True)
+            )
+            for name in ("local", "rest_total", "rest", "sums")
+            if getattr(plain, name) is not None
+        }
+        logs = plain.log_weight_sum - self._spacing.count * np.log1p(-(correlation**2))
+        return replace(plain, log_weight_sum=float(logs), **mixed)
+
+    def at(self, z: float) -> Reduced:
+        correlation = self.decay(z).correlation
+        # Near 1 the interpolation would lose too many digits.
+        quick = self._spacing.is_regular and abs(correlation) < 0.99
+        summaries = (self._interpolated if quick else self._summarise)(correlation)
+        return replace(reduce_summaries(summaries, self._plain.q), terms=self._plain.terms)
+
+    def start(self, guess: float) -> float:
+        """The z of REML with local coefficients fixed in each domain, which no partition biases."""
+        if self._plain.within_fit.df < 1.5 * self._plain.n_domains:
+            return 0.0
+        z = highest(
+            lambda z: _within_loglik(self.at(z)), float(np.arctanh(guess)), self.lowest_z, 0.15
+        )
+        return float(np.clip(z, -_HIGHEST_START, _HIGHEST_START))
+
+
+def _within_loglik(data: Reduced) -> float:
+    within, pivots = data.within_fit, la.diagonal(data.rows[:, : data.u])
+    log_det = 2 * np.log(pivots[pivots > 0]).sum() + np.log(within.shares[within.shares > 0]).sum()
+    return float(data.log_weight_sum - log_det - within.df * np.log(max(within.rss, 1e-300))) / 2
+
+
+def highest(
+    loglik: Callable[[float], float], z: float, lowest: float, trusted: float = 2 * _WIDTH
+) -> float:
+    """Newton's method by finite differences, as each value costs a fit.
+
+    It ends with a step shorter than `trusted`.
+    """
+    reach, best = 1.0, (-np.inf, z)
+    for _ in range(_MOST_STEPS):
+        z = float(np.clip(z, lowest + _WIDTH, HIGHEST_Z - _WIDTH))
+        if (middle := loglik(z)) < best[0]:
+            reach, z = abs(z - best[1]) / 2, (z + best[1]) / 2
+            if reach < _WIDTH / 4:
+                break
+            continue
+        left, right, best = loglik(z - _WIDTH), loglik(z + _WIDTH), (middle, z)
+        slope, curvature = (right - left) / 2, 2 * middle - left - right
+        step = _WIDTH * slope / max(curvature, 1e-9)
+        target = float(np.clip(z + np.clip(step, -reach, reach), lowest, HIGHEST_Z))
+        if abs(target - z) <= trusted:
+            return target
+        z = target
+    return best[1]
+
+
+def clear_lag_correlation(rows: EncodedRows, basis: Basis, beta: Array) -> float | None:
+    """Of successive residuals about each domain's own fit, if it is beyond doubt and not small.
+
+    `rows` stand domain by domain, and `beta` is the working β within domains. The negative
+    correlation that fitting a domain leaves in its residuals is allowed for.
+    """
+    codes, layout, u = rows.domain_codes, basis.layout, len(basis.layout.local)
+    assert codes is not None
+    order = slice(None) if rows.times is None else np.lexsort((rows.times, codes))
+    roots = np.sqrt(rows.weights[order])
+    design = basis.transform.T @ (rows.design[order] - np.array(layout.origin or 0.0)).T * roots
+    local = np.vstack([roots, design[:u]]) if layout.absorbs_intercepts else design[:u]
+    follows = np.append(False, codes[1:] == codes[:-1])
+    starts, domain = np.flatnonzero(~follows), np.cumsum(~follows) - 1
+    resid = design[-1] - beta @ design[u:-1]
+    if len(local) > 12 or np.diff(starts, append=len(codes)).max() < len(local) + 2:
+        return None
+
+    products = np.add.reduceat(local[:, None] * np.vstack([local, resid]), starts, axis=-1)
+    triangles, rank = la.semidefinite_rows(products)
+    pivots = la.diagonal(triangles[:, :-1])
+    present = pivots > 0
+    pivots += ~present
+    orthonormal = la.solve_lower(la.transpose(triangles[:, :-1])[..., domain], local[:, None])[:, 0]
+    orthonormal *= present[:, domain]
+    resid -= la.dot(orthonormal, triangles[:, -1, domain])
+    variances = np.bincount(domain, resid**2) / (np.bincount(domain) - rank).clip(1)
+    pairs = (resid[1:] * resid[:-1])[follows[1:]]
+    expected = -(variances[domain[1:]] * la.dot(orthonormal[:, 1:], orthonormal[:, :-1]))[
+        follows[1:]
+    ]
+    excess = float((pairs - expected).sum())
+    correlation = excess / max(resid @ resid, 1e-10 * len(resid))
+    clear = abs(excess) > _CLEAR_Z * np.linalg.norm(pairs) and abs(correlation) > _CLEAR_CORRELATION
+    return float(np.clip(correlation, -0.99, 0.99)) if clear else None

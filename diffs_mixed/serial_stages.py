@@ -1,0 +1,75 @@
+"""A fit with AR(1) errors: the partition given ρ, and ρ given the partition, in turn."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from diffs_mixed.exceptions import ConvergenceWarning
+from diffs_mixed.fit import Fit
+from diffs_mixed.lmm import serial
+from diffs_mixed.lmm.residuals import residual_sums
+from diffs_mixed.methods.base import Grouping, Note, Problem
+from diffs_mixed.mixture.tuning import TUNING
+from diffs_mixed.reductions import Reduction
+from diffs_mixed.rows.serial import SerialErrors
+from diffs_mixed.stages import Find, estimate_partition, fit_problem
+
+_MOST_ROUNDS = 5
+_SAME_Z = 0.02  # a smaller change moves hardly any label
+_AT_THE_LIMIT = Note(
+    "The errors' correlation went to its limit, as for a random walk, so their variance means "
+    "little. Fit the differences, as in I(y - lag(y)), or add a trend.",
+    ConvergenceWarning,
+)
+
+
+def fit_with_ar1(
+    problem: Problem, reduction: Reduction, find: Find, wild_response: str | None
+) -> Fit:
+    reductions = serial.Decorrelations(reduction.rows, reduction.basis, reduction.data)
+
+    def fit_at(z: float, find: Find) -> Fit:
+        data, rows = reductions.at(z), reduction.rows.decorrelated(reductions.decay(z))
+        sums = residual_sums(rows, problem.basis, data)
+        return fit_problem(replace(problem, data=data), sums, find, wild_response)
+
+    def profile(fit: Fit) -> Callable[[float], float]:
+        held = replace(problem.variances, structure=fit.estimate.structure)
+        variances = problem.variances if fit.estimate.assumptions.psi is not None else held
+
+        def loglik(at: float) -> float:
+            if at == z and fit.problem.variances is problem.variances:
+                return fit.llf
+            moved = replace(
+                problem, data=fit.error_model.weigh(reductions.at(at)), variances=variances
+            )
+            return Fit(moved, *estimate_partition(moved, fit.grouping), fit.error_model).llf
+
+        return loglik
+
+    z = reductions.start(reduction.lag_correlation or 0.0)
+    fit = fit_at(z, find)
+    for turn in range(1, _MOST_ROUNDS + 1):
+        before, z = z, serial.highest(profile(fit), z, reductions.lowest_z)
+        dear = problem.data.n_domains > TUNING.largest_sample
+        if turn == _MOST_ROUNDS or abs(z - before) < (_SAME_Z if dear else _SAME_Z / 100):
+            fit = fit_at(z, partial(_carried_over, fit))
+            break
+        labels, fit = fit.labels, fit_at(z, find)
+        if np.array_equal(labels, fit.labels):
+            break
+    notes = (*fit.notes, _AT_THE_LIMIT) if abs(z) > serial.HIGHEST_Z - 0.1 else fit.notes
+    return replace(
+        fit, serial=SerialErrors(reductions.decay(z), reduction.rows.last_rows()), notes=notes
+    )
+
+
+def _carried_over(fit: Fit, problem: Problem) -> Grouping:
+    """The fit's partition, for the same rows at nearly the same ρ."""
+    grouping = replace(fit.grouping, prior=None)
+    if grouping.mixture is None:
+        return grouping
+    gamma = problem.evidence.gamma_at(fit.mixture_beta)
+    return replace(grouping, mixture=replace(grouping.mixture, gamma=gamma))

@@ -1,0 +1,140 @@
+"""AR(1) errors, against one dense matrix a domain."""
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+
+from diffs_mixed import mixed_transfer
+from diffs_mixed.exceptions import InputError, OptionError
+from tests.longitudinal import panel
+
+REGULAR = panel(rho=0.6, spread=0.4)
+GAPS = REGULAR.sample(frac=0.8, random_state=0)
+UNEVEN = GAPS.assign(year=GAPS["year"] + np.random.default_rng(0).uniform(0, 0.7, len(GAPS)))
+
+
+def fit(data, formula="y ~ v | x", **options):
+    options = {"time": "year", "correlation": "ar1", "subgroups": "kind"} | options
+    return mixed_transfer(formula, data, groups="domain", **options)
+
+
+def blocks(results, data, rho):
+    """Each domain's y, its columns of β and every α, and its covariance."""
+    names = list(results.cov_re)
+    for domain, rows in data.assign(Intercept=1.0).groupby("domain"):
+        times, R = rows["year"].to_numpy(), rows[names].to_numpy()
+        roots = (
+            rows["weight"].to_numpy() ** -0.5 if results.model._spec.weighted else np.ones(len(R))
+        )
+        errors = results.scale * np.outer(roots, roots) * rho ** np.abs(times[:, None] - times)
+        place = results.alpha.index == results.subgroups.get(domain)
+        G = np.c_[rows[results.beta.index], np.kron(place, rows[results.alpha.columns])]
+        yield rows["y"].to_numpy(), G, errors + R @ results.cov_re.to_numpy() @ R.T
+
+
+def dense(results, data, rho, reml=True):
+    """Coefficients, their covariance and the log-likelihood; intercepts are dummies at the end."""
+    y, G, V = zip(*blocks(results, data, rho), strict=True)
+    if results.domain_intercepts is not None:
+        G = [np.c_[g, np.tile(one, (len(g), 1))] for g, one in zip(G, np.eye(len(G)), strict=True)]
+    normal = sum(g.T @ np.linalg.solve(v, g) for g, v in zip(G, V, strict=True))
+    params = np.linalg.solve(
+        normal, sum(g.T @ np.linalg.solve(v, r) for r, g, v in zip(y, G, V, strict=True))
+    )
+    deviance = reml * np.linalg.slogdet(normal / 2 / np.pi)[1]
+    for r, g, v in zip(y, G, V, strict=True):
+        e = r - g @ params
+        deviance += np.linalg.slogdet(2 * np.pi * v)[1] + e @ np.linalg.solve(v, e)
+    return params, np.linalg.inv(normal), -deviance / 2
+
+
+@pytest.mark.parametrize(
+    ("data", "options"),
+    [
+        (REGULAR, {}),
+        (REGULAR, {"domain_effects": True, "weights": "weight"}),
+        (panel(rho=-0.5).sample(frac=0.9, random_state=0), {"reml": False}),
+        (GAPS, {"domain_effects": True}),
+        (UNEVEN, {"weights": "weight"}),
+    ],
+)
+def test_the_fit_is_the_dense_one_at_the_best_rho(data, options):
+    results, reml = fit(data, **options), options.get("reml", True)
+    params, covariance, llf = dense(results, data, results.rho, reml)
+    size = len(results.params)
+    np.testing.assert_allclose(results.params, params[:size], rtol=1e-7)
+    np.testing.assert_allclose(results.cov_params(), covariance[:size, :size], atol=1e-9)
+    assert results.llf == pytest.approx(llf, abs=1e-6)
+    assert all(dense(results, data, results.rho + step, reml)[2] < llf for step in (-0.003, 0.003))
+    if results.domain_intercepts is not None and not results.cov_re.size:
+        np.testing.assert_allclose(results.domain_intercepts, params[size:])
+
+
+@pytest.mark.parametrize("options", [{"weights": "weight"}, {"domain_effects": True}])
+def test_a_forecast_is_the_best_linear_predictor_with_its_error(options):
+    past = GAPS[GAPS["year"] < 2010]
+    results = fit(past, subgroups=None, method="gls", **options)
+    future = REGULAR.query("domain == 3 and year == 2011")
+    params, covariance, _ = dense(results, past, results.rho)
+    y, G, V = next(blocks(results, pd.concat([past.query("domain == 3"), future]), results.rho))
+    if "domain_effects" in options:
+        G = np.c_[G, np.tile(np.eye(30)[3], (len(G), 1))]
+    gains = np.linalg.solve(V[:-1, :-1], V[:-1, -1])
+    left = G[-1] - gains @ G[:-1]
+    variance = V[-1, -1] - gains @ V[:-1, -1] + left @ covariance @ left
+    for source in results, results.transfer(past.query("domain == 3")):
+        got = source.get_prediction(future)
+        assert got.predicted_mean[0] == pytest.approx(gains @ y[:-1] + left @ params, rel=1e-4)
+        assert got.se_obs[0] == pytest.approx(np.sqrt(variance), rel=1e-3)
+    pd.testing.assert_series_equal(results.predict(past), results.fittedvalues)
+
+
+def test_the_unit_of_time_changes_only_rho():
+    years = fit(GAPS)
+    start = pd.Timestamp("2020-03-01", tz="Europe/Paris").tz_localize(None)
+    weeks = (start + pd.to_timedelta(7 * (GAPS["year"] - 2000), "D")).dt.tz_localize("Europe/Paris")
+    months = pd.PeriodIndex.from_ordinals(GAPS["year"], freq="M")
+    for times, step in (weeks, 7), (months, 1), (GAPS["year"] / 1e6, 1e-6):
+        other = fit(GAPS.assign(year=times))
+        assert other.llf == pytest.approx(years.llf, abs=1e-4)
+        assert other.rho == pytest.approx(years.rho ** (1 / step), abs=1e-3)
+
+
+def test_serial_errors_make_false_subgroups_only_if_they_are_ignored():
+    data, formula = panel(4, size=46, length=30, slopes=(1,), rho=0.8), "y ~ v | x | 0"
+    ignored = fit(data, formula, domain_effects=True, subgroups=None, correlation=None)
+    assert ignored.n_subgroups > 1
+    assert "correlation='ar1'" in " ".join(ignored.summary().notes)
+    allowed = ignored.fit(correlation="ar1")
+    assert allowed.n_subgroups == 1
+    assert allowed.rho == pytest.approx(0.8, abs=0.05)
+    assert "correlation='ar1'" not in " ".join(allowed.summary().notes)
+
+
+def test_short_domains_are_not_taken_for_a_negative_correlation():
+    notes = fit(panel(size=600, length=6), correlation=None, time=None).summary().notes
+    assert "ar1" not in " ".join(notes)
+
+
+def test_dask_gives_the_same_although_domains_are_scattered():
+    options = {"formula": "y ~ lag(v) | x", "domain_effects": True}
+    frame = dd.from_pandas(GAPS.reset_index(drop=True), npartitions=3)
+    want, got = fit(GAPS.reset_index(drop=True), **options), fit(frame, **options)
+    assert got.llf == pytest.approx(want.llf, abs=1e-6)
+    np.testing.assert_allclose(got.predict(REGULAR), want.predict(REGULAR), atol=1e-4)
+    np.testing.assert_allclose(got.resid.compute().sort_index(), want.resid, atol=1e-4)
+    np.testing.assert_allclose(
+        got.predict(frame).compute().sort_index().dropna(), want.fittedvalues, atol=1e-4
+    )
+
+
+def test_refusals():
+    with pytest.raises(OptionError, match="time="):
+        fit(GAPS, time=None)
+    with pytest.raises(InputError, match="'year' is 2003 in more than one row of domain 1"):
+        fit(pd.concat([REGULAR, REGULAR.iloc[[15]]]))
+    with pytest.raises(InputError, match=r"pd\.to_datetime"):
+        fit(GAPS.astype({"year": str}))
+    with pytest.raises(InputError, match="holds dates, but the fit's held numbers"):
+        fit(GAPS).predict(GAPS.assign(year=pd.Timestamp(0)))
