@@ -27,10 +27,17 @@ def climbed_starts(
     starts = [found] if found.count == 1 else [found, *_other_starts(evidence, found, rng)]
     ends = race.refine(evidence, starts, None, TUNING.start_tolerance, TUNING.start_steps)
     ends = _distinct(ends, 2 * TUNING.finalists)
+    # With more subgroups, one round cannot mend two that are out of place.
+    for _ in range(min(found.count - 2, TUNING.start_rounds)):
+        more = _other_starts(evidence, ends[0], rng, leave_out=True)
+        starts += more
+        ends += race.refine(evidence, more, None, TUNING.start_tolerance, TUNING.start_steps)
+        ends = _distinct(ends, 2 * TUNING.finalists)
     if model.sharing != SHARED and found.count > 1:
         # The maximum with variances by subgroup can lie nearer a start than its end under one Ψ.
         both = [*ends, *starts[:: len(starts) // TUNING.finalists]]
         ends = [_with_own_variances(evidence, start, model) for start in both]
+        return _distinct(ends, 2 * TUNING.finalists), len(starts)
     return _distinct(ends, TUNING.finalists), len(starts)
 
 
@@ -39,15 +46,33 @@ def _with_own_variances(evidence: Evidence, start: Mixture, model: Model) -> Mix
     return unequal.refine(evidence, start, TUNING.start_tolerance, TUNING.start_steps)
 
 
-def _other_starts(evidence: Evidence, found: Mixture, rng: np.random.Generator) -> list[Mixture]:
+def _other_starts(
+    evidence: Evidence, found: Mixture, rng: np.random.Generator, leave_out: bool = False
+) -> list[Mixture]:
     """One subgroup fewer, with another split off or added; and centres at random domains.
 
     The Gaussian maximum often gives a few far domains a subgroup, which the search would not.
+    The fewer are the best merge of `found`; with `leave_out`, any one subgroup may go.
     """
-    merged = race.refine(evidence, moves.Neighbourhood(evidence, found).merges(2), most_steps=10)
-    fewer = min(merged, key=lambda mixture: mixture.criterion)
+    fewer = moves.Neighbourhood(evidence, found).merges(2)
+    if leave_out:
+        every = np.arange(found.count)
+        fewer = [found.take(every[every != k]) for k in rng.permutation(every)[: TUNING.finalists]]
+    fewer = race.refine(evidence, [replace(m, criterion=np.inf) for m in fewer], most_steps=10)
+    fewer = sorted(fewer, key=lambda mixture: mixture.criterion)[: None if leave_out else 1]
+    each = max(TUNING.random_starts // len(fewer), 2)
+    starts = [start for mixture in fewer for start in _one_more(evidence, mixture, each, rng)]
+    centres, shares = _own_centres(evidence, fewer[0])[0], np.full(found.count, 1 / found.count)
+    equal = replace(found, shares=shares, logits=None, criterion=np.inf)
+    return starts + [
+        replace(equal, alpha=centres[rng.choice(len(centres), found.count, replace=False)])
+        for _ in range(TUNING.random_starts)
+    ]
+
+
+def _one_more(evidence: Evidence, fewer: Mixture, each: int, rng: np.random.Generator) -> list[Mixture]:
     centres, distances = _own_centres(evidence, fewer)
-    size, each = len(distances), TUNING.random_starts
+    size = len(distances)
     likely = rng.choice(size, each, p=(distances + 1e-9) / (distances + 1e-9).sum())
     added = [
         replace(
@@ -59,13 +84,8 @@ def _other_starts(evidence: Evidence, found: Mixture, rng: np.random.Generator) 
         for seeds, share in ((np.argsort(-distances)[: each // 2], 2 / size), (likely, 0.15))
         for seed in seeds
     ]
-    equal = replace(found, shares=np.full(found.count, 1 / found.count), logits=None)
-    scattered = [
-        replace(equal, alpha=centres[rng.choice(size, found.count, replace=False)])
-        for _ in range(each)
-    ]
-    splits = [s for s in moves.Neighbourhood(evidence, fewer).splits(4) if s.count == found.count]
-    return [*splits, *added, *scattered]
+    splits = moves.Neighbourhood(evidence, fewer).splits(4)
+    return [*(split for split in splits if split.count == fewer.count + 1), *added]
 
 
 def _own_centres(evidence: Evidence, mixture: Mixture) -> tuple[Array, Array]:

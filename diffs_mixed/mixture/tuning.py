@@ -73,6 +73,7 @@ class Tuning(NamedTuple):
 
     # Starts for the Gaussian mixture's maximum
     random_starts: int = 8  # of each random kind
+    start_rounds: int = 2  # of further starts near the best end; a third seldom gains
     start_steps: int = 30  # of EM, which then crawls where Newton's method does not
     start_tolerance: float = 0.02  # so small, as EM's steps are short where subgroups overlap
     finalists: int = 4  # ends of EM that Newton's method takes further

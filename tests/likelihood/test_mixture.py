@@ -142,7 +142,7 @@ def test_given_variances_are_held_and_not_counted():
 def test_the_other_starts_find_maxima_that_the_search_misses(monkeypatch):
     cohorts = [cohort(seed, gap=2) for seed in range(6)]
     many = np.array([fit(data=data, n_subgroups=3).llf for data in cohorts])
-    monkeypatch.setattr(starts, "_other_starts", lambda *_: [])
+    monkeypatch.setattr(starts, "_other_starts", lambda *_, **__: [])
     one = np.array([fit(data=data, n_subgroups=3).llf for data in cohorts])
     assert (many > one - 1e-3).all()
     assert (many > one + 0.1).any()

@@ -34,8 +34,9 @@ def plot_trajectories(fit: Fit, curves: Curves) -> Figure:
     for k, domains in enumerate(samples):
         _draw_domains(axes, curves, row_x, domains, colour(k))
         own = row_x[(row_labels == k) & ~np.isnan(row_x)]
-        # A polynomial says nothing beyond the subgroup's own rows.
-        seen = (own.min() <= x) & (x <= own.max()) if len(np.unique(own)) > 1 else x == x
+        # A polynomial says nothing beyond the bulk of the subgroup's own rows.
+        low, high = np.quantile(own, [0.005, 0.995], method="nearest") if len(own) else (0, 0)
+        seen = (low <= x) & (x <= high) if low < high else np.ones(len(x), bool)
         axes.fill_between(
             x[seen], *curves.bands[k, seen].T, color=colour(k), alpha=0.25, lw=0, zorder=2
         )
