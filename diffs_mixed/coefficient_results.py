@@ -17,6 +17,7 @@ from diffs_mixed.exceptions import InputError, InputTypeError, OptionError
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.inference.hypotheses import read_hypothesis
+from diffs_mixed.inference.nested import likelihood_ratio
 
 
 class CoefficientResults(LikelihoodModelResults):
@@ -56,6 +57,8 @@ class CoefficientResults(LikelihoodModelResults):
         """β, then each α_k, named as ``subgroup[1]:Intercept``."""
         return self._labelled(self._coefficients.params)
 
+    fe_params = params
+
     @property
     def beta(self) -> pd.Series:
         """The global coefficients."""
@@ -86,6 +89,8 @@ class CoefficientResults(LikelihoodModelResults):
     def bse(self) -> pd.Series:
         """Standard errors of `params`."""
         return self._labelled(self._coefficients.bse)
+
+    bse_fe = bse
 
     @property
     def satterthwaite_df(self) -> pd.Series:
@@ -218,11 +223,17 @@ class CoefficientResults(LikelihoodModelResults):
             "compares subgroups, and pairwise_tests() domains."
         )
 
-    def remove_data(self) -> NoReturn:
-        """Not available: `save` writes a fit without its rows."""
-        raise OptionError(
-            "remove_data is not available, as a fit never changes. For a copy without the rows, "
-            "use results.save(path) and diffs_mixed.load(path)."
+    def compare_lr_test(self, restricted: "CoefficientResults") -> tuple[float, float, int]:
+        """The likelihood ratio against a nested fit to the same rows: statistic, p-value and df.
+
+        Fits that the χ² law cannot compare are refused. For a variance, the p-value is too large.
+        """
+        if not isinstance(restricted, CoefficientResults):
+            raise InputTypeError(
+                f"restricted must be a fit of this package, not {type(restricted).__name__}."
+            )
+        return likelihood_ratio(
+            (self._fit, restricted._fit), (self.model._spec, restricted.model._spec)
         )
 
     @classmethod

@@ -34,6 +34,7 @@ class Fit:
     outliers: Outliers | None = None  # under robust=True, by which `problem.data` is weighted too
     serial: SerialErrors | None = None  # under AR(1) errors, which `problem.data` no longer has
     lag_correlation: float | None = None  # of the residuals before that, if it is clear
+    transfer_sets: Array | None = None  # of a loaded fit; see `prediction.hedging`
 
     @property
     def method(self) -> Method:

@@ -1,5 +1,6 @@
 """The model: check the options, then run the stages in order."""
 
+import copy
 import os
 from typing import Any, Self
 
@@ -8,7 +9,7 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.formula import EvalEnv, caller_environment
 from diffs_mixed.fitting import require_possible, run
 from diffs_mixed.options import FitOptions, checked_options
-from diffs_mixed.reductions import Reductions, reduction_of
+from diffs_mixed.reductions import Reduction, Reductions, refittable
 from diffs_mixed.results import MixedTransferResults
 from diffs_mixed.rows.reading import read_arrays, read_frame
 from diffs_mixed.rows.source import DomainDesign, Rows
@@ -89,6 +90,14 @@ class MixedTransferModel:
     def _attach(self, spec: Encoding, source: Rows) -> None:
         self._spec, self._source = spec, source
         self._reductions = Reductions(source)
+
+    def _without_rows(self, rows: Rows, reduction: Reduction | None) -> Self:
+        """A copy whose `rows` only describe the data. It fits from the `reduction`, if any."""
+        model = copy.copy(self)
+        model._attach(self._spec, rows)
+        if reduction is not None:
+            model._reductions.adopt(reduction)
+        return model
 
     @property
     def formula(self) -> str | None:
@@ -232,6 +241,4 @@ def load(path: str | os.PathLike[str], eval_env: EvalEnv = 0) -> MixedTransferRe
     fit, spec, rows = read_fit(path, caller_environment(eval_env).namespace)
     model = MixedTransferModel.__new__(MixedTransferModel)
     model._attach(spec, rows)
-    if fit.serial is None:  # whose summaries hold for one ρ alone
-        model._reductions.adopt(reduction_of(fit, rows))
-    return MixedTransferResults(model, fit)
+    return MixedTransferResults(model._without_rows(rows, refittable(fit, rows)), fit)

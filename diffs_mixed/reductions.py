@@ -73,3 +73,8 @@ def reduction_of(fit: Fit, rows: Rows) -> Reduction:
     return Reduction(
         rows, problem.basis, data, errors.residual_sums, fit.outliers, fit.lag_correlation
     )
+
+
+def refittable(fit: Fit, rows: Rows) -> Reduction | None:
+    """None under AR(1) errors, whose summaries hold for one ρ alone."""
+    return reduction_of(fit, rows) if fit.serial is None else None

@@ -2,17 +2,20 @@
 
 import os
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from diffs_mixed import updating
 from diffs_mixed._arguments import one_of
 from diffs_mixed._copies import independent_copy
+from diffs_mixed._parallel import serial_blas
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
-from diffs_mixed.exceptions import InputError, InputTypeError
+from diffs_mixed.exceptions import InputError, InputTypeError, OptionError
 from diffs_mixed.inference import own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
 from diffs_mixed.inference.homogeneity import HomogeneityTest, homogeneity_test
@@ -20,14 +23,18 @@ from diffs_mixed.lmm.differences import difference_matrix, require_all_pairs
 from diffs_mixed.options import checked_options
 from diffs_mixed.panel_results import PanelResults
 from diffs_mixed.prediction.curves import subgroup_curves
+from diffs_mixed.prediction.new_weights import warn_of_weights
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.transfer import TransferResults
+from diffs_mixed.reductions import refittable
 from diffs_mixed.report import plots
 from diffs_mixed.report.render import Summary
 from diffs_mixed.report.summary import summarize
+from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.reading import read_new
 from diffs_mixed.storage.fits import write_fit
+from diffs_mixed.validation import cross_validate
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -168,7 +175,13 @@ class MixedTransferResults(PanelResults):
         return independent_copy(self._resid)
 
     def predict(
-        self, data: Any = None, level: str = "domain", *, groups: Any = None, subgroup: Any = None
+        self,
+        data: Any = None,
+        level: str = "domain",
+        *,
+        groups: Any = None,
+        subgroup: Any = None,
+        exog: Any = None,
     ) -> pd.Series:
         """The predicted mean of each row, on the data's index; NaN for an incomplete row.
 
@@ -186,7 +199,12 @@ class MixedTransferResults(PanelResults):
             The rows' domains, if they are not under the name that the fit was given.
         subgroup
             Give this subgroup's mean curve Xβ + Zα_k in every row. `data` then needs no domains.
+        exog
+            statsmodels' name for `data`.
         """
+        if exog is not None and data is not None:
+            raise OptionError("exog is another name for data. Pass only one of them.")
+        data = data if exog is None else exog
         predictor, level = self._predictor_for(subgroup, level)
         return predictor.predict(data, level, groups)
 
@@ -224,7 +242,7 @@ class MixedTransferResults(PanelResults):
             Their rows, with the response. A domain that the fit knows is placed afresh, from
             these rows alone.
         assign
-            ``"likelihood"`` takes the most probable subgroup, and predicts with the average over
+            ``"likelihood"`` takes the most probable subgroup, and predicts with an average over
             all. ``"residual"`` takes the one with the least squared error of Xβ + Zα, and
             ``"nearest"`` the α nearest to the domain's own θ, as the paper does; these two predict
             with that subgroup alone.
@@ -317,13 +335,65 @@ class MixedTransferResults(PanelResults):
         """For each two subgroups, how far apart they are and whether a gap separates them."""
         return independent_copy(self._findings.between_table)
 
-    def summary(self, alpha: float = 0.05) -> Summary:
+    def summary(self, alpha: float = 0.05, *, title: str | None = None) -> Summary:
         """The fit on a page, as text, HTML or LaTeX, with intervals of level 1 − `alpha`."""
-        return summarize(self._findings, self.model._spec, self.model._source, alpha)
+        return summarize(self._findings, self.model._spec, self.model._source, alpha, title)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, without its rows, as one file of plain data for :func:`load`."""
         write_fit(path, self._fit, self.model._spec, self.model._source)
+
+    def update(
+        self, data: Any, *, groups: Any = None, weights: Any = None, subgroups: Any = None
+    ) -> "MixedTransferResults":
+        """The fit to the old rows and these, with the same options. This fit stays as it is.
+
+        It needs no old rows, and keeps none. The search is run again, so subgroups can change.
+
+        Parameters
+        ----------
+        data
+            New rows of known domains or of new ones. They are read by the fit's encoding.
+        groups, weights
+            As in :func:`mixed_transfer`, if they are not under the names that the fit was given.
+        subgroups
+            If the fit's partition was given, the labels of new domains.
+        """
+        updating.require_updatable(self._fit)
+        rows = read_new(self.model._spec, data, groups=groups, weights=weights)
+        if self._predictor.lacks_weights(data, weights):
+            warn_of_weights()
+        options = replace(
+            self._fit.problem.options, subgroups=updating.known_labels(self._fit, rows, subgroups)
+        )
+        with serial_blas():
+            reduction = updating.with_new_rows(self._fit, self.model._source, rows)
+        model = self.model._without_rows(reduction.rows, reduction)
+        model._spec = replace(model._spec, weighted=model._spec.weighted or weights is not None)
+        return model._fit(options)
+
+    def cross_validate(self, n_rows: int = 3, n_folds: int = 5, seed: int = 0) -> pd.DataFrame:
+        """Do subgroups help `transfer`? Hold out domains, show `n_rows` of each, score the rest.
+
+        The rows are this ``"fit"``, the mixed model with one subgroup (``"gls"``) and pooled least
+        squares (``"ols"``). The columns are ``rmse``, its standard error ``rmse_se``, that of its
+        difference from the first row, ``difference_se``, and the ``coverage`` of 95% intervals.
+        """
+        return cross_validate(
+            self._fit, self.model._spec, self.model._source, n_rows, n_folds, seed
+        )
+
+    def remove_data(self) -> None:
+        """Let go of the rows, so that a pickle holds none. The fit then acts as a loaded one."""
+        fit, source = self._fit, self.model._source
+        if fit.grouping.names is not None:  # they may have been given row by row
+            options = replace(fit.problem.options, subgroups=self.subgroups)
+            fit = replace(fit, problem=replace(fit.problem, options=options))
+        described = source.layout, source.domains, source.nobs, source.dropped, source.notes
+        rows = AbsentRows(*described, "remove_data() has removed")
+        model = self.model._without_rows(rows, refittable(fit, rows))
+        self.__dict__.clear()
+        super().__init__(model, fit)
 
     def homogeneity_test(self, n_boot: int = 199, seed: int = 0) -> HomogeneityTest:
         """Are there subgroups at all? Repeats the search on draws from the one-subgroup fit."""

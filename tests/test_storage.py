@@ -21,6 +21,7 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import Factor
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import FormulaError, InputTypeError, StorageError
+from diffs_mixed.prediction.hedging import transfer_sets
 from diffs_mixed.storage import keys
 from diffs_mixed.storage.kinds import Optional, Reading
 from diffs_mixed.storage.migrations import VERSION
@@ -58,6 +59,7 @@ CASES = {
     "panel": ("y ~ lag(x1) | z1", {"time": "t", "domain_effects": True, "correlation": "ar1"}),
     "serial": ("I(y + 5 * np.sin(t / 2)) ~ x1 + x2 | z1", {"time": "t"}),
     "dummies": ("y ~ x1 + C(domain) | 0 + z1", {"n_subgroups": 2}),
+    "slices": (PLAIN, {"n_subgroups": 4}),
     "kmeans": (PLAIN, {"method": "kmeans", "re_var": "common"}),
     "cd-fusion": (PLAIN, {"method": "cd-fusion"}),
     "metag": (PLAIN, {"method": "metag"}),
@@ -178,6 +180,8 @@ def assert_same_state(original, loaded):
     for path, _, _, value in state(original):
         if path.endswith(("options.subgroups", "options.cov_re")):  # kept in another form
             assert (found[path] is None) == (value is None), path
+        elif path == "fit.transfer_sets":  # worked out when first needed, or when saved
+            np.testing.assert_array_equal(*map(transfer_sets, (original, loaded)))
         elif dataclasses.is_dataclass(value):
             assert type(found[path]) is type(value), path
         elif isinstance(value, pd.DataFrame):
@@ -208,8 +212,8 @@ def test_the_cases_set_every_field_that_has_a_default():
                 with_default.add(name := f"{owner.__name__}.{field.name}")
                 if repr(value) != repr(field.default):
                     changed.add(name)
-    only_while_fitting = "Grouping.start", "Mixture.logits"
-    assert with_default - changed <= {"Grouping.converged", *only_while_fitting}
+    tested_elsewhere = "Grouping.start", "Mixture.logits", "Fit.transfer_sets"
+    assert with_default - changed <= {"Grouping.converged", *tested_elsewhere}
 
 
 def test_the_cases_write_every_key_and_leave_out_every_optional_one(tmp_path):

@@ -152,7 +152,8 @@ def conform(value: Evaluated, factor: Factor, data: ModelFrame) -> Array:
         if unseen.any():
             raise InputError(
                 f"{factor.code} has the level {quoted(labels[unseen])}, which the fit has not "
-                f"seen. It knows {quoted(factor.levels, 8)}. Recode or remove those rows."
+                f"seen. It knows {quoted(factor.levels, 8)}. Recode or remove those rows, or "
+                "fit all the rows again."
             )
     if np.array_equal(positions, np.arange(len(positions))):
         return column.values

@@ -70,7 +70,9 @@ def _other_starts(
     ]
 
 
-def _one_more(evidence: Evidence, fewer: Mixture, each: int, rng: np.random.Generator) -> list[Mixture]:
+def _one_more(
+    evidence: Evidence, fewer: Mixture, each: int, rng: np.random.Generator
+) -> list[Mixture]:
     centres, distances = _own_centres(evidence, fewer)
     size = len(distances)
     likely = rng.choice(size, each, p=(distances + 1e-9) / (distances + 1e-9).sum())

@@ -1,6 +1,7 @@
 """The estimated Ψ and σ² of each subgroup. Later stages ask here, whatever the subgroups share."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Self
 
 import numpy as np
@@ -57,9 +58,11 @@ class Variances:
 
     def alike(self) -> list[slice]:
         """Runs of subgroups that have the same variances."""
-        count = len(self.scales)
-        step = count if self.sharing == SHARED else 1
-        return [slice(k, k + step) for k in range(0, count, step)]
+        differs = (self.factors[1:] != self.factors[:-1]).any(axis=(1, 2)) | (
+            np.diff(self.scales) != 0
+        )
+        cuts = [0, *(np.flatnonzero(differs) + 1).tolist(), len(self.scales)]
+        return [slice(start, stop) for start, stop in pairwise(cuts)]
 
     def n_psi_params(self, structure: Structure) -> int:
         each, own = structure.n_params(self.design.shape[1]), int(self.own_psi.sum())

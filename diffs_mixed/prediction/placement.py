@@ -33,6 +33,7 @@ class Placement:
     averaged: bool  # whether predictions average over `membership`, or follow `labels`
     last: LastRows | None = None  # under AR(1) errors
     stands_for: Array | None = None  # for domains without rows, which of the fit's they are like
+    like: Array | None = None  # (K,) if `fit` has added components, the subgroup each is most like
 
     def anchors(self, level: str) -> Anchors:
         absorbed, means, basis = self.data.absorbed, None, self.fit.problem.basis
@@ -146,4 +147,6 @@ def _without_rows(fit: Fit, labels: Array, membership: Array | None, like: Array
     rows = np.zeros((*data.rows.shape[:2], size))
     empty = Reduced(rows, zeros, zeros, 0 * data.within, None, data.q, 0.0, None, absorbed)
     ratios = fit.error_model.ratios_for(np.zeros(1), zeros[:1]).repeat(size)
-    return Placement(fit, pd.RangeIndex(size), empty, ratios, labels, membership, True, None, like)
+    return Placement(
+        fit, pd.RangeIndex(size), empty, ratios, labels, membership, True, stands_for=like
+    )

@@ -15,6 +15,7 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.whitened import Arrow
+from diffs_mixed.prediction.hedging import hedged, transfer_sets
 from diffs_mixed.prediction.means import ROUNDING, ByTerms, Means
 from diffs_mixed.prediction.new_weights import has_column, warn_of_weights
 from diffs_mixed.prediction.placement import (
@@ -43,6 +44,7 @@ class Predictor:
     errors: CoefficientErrors
     source: Rows  # the rows of the first placement, predicted when no data are given
     placements: tuple[Placement, ...]  # in order of precedence; the last is for unseen domains
+    hedged: Placement | None = None  # in place of the first, at the level "domain"
 
     @classmethod
     def of(cls, fit: Fit, spec: Encoding, errors: CoefficientErrors, source: Rows) -> "Predictor":
@@ -55,7 +57,18 @@ class Predictor:
         )
 
     def including(self, placement: Placement, source: Rows) -> "Predictor":
-        return replace(self, source=source, placements=(placement, *self.placements))
+        """With new domains, which take precedence."""
+        placements, sets = (placement, *self.placements), self._transfer_sets
+        return replace(self, source=source, placements=placements, hedged=hedged(placement, sets))
+
+    @cached_property
+    def _transfer_sets(self) -> Array:
+        return transfer_sets(self.fit)
+
+    def placements_at(self, level: str) -> tuple[Placement, ...]:
+        if level == "domain" and self.hedged is not None:
+            return self.hedged, *self.placements[1:]
+        return self.placements[-1:] if level == "population" else self.placements
 
     def of_subgroup(self, name: Any) -> "Predictor":
         """For which every row is of a domain in that subgroup. Ask it for the level "subgroup"."""
@@ -75,7 +88,7 @@ class Predictor:
 
     def means(self, level: str) -> Means:
         solution, basis = self.fit.estimate.solution, self.fit.problem.basis
-        used, by_terms = self.placements[-1:] if level == "population" else self.placements, None
+        used, by_terms = self.placements_at(level), None
         if self.spec.layout.membership:
             alpha = basis.coefficients(solution.alpha, solution.beta)[0]
             local = np.pad(alpha.T, ((0, len(basis.layout.extra)), (0, 0)))

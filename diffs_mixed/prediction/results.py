@@ -100,7 +100,7 @@ class PredictionResults:
         count, size = covariances.by_subgroup.shape[:2]
         jobs: list[tuple[Match, Array, Array]] = []
         for match in self._matches:
-            placement = self._predictor.placements[match.placement]
+            placement = self._predictor.placements_at(self._level)[match.placement]
             entries = size * (size if placement.membership is None else max(size, count))
             jobs += ((match, *block) for block in match.blocks(entries))
         if obs and self._lacks_weights:
@@ -112,7 +112,11 @@ class PredictionResults:
 
     def _law(self, match: Match, at: Array, positions: Array, obs: bool) -> ErrorLaw:
         fit, covariances, level = self._predictor.fit, self._predictor.covariances, self._level
-        placement, rows, terms = self._predictor.placements[match.placement], self._rows, None
+        placement, rows, terms = (
+            self._predictor.placements_at(self._level)[match.placement],
+            self._rows,
+            None,
+        )
         anchored = self._coefficients.anchors[match.placement].apply(rows, at, positions)
         design = fit.problem.basis.transform.T @ anchored.design
         intercepts = placement.intercept_variances(obs or level == "domain")[positions]
@@ -120,13 +124,15 @@ class PredictionResults:
             assert rows.membership is not None
             placement, positions = unseen_domains(fit, shares), np.arange(len(at))
             terms = fit.problem.basis.terms(rows.membership[:, at])
+        if placement.like is not None:
+            covariances = covariances._replace(by_subgroup=covariances.by_subgroup[placement.like])
         if level == "population" and not obs:
             law = uncertainty.population_law(fit, covariances, design, terms)
         else:
             law = uncertainty.error_law(placement, covariances, design, positions, level)
         law = law._replace(variances=law.variances + intercepts * anchored.intercept_share)
-        if not obs:
-            return law
-        with np.errstate(divide="ignore"):  # a weight of zero is an infinite variance
-            noise = anchored.noise_share * placement.ratios[positions] / rows.weights[at]
-        return uncertainty.with_new_row(law, placement, design, noise, level)
+        if obs:
+            with np.errstate(divide="ignore"):  # a weight of zero is an infinite variance
+                noise = anchored.noise_share * placement.ratios[positions] / rows.weights[at]
+            law = uncertainty.with_new_row(law, placement, design, noise, level)
+        return law if placement.like is None else law._replace(subgroups=placement.like[:, None])

@@ -1,5 +1,7 @@
 """What the summary's tables hold."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from diffs_mixed._parallel import serial_blas
@@ -23,10 +25,14 @@ _TERMS_ACROSS = 3
 _MOST_CORRELATIONS = 6
 
 
-def summarize(findings: Findings, spec: Encoding, source: Rows, alpha: float) -> Summary:
+def summarize(
+    findings: Findings, spec: Encoding, source: Rows, alpha: float, title: str | None
+) -> Summary:
     count = findings.fit.estimate.n_subgroups
     with serial_blas():
         tables = [_overview(findings, spec), *_coefficients(findings, alpha)]
+        if title is not None:
+            tables[0] = replace(tables[0], title=str(title))
         if count > 1 and findings.fit.grouping.prior is not None:
             tables.append(log_odds_section(*membership_tables(findings.fit), alpha))
         tables.append(_variances(findings))

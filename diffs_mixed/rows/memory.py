@@ -52,6 +52,11 @@ class MemoryRows:
         return self._snapshot.index
 
     @property
+    def domain_codes(self) -> Array:
+        """For each row of the frame, its position in `domains`, or −1 if it is not usable."""
+        return self._codes
+
+    @property
     def column_names(self) -> list[Any]:
         return self._snapshot.names
 

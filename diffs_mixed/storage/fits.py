@@ -28,12 +28,13 @@ from diffs_mixed.methods.registry import method_for
 from diffs_mixed.mixture.model import ComponentVariances, Mixture
 from diffs_mixed.mixture.prior import Prior
 from diffs_mixed.options import FitOptions, checked_options, known_covariance
+from diffs_mixed.prediction.hedging import transfer_sets
+from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.serial import Decay, LastRows, SerialErrors
 from diffs_mixed.rows.source import Dropped, Rows
 from diffs_mixed.storage import keys
 from diffs_mixed.storage.archive import open_archive, write_archive
 from diffs_mixed.storage.kinds import Reading
-from diffs_mixed.storage.saved_rows import SavedRows
 
 Values = dict[str, Any]  # by key
 
@@ -118,6 +119,8 @@ def _values(fit: Fit, source: Rows) -> Values:
             "by_subgroup/has_own_covariance": fitted.own_psi,
             "by_subgroup/has_own_residual_variance": fitted.own_scale,
         }
+    if (sets := transfer_sets(fit)).max() + 1 < len(sets):
+        values["transfer/sets"] = sets
     if (prior := grouping.prior) is not None:
         values |= {"membership/logits": prior.logits, "membership/logits_root": prior.root}
     if (serial := fit.serial) is not None:
@@ -168,7 +171,7 @@ def _values(fit: Fit, source: Rows) -> Values:
     return values
 
 
-def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, SavedRows]:
+def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, AbsentRows]:
     with open_archive(path, known_keys={"encoding", *keys.KEYS}) as (document, arrays):
         spec = Encoding.from_dict(document["encoding"], namespace)
         reading = Reading(arrays, _sizes(spec.layout))
@@ -185,6 +188,9 @@ def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, SavedRows]
             _outliers(saved),
             _serial(saved),
             saved["errors/lag_correlation"],
+            np.arange(estimate.n_subgroups)
+            if saved["transfer/sets"] is None
+            else saved["transfer/sets"],
         )
         _require_consistent(fit)
         if "weighted" not in document["encoding"]:
@@ -195,7 +201,7 @@ def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, SavedRows]
         domains=saved["dropped/domains"],
     )
     nobs, notes = int(problem.data.row_counts.sum()), saved["reading_notes"]
-    return fit, spec, SavedRows(spec.layout, problem.domains, nobs, dropped, notes)
+    return fit, spec, AbsentRows(spec.layout, problem.domains, nobs, dropped, notes)
 
 
 def _shows_weights(fit: Fit) -> bool:
@@ -389,6 +395,7 @@ def _require_consistent(fit: Fit) -> None:
         "subgroups": np.array_equal(np.unique(fit.labels), every),
         "components": np.isin(components, every).all()
         and (grouping.mixture is None or grouping.components is not None),
+        "sets": np.isin(transfer_sets(fit), every).all(),
         "domains": fit.problem.domains.is_unique,
         "row counts": ((data.rank >= 0) & (data.rank <= data.u) & (data.row_counts >= 1)).all(),
         "intercepts": _length(data.absorbed)

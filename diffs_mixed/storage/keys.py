@@ -144,6 +144,7 @@ KEYS: dict[str, Kind | Optional] = {
     "partition/probabilities": Optional(Numbers(K, M), "the estimates give the probabilities"),
     "partition/converged": FLAG,
     "partition/notes": NOTES,
+    "transfer/sets": Optional(Numbers(K, dtype=INTEGER), "transfer uses the subgroups as they are"),
     "mixture/centres": Optional(Numbers(COMPONENTS, Q), _NO_MIXTURE),
     "mixture/shares": Optional(Numbers(COMPONENTS), _NO_MIXTURE),
     "mixture/scatter": Optional(Numbers(R, R), _NO_MIXTURE),

@@ -171,10 +171,11 @@ def test_the_bootstrap_agrees_with_the_information():
 
 def test_membership_terms_give_the_subgroups_their_credit():
     """A binary covariate nearly tells the subgroup, and has no effect of its own."""
-    data = cohort(size=400, gap=8, odds=0).assign(t=0.0)
-    flips = np.random.default_rng(0).random(400) < 0.04
-    data["b"] = data["kind"] ^ flips[data["domain"]]
-    data["y"] = data["x"] + 4 * data["kind"] + data["w"] + np.cos(37.0 * data.index)
+    data = cohort(size=400, gap=8, odds=0)
+    flips = np.random.default_rng(0).random(400) < 0.07
+    data["b"] = (data["kind"] + flips[data["domain"]]) % 2
+    data["y"] = data["x"] + 6 * data["kind"] + data["w"] + np.cos(37.0 * data.index)
+    assert fit("y ~ x + b | 1", data, method="diffs").beta["b"] > 4
     results = fit("y ~ x + b | 1", data, method="diffs", n_subgroups=None, membership="b")
     assert results.n_subgroups == 2
     assert abs(results.beta["b"]) < 0.8

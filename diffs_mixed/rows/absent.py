@@ -1,4 +1,4 @@
-"""What a loaded fit has in place of its rows."""
+"""What a fit has in place of its rows, once it is loaded, updated or stripped of them."""
 
 from dataclasses import dataclass
 from typing import Any, NoReturn
@@ -11,12 +11,8 @@ from diffs_mixed.exceptions import StorageError
 from diffs_mixed.rows.source import Dropped
 
 
-def _refuse(what: str, remedy: str = "Fit the model to the data again") -> NoReturn:
-    raise StorageError(f"{what} the training rows, which were not saved with this fit. {remedy}.")
-
-
 @dataclass(eq=False)
-class SavedRows:
+class AbsentRows:
     """A `Rows` that describes the rows, and explains why it cannot read them."""
 
     layout: Layout
@@ -24,33 +20,39 @@ class SavedRows:
     nobs: int
     dropped: Dropped
     notes: tuple[str, ...]
+    why: str = "were not saved with this fit"
     index: None = None
     wild_response: str | None = None
 
+    def _refuse(self, what: str, remedy: str = "Fit the model to the data again") -> NoReturn:
+        raise StorageError(f"{what} the training rows, which {self.why}. {remedy}.")
+
     def _refuse_refit(self, *args: Any, **options: Any) -> NoReturn:
-        _refuse("A refit with these options needs")
+        self._refuse("A refit with these options needs")
 
     pilot_rows = summarise = reweighted = encoded_by = decorrelated = during = _refuse_refit
     sample = times = spacing = last_rows = membership_columns = _refuse_refit
 
     @property
     def column_names(self) -> list[Any]:
-        _refuse("Reading a column needs", "Pass a frame that has it as data=")
+        self._refuse("Reading a column needs", "Pass a frame that has it as data=")
 
     def columns(self, names: list[Any]) -> NoReturn:
-        _refuse("Reading a column needs", "Pass a frame that has it as data=")
+        self._refuse("Reading a column needs", "Pass a frame that has it as data=")
 
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> NoReturn:
-        _refuse(
+        self._refuse(
             "fittedvalues, resid and predictions without data need", "Pass the rows to predict()"
         )
 
     def encoded(self) -> NoReturn:
-        _refuse("Predictions without data need", "Pass the rows to predict() or get_prediction()")
+        self._refuse(
+            "Predictions without data need", "Pass the rows to predict() or get_prediction()"
+        )
 
     def domain_design(self, domain: Any) -> NoReturn:
-        _refuse("domain_design needs")
+        self._refuse("domain_design needs")
 
     def domain_values(self, column: str, complete: bool = True) -> NoReturn:
         remedy = "Give subgroups as a mapping from domain to label"
-        _refuse(f"Reading {column!r} needs", remedy if complete else "Pass a frame as data=")
+        self._refuse(f"Reading {column!r} needs", remedy if complete else "Pass a frame as data=")
