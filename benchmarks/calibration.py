@@ -1,6 +1,6 @@
-"""Level, power and coverage after the search: the tables of docs/after-the-search.md.
+"""Level, power and coverage after the search: tables of after-the-search.md and trajectories.md.
 
-python -m benchmarks.calibration [--quick] [--only test|intervals] [--repeats N]
+python -m benchmarks.calibration [--quick] [--only test|intervals|counts|credit] [--repeats N]
 """
 
 import argparse
@@ -32,6 +32,20 @@ INTERVAL_CASES = {
     "The same, t₅ effects": dict(n_subgroups=2, gap=3.5, n_domains=500, tail_df=5),
     "Two, 3.5 apart, 100 domains": dict(n_subgroups=2, gap=3.5, n_domains=100),
     "Three, 8 apart, 30 domains": dict(n_subgroups=3, gap=8, n_domains=30),
+}
+# By name: the design, and the count that is tested against one fewer.
+COUNT_CASES = {
+    "One subgroup; two against one": (dict(n_subgroups=1), 2),
+    "Two, 4 apart; three against two": (dict(n_subgroups=2, gap=4), 3),
+    "Two, 3 apart; two against one": (dict(n_subgroups=2, gap=3), 2),
+    "One, skewed; two against one": (dict(n_subgroups=1, skew=0.5), 2),
+}
+# By name: the share of domains whose covariate differs from their subgroup, and the gap.
+CREDIT_CASES = {
+    "2%, 6 apart": (0.02, 6),
+    "5%, 6 apart": (0.05, 6),
+    "5%, 4 apart": (0.05, 4),
+    "20%, 4 apart": (0.2, 4),
 }
 
 
@@ -79,6 +93,34 @@ def coverage_row(name: str, design: dict, repeats: int) -> list[str]:
     return [name, *cells, str(failed)]
 
 
+def likelihood_ratio_row(name: str, design: dict, count: int, repeats: int) -> list[str]:
+    fits = (
+        fit(simulate(n_domains=100, n_rows=6, seed=seed, **design), method="gls")
+        for seed in seeds(repeats, name)
+    )
+    tables = (
+        results.compare_counts([count], TEST_DRAWS, seed) for seed, results in enumerate(fits)
+    )
+    pvalues = np.array([table.loc[count, "pvalue"] for table in tables])
+    return [name, *(f"{np.mean(pvalues <= level):.0%}" for level in (0.05, 0.2, 0.5))]
+
+
+def credit_row(name: str, flipped: float, gap: float, repeats: int) -> list[str]:
+    """Two subgroups differ in level. A binary covariate nearly tells which, and adds 0.5 itself."""
+    options = {}, {"membership": "b"}, {"n_subgroups": 2}, {"n_subgroups": 2, "membership": "b"}
+    right = np.zeros(len(options))
+    for seed in seeds(repeats, name):
+        rng, domain = np.random.default_rng(seed), np.repeat(np.arange(300), 8)
+        kind, t = rng.integers(2, size=300), np.tile(np.arange(8) / 4, 300)
+        b = (kind + (rng.random(300) < flipped)) % 2
+        level, trend = gap * kind + 0.5 * b + rng.normal(size=300), rng.normal(0, 0.5, 300)
+        y = level[domain] + trend[domain] * t + rng.normal(0, 0.7, len(t))
+        data = pd.DataFrame({"y": y, "t": t, "b": b[domain], "domain": domain})
+        fits = (mixed_transfer("y ~ b | t", data, groups="domain", **each) for each in options)
+        right += [abs(results.beta["b"] - 0.5) < gap / 5 for results in fits]
+    return [name, *(f"{share:.0%}" for share in right / repeats)]
+
+
 def print_row(cells: list[str]) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
@@ -93,18 +135,26 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help=f"{QUICK_REPEATS} data sets a row")
     parser.add_argument("--repeats", type=int, default=100, help="data sets a row")
-    parser.add_argument("--only", choices=["test", "intervals"], help="one of the two tables")
+    parser.add_argument("--only", choices=["test", "intervals", "counts", "credit"])
     arguments = parser.parse_args()
     repeats = QUICK_REPEATS if arguments.quick else arguments.repeats
     warnings.simplefilter("ignore")
-    if arguments.only != "intervals":
+    if arguments.only in (None, "test"):
         print_header(["Subgroups", "p ≤ 0.05", "p ≤ 0.2", "p ≤ 0.5"])
         for name, design in TEST_CASES.items():
             print_row(rejection_row(name, design, repeats))
-    if arguments.only != "test":
+    if arguments.only in (None, "intervals"):
         print_header(["Subgroups", "α, the fit's", "α, bootstrap", "β, bootstrap", "Failed draws"])
         for name, design in INTERVAL_CASES.items():
             print_row(coverage_row(name, design, repeats))
+    if arguments.only in (None, "counts"):
+        print_header(["Truth and test", "p ≤ 0.05", "p ≤ 0.2", "p ≤ 0.5"])
+        for name, case in COUNT_CASES.items():
+            print_row(likelihood_ratio_row(name, *case, repeats))
+    if arguments.only in (None, "credit"):
+        print_header(["Exceptions", "Default", "With `membership`", "Told the count", "Both"])
+        for name, case in CREDIT_CASES.items():
+            print_row(credit_row(name, *case, repeats))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import pandas as pd
 from diffs_mixed.datasets import load_nclimdiv
 
 NOAA_FORMULA = "tavg ~ season + pdsi + phdi | pcpn + zndx"
+PAQUID_FORMULA = "normMMSE ~ CEP | age65 + I(age65**2)"
 _VARIABLE = "DIFFS_MIXED_DATA"
 _LAST_YEAR = 2020  # as in the paper
 
@@ -39,3 +40,8 @@ def noaa() -> pd.DataFrame:
     data = data[data["year"] <= _LAST_YEAR].dropna(subset=["tavg", "pcpn", "pdsi", "phdi", "zndx"])
     seasons = np.array(["winter", "spring", "summer", "fall"])
     return data.assign(season=pd.Categorical(seasons[data["month"] % 12 // 3]))
+
+
+def table(name: str, response: str) -> pd.DataFrame:
+    """The rows of a CSV file that have the response."""
+    return pd.read_csv(data_file(name)).dropna(subset=response).reset_index(drop=True)

@@ -146,8 +146,10 @@ def _given_labels(problem: Problem, grouping: Grouping) -> tuple[Grouping, reml.
     if not subgroup_reml.is_within_limits(count, variances.r, structure, sharing):
         # Only what the user asked for is worth an error.
         sharing = wanted_sharing(problem.options, replace(grouping, sharing=None))
+    found = grouping.mixture
+    guess = None if found is None or found.count != count else found.psi / found.scale
     estimate = subgroup_reml.estimate(
-        data, grouping.labels, variances, structure, problem.options.reml, sharing
+        data, grouping.labels, variances, structure, problem.options.reml, sharing, guess
     )
     return (grouping, estimate) if grouping.names is not None else _by_size(grouping, estimate)
 

@@ -4,7 +4,13 @@ import argparse
 import warnings
 
 from benchmarks.real_data import DataMissing
-from benchmarks.speed.cases import CASES
+from benchmarks.speed.cases import awkward, given, large, noaa, published, thousand
+from benchmarks.speed.longitudinal import panels, paquid, subjects
+
+CASES = {
+    case.__name__: case
+    for case in (noaa, thousand, given, large, published, awkward, paquid, subjects, panels)
+}
 
 
 def main() -> None:

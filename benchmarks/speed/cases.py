@@ -72,7 +72,7 @@ def thousand() -> Iterator[Row]:
     peer = seconds(lambda: smf.mixedlm(POOLED, truth.data, "~z1 + z2", groups="domain").fit(), 1)
     yield work, time, "MixedLM", peer, accuracy(truth)
     yield work, time, "lme4", lme4(f"{POOLED} + (z1 + z2 | domain)", truth.data), ""
-    printed = peers.in_r("flexmix", truth.data, f"{POOLED} | domain", "5")
+    printed = peers.in_r("flexmix", truth.data, f"{POOLED} | domain", "5", "~ z1 + z2")
     remark = f"flexmix: {accuracy(truth, printed[1:])}" if printed else ""
     yield work, time, "flexmix, told the count", printed[0] if printed else None, remark
 
@@ -140,6 +140,3 @@ def awkward() -> Iterator[Row]:
         peer = least_squares(wide.formula.replace("| 0", ""), wide.data)
         work = f"p = q = 50, {n_domains:,} domains of 100 rows"
         yield work, ours(wide.formula, wide.data, 2), "`smf.ols`", peer, accuracy(wide)
-
-
-CASES = {case.__name__: case for case in (noaa, thousand, given, large, published, awkward)}

@@ -1,5 +1,5 @@
-# Time one peer on a CSV file: Rscript peers.R PEER FILE FORMULA [COUNT]
-# Prints the seconds from formula to standard errors, and for flexmix each domain's component.
+# Time one peer on a CSV file: Rscript peers.R PEER FILE FORMULA [COUNT RANDOM]
+# Prints the seconds from formula to standard errors, and then flexmix's labels or nlme's rho.
 arguments <- commandArgs(trailingOnly = TRUE)
 peer <- arguments[1]
 suppressMessages(library(peer, character.only = TRUE))
@@ -10,8 +10,12 @@ started <- proc.time()[["elapsed"]]
 if (peer == "lme4") {
   errors <- sqrt(diag(vcov(lmer(formula, data))))
   labels <- NULL
+} else if (peer == "nlme") {
+  fit <- lme(formula, data, ~ x | domain, corAR1(form = ~ year | domain), control = lmeControl(opt = "optim"))
+  labels <- coef(fit$modelStruct$corStruct, unconstrained = FALSE)
 } else {
-  model <- FLXMRlmm(random = ~ z1 + z2, varFix = c(Random = TRUE, Residual = TRUE))
+  random <- as.formula(arguments[5])
+  model <- FLXMRlmm(random = random, varFix = c(Random = TRUE, Residual = TRUE))
   fit <- flexmix(formula, data, k = as.integer(arguments[4]), model = model)
   labels <- clusters(fit)[!duplicated(data$domain)]
 }

@@ -21,6 +21,8 @@ from diffs_mixed.lmm.variances import Variances
 TOLERANCE = 1e-9  # deviance still to be gained
 NEAR_ENOUGH = 1e-4  # the same, where rounding hides any further gain
 MOST_STEPS = 300
+_MANY_DOMAINS = 20_000  # beyond which passes are dear, and ...
+_TOLERANCE_OF_MANY = 1e-3  # ... this will do: it leaves Ψ within 0.03 of a standard error
 _RESTART_UP_TO = 60  # domains
 _STEPS_BETWEEN_RESTARTS = 8
 _EXACT_INFORMATION_UP_TO = 12  # columns; it costs their fourth power
@@ -134,15 +136,23 @@ class Point:
 
 
 def estimate(
-    data: Reduced, labels: Array, model: VarianceModel, structure: Structure, reml: bool
+    data: Reduced,
+    labels: Array,
+    model: VarianceModel,
+    structure: Structure,
+    reml: bool,
+    guess: Array | None = None,
 ) -> Estimate:
-    """With one Ψ and one σ² for all subgroups; `labels` (M,) count from 0."""
+    """With one Ψ and one σ² for all subgroups; `labels` (M,) count from 0.
+
+    A `guess` (r, r) of Ψ/σ² saves a pass where the domains are many.
+    """
     objective = Objective(data, labels, model.design, reml)
     singular, converged = False, True
     if model.psi is not None:
         point = _with_known_psi(objective, la.root_of(model.psi), model.scale)
     else:
-        directions, start = _parameterise(objective, model, structure)
+        directions, start = _parameterise(objective, model, structure, guess)
         point, converged = _minimise(objective, directions, start, model.scale)
         for stretch in stretches(data.counts)[1:]:
             other, settled = _minimise(objective, directions, stretch * start, model.scale)
@@ -233,9 +243,17 @@ def _moment_estimate(objective: Objective, scale: float | None) -> Array:
 
 
 def _parameterise(
-    objective: Objective, variances: VarianceModel, structure: Structure
+    objective: Objective, variances: VarianceModel, structure: Structure, guess: Array | None = None
 ) -> tuple[Array, Array]:
     """Matrices (n, r, c) of which the factor is a linear combination, and starting weights."""
+    data = objective.data
+    if guess is not None and data.n_domains > _MANY_DOMAINS:
+        metric = np.asarray(np.linalg.qr(objective.design, "r"))
+        values, vectors = np.linalg.eigh(metric @ guess @ metric.T)
+        # Well inside, as a moment estimate is, and with its longest axis first.
+        if values[0] > 0.05 * data.n_domains / data.nobs:
+            root = np.linalg.solve(metric, vectors * np.sqrt(values))[:, ::-1]
+            return structure.parameterise(root, variances.template)
     return structure.parameterise(_moment_estimate(objective, variances.scale), variances.template)
 
 
@@ -262,13 +280,14 @@ def _minimise(
     point = objective.at(np.tensordot(weights, directions, 1), scale)
     slope, age = slope_at(point), 0
     noise = rounding_error(point.deviance, objective.data.nobs)
+    tolerance = _TOLERANCE_OF_MANY if objective.data.n_domains > _MANY_DOMAINS else TOLERANCE
     with progress("Estimating variances") as bar:
         for _ in range(MOST_STEPS):
             if age % _STEPS_BETWEEN_RESTARTS == 0:
                 inverse, age = _inverse_hessian(point, directions), 0
             step = -inverse @ slope
             gain = -slope @ step / 2
-            if gain < max(TOLERANCE, noise):
+            if gain < max(tolerance, noise):
                 return point, True
             step /= max(1.0, np.abs(step).max() / (2 * np.abs(weights).max() + 1))
             for tries in range(25):

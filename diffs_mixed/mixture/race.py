@@ -60,7 +60,8 @@ def refine(
     trusted = [np.isfinite(c.criterion) for c in candidates]
     best: list[tuple[float, Batch, int]] = [(np.inf, batch, b) for b in running]
     previous = np.full(len(candidates), np.inf)
-    tails = estimates_tails(evidence)
+    tails, earlier = estimates_tails(evidence), np.zeros(len(candidates))
+    dear = evidence.n_domains > 10 * TUNING.largest_sample
     for step in range(most_steps + 1):
         sums = em.moments(evidence, batch)
         scores: Array = penalties[running] - 2 * em.loglik(evidence, batch, sums)
@@ -74,7 +75,14 @@ def refine(
         keep = []
         for b, i in enumerate(running):
             count, (score, source, place) = candidates[i].count, best[i]
-            settled = step >= 2 - trusted[i] and gains[b] < tolerance
+            # Where passes are dear, gains that shrink fast foretell the next.
+            shrinking = (
+                gains[b] / earlier[i] if dear and step > 1 and 5 * gains[b] < earlier[i] else 1
+            )
+            settled, earlier[i] = (
+                step >= 2 - trusted[i] and gains[b] * shrinking < tolerance,
+                gains[b],
+            )
             beaten = (
                 rivals is not None
                 and step >= TUNING.grace_steps

@@ -74,7 +74,6 @@ class MemoryRows:
         return design
 
     def pilot_rows(self) -> Array:
-        self._snapshot.verify()
         wanted = max(_PILOT_ROWS, 4 * len(self.layout.columns))
         positions = np.arange(min(wanted, self.nobs))
         if self.nobs > wanted:  # one from each stretch, at random so as to miss no season
@@ -206,11 +205,11 @@ class MemoryRows:
         return pd.Series(result, index, copy=False)
 
     def encoded(self) -> EncodedRows:
+        self._snapshot.verify()
         at = slice(None) if self._keep is None else np.flatnonzero(self._keep)
         return self._encoded(at, self.nobs)
 
     def _encoded(self, at: Array | slice, count: int) -> EncodedRows:
-        self._snapshot.verify()
         encoding, values = self._encoding, self._values
         return EncodedRows(
             index=self.index[at],

@@ -1,0 +1,74 @@
+"""The cases of trajectory studies and panels."""
+
+from collections.abc import Iterator
+
+from benchmarks import real_data
+from benchmarks.speed import peers
+from benchmarks.speed.cases import Row, ours, seconds
+from diffs_mixed import mixed_transfer
+from tests.longitudinal import cohort, panel
+
+
+def paquid() -> Iterator[Row]:
+    data = real_data.table("grouped/paquid.csv", "normMMSE").rename(columns={"ID": "domain"})
+    data, formula = data[["domain", "normMMSE", "CEP", "age65"]], real_data.PAQUID_FORMULA
+    terms = "age65 + I(age65^2)"
+    for count in 2, 3:
+        time = ours(formula, data, method="mixture", n_subgroups=count)
+        printed = peers.in_r(
+            "flexmix", data, f"normMMSE ~ CEP + {terms} | domain", str(count), f"~ {terms}"
+        )
+        yield f"paquid, mixture of {count}", time, "flexmix, one start", printed and printed[0], ""
+    results, time = mixed_transfer(formula, data, groups="domain"), ours(formula, data)
+    for call, job in {
+        "homogeneity_test()": results.homogeneity_test,
+        "compare_counts([2], 199)": lambda: results.compare_counts([2], 199),
+    }.items():
+        yield f"paquid, `{call}`", seconds(job, 1), "the default fit", time, "199 draws"
+
+
+def subjects() -> Iterator[Row]:
+    data, formula = cohort(size=350_000, gap=7), "y ~ x | t"
+    default = ours(formula, data, 3)
+    for name, options in {
+        "mixture": {"method": "mixture", "n_subgroups": 2, "membership": "w"},
+        "AR(1)": {"time": "wave", "correlation": "ar1"},
+        "robust": {"robust": True},
+    }.items():
+        yield (
+            f"350,000 subjects, {name}",
+            ours(formula, data, 3, **options),
+            "the default",
+            default,
+            "",
+        )
+
+
+def panels() -> Iterator[Row]:
+    from linearmodels import PanelOLS
+
+    data = panel(size=1000, length=20, rho=0.6, spread=0.3)
+    options = {"time": "year", "correlation": "ar1"}
+    rho = mixed_transfer("y ~ v | x", data, groups="domain", **options).rho
+    printed = peers.in_r("nlme", data, "y ~ v + x")
+    remark = f"ρ {rho:.3f}; nlme's {printed[1]:.3f}" if printed else ""
+    yield (
+        "1,000 domains, AR(1)",
+        ours("y ~ v | x", data, **options),
+        "nlme",
+        printed and printed[0],
+        remark,
+    )
+
+    data = panel(size=100_000, length=15)
+    indexed = data.set_index(["domain", "year"])
+    peer = seconds(
+        lambda: PanelOLS(indexed["y"], indexed[["v", "x"]], entity_effects=True).fit().std_errors, 2
+    )
+    yield (
+        "100,000 domains, `domain_effects`",
+        ours("y ~ v | x | 0", data, domain_effects=True),
+        "`PanelOLS`",
+        peer,
+        "",
+    )
