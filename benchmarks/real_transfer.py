@@ -41,7 +41,10 @@ def data_sets() -> Iterator[tuple[str, pd.DataFrame, str, str]]:
 
 def mixedlm(y, X, Z, codes, train, shown) -> np.ndarray:
     """With each held-out domain's best linear predictor."""
-    fit = sm.MixedLM(y[train], X[train], codes[train], Z[train]).fit()
+    model = sm.MixedLM(y[train], X[train], codes[train], Z[train])
+    # Its default optimiser stops far from the maximum on NOAA.
+    fits = model.fit(), model.fit(method="powell")
+    fit = max(fits, key=lambda each: each.llf)
     predicted, psi = X @ fit.fe_params, np.asarray(fit.cov_re)
     for code in np.unique(codes[shown]):
         own = codes == code

@@ -1,7 +1,7 @@
 """Mixed models whose domains fall into unknown subgroups.
 
-The public interface is the names below, `datasets` and `exceptions`. Every other module is
-internal and may change.
+The public interface is the names below, `datasets`, `exceptions` and `sklearn`. Every other
+module is internal and may change.
 """
 
 from importlib.metadata import version

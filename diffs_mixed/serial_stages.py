@@ -11,7 +11,6 @@ from diffs_mixed.fit import Fit
 from diffs_mixed.lmm import serial
 from diffs_mixed.lmm.residuals import residual_sums
 from diffs_mixed.methods.base import Grouping, Note, Problem
-from diffs_mixed.mixture.tuning import TUNING
 from diffs_mixed.reductions import Reduction
 from diffs_mixed.rows.serial import SerialErrors
 from diffs_mixed.stages import Find, estimate_partition, fit_problem
@@ -53,8 +52,7 @@ def fit_with_ar1(
     fit = fit_at(z, find)
     for turn in range(1, _MOST_ROUNDS + 1):
         before, z = z, serial.highest(profile(fit), z, reductions.lowest_z)
-        dear = problem.data.n_domains > TUNING.largest_sample
-        if turn == _MOST_ROUNDS or abs(z - before) < (_SAME_Z if dear else _SAME_Z / 100):
+        if turn == _MOST_ROUNDS or abs(z - before) < _SAME_Z:
             fit = fit_at(z, partial(_carried_over, fit))
             break
         labels, fit = fit.labels, fit_at(z, find)

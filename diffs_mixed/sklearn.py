@@ -32,8 +32,7 @@ class MixedTransferRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type
         The name of the domains' column, or a list of names.
     namespace
         A dict of the functions and constants that the formula uses, beyond ``np`` and ``pd``.
-    n_subgroups, method, time, membership, domain_effects, correlation, require_gap, cov_structure,
-    reml, re_var, resid_var, robust, missing, seed
+    **others
         As in :func:`~diffs_mixed.mixed_transfer`.
 
     Attributes

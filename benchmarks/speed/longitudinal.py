@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from benchmarks import real_data
 from benchmarks.speed import peers
-from benchmarks.speed.cases import Row, ours, seconds
+from benchmarks.speed.cases import POOLED, Row, ours, seconds
+from benchmarks.speed.cases import panel as simulated
 from diffs_mixed import mixed_transfer
 from tests.longitudinal import cohort, panel
 
@@ -47,14 +48,15 @@ def subjects() -> Iterator[Row]:
 def panels() -> Iterator[Row]:
     from linearmodels import PanelOLS
 
-    data = panel(size=1000, length=20, rho=0.6, spread=0.3)
-    options = {"time": "year", "correlation": "ar1"}
-    rho = mixed_transfer("y ~ v | x", data, groups="domain", **options).rho
-    printed = peers.in_r("nlme", data, "y ~ v + x")
+    truth = simulated(1000, serial_correlation=0.6)
+    data = truth.data.assign(t=truth.data.groupby("domain").cumcount())
+    options = {"time": "t", "correlation": "ar1"}
+    rho = mixed_transfer(truth.formula, data, groups="domain", **options).rho
+    printed = peers.in_r("nlme", data, POOLED)
     remark = f"ρ {rho:.3f}; nlme's {printed[1]:.3f}" if printed else ""
     yield (
         "1,000 domains, AR(1)",
-        ours("y ~ v | x", data, **options),
+        ours(truth.formula, data, **options),
         "nlme",
         printed and printed[0],
         remark,

@@ -11,7 +11,7 @@ if (peer == "lme4") {
   errors <- sqrt(diag(vcov(lmer(formula, data))))
   labels <- NULL
 } else if (peer == "nlme") {
-  fit <- lme(formula, data, ~ x | domain, corAR1(form = ~ year | domain), control = lmeControl(opt = "optim"))
+  fit <- lme(formula, data, ~ z1 + z2 | domain, corAR1(form = ~ t | domain))
   labels <- coef(fit$modelStruct$corStruct, unconstrained = FALSE)
 } else {
   random <- as.formula(arguments[5])

@@ -24,17 +24,21 @@ _FEW_DF = 4.0
 
 
 def summary_notes(findings: Findings, source: Rows, timed: bool) -> list[str]:
+    """What to mend in the data comes first, then in the model, then how to read the fit."""
+    fit = findings.fit
     return [
-        *_on_inference(findings.fit),
-        *_on_clustering(findings.coefficients),
-        *_on_gaps(findings),
-        *_on_domains(findings),
-        *(note.text for note in findings.fit.notes),
-        *_on_variances(findings.fit),
+        *source.notes,
+        *(note.text for note in fit.notes if note.category is not None),
+        *_on_serial_correlation(fit, timed),
         *_on_residuals(findings),
-        *_on_serial_correlation(findings.fit, timed),
-        *_on_data(source),
-        *_on_criteria(findings.fit),
+        *_on_gaps(findings),
+        *(note.text for note in fit.notes if note.category is None),
+        *_on_domains(findings),
+        *_on_variances(fit),
+        *_on_clustering(findings.coefficients),
+        *_on_inference(fit),
+        *_on_dropped(source),
+        *_on_criteria(fit),
     ]
 
 
@@ -175,7 +179,7 @@ def _on_serial_correlation(fit: Fit, timed: bool) -> Iterator[str]:
         )
 
 
-def _on_data(source: Rows) -> Iterator[str]:
+def _on_dropped(source: Rows) -> Iterator[str]:
     dropped = source.dropped
     parts = [
         f"{counted(count, noun)} {reason}"
@@ -188,7 +192,6 @@ def _on_data(source: Rows) -> Iterator[str]:
     ]
     if parts:
         yield f"Dropped: {', '.join(parts)}."
-    yield from source.notes
 
 
 def _on_criteria(fit: Fit) -> Iterator[str]:

@@ -45,6 +45,30 @@ def summarize(
         return Summary(tables, summary_notes(findings, source, spec.time is not None))
 
 
+def _answer(findings: Findings) -> str:
+    fit = findings.fit
+    count, domains = len(fit.sizes), counted(len(fit.labels), "domain")
+    if fit.grouping.names is not None:
+        return f"A mixed model of {domains} in {counted(count, 'given subgroup')}."
+    if count == 1:
+        searched = not (fit.problem.options.n_subgroups or fit.method.fits_one_subgroup)
+        return (
+            f"No subgroups were found in {domains}."
+            if searched
+            else f"A mixed model of {domains}, without subgroups."
+        )
+    if count > MOST_DIAGNOSED:
+        return f"The {domains} are divided into {count:,} subgroups."
+    if findings.n_separated == count:
+        return f"The {domains} fall into {count} distinct subgroups."
+    spread = (
+        "one continuous spread"
+        if findings.n_separated == 1
+        else f"{findings.n_separated} distinct sets"
+    )
+    return f"The {domains} form {spread}, described by {count} subgroups."
+
+
 def _overview(findings: Findings, spec: Encoding) -> Section:
     fit = findings.fit
     options, counts = fit.problem.options, fit.problem.data.row_counts
@@ -78,7 +102,7 @@ def _overview(findings: Findings, spec: Encoding) -> Section:
         *[[f"Time: {spec.time}"]] * (spec.time is not None),
         *([f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)),
     ]
-    return Section("Mixed model with subgroups of domains", [], rows, text_columns=(0, 2))
+    return Section(_answer(findings), [], rows, text_columns=(0, 2))
 
 
 def _members(fit: Fit, k: int, width: int) -> str:

@@ -55,6 +55,8 @@ def read_outcome(rows: Rows, name: Any, domains: pd.Index) -> tuple[Array, Array
     require_numbers(column, str(name), "An outcome")
     if column.infinite:
         raise InputError(f"{name!r} is infinite in some domains. Correct that, or make it NaN.")
+    if np.ptp(column.values.astype(float)) == 0:
+        raise InputError(f"{name!r} is the same in all domains, so there is nothing to compare.")
     return values.index.to_numpy(), column.values.astype(float)
 
 

@@ -1,5 +1,6 @@
 """Draw the images that need no download: `python docs/images/draw.py`."""
 
+import re
 from pathlib import Path
 
 from diffs_mixed import mixed_transfer
@@ -10,7 +11,14 @@ def main() -> None:
     fertility = mixed_transfer("fertility ~ 1 | decade", load_fertility(), groups="country")
     truth = simulate(n_domains=60)
     results = mixed_transfer(truth.formula, truth.data, groups="domain")
+    first = mixed_transfer(truth.formula, simulate(n_domains=150).data, groups="domain")
+    study: dict = {}
+    page = Path(__file__).parents[1] / "trajectories.md"
+    for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)[:2]:
+        exec(block.split("print(")[0], study)
     figures = {
+        "first-fit": first.plot_subgroups(),
+        "trajectories": study["results"].plot_trajectories(),
         "fertility-subgroups": fertility.plot_subgroups(),
         "plot-delta": results.plot_delta(),
         "plot-diagnostics": results.plot_diagnostics(),

@@ -127,6 +127,7 @@ def test_the_default_fit_gets_the_same_correction(results):
         (lambda r: r.compare_outcome("s", PEOPLE.assign(s="a")), InputError, "An outcome"),
         (lambda r: r.compare_outcome("w", DATA.astype({"domain": str})), InputError, "look like"),
         (lambda r: r.fit(n_subgroups=1).compare_outcome("w"), IdentificationError, "one subgroup"),
+        (lambda r: r.compare_outcome("s", PEOPLE.assign(s=1.0)), InputError, "same in all"),
         (lambda r: r.predict(DATA, subgroup=0), OptionError, "It has 1, 2"),
         (lambda r: r.compare_counts(3), TypeError, "range"),
         (lambda r: r.plot_trajectories(), OptionError, "horizontal axis"),
