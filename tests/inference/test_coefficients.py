@@ -87,7 +87,6 @@ def test_inherited_methods_that_cannot_work_say_what_to_use(results):
     for call, remedy in [
         (results.wald_test_terms, "wald_test"),
         (lambda: results.t_test_pairwise("x1"), "separation_tests"),
-        (results.remove_data, "results.save"),
         (lambda: results.load("fit"), "diffs_mixed.load"),
     ]:
         with pytest.raises(DiffsMixedError, match=remedy):

@@ -98,6 +98,7 @@ def with_selection(results, **columns):
 
 @pytest.mark.parametrize("name", PLOTS)
 def test_each_plot_is_one_open_figure_that_saves(found, name):
+    plt.close("all")
     figure, image = draw(found, name), io.BytesIO()
     figure.savefig(image, dpi=30)
     assert plt.get_fignums() == [figure.number]
