@@ -75,9 +75,7 @@ class Decorrelations:
         """The z of REML with local coefficients fixed in each domain, which no partition biases."""
         if self._plain.within_fit.df < 1.5 * self._plain.n_domains:
             return 0.0
-        z = highest(
-            lambda z: _within_loglik(self.at(z)), float(np.arctanh(guess)), self.lowest_z, 0.15
-        )
+        z = highest(lambda z: _within_loglik(self.at(z)), float(np.arctanh(guess)), self.lowest_z)
         return float(np.clip(z, -_HIGHEST_START, _HIGHEST_START))
 
 
@@ -87,13 +85,8 @@ def _within_loglik(data: Reduced) -> float:
     return float(data.log_weight_sum - log_det - within.df * np.log(max(within.rss, 1e-300))) / 2
 
 
-def highest(
-    loglik: Callable[[float], float], z: float, lowest: float, trusted: float = 2 * _WIDTH
-) -> float:
-    """Newton's method by finite differences, as each value costs a fit.
-
-    It ends with a step shorter than `trusted`.
-    """
+def highest(loglik: Callable[[float], float], z: float, lowest: float) -> float:
+    """Newton's method by finite differences, as each value costs a fit."""
     reach, best = 1.0, (-np.inf, z)
     for _ in range(_MOST_STEPS):
         z = float(np.clip(z, lowest + _WIDTH, HIGHEST_Z - _WIDTH))
@@ -106,7 +99,7 @@ def highest(
         slope, curvature = (right - left) / 2, 2 * middle - left - right
         step = _WIDTH * slope / max(curvature, 1e-9)
         target = float(np.clip(z + np.clip(step, -reach, reach), lowest, HIGHEST_Z))
-        if abs(target - z) <= trusted:
+        if abs(target - z) <= 2 * _WIDTH:
             return target
         z = target
     return best[1]
