@@ -13,12 +13,14 @@ _LAPACK_FROM = 12
 _BLAS_PRODUCT_FROM = 500  # multiplications in one product
 _DOT_PRODUCTS_UP_TO = 25  # entries of a result; BLAS is slow on such thin matrices
 _BLOCK_ENTRIES = 300_000  # keeps a block's temporaries in cache
+_MOST_ENTRIES = 4_000_000
 _RANK_TOLERANCE = 1e-10
 
 
 def domain_blocks(n_domains: int, entries_each: int) -> list[slice]:
-    """Cache-sized runs of domains."""
-    return spans(n_domains, max(64, _BLOCK_ENTRIES // max(entries_each, 1)))
+    """Cache-sized runs of domains, or a few dozen large ones if memory allows."""
+    each = max(entries_each, 1)
+    return spans(n_domains, max(_BLOCK_ENTRIES // each, min(64, _MOST_ENTRIES // each), 1))
 
 
 def domains_first(stack: Array) -> Array:
@@ -34,6 +36,13 @@ def arranged(stack: Array) -> Array:
     if stack.shape[-2] >= _LAPACK_FROM:
         return domains_last(np.ascontiguousarray(domains_first(stack)))
     return np.ascontiguousarray(stack)
+
+
+def zeros(size: int, n_domains: int) -> Array:
+    """A stack of square matrices, laid out as `arranged` would."""
+    if size >= _LAPACK_FROM:
+        return domains_last(np.zeros((n_domains, size, size)))
+    return np.zeros((size, size, n_domains))
 
 
 def take(stack: Array, domains: Array) -> Array:
@@ -73,7 +82,11 @@ def dot(left: Array, right: Array) -> Array:
 
 def times(stack: Array, matrix: Array) -> Array:
     """(n, c, M) from (n, k, M), times one common `matrix` (k, c) or each its own (k, c, M)."""
-    return matrix.T @ stack if matrix.ndim == 2 else matmul(stack, matrix)
+    if matrix.ndim > 2:
+        return matmul(stack, matrix)
+    if len(matrix) >= _LAPACK_FROM and domains_first(stack).flags.c_contiguous:
+        return domains_last(np.tensordot(domains_first(stack), matrix, 1))
+    return matrix.T @ stack
 
 
 def apply(matrix: Array, vectors: Array) -> Array:
@@ -146,6 +159,23 @@ def semidefinite_rows(stack: Array, most_rank: Array | None = None) -> tuple[Arr
         np.multiply(row, usable / np.sqrt(np.where(usable, row[0], 1.0)), out=rows[j, j:])
         rank += usable
     return rows, rank
+
+
+def pivoted_rows(stack: Array, most_rank: int) -> Array:
+    """(most_rank, n, M) rows whose cross-products are the semidefinite `stack` (n, n, M).
+
+    Only the pivots' rows of `stack` are read, so a low rank costs little.
+    """
+    matrices, left = domains_first(stack), diagonal(stack).T.copy()
+    domains, floor = np.arange(len(left)), 1e-14 * left.max(axis=1).clip(0)
+    rows = np.zeros((len(left), most_rank, len(stack)))
+    for j in range(most_rank):
+        at = left.argmax(axis=1)
+        pivots = np.where(left[domains, at] > floor, left[domains, at], np.inf)
+        row = matrices[domains, at] - np.einsum("mj,mjn->mn", rows[domains, :j, at], rows[:, :j])
+        rows[:, j] = row / np.sqrt(pivots)[:, None]
+        left -= rows[:, j] ** 2
+    return domains_last(rows)
 
 
 def solve_lower(lower: Array, right: Array) -> Array:

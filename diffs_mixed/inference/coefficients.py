@@ -182,7 +182,7 @@ class Coefficients:
             return WaldTest(float(gaps @ invcov @ gaps), rank, df)
         covariance = self.errors.middle.between(contrasts)
         statistic = wald_statistics(distances[None], covariance[None], np.eye(rank)[None])[0]
-        if use_f:
+        if use_f and not np.isnan(statistic):
             df, factor = self.errors.joint_df(contrasts)
         if np.isnan(statistic) or df < _LEAST_JOINT_DF:
             raise IdentificationError(

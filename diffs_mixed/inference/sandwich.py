@@ -1,9 +1,9 @@
 """The sandwich by domain, with Bell and McCaffrey's correction (CR2) and degrees of freedom.
 
-Rows are whitened by the fitted covariance first. A domain with leverage A_i and score s_i then
-contributes (I − A_i)^(−1/2) s_i, which makes the sandwich unbiased when the model holds. Along a
-direction of leverage 1, as for a domain alone in its subgroup, the residuals are zero whatever
-the errors were. There the model's variance stands in, since the sandwich's would be zero.
+Rows are whitened by the fitted covariance first. A domain with rows H_i and residuals e_i then
+contributes H_iᵀ(I − H_iH_iᵀ)^(−1/2) e_i, which makes the sandwich unbiased when the model holds.
+Along a direction of leverage 1, as for a domain alone in its subgroup, the residuals are zero
+whatever the errors were. There the model's variance stands in, since the sandwich's would be zero.
 """
 
 from collections.abc import Iterator
@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import serial_blas, thread_map
+from diffs_mixed._parallel import serial_blas, spans, thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.satterthwaite import ModelBased
@@ -24,16 +24,17 @@ _FULL_LEVERAGE = 1e-6  # short of 1
 _SMALL_LEVERAGE = 1e-3  # below this, three terms of a series replace the eigenvectors
 _LEAST_SLOPE = 0.25  # the weights are updated only a few times, which bounds their feedback
 _MOST_MULTIPLICATIONS = 2e8  # for following every α through the domains of other subgroups
+_MOST_ENTRIES = 2**24  # of the influences that one thread holds
 
 
 class _Domains(NamedTuple):
     """What some domains contribute. Their coordinates are their subgroup's, then the shared."""
 
     labels: Array  # (m,)
-    leverage: Array  # (q + p, q + p, m) A
-    adjustment: Array  # (q + p, q + p, m) (I − A)^(−1/2), and zero along full leverage
+    rows: Array  # (t, q + p, m) H, or any other rows with its cross-products
+    adjusted: Array  # (t, q + p, m) (I − HHᵀ)^(−1/2) H, and zero along full leverage
     scores: Array  # (q + p, m) adjusted, over σ
-    saturated: Array  # (q + p, q + p, b) projectors on the directions of full leverage
+    saturated: Array  # (t, q + p, b) roots of the projectors on the directions of full leverage
     saturated_labels: Array  # (b,)
 
 
@@ -50,11 +51,13 @@ def _domains(fit: Fit, block: slice) -> _Domains:
     own = np.concatenate([solution.alpha_root[used], shift, -solution.alpha[used, :, None]], axis=2)
     design = la.matmul(rows[:, :q], la.domains_last(own).take(local, axis=-1))
     design[:, q:] += la.times(rows[:, data.u :], common)
-    products = la.gram(design)
-    products[q:, q:] += la.congruence(common.T, data.within_by_domain[..., block])
-    products *= estimate.scale / estimate.variances.scale_of(labels)
+    rank = min(data.p, int((data.counts[block] - data.rank[block]).max())) + 1
+    others = la.times(la.pivoted_rows(data.within_by_domain[..., block], rank), common)
+    design = np.concatenate([design, np.pad(others, ((0, 0), (q, 0), (0, 0)))])
+    design *= np.sqrt(estimate.scale / estimate.variances.scale_of(labels))
+    rows, resid = design[:, :size], design[:, size]
 
-    leverage = products[:size, :size]
+    leverage = la.matmul(rows, la.transpose(rows))
     adjustment = leverage / 2 + 3 / 8 * la.matmul(leverage, leverage)
     la.diagonal(adjustment)[...] += 1
     large = np.flatnonzero(la.diagonal(leverage).sum(axis=0) > _SMALL_LEVERAGE)
@@ -62,11 +65,31 @@ def _domains(fit: Fit, block: slice) -> _Domains:
     full = values > 1 - _FULL_LEVERAGE
     stretch = ~full / np.sqrt(np.where(full, 1.0, 1 - values))
     adjustment[..., large] = la.domains_last(vectors * stretch[:, None] @ vectors.swapaxes(1, 2))
+    adjusted = la.matmul(adjustment, rows)
+    scores = la.matvec(la.transpose(adjusted), resid) / np.sqrt(estimate.scale)
+
     saturated = full.any(axis=1)
-    axes = vectors[saturated] * full[saturated, None]
-    scores = la.matvec(adjustment, products[:size, size]) / np.sqrt(estimate.scale)
-    projectors = la.domains_last(axes @ axes.swapaxes(1, 2))
-    return _Domains(labels, leverage, adjustment, scores, projectors, labels[large[saturated]])
+    axes = la.domains_last((vectors[saturated] * full[saturated, None]).swapaxes(1, 2))
+    roots = la.matmul(axes, rows[..., large[saturated]])
+    return _Domains(labels, rows, adjusted, scores, roots, labels[large[saturated]])
+
+
+def _influence(part: _Domains, sets: list[Contrasts]) -> tuple[Array, Array]:
+    """For n sets of J contrasts, f (n, q + p, J, m), and each domain's own term (n, m).
+
+    Two domains' adjusted scores have the covariance −f_iᵀf_j.
+    """
+    own, shared = (np.concatenate(pieces, axis=-2) for pieces in zip(*sets, strict=True))
+    shared = np.broadcast_to(shared, (len(own), *shared.shape[-2:]))
+    mine = np.concatenate([own[part.labels], shared[part.labels]], axis=2).T
+    adjusted = la.matmul(part.adjusted, mine)
+    adjusted, f = (
+        stack.reshape(len(stack), len(sets), -1, len(part.labels)).swapaxes(0, 1)
+        for stack in (adjusted, la.matmul(la.transpose(part.rows), adjusted))
+    )
+    overlap = la.gram(f)
+    variance = la.gram(adjusted) - overlap
+    return f, _traces(np.moveaxis(variance, 0, 2)) - _traces(np.moveaxis(overlap, 0, 2))
 
 
 def _weight_feedback(fit: Fit) -> Array:
@@ -135,19 +158,14 @@ class Clustered:
     def _sampling_variances(self, sets: list[Contrasts], inside_only: bool = False) -> Array:
         """For each set of contrasts, the summed variances of the entries of their sandwich over σ²
         when the model holds. With `inside_only`, (sets, K): of each subgroup's domains alone."""
-        count, q = self._count, self._q
+        count, q, data = self._count, self._q, self._fit.problem.data
+        if data.n_domains < data.p and not inside_only:
+            return self._by_pairs_of_domains(sets)
         totals = np.zeros((len(sets), count))
         tops, corners = [np.zeros(())] * len(sets), [np.zeros(())] * len(sets)
         for part in self._parts():
-            for at, (own, shared) in enumerate(sets):
-                shared = np.broadcast_to(shared, (count, *shared.shape[-2:]))
-                mine = np.concatenate([own[part.labels], shared[part.labels]], axis=2).T
-                adjusted = la.matmul(part.adjustment, mine)
-                # Two domains' adjusted scores have the covariance −f_iᵀf_j.
-                f = la.matmul(part.leverage, adjusted)
-                overlap = la.gram(f)
-                variance = la.matmul(la.transpose(adjusted), f) - overlap
-                totals[at] += np.bincount(part.labels, _traces(variance) - _traces(overlap), count)
+            for at, (f, alone) in enumerate(zip(*_influence(part, sets), strict=True)):
+                totals[at] += np.bincount(part.labels, alone, count)
                 by_label = f if inside_only else f[:q]
                 outer = by_label[:, :, None, None] * f
                 tops[at] = tops[at] + la.sum_by_label(outer, part.labels, count)
@@ -159,6 +177,27 @@ class Clustered:
             for top, end in zip(tops, corners, strict=True)
         ]
         return totals.sum(axis=1) + pairs
+
+    def _by_pairs_of_domains(self, sets: list[Contrasts]) -> Array:
+        """The same sums, in the order that is cheaper where columns outnumber domains."""
+        labels, q, size = self._fit.labels, self._q, len(sets[0].shared)
+        parts, same = list(self._parts()), (labels[:, None] == labels)[:, None, :, None]
+
+        def of_sets(some: slice) -> Array:
+            influences, alone = zip(*(_influence(part, sets[some]) for part in parts), strict=True)
+            totals = np.hstack(alone).sum(axis=1)
+            for at in range(len(totals)):
+                f = np.concatenate([each[at].T for each in influences])
+                own, shared = (side.reshape(len(f) * size, -1) for side in (f[..., :q], f[..., q:]))
+                pairs = (shared @ shared.T).reshape(f.shape[:2] * 2)
+                pairs += same * (own @ own.T).reshape(pairs.shape)
+                totals[at] += (np.einsum("isjs->ij", pairs) ** 2).sum()
+                totals[at] += np.einsum("isjt,itjs->", pairs, pairs)
+            return totals
+
+        together = _MOST_ENTRIES // (len(labels) * size * len(parts[0].scores))
+        with serial_blas():
+            return np.concatenate([*thread_map(of_sets, spans(len(sets), max(together, 1)))])
 
     def _df(self, noise: Array, variances: Array, modelled: Array | None) -> Array:
         noise = noise / 2 + (0 if modelled is None else modelled)

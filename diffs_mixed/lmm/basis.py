@@ -7,15 +7,18 @@ estimator can depend on the units or origins of the user's columns.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import solve_triangular
+from scipy.linalg.lapack import dgeqrt
 
 from diffs_mixed._typing import Array
 from diffs_mixed.design.layout import LARGEST, Layout
 from diffs_mixed.exceptions import IdentificationError, InputError
 
 _ROUNDING = 1e-12  # of a column, relative to the terms that it is summed from
+_PANEL = 64  # columns
 
 
 @dataclass(frozen=True)
@@ -66,6 +69,11 @@ class Basis:
         """(u, r) from random effects in the user's units to working deviations."""
         identity = np.eye(len(self.local_map))
         return solve_triangular(self.local_map, identity)[:, self.layout.random_positions]
+
+    def with_residual(self, beta: Array) -> Array:
+        """(d, u + 1) the transform to the working local columns and y − Xβ, for a working β."""
+        u = len(self.layout.local)
+        return np.c_[self.transform[:, :u], self.transform[:, u:] @ np.r_[-beta, 1.0]]
 
     def standardizer(self, centre: bool) -> Array:
         """(r, r) to the user's random effects from those of scaled, perhaps centred, columns."""
@@ -118,6 +126,11 @@ def _require_moderate(rows: Array, layout: Layout) -> None:
             )
 
 
+def _triangle(rows: Array) -> Array:
+    """R of a QR factorisation. The recursive kind takes half the time on many columns."""
+    return np.triu(dgeqrt(min(_PANEL, *rows.shape), rows)[0][: rows.shape[1]])
+
+
 def orthonormalise(rows: Array, layout: Layout, floor: Array) -> tuple[Array, Array]:
     """The triangular transform that makes `rows` orthonormal, and which columns are dependent.
 
@@ -127,25 +140,32 @@ def orthonormalise(rows: Array, layout: Layout, floor: Array) -> tuple[Array, Ar
     _require_moderate(rows, layout)
     q, u, d = len(layout.heterogeneous), len(layout.local), rows.shape[1]
     norms = np.linalg.norm(rows, axis=0)
-    columns = np.asarray(np.linalg.qr(rows, mode="r")).T
-    transform = np.zeros((d, d))  # transposed while it is built
+    columns = np.ascontiguousarray(_triangle(rows).T)
+    transform = np.eye(d)  # transposed while it is built
     units = np.zeros_like(columns)
     dependent = np.zeros(d, dtype=bool)
-    for j, column in enumerate(columns):
-        if j == u:
+
+    def project_out(some: slice | int, earlier: slice) -> None:
+        reach = slice(earlier.stop)  # both are triangular
+        for _ in range(2 * (earlier.stop > earlier.start)):  # twice is enough
+            weights = columns[some, reach] @ units[earlier, reach].T
+            columns[some, reach] -= weights @ units[earlier, reach]
+            transform[some, reach] -= weights @ transform[earlier, reach]
+
+    # Gram and Schmidt, a panel at a time so that most of the work is in matrix products.
+    for first, last in pairwise([*range(0, u, _PANEL), *range(u, d, _PANEL), d]):
+        if first == u:
             units[q:u] = 0
-        transform[j, j] = 1
-        for _ in range(2):  # twice is enough
-            weights = units[:j] @ column
-            column = column - weights @ units[:j]
-            transform[j] -= weights @ transform[:j]
-        size = np.linalg.norm(column)
-        dependent[j] = size <= max(floor[j], rounding_floor(norms, transform[j]))
-        if dependent[j]:
-            transform[j] /= norms[j] or 1.0
-        else:
-            transform[j] /= size
-            units[j] = column / size
+        project_out(slice(first, last), slice(0, first))
+        for j in range(first, last):
+            project_out(j, slice(first, j))
+            size = np.linalg.norm(columns[j])
+            dependent[j] = size <= max(floor[j], rounding_floor(norms, transform[j]))
+            if dependent[j]:
+                transform[j] /= norms[j] or 1.0
+            else:
+                transform[j] /= size
+                units[j] = columns[j] / size
     return transform.T, dependent
 
 

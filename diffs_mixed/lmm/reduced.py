@@ -19,6 +19,7 @@ from diffs_mixed.rows.source import Rows, Summaries
 _CROSS_PRODUCT_PRECISION = 3e-7  # about the root of the machine precision
 NO_WITHIN_VARIATION = 1e-10  # as a share of a column's sum of squares
 _CHEAP_ENTRIES = 2**23
+_WIDE = 200  # global columns
 
 
 @dataclass(frozen=True)
@@ -123,13 +124,18 @@ def by_domain_is_cheap(source: Rows) -> bool:
 
 
 def reduce_source(source: Rows, by_domain: bool) -> tuple[Basis, Reduced]:
-    """Choose the working coordinates and reduce the rows, in one pass over them."""
+    """Choose the working coordinates and reduce the rows, as a rule in one pass over them."""
     layout = source.layout
     pilot = source.pilot_rows()
     pilot = pilot / np.sqrt(len(pilot))
     rough, _ = orthonormalise(pilot, layout, np.zeros(pilot.shape[1]))
     floor = rounding_floor(np.linalg.norm(pilot, axis=0), rough)
-    return orthonormal_reduction(source.summarise(rough, by_domain), layout, rough, floor)
+    if not by_domain or len(layout.common) < _WIDE:
+        return orthonormal_reduction(source.summarise(rough, by_domain), layout, rough, floor)
+    # A second pass is then cheaper than turning each domain's products into the new coordinates.
+    basis = orthonormal_reduction(source.summarise(rough, False), layout, rough, floor)[0]
+    summaries = source.summarise(basis.transform, by_domain)
+    return basis, reduce_summaries(summaries, len(layout.heterogeneous))
 
 
 def orthonormal_reduction(
@@ -152,7 +158,9 @@ def orthonormal_reduction(
     floor = np.maximum(floor, _CROSS_PRODUCT_PRECISION * np.linalg.norm(whole_root, axis=0))
     exact, dependent = orthonormalise(root, layout, floor)
     basis = Basis(layout, rough @ exact)
-    _refuse_dependent(basis, dependent, np.linalg.norm(whole_root @ np.linalg.inv(rough), axis=0))
+    if dependent.any():
+        norms = np.linalg.norm(whole_root @ np.linalg.inv(rough), axis=0)
+        _refuse_dependent(basis, dependent, norms)
     if absorbed is not None:
         absorbed[1:] = exact.T @ absorbed[1:]
     # What is left is a random column within the span of Z: it needs no coordinate of its own.
@@ -171,20 +179,26 @@ def reduce_summaries(summaries: Summaries, q: int, transform: Array | None = Non
     rank = np.empty(n_domains, dtype=np.int64)
 
     def reduce_block(block: slice) -> Array:
-        products = np.tensordot(change[:u, :u].T, local[..., block], 1)
-        products[:, :u] = la.times(products[:, :u], change[:u, :u])
+        products = local[..., block]
+        if transform is not None:
+            products = np.tensordot(change[:u, :u].T, products, 1)
+            products[:, :u] = la.times(products[:, :u], change[:u, :u])
         rows, rank[block] = la.semidefinite_rows(products, counts[block])
         explained = la.transpose(rows[:, u:])
-        if rest is not None:
-            left = rest[..., block] - la.gram(rows[:, u:])
-            rest[..., block] = la.congruence(change[u:, u:].T, left)
         total = la.summed_product(explained, explained)
-        rows[:, u:] = la.times(rows, np.r_[shift, change[u:, u:]])
+        if rest is not None:
+            rest[..., block] -= la.gram(rows[:, u:])
+        if transform is not None:
+            rows[:, u:] = la.times(rows, np.r_[shift, change[u:, u:]])
+            if rest is not None:
+                rest[..., block] = la.congruence(change[u:, u:].T, rest[..., block])
         local[..., block] = rows
         return total
 
-    explained = sum(thread_map(reduce_block, la.domain_blocks(n_domains, u * d)))
-    within = change[u:, u:].T @ (summaries.rest_total - explained) @ change[u:, u:]
+    entries = max(u * d, 0 if rest is None else (d - u) ** 2)
+    within = summaries.rest_total - sum(thread_map(reduce_block, la.domain_blocks(n_domains, entries)))
+    if transform is not None:
+        within = change[u:, u:].T @ within @ change[u:, u:]
     return Reduced(local, rank, counts, within, rest, q, summaries.log_weight_sum, None, absorbed)
 
 
@@ -242,15 +256,14 @@ def _refuse_dependent(basis: Basis, dependent: Array, norms: Array) -> None:
             "so there is no variation to model. Check the response, and that no term is computed "
             "from it."
         )
-    if dependent.any():
-        design = basis.random_design[~dependent[: len(layout.local)]]
-        design = design / np.linalg.norm(design, axis=0).clip(np.finfo(float).tiny)
-        for j, name in enumerate(layout.random):
-            if np.linalg.matrix_rank(design[:, : j + 1], tol=1e-9) <= j:
-                raise IdentificationError(
-                    f"The random column {name!r} is zero or collinear with the random columns "
-                    "before it. Remove it from the formula's third part."
-                )
+    design = basis.random_design[~dependent[: len(layout.local)]]
+    design = design / np.linalg.norm(design, axis=0).clip(np.finfo(float).tiny)
+    for j, name in enumerate(layout.random):
+        if np.linalg.matrix_rank(design[:, : j + 1], tol=1e-9) <= j:
+            raise IdentificationError(
+                f"The random column {name!r} is zero or collinear with the random columns "
+                "before it. Remove it from the formula's third part."
+            )
 
 
 def _remedy(name: str, partners: int) -> str:

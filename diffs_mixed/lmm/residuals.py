@@ -15,8 +15,7 @@ def residual_sums(source: Rows, basis: Basis, data: Reduced) -> Array:
     if data.within_by_domain is not None:
         return sums_at(data, data.within_fit.beta)
     # A wide design: a second pass is cheaper than all cross-products by domain.
-    contrast = np.r_[-data.within_fit.beta, 1.0]
-    transform = np.c_[basis.transform[:, : data.u], basis.transform[:, data.u :] @ contrast]
+    transform = basis.with_residual(data.within_fit.beta)
     return sums_at(
         reduce_summaries(source.summarise(transform, by_domain=True), data.q), np.zeros(0)
     )

@@ -115,11 +115,12 @@ def clear_lag_correlation(rows: EncodedRows, basis: Basis, beta: Array) -> float
     assert codes is not None
     order = slice(None) if rows.times is None else np.lexsort((rows.times, codes))
     roots = np.sqrt(rows.weights[order])
-    design = basis.transform.T @ (rows.design[order] - np.array(layout.origin or 0.0)).T * roots
+    wanted = basis.with_residual(beta)
+    design = wanted.T @ (rows.design[order] - np.array(layout.origin or 0.0)).T * roots
     local = np.vstack([roots, design[:u]]) if layout.absorbs_intercepts else design[:u]
     follows = np.append(False, codes[1:] == codes[:-1])
     starts, domain = np.flatnonzero(~follows), np.cumsum(~follows) - 1
-    resid = design[-1] - beta @ design[u:-1]
+    resid = design[-1]
     if len(local) > 12 or np.diff(starts, append=len(codes)).max() < len(local) + 2:
         return None
 

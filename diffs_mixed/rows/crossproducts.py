@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
+from scipy.sparse import csr_array
 
+from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import serial_blas, spans, thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import LimitError
@@ -14,6 +16,8 @@ CHUNK_VALUES = 2**17
 MOST_SUMMARY_VALUES = 2**31
 _FEWEST_CHUNK_ROWS = 2048
 _SCAN_ROWS = 2**18
+_SPARSE_FROM = 100  # columns
+_SPARSE_SHARE = 0.05  # of the entries; a sparse product is some twenty times slower for each
 
 
 def chunk_rows(width: int) -> int:
@@ -71,6 +75,14 @@ def _segments(counts: Array, longest: int) -> tuple[Array, Array, Array]:
     return domains, starts, lengths
 
 
+def _transformed(design: Array, transform: Array) -> Array:
+    """(n, k) from a design (d, n). With many dummies it is nearly all zeros."""
+    if min(transform.shape) < _SPARSE_FROM or (nonzero := design != 0).mean() > _SPARSE_SHARE:
+        return design.T @ transform
+    columns, rows = np.divmod(np.flatnonzero(nonzero), design.shape[1])
+    return csr_array((design[columns, rows], (rows, columns)), design.T.shape) @ transform
+
+
 def _products(rows: Array, lengths: Array, height: int) -> Array:
     """(segments, height, k) for consecutive segments of `rows`, batched where equally long."""
     k = rows.shape[1]
@@ -100,7 +112,7 @@ def cross_products(
     counts, (d, k) = arrangement.counts, transform.shape
     check_summary_size(u, k, len(counts), rest_by_domain)
     local = np.zeros((u, k, len(counts)))
-    rest = np.zeros((k - u, k - u, len(counts))) if rest_by_domain else None
+    rest = la.zeros(k - u, len(counts)) if rest_by_domain else None
     height, size = k if rest_by_domain else u, chunk_rows(d)
     domains, starts, lengths = _segments(counts, size)
     # A short domain's product can be larger than its rows, so it counts for more.
@@ -117,7 +129,7 @@ def cross_products(
             positions = np.repeat(offsets, length) + np.arange(total)
             if arrangement.order is not None:
                 positions = arrangement.order[positions].astype(np.intp)
-        transformed = weighted_design(positions, total).T @ transform
+        transformed = _transformed(weighted_design(positions, total), transform)
         products = _products(transformed, length, height)
         if rest_by_domain:
             rest_total = products.sum(axis=0)[u:, u:]

@@ -61,11 +61,13 @@ class Dense:
         ("y ~ x1 + x2 | z1 | 0", {}),
         ("y ~ x1 + x2 | z1 | x1", {"weights": "w"}),
         ("y ~ 1 | z1", {"resid_var": "domain"}),
+        ("y ~ x1 + C(week) | z1", {}),  # more columns than domains
     ],
 )
 def test_covariance_and_df_match_the_dense_formulas(formula, options):
     truth = simulate(n_domains=24, n_rows=(1, 15), noise_spread=0.6, seed=1)
     truth.data["w"] = np.random.default_rng(0).uniform(0.5, 2, len(truth.data))
+    truth.data["week"] = np.arange(len(truth.data)) % 26
     results = clustered(truth, formula, **options)
     dense, size, p = Dense(results), len(results.params), len(results.beta)
     assert_allclose(results.cov_params(), dense.covariance, rtol=1e-6, atol=1e-12)
