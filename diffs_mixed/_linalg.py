@@ -11,10 +11,15 @@ from diffs_mixed._typing import Array
 
 _LAPACK_FROM = 12
 _BLAS_PRODUCT_FROM = 500  # multiplications in one product
-_DOT_PRODUCTS_UP_TO = 25  # entries of a result; BLAS is slow on such thin matrices
+_THIN_UP_TO = 7  # rows
+_LONG_FROM = 5000  # columns
 _BLOCK_ENTRIES = 300_000  # keeps a block's temporaries in cache
 _MOST_ENTRIES = 4_000_000
 _RANK_TOLERANCE = 1e-10
+
+# glibc returns each large temporary to the system until it has seen a larger one freed (see
+# M_MMAP_THRESHOLD in mallopt(3)), and the page faults then cost as much as the arithmetic.
+np.empty(2**24, np.uint8)
 
 
 def domain_blocks(n_domains: int, entries_each: int) -> list[slice]:
@@ -38,11 +43,11 @@ def arranged(stack: Array) -> Array:
     return np.ascontiguousarray(stack)
 
 
-def zeros(size: int, n_domains: int) -> Array:
-    """A stack of square matrices, laid out as `arranged` would."""
-    if size >= _LAPACK_FROM:
-        return domains_last(np.zeros((n_domains, size, size)))
-    return np.zeros((size, size, n_domains))
+def zeros(rows: int, columns: int, n_domains: int) -> Array:
+    """A stack that is laid out as `arranged` would."""
+    if rows >= _LAPACK_FROM:
+        return domains_last(np.zeros((n_domains, rows, columns)))
+    return np.zeros((rows, columns, n_domains))
 
 
 def take(stack: Array, domains: Array) -> Array:
@@ -84,8 +89,8 @@ def times(stack: Array, matrix: Array) -> Array:
     """(n, c, M) from (n, k, M), times one common `matrix` (k, c) or each its own (k, c, M)."""
     if matrix.ndim > 2:
         return matmul(stack, matrix)
-    if len(matrix) >= _LAPACK_FROM and domains_first(stack).flags.c_contiguous:
-        return domains_last(np.tensordot(domains_first(stack), matrix, 1))
+    if len(matrix) >= _LAPACK_FROM and stack.strides[-2] == stack.itemsize:
+        return domains_last(domains_first(stack) @ matrix)
     return matrix.T @ stack
 
 
@@ -111,13 +116,26 @@ def gram(stack: Array) -> Array:
 
 def summed_product(left: Array, right: Array) -> Array:
     """The sum over domains of A Bᵀ."""
+    if left.strides[-1] > left.strides[-2]:  # so that it flattens without a copy
+        left, right = left.swapaxes(-1, -2), right.swapaxes(-1, -2)
     flat_left, flat_right = (
         stack.reshape(*stack.shape[:-2], stack.shape[-2] * stack.shape[-1])
         for stack in (left, right)
     )
-    if flat_left.shape[-2] * flat_right.shape[-2] <= _DOT_PRODUCTS_UP_TO:
-        return (flat_left[..., None, None, :] @ flat_right[..., None, :, :, None])[..., 0, 0]
-    return flat_left @ flat_right.swapaxes(-1, -2)
+    return inner(flat_left, flat_right)
+
+
+def inner(left: Array, right: Array) -> Array:
+    """(..., n, k) the dot products of rows (..., n, m) with rows (..., k, m)."""
+    if right.shape[-2] <= _THIN_UP_TO and np.may_share_memory(left, right):
+        right = right.copy()  # or numpy calls syrk, which is five times slower on so few rows
+    if left.shape[-1] < _LONG_FROM or left.shape[:-2] != right.shape[:-2]:
+        return left @ right.swapaxes(-1, -2)
+    # Unlike `@`, np.dot lets other threads run however small its result is.
+    result = np.empty((*left.shape[:-1], right.shape[-2]))
+    for at in np.ndindex(left.shape[:-2]):
+        result[at] = np.dot(left[at], right[at].T)
+    return result
 
 
 def summed_sandwich(stack: Array, middle: Array) -> Array:
@@ -180,8 +198,6 @@ def pivoted_rows(stack: Array, most_rank: int) -> Array:
 
 def solve_lower(lower: Array, right: Array) -> Array:
     """L⁻¹B for L (n, n, M) and B (n, k, M)."""
-    if len(lower) >= _LAPACK_FROM and right.shape[1] > 2:
-        return matmul(domains_last(_invert_lower(_for_blas(lower))), right)
     solution = np.empty(right.shape)
     for j in range(len(lower)):
         row = right[j] - matvec(transpose(solution[:j]), lower[j, :j]) if j else right[0]
@@ -197,27 +213,48 @@ def solve_rows(rows: Array, right: Array) -> Array:
     return solve_lower(flipped, right[::-1])[::-1]
 
 
+def _inverse_root(matrices: Array, root: Array | None = None) -> Array:
+    """L⁻¹ for LLᵀ = `matrices` (m, n, n). By halves, so that the work is in matrix products."""
+    size, root = matrices.shape[-1], np.zeros(matrices.shape) if root is None else root
+    if size < _LAPACK_FROM:
+        root[...] = domains_first(_invert_lower(cholesky(arranged(domains_last(matrices)))))
+        return root
+    top, bottom = slice(size // 2), slice(size // 2, None)
+    first = _inverse_root(matrices[:, top, top], root[:, top, top])
+    right = first @ matrices[:, top, bottom]
+    left = np.negative(right.swapaxes(1, 2), order="C")
+    rest = left @ right
+    rest += matrices[:, bottom, bottom]
+    np.matmul(_inverse_root(rest, root[:, bottom, bottom]), left @ first, out=root[:, bottom, top])
+    return root
+
+
 def _invert_lower(lower: Array) -> Array:
-    """By halves, so that the work is in matrix products. Matrices on the last two axes."""
-    size = lower.shape[-1]
-    if size == 1:
-        return 1 / lower
-    half = size // 2
     inverse = np.zeros(lower.shape)
-    inverse[..., :half, :half] = first = _invert_lower(lower[..., :half, :half])
-    inverse[..., half:, half:] = second = _invert_lower(lower[..., half:, half:])
-    inverse[..., half:, :half] = -(second @ lower[..., half:, :half]) @ first
+    diagonal(inverse)[...] = reciprocals = 1 / diagonal(lower)
+    for j in range(1, len(lower)):
+        inverse[j, :j] = matvec(transpose(inverse[:j, :j]), lower[j, :j]) * -reciprocals[j]
     return inverse
+
+
+def whitened(covariance: Array, rows: Array) -> tuple[Array, Array]:
+    """L⁻¹B and the log determinant, for a `covariance` LLᵀ (n, n, M) and B (n, k, M)."""
+    if len(covariance) < _LAPACK_FROM:
+        lower = cholesky(covariance)
+        return solve_lower(lower, rows), 2 * np.log(diagonal(lower)).sum(axis=0)
+    root = domains_last(_inverse_root(_for_blas(covariance)))
+    return matmul(root, rows), -2 * np.log(diagonal(root)).sum(axis=0)
 
 
 def invert(stack: Array) -> tuple[Array, Array]:
     """Inverses and log determinants of positive definite matrices. Overwrites `stack`."""
     size = stack.shape[-2]
     if size >= _LAPACK_FROM:
-        lower = np.linalg.cholesky(domains_first(stack))
-        root = _invert_lower(lower)
-        log_det = 2 * np.log(np.einsum("...ii->...i", lower)).sum(axis=-1)
-        return domains_last(root.swapaxes(-1, -2) @ root), log_det
+        matrices = _for_blas(stack)
+        root = _inverse_root(matrices.reshape(-1, size, size)).reshape(matrices.shape)
+        log_det = -2 * np.log(np.einsum("...ii->...i", root)).sum(axis=-1)
+        matrices[...] = root  # a second buffer keeps numpy from syrk
+        return domains_last(matrices.swapaxes(-1, -2) @ root), log_det
     determinant = np.ones(stack.shape[:-3] + stack.shape[-1:])
     for j in range(size):  # the symmetric sweep operator
         row = stack[..., j, :, :].copy()
@@ -240,7 +277,7 @@ def sum_by_label(stack: Array, labels: Array, count: int) -> Array:
     """(..., count): sums over the domains of each label."""
     flat = stack.reshape(-1, len(labels))
     if count <= 32:
-        sums = flat @ (labels == np.arange(count)[:, None]).astype(float).T
+        sums = inner(flat, (labels == np.arange(count)[:, None]).astype(float))
     else:
         sums = np.array([np.bincount(labels, entry, count) for entry in flat])
     return sums.reshape(*stack.shape[:-1], count)

@@ -110,6 +110,24 @@ def curvature(gradient: Array, directions: Array) -> Array:
     return 2 * (gradient @ directions).reshape(flat.shape) @ flat.T
 
 
+def balanced_hessian(
+    factor: Array, directions: Array, precision: Array, gradient: Array
+) -> tuple[Array, Array]:
+    """tr(PΔ_iPΔ_j) for the `psi_changes` Δ and one precision P (r, r), and the `curvature`.
+
+    It works on the directions' nonzero columns, as a rule one each, and never forms the Δ.
+    """
+    owners, columns = np.nonzero(directions.any(axis=1))
+    axes, ends = directions[owners, :, columns], factor.T[columns]
+    mixed = axes @ precision @ ends.T
+    information = (axes @ precision @ axes.T) * (ends @ precision @ ends.T) + mixed * mixed.T
+    bend = (axes @ gradient @ axes.T) * (columns[:, None] == columns)
+    if np.array_equal(owners, np.arange(len(directions))):
+        return 2 * information, 2 * bend
+    owned = (owners == np.arange(len(directions))[:, None]).astype(float)
+    return 2 * owned @ information @ owned.T, 2 * owned @ bend @ owned.T
+
+
 class Sharing(NamedTuple):
     """Which variances the subgroups share."""
 

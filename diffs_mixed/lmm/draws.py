@@ -54,6 +54,31 @@ def _within_by_domain(data: Reduced, beta: Array, scale: Array, rng: np.random.G
     return products
 
 
+def draw_own_estimates(
+    data: Reduced,
+    noise: Array,
+    local: Array,
+    scale: float,
+    estimated: bool,
+    rng: np.random.Generator,
+) -> Array:
+    """(D, u, M) the domains' own estimates in D draws, whose true values are `local` (D, u, M).
+
+    `noise` (u, u, M) inverts each domain's information. The estimates carry the error of β within
+    domains. If σ² is `estimated`, each draw is in units that make its estimate `scale`.
+    """
+    u, within, size = data.u, data.within_fit, len(local)
+    seen, rows = within.shares > 0, data.rows[:, :u]
+    root = within.directions[:, seen] / np.sqrt(within.shares[seen] * data.nobs)
+    beta_errors = rng.standard_normal((size, data.p)) @ within.directions[:, seen] @ root.T
+    errors = rng.standard_normal(local.shape)
+    errors -= np.tensordot(beta_errors, data.rows[:, u:-1], (1, 1))
+    response = la.matvec(rows, local) + np.sqrt(scale) * errors
+    if estimated and within.df > 0:
+        response *= np.sqrt(within.df / rng.chisquare(within.df, (size, 1, 1)))
+    return la.matvec(noise, la.matvec(la.transpose(rows), response))
+
+
 def with_more_noise(data: Reduced, scale: Array | float, rng: np.random.Generator) -> Reduced:
     """Each domain's own estimate moved by its sampling error, as resampling its rows would."""
     rows = data.rows.copy()

@@ -3,6 +3,7 @@
 import numpy as np
 
 from diffs_mixed import _linalg as la
+from diffs_mixed._parallel import thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import IdentificationError, InputError
@@ -56,11 +57,12 @@ def subgroup_rows(data: Reduced, labels: Array) -> Array:
     """(q, q + p + 1, K): each subgroup's unweighted fit of [Z X y] on Z, as triangular rows."""
     q, count = data.q, int(labels.max()) + 1
     fixed = [*range(q), *range(data.u, data.rows.shape[1])]
-    products = np.zeros((q, len(fixed), count))
-    for block in data.blocks():
-        rows = data.rows[:q, fixed, block]
-        own = la.matmul(la.transpose(rows[:, :q]), rows)
-        products += la.sum_by_label(own, labels[block], count)
+
+    def of_block(block: slice) -> Array:
+        rows = data.rows[:q, :, block]
+        return la.sum_by_label(la.matmul(la.transpose(rows[:, :q]), rows), labels[block], count)
+
+    products = np.asarray(sum(thread_map(of_block, data.blocks())))[:, fixed]
     return la.semidefinite_rows(products, np.bincount(labels, data.counts))[0]
 
 

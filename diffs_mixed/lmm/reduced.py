@@ -113,8 +113,7 @@ def whiten(rows: Array, factor: Array) -> tuple[Array, Array]:
     spread = la.times(rows[:, : len(rows)], factor)
     covariance = la.matmul(spread, la.transpose(spread))
     la.diagonal(covariance)[...] += 1
-    lower = la.cholesky(covariance)
-    return la.solve_lower(lower, rows), 2 * np.log(la.diagonal(lower)).sum(axis=0)
+    return la.whitened(covariance, rows)
 
 
 def by_domain_is_cheap(source: Rows) -> bool:
@@ -196,7 +195,9 @@ def reduce_summaries(summaries: Summaries, q: int, transform: Array | None = Non
         return total
 
     entries = max(u * d, 0 if rest is None else (d - u) ** 2)
-    within = summaries.rest_total - sum(thread_map(reduce_block, la.domain_blocks(n_domains, entries)))
+    within = summaries.rest_total - sum(
+        thread_map(reduce_block, la.domain_blocks(n_domains, entries))
+    )
     if transform is not None:
         within = change[u:, u:].T @ within @ change[u:, u:]
     return Reduced(local, rank, counts, within, rest, q, summaries.log_weight_sum, None, absorbed)

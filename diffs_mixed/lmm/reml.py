@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import cho_solve
-from scipy.linalg.lapack import dpotrf
+from scipy.linalg.lapack import dpotrf, dtrtri
 from scipy.optimize import minimize_scalar
 
 from diffs_mixed import _linalg as la
@@ -23,6 +22,7 @@ NEAR_ENOUGH = 1e-4  # the same, where rounding hides any further gain
 MOST_STEPS = 300
 _MANY_DOMAINS = 20_000  # beyond which passes are dear, and ...
 _TOLERANCE_OF_MANY = 1e-3  # ... this will do: it leaves Ψ within 0.03 of a standard error
+_GUESS_FROM = 200  # domains; on fewer a pass is cheap, and a guess may lie by a lesser mode
 _RESTART_UP_TO = 60  # domains
 _STEPS_BETWEEN_RESTARTS = 8
 _EXACT_INFORMATION_UP_TO = 12  # columns; it costs their fourth power
@@ -94,7 +94,7 @@ class Point:
         def block_gradient(item: tuple[slice, Array]) -> Array:
             block, products = item
             scores, leverage = gls.scores_and_leverage(products, labels[block], self.solution)
-            total = products[:, : data.u].sum(axis=-1) - scores @ scores.T / self.scale
+            total = products[:, : data.u].sum(axis=-1) - la.inner(scores, scores) / self.scale
             return total - la.summed_product(leverage, leverage) if self.objective.reml else total
 
         total = sum(
@@ -115,24 +115,32 @@ class Point:
         u = self.objective.data.u
         if u > _EXACT_INFORMATION_UP_TO:
             return None
-        flats = (block[:, :u].reshape(u * u, -1) for block in self.products)
-        return np.reshape(sum(flat @ flat.T for flat in flats), (u,) * 4).swapaxes(1, 2)
 
-    def information(self, changes: Array) -> Array:
-        """(n, n) about the expected second derivative along changes (n, r, r) of Ψ/σ²."""
+        def of_block(products: Array) -> Array:
+            flat = products[:, :u].reshape(u * u, -1)
+            return la.inner(flat, flat)
+
+        return np.reshape(sum(thread_map(of_block, self.products)), (u,) * 4).swapaxes(1, 2)
+
+    def hessian(self, directions: Array) -> Array:
+        """(n, n) along directions (n, r, c) of the factor, from the expected information."""
         design, n_domains = self.objective.design, self.objective.data.n_domains
-        local = design @ changes @ design.T
-        flat = local.reshape(len(local), -1)
+        precision = design.T @ self.mean_precision @ design
         if self.second_moments is None:
-            mapped = n_domains * self.mean_precision @ local @ self.mean_precision
-            information = mapped.reshape(flat.shape) @ flat.T
+            information, bend = covariance.balanced_hessian(
+                self.factor, directions, precision, self.gradient
+            )
+            information *= n_domains
         else:
+            local = design @ covariance.psi_changes(self.factor, directions) @ design.T
+            flat = local.reshape(len(local), -1)
             information = flat @ self.second_moments.reshape(flat.shape[1], -1) @ flat.T
+            bend = covariance.curvature(self.gradient, directions)
         share = max(n_domains - self.objective.reml * len(self.solution.alpha), 1) / n_domains
         # Profiling σ² takes some information, but never all of it.
-        traces = share * n_domains * flat @ self.mean_precision.ravel()
+        traces = 2 * share * n_domains * np.tensordot(directions, precision @ self.factor, 2)
         df = max(self.profiled_df, 1.05 * share * self.objective.data.rank.sum())
-        return share * information - np.outer(traces, traces) / df
+        return share * information - np.outer(traces, traces) / df + bend
 
 
 def estimate(
@@ -212,15 +220,20 @@ def _with_known_psi(objective: Objective, root: Array, scale: float | None) -> P
     return objective.at(root / np.sqrt(scale), scale)
 
 
-def _moment_estimate(objective: Objective, scale: float | None) -> Array:
-    """A root of a positive definite Ψ/σ² from scoring steps in Ψ itself, its longest axis first."""
+def _moment_estimate(objective: Objective, scale: float | None, near: Array | None = None) -> Array:
+    """A root of a positive definite Ψ/σ² from scoring steps in Ψ itself, its longest axis first.
+
+    One step is enough from a root that is `near`.
+    """
     data, design = objective.data, objective.design
     within, r = data.within_fit, design.shape[1]
     if scale is None:
         scale = within.starting_scale
     # With the exact information, one step from zero is unbiased.
     root, n_steps = np.zeros((r, 0)), 1 if data.u <= _EXACT_INFORMATION_UP_TO else 2
-    if is_lopsided(data):  # but it would rest on one domain; start at a typical one's noise
+    if near is not None:
+        root, n_steps = near, 1
+    elif is_lopsided(data):  # but it would rest on one domain; start at a typical one's noise
         root = np.linalg.inv(np.linalg.qr(design, "r")) / np.sqrt(np.median(data.counts).clip(1))
         n_steps = 2
     for _ in range(n_steps):
@@ -246,24 +259,26 @@ def _parameterise(
     objective: Objective, variances: VarianceModel, structure: Structure, guess: Array | None = None
 ) -> tuple[Array, Array]:
     """Matrices (n, r, c) of which the factor is a linear combination, and starting weights."""
-    data = objective.data
-    if guess is not None and data.n_domains > _MANY_DOMAINS:
+    data, root = objective.data, None
+    if guess is not None and data.n_domains >= _GUESS_FROM:
         metric = np.asarray(np.linalg.qr(objective.design, "r"))
         values, vectors = np.linalg.eigh(metric @ guess @ metric.T)
         # Well inside, as a moment estimate is, and with its longest axis first.
         if values[0] > 0.05 * data.n_domains / data.nobs:
             root = np.linalg.solve(metric, vectors * np.sqrt(values))[:, ::-1]
-            return structure.parameterise(root, variances.template)
-    return structure.parameterise(_moment_estimate(objective, variances.scale), variances.template)
+    # With many columns the guess is as a rule of a simpler structure, and so not close enough.
+    if root is None or data.u > _EXACT_INFORMATION_UP_TO:
+        root = _moment_estimate(objective, variances.scale, root)
+    return structure.parameterise(root, variances.template)
 
 
 def _inverse_hessian(point: Point, directions: Array) -> Array:
-    """From the expected information and the curvature of Ψ in its factor, made positive."""
-    hessian = point.information(covariance.psi_changes(point.factor, directions))
-    hessian += covariance.curvature(point.gradient, directions)
+    """With the Hessian made positive."""
+    hessian = point.hessian(directions)
     lower, failed = dpotrf(hessian, lower=True)
     if not failed and np.diag(lower).min() > 1e-5 * np.diag(lower).max():
-        return cho_solve((lower, True), np.eye(len(lower)))
+        root = dtrtri(lower, lower=True)[0]
+        return root.T @ root
     values, vectors = np.linalg.eigh(hessian)
     values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max() + 1e-30)
     return (vectors / values) @ vectors.T

@@ -5,8 +5,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._parallel import progress
-from diffs_mixed.lmm import draws
 from diffs_mixed.lmm.reduced import some_domains
 from diffs_mixed.methods.base import (
     TOO_FEW_DOMAINS,
@@ -20,7 +18,8 @@ from diffs_mixed.methods.known import one_subgroup
 from diffs_mixed.methods.repair import filled, without_empty
 from diffs_mixed.methods.selection import selection_notes, selection_rows
 from diffs_mixed.mixture import race
-from diffs_mixed.mixture.evidence import Evidence, gather_evidence
+from diffs_mixed.mixture.evidence import Evidence
+from diffs_mixed.mixture.few_domains import has_subgroups
 from diffs_mixed.mixture.model import Mixture
 from diffs_mixed.mixture.posterior import assess, posterior, subgroup_densities
 from diffs_mixed.mixture.prior import fit_logit
@@ -102,23 +101,11 @@ def gain_over_one(stage: Stage) -> float:
 
 def _calibrated_search(problem: Problem) -> tuple[Mixture, list[Stage]]:
     """Accept subgroups if their gain is rare among draws from the one-subgroup fit."""
-    seed, variances = problem.options.seed, problem.variances
+    seed = problem.options.seed
     stage = search(problem.evidence, seed, wanted=2)[1][-1]
-    null, gain = stage.best[1], gain_over_one(stage)
-    order = canonical_order(problem.evidence, seed, len(problem.domains))
-    data = some_domains(problem.data, order)
-    root = variances.design @ draws.stable_root(null.psi)
-    rng, exceeding = np.random.default_rng(seed), 0
-    with progress("Calibrating the search", TUNING.null_draws, "draw") as bar:
-        for done in range(TUNING.null_draws if gain < TUNING.obvious_gain else 0):
-            if done == TUNING.null_unbeaten and not exceeding:
-                break
-            effects = root @ rng.standard_normal((variances.r, data.n_domains))
-            drawn = draws.draw_response(data, effects, np.zeros(data.p), null.scale, rng)
-            again = search(gather_evidence(drawn, variances), seed, wanted=2)[1][-1]
-            exceeding += gain_over_one(again) >= gain
-            if exceeding == TUNING.null_exceedances:
-                return null, [stage]
-            bar.update()
+    if gain_over_one(stage) < TUNING.obvious_gain:
+        order = canonical_order(problem.evidence, seed, len(problem.domains))
+        if not has_subgroups(some_domains(problem.data, order), stage.sample, stage.best[1], seed):
+            return stage.best[1], [stage]
     several = replace(stage, best={k: m for k, m in stage.best.items() if k > 1})
     return several.choice, [stage]

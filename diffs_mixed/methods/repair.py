@@ -33,9 +33,10 @@ def filled(labels: Array, membership: Array, rank: Array) -> Array:
 def with_final_count(grouping: Grouping) -> Grouping:
     """If subgroups were merged or left out after the choice, `selection` gains the outcome."""
     selection, count = grouping.selection, int(grouping.labels.max()) + 1
-    chosen = selection[selection["chosen"]]
-    if (chosen["n_subgroups"] == count).all():
+    is_chosen = selection["chosen"].to_numpy()
+    if (selection["n_subgroups"].to_numpy()[is_chosen] == count).all():
         return grouping
+    chosen = selection[is_chosen]
     rows = selection.assign(chosen=False), chosen.assign(n_subgroups=count, criterion=np.nan)
     return replace(grouping, selection=pd.concat(rows, ignore_index=True))
 

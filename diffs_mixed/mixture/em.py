@@ -90,10 +90,24 @@ def _outer(alpha: Array) -> Array:
     return (alpha[..., :, None] * alpha[..., None, :]).reshape(*alpha.shape[:2], -1)
 
 
-def expect(evidence: Evidence, batch: Batch, block: slice) -> Expectation:
-    """The E step of every candidate, for a block of the domains."""
-    q, design, df = evidence.q, evidence.variances.design, batch.df[:, None, None]
-    theta = evidence.theta[None, :, block]
+def distances(alpha: Array, theta: Array, precision: Array, score: Array) -> Array:
+    """(B, K, m) squared, from centres (B, K, q), given those parts of an `Expectation`."""
+    q = alpha.shape[-1]
+    distance = _outer(alpha) @ _flat(precision[:, :q, :q])
+    distance -= (2 * alpha) @ score[:, :q]
+    distance += la.dot(theta, score)[:, None]
+    return np.maximum(distance, 0, out=distance)
+
+
+def expect(
+    evidence: Evidence, batch: Batch, block: slice, thetas: Array | None = None
+) -> Expectation:
+    """The E step of every candidate, for a block of the domains.
+
+    With `thetas` (B, u, M), each candidate has those estimates in place of the evidence's.
+    """
+    design, df = evidence.variances.design, batch.df[:, None, None]
+    theta = (evidence.theta[None] if thetas is None else thetas)[..., block]
     if batch.gamma.size:
         theta = theta - np.einsum("ufm,bf->bum", evidence.between_design[..., block], batch.gamma)
     variance = batch.scale[:, None, None, None] * evidence.noise[..., block]
@@ -101,10 +115,7 @@ def expect(evidence: Evidence, batch: Batch, block: slice) -> Expectation:
     precision, log_det = la.invert(variance)
     score = la.matvec(precision, theta)
 
-    distance = _outer(batch.alpha) @ _flat(precision[:, :q, :q])
-    distance -= (2 * batch.alpha) @ score[:, :q]
-    distance += la.dot(theta, score)[:, None]
-    np.maximum(distance, 0, out=distance)
+    distance = distances(batch.alpha, theta, precision, score)
     membership, log_mixture, log_kernel = t_posterior(
         distance, evidence.rank[block], df, batch.log_prior(evidence.terms, block)
     )
@@ -131,7 +142,7 @@ def sum_over_domains(evidence: Evidence, batch: Batch, step: Expectation, block:
     between_block, between_score = np.zeros((size, f, f)), np.zeros((size, f))
     if f:
         weighted = la.matmul(precision, between)
-        cross = (weights @ _flat(weighted[:, :q]).swapaxes(1, 2)).reshape(cross.shape)
+        cross = la.inner(weights, _flat(weighted[:, :q])).reshape(cross.shape)
         weighted *= weight[:, None, None]
         between_block = la.summed_product(la.transpose(weighted), la.transpose(between))
         between_score = np.einsum("bufm,bum->bf", weighted, step.theta)
@@ -147,9 +158,9 @@ def sum_over_domains(evidence: Evidence, batch: Batch, step: Expectation, block:
         precision=precision.sum(axis=-1),
         dispersion=_dispersion(evidence, batch, precision),
         scatter=la.summed_product(scores, scores),
-        blocks=(weights @ _flat(precision[:, :q, :q]).swapaxes(1, 2)).reshape(-1, count, q, q),
+        blocks=la.inner(weights, _flat(precision[:, :q, :q])).reshape(-1, count, q, q),
         cross=cross,
-        score=weights @ step.score[:, :q].swapaxes(1, 2),
+        score=la.inner(weights, step.score[:, :q]),
         between_block=between_block,
         between_score=between_score,
     )

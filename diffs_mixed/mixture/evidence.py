@@ -106,7 +106,7 @@ def gather_evidence(data: Reduced, variances: VarianceModel) -> Evidence:
         np.r_[within.directions[:, is_between], np.zeros((1, is_between.sum()))],
     ]
     estimates = np.empty((u, combinations.shape[1], n_domains))
-    noise = la.zeros(u, n_domains)
+    noise = la.zeros(u, u, n_domains)
 
     def estimate_block(block: slice) -> None:
         rows = data.rows[..., block]

@@ -137,7 +137,7 @@ def _hard_scores(evidence: Evidence, points: Array, cuts: Array, structure: Stru
     if size > most + 2 * q:
         volume = np.linalg.slogdet(scatter)[1]
     entropy = -(counts * np.log(counts.clip(1) / size)).sum(axis=1)
-    penalties = np.array([race.penalty(evidence, k, structure) for k in ks.tolist()])
+    penalties = race.penalties(evidence, race.n_params(evidence, ks, structure))
     return (size * volume + 2 * entropy) * evidence.n_domains / size + penalties - ks * q
 
 

@@ -39,7 +39,7 @@ class Split:
 
 
 class Neighbourhood:
-    """The splits and merges of one mixture, most promising first."""
+    """The splits, merges and additions of one mixture, most promising first."""
 
     def __init__(self, evidence: Evidence, mixture: Mixture) -> None:
         self.evidence, self.mixture = evidence, mixture
@@ -49,9 +49,16 @@ class Neighbourhood:
         self._root = np.linalg.cholesky(precision + 1e-12 * np.trace(precision) * np.eye(q))
 
     @cached_property
+    def _labels(self) -> Array:
+        return self._step.membership[0].argmax(axis=0)
+
+    def additions(self) -> list[Mixture]:
+        nearest = self._step.distance[0, self._labels, np.arange(len(self._labels))]
+        return additions(self.evidence, self.mixture, nearest)
+
+    @cached_property
     def _splits(self) -> list[Split]:
-        step, mixture, q = self._step, self.mixture, self.evidence.q
-        labels = step.membership[0].argmax(axis=0)
+        step, mixture, q, labels = self._step, self.mixture, self.evidence.q, self._labels
         scores = step.score[0, :q] - la.matvec(step.precision[0, :q, :q], mixture.alpha[labels].T)
         to_alpha = np.linalg.inv(self._root)
         points = (to_alpha @ scores).T
@@ -136,7 +143,10 @@ def _best_division(points: Array) -> tuple[float, Array, float]:
     total = np.einsum("na,na->a", along, along) + 1e-300
     # A Gaussian's best cut explains 2/π of its variance, give or take 0.34/√n.
     shape = (best / total - 2 / np.pi - 1 / size) * np.sqrt(size) / 0.34
-    width = (total / size - 1) * np.sqrt(size / 2)
+    # Among many directions one is long by chance, up to Marchenko and Pastur's edge.
+    usual = np.ones(len(total))
+    usual[0] = (1 + np.sqrt(max(points.shape[1] - 3, 0) / size)) ** 2
+    width = (total / size - usual) * np.sqrt(size / 2)
     scores = shape.clip(-1) + width.clip(-1)
     axis = scores.argmax()
     side = along[:, axis] <= ordered[cut[axis], axis]
@@ -164,8 +174,8 @@ def additions(
     seeds = np.unique(np.geomspace(1, size, TUNING.most_seeds).astype(int)) - 1
     centres, shares = current.theta[0, :q, seeds], np.full(len(seeds), 1 / n_domains)
     for _ in range(3):
-        trial = replace(mixture, alpha=centres, shares=shares)
-        kernel = em.expect(worst, Batch.of([trial]), slice(None)).log_kernel[0]
+        distance = em.distances(centres[None], current.theta, current.precision, current.score)
+        kernel = np.log1p(distance[0] / mixture.df)
         odds = np.log(shares)[:, None] - (mixture.df + worst.rank) / 2 * kernel - known
         gained = np.logaddexp(0, odds)
         weights = np.exp(odds - gained)

@@ -1,5 +1,7 @@
 """Score candidate mixtures, and run EM on them as a race."""
 
+from typing import Any
+
 import numpy as np
 
 from diffs_mixed._typing import Array
@@ -10,7 +12,8 @@ from diffs_mixed.mixture.model import Batch, Mixture
 from diffs_mixed.mixture.tuning import TUNING
 
 
-def n_params(evidence: Evidence, count: int, structure: Structure) -> int:
+def n_params(evidence: Evidence, count: Any, structure: Structure) -> Any:
+    """For a count, or an array of them."""
     shared = structure.n_params(evidence.variances.r) + evidence.between_design.shape[1]
     width = 1 if evidence.terms is None else len(evidence.terms)
     return count * evidence.q + (count - 1) * width + shared + evidence.free_scale
@@ -21,10 +24,14 @@ def admissible(evidence: Evidence, count: int, structure: Structure) -> bool:
     return evidence.total_rank > n_params(evidence, count, structure) + 1
 
 
+def penalties(evidence: Evidence, sizes: Any) -> Array:
+    """BIC's for so many parameters, scaled up as they near the number of estimates."""
+    total = evidence.total_rank
+    return sizes * np.log(evidence.n_domains) * total / np.maximum(total - sizes - 1, 0.5)
+
+
 def penalty(evidence: Evidence, count: int, structure: Structure, extra: int = 0) -> float:
-    """BIC's, scaled up as the parameters near the number of estimates."""
-    size, total = n_params(evidence, count, structure) + extra, evidence.total_rank
-    return float(size * np.log(evidence.n_domains) * total / max(total - size - 1, 0.5))
+    return float(penalties(evidence, n_params(evidence, count, structure) + extra))
 
 
 def criterion(evidence: Evidence, mixture: Mixture) -> float:
@@ -55,7 +62,8 @@ def refine(
         return []
     finished, batch = list(candidates), Batch.of(candidates)
     running = list(range(len(candidates)))
-    penalties = np.array([penalty(evidence, c.count, c.structure) for c in candidates])
+    sizes = np.array([n_params(evidence, c.count, c.structure) for c in candidates])
+    prices = penalties(evidence, sizes)
     # A proposal's Ψ need not have its structure yet, so its first score does not count.
     trusted = [np.isfinite(c.criterion) for c in candidates]
     best: list[tuple[float, Batch, int]] = [(np.inf, batch, b) for b in running]
@@ -64,7 +72,7 @@ def refine(
     dear = evidence.n_domains > 10 * TUNING.largest_sample
     for step in range(most_steps + 1):
         sums = em.moments(evidence, batch)
-        scores: Array = penalties[running] - 2 * em.loglik(evidence, batch, sums)
+        scores: Array = prices[running] - 2 * em.loglik(evidence, batch, sums)
         gains = np.abs(previous[running] - scores).tolist()
         previous[running] = scores
         for b, (i, score) in enumerate(zip(running, scores.tolist(), strict=True)):

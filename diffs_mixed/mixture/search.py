@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import progress
@@ -26,18 +27,13 @@ class Stage:
     sample: Evidence  # in canonical order: `evidence` itself, unless that has too many domains
     best: dict[int, Mixture] = field(default_factory=dict)
     explored: set[tuple[int, int]] = field(default_factory=set)
+    scores: dict[tuple[int, Structure], float] = field(default_factory=dict)  # the best of each
+    hopeless: set[tuple[int, Structure]] = field(default_factory=set)
     count_past_limit: int | None = None  # of clumps that are too many to search, and fit better
-    assessed: tuple[Mixture, Array, Array] | None = None
 
     @property
     def tolerance(self) -> float:
         return TUNING.tolerance(self.evidence.n_domains)
-
-    def assess(self, mixture: Mixture) -> tuple[Array, Array]:
-        """`posterior.assess`, remembered for the last mixture: it is a pass over all domains."""
-        if self.assessed is None or self.assessed[0] is not mixture:
-            self.assessed = mixture, *assess(self.evidence, mixture)
-        return self.assessed[1:]
 
     def carry_over(self, start: Mixture) -> None:
         """Begin with a smaller sample's mixture. On all of many domains passes are dear, so it
@@ -66,6 +62,8 @@ class Stage:
             rivals = {count: score for count, score in rivals.items() if count == wanted}
         steps = TUNING.steps(self.evidence.n_domains)
         for mixture in race.refine(self.evidence, candidates, rivals, self.tolerance, steps):
+            kind = mixture.count, mixture.structure
+            self.scores[kind] = min(mixture.criterion, self.scores.get(kind, np.inf))
             holder = self.best.get(mixture.count)
             if holder is None or mixture.criterion < holder.criterion:
                 self.best[mixture.count] = mixture
@@ -79,6 +77,26 @@ class Stage:
         """The smallest count that is within the margin of the best."""
         limit = self.leader.criterion + TUNING.margin
         return self.best[min(k for k, mixture in self.best.items() if mixture.criterion <= limit)]
+
+    def hopeless_on(self, larger: Evidence) -> set[tuple[int, Structure]]:
+        """The counts and structures that lost here by more than further domains can make up.
+
+        A loss of fit grows with the domains, and so at most does a gain. A larger count is never
+        hopeless, since they may hold a subgroup that these lack.
+        """
+        leader, found = self.leader, set()
+
+        def extra_price(evidence: Evidence, kind: tuple[int, Structure]) -> float:
+            return race.penalty(evidence, *kind) - race.penalty(
+                evidence, leader.count, leader.structure
+            )
+
+        for kind, score in self.scores.items():
+            gain = leader.criterion - score + extra_price(self.evidence, kind) + TUNING.clear_loss
+            gain *= larger.n_domains / self.evidence.n_domains if gain > 0 else 1
+            if kind[0] <= leader.count and gain < extra_price(larger, kind):
+                found.add(kind)
+        return found
 
     def first_visit(self, mixture: Mixture) -> bool:
         """False for a mixture about as good as one of its count whose moves were tried."""
@@ -105,6 +123,7 @@ def search(evidence: Evidence, seed: int, wanted: int | None = None) -> tuple[Mi
             else:
                 start = stages[-1].best[wanted] if wanted else stages[-1].leader
                 stage.carry_over(start)
+                stage.hopeless = set() if wanted else stages[-1].hopeless_on(stage.evidence)
             if on_sample:
                 _climb(stage, thorough=not stages)
                 if not wanted and size == max(s for s in sizes if s <= len(order)):
@@ -125,7 +144,17 @@ def canonical_order(evidence: Evidence, seed: int, most: int) -> Array:
     # The last term only separates domains that mirror each other.
     key = np.log(lengths + 1e-6) + 0.1 * np.log(vagueness) + 1e-9 * np.tanh(evidence.theta[0])
     ranks = np.random.default_rng(seed).choice(len(key), min(most, len(key)), replace=False)
-    return np.argsort(key)[ranks]
+    return _at_ranks(key, ranks)
+
+
+def _at_ranks(values: Array, ranks: Array) -> Array:
+    """The positions of some order statistics. Sorting values is far faster than their positions."""
+    ordered = np.sort(values)
+    wanted = ordered[ranks]
+    holders = np.flatnonzero(pd.Index(np.unique(wanted)).get_indexer(values) >= 0)
+    holders = holders[np.argsort(values[holders])]
+    among_equals = ranks - np.searchsorted(ordered, wanted)
+    return holders[np.searchsorted(values[holders], wanted) + among_equals]
 
 
 def _sample_sizes(n_domains: int, wanted: int | None) -> list[int]:
@@ -195,6 +224,18 @@ def _other_structures(stage: Stage, mixture: Mixture) -> list[Mixture]:
     ]
 
 
+def _rivals_of_one_subgroup(stage: Stage) -> list[Mixture]:
+    """One subgroup under the other structures. None fits better than an unstructured Ψ, which
+    so can show that they are out of the race."""
+    evidence, free = stage.evidence, (1, covariance.UNSTRUCTURED)
+    rivals = _other_structures(stage, stage.best[1])
+    if len(rivals) > 2 and rivals[-1].structure == covariance.UNSTRUCTURED:
+        stage.enter([rivals.pop()])
+    floor = stage.scores.get(free, -np.inf) - race.penalty(evidence, *free)
+    limit = stage.leader.criterion + TUNING.obvious_gain
+    return [m for m in rivals if floor + race.penalty(evidence, 1, m.structure) < limit]
+
+
 def _climb(stage: Stage, thorough: bool) -> None:
     """Try the moves of the leader, and of the choice, until neither changes."""
     evidence = stage.evidence
@@ -209,13 +250,15 @@ def _climb(stage: Stage, thorough: bool) -> None:
         if sizes not in tried:
             tried.add(sizes)
             candidates += _other_structures(stage, centre)
+        if turn == 0:  # while the centre is the one that they lost to
+            candidates = [c for c in candidates if (c.count, c.structure) not in stage.hopeless]
         if thorough and turn == 0 and centre.count > 1:
-            candidates += _other_structures(stage, stage.best[1])
+            candidates += _rivals_of_one_subgroup(stage)
         if not centre.converged:
             candidates.append(centre)
         if centre is stage.leader:
             candidates += near.splits(2, -np.inf if thorough else 1.0)
-            candidates += moves.additions(evidence, centre, stage.assess(centre)[1])
+            candidates += near.additions()
         stage.enter(candidates)
 
 
@@ -240,7 +283,8 @@ def _add_rare_subgroups(stage: Stage, sample: Evidence) -> None:
     """On all of many domains, look only for subgroups that were too rare for the sample."""
     for _ in range(TUNING.rounds_on_all):
         leader = stage.leader
-        additions = moves.additions(stage.evidence, leader, stage.assess(leader)[1], isolated=True)
+        distances = assess(stage.evidence, leader)[1]
+        additions = moves.additions(stage.evidence, leader, distances, isolated=True)
         if not additions:
             return
         # The leader runs along, or a rival would win just by having had more steps.

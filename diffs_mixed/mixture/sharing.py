@@ -8,7 +8,7 @@ import numpy as np
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
-from diffs_mixed.lmm.covariance import Sharing
+from diffs_mixed.lmm.covariance import ISOTROPIC, Sharing
 from diffs_mixed.mixture import em, noise, race, unequal
 from diffs_mixed.mixture.evidence import Evidence
 from diffs_mixed.mixture.model import Batch, ComponentVariances, Mixture
@@ -172,7 +172,10 @@ def _labels_and_promises(evidence: Evidence, mixture: Mixture) -> tuple[Array, t
     scatter = la.domains_first(la.sum_by_label(scores[:, None] * scores, labels, mixture.count))
     scatter = (scatter + np.eye(r)) / (sizes + 1)[:, None, None]
     multiples = np.einsum("kii->k", scatter) / r
-    return labels, (-r * sizes @ np.log(multiples), -sizes @ np.linalg.slogdet(scatter)[1])
+    proportional = -r * sizes @ np.log(multiples)
+    if mixture.structure == ISOTROPIC:  # a Ψ of its own is then a multiple too
+        return labels, (proportional, proportional)
+    return labels, (proportional, -sizes @ np.linalg.slogdet(scatter)[1])
 
 
 def _squared_distances(evidence: Evidence, mixture: Mixture) -> Array:

@@ -14,6 +14,7 @@ class Tuning(NamedTuple):
     null_draws: int = 99  # of that simulation
     null_exceedances: int = 5  # so many draws with a larger gain keep one subgroup: a 5% level
     null_unbeaten: int = 39  # after so many smaller gains, the rest seldom change the verdict
+    brief_steps: int = 4  # of EM in each draw; from a hard partition, more change few verdicts
     obvious_gain: float = 30.0  # draws from one subgroup practically never gain this much
 
     # Samples of the domains
@@ -37,6 +38,7 @@ class Tuning(NamedTuple):
     best_cuts: int = 3  # hard scores are rough, so the best few are refined
 
     # Moves
+    clear_loss: float = 20.0  # more than chance and an early stop cost a candidate on a sample
     most_rounds: int = 30  # a bound on the climb, which as a rule ends in under ten
     rounds_on_all: int = 3  # each is several passes over all of many domains
     clear_split: float = 4.0  # standard errors; all such splits are also tried at once

@@ -12,7 +12,7 @@ from diffs_mixed._parallel import serial_blas, spans, thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import LimitError
 
-CHUNK_VALUES = 2**17
+CHUNK_VALUES = 2**18
 MOST_SUMMARY_VALUES = 2**31
 _FEWEST_CHUNK_ROWS = 2048
 _SCAN_ROWS = 2**18
@@ -111,8 +111,8 @@ def cross_products(
     """`local`, `rest_total` and `rest` of `Summaries`."""
     counts, (d, k) = arrangement.counts, transform.shape
     check_summary_size(u, k, len(counts), rest_by_domain)
-    local = np.zeros((u, k, len(counts)))
-    rest = la.zeros(k - u, len(counts)) if rest_by_domain else None
+    local = la.zeros(u, k, len(counts))
+    rest = la.zeros(k - u, k - u, len(counts)) if rest_by_domain else None
     height, size = k if rest_by_domain else u, chunk_rows(d)
     domains, starts, lengths = _segments(counts, size)
     # A short domain's product can be larger than its rows, so it counts for more.
