@@ -19,6 +19,7 @@ from diffs_mixed.rows.source import Rows, Summaries
 _CROSS_PRODUCT_PRECISION = 3e-7  # about the root of the machine precision
 NO_WITHIN_VARIATION = 1e-10  # as a share of a column's sum of squares
 _CHEAP_ENTRIES = 2**23
+_WELL_CONDITIONED = 1e-3  # the least eigenvalue of correlations that cost few digits
 _WIDE = 200  # global columns
 
 
@@ -124,17 +125,35 @@ def by_domain_is_cheap(source: Rows) -> bool:
 
 def reduce_source(source: Rows, by_domain: bool) -> tuple[Basis, Reduced]:
     """Choose the working coordinates and reduce the rows, as a rule in one pass over them."""
-    layout = source.layout
+    layout, at_once = source.layout, by_domain and len(source.layout.common) < _WIDE
+
+    def under(pilot: Array) -> tuple[Summaries, Array, Array]:
+        rough, _ = orthonormalise(pilot, layout, np.zeros(pilot.shape[1]))
+        floor = rounding_floor(np.linalg.norm(pilot, axis=0), rough)
+        return source.summarise(rough, at_once), rough, floor
+
     pilot = source.pilot_rows()
-    pilot = pilot / np.sqrt(len(pilot))
-    rough, _ = orthonormalise(pilot, layout, np.zeros(pilot.shape[1]))
-    floor = rounding_floor(np.linalg.norm(pilot, axis=0), rough)
-    if not by_domain or len(layout.common) < _WIDE:
-        return orthonormal_reduction(source.summarise(rough, by_domain), layout, rough, floor)
-    # A second pass is then cheaper than turning each domain's products into the new coordinates.
-    basis = orthonormal_reduction(source.summarise(rough, False), layout, rough, floor)[0]
+    summaries, rough, floor = under(pilot / np.sqrt(len(pilot)))
+    # Beyond memory the pilot is from one partition, which can be unlike the rest.
+    if source.index is None and not _is_well_conditioned(summaries, len(layout.heterogeneous)):
+        summaries, rough, floor = under(source.triangular_factor() / np.sqrt(source.nobs))
+    basis, data = orthonormal_reduction(summaries, layout, rough, floor)
+    if at_once or not by_domain:
+        return basis, data
+    # With many columns a second pass is cheaper than moving each domain's products to `basis`.
     summaries = source.summarise(basis.transform, by_domain)
     return basis, reduce_summaries(summaries, len(layout.heterogeneous))
+
+
+def _is_well_conditioned(summaries: Summaries, q: int) -> bool:
+    """For [Z E] and for [Z X y]; a column of E may well repeat one of X."""
+    total, u = _total(summaries), len(summaries.local)
+    sizes = np.sqrt(np.diag(total))
+    if not (np.isfinite(total).all() and sizes.all()):
+        return False
+    correlations = total / sizes / sizes[:, None]
+    parts = (correlations[np.ix_(at, at)] for at in (np.r_[:u], np.r_[:q, u : len(total)]))
+    return all(np.linalg.eigvalsh(part)[0] > _WELL_CONDITIONED for part in parts)
 
 
 def orthonormal_reduction(

@@ -30,7 +30,8 @@ class AbsentRows:
     def _refuse_refit(self, *args: Any, **options: Any) -> NoReturn:
         self._refuse("A refit with these options needs")
 
-    pilot_rows = summarise = reweighted = encoded_by = decorrelated = during = _refuse_refit
+    pilot_rows = triangular_factor = summarise = _refuse_refit
+    reweighted = encoded_by = decorrelated = during = _refuse_refit
     sample = times = spacing = last_rows = membership_columns = _refuse_refit
 
     @property

@@ -62,9 +62,14 @@ class DaskRows:
         return self._triangle
 
     def pilot_rows(self) -> Array:
-        """No real rows, but a triangular matrix with the same mean cross-product."""
-        triangle = self.triangular_factor()
-        return triangle * np.sqrt(len(triangle) / self.nobs)
+        """Of the first partition alone, which saves a pass."""
+        return self._ask_first(MemoryRows.pilot_rows)
+
+    def _ask_first(self, ask: Callable[[MemoryRows], Any]) -> Any:
+        job = partial(_ask_rows, self._encoding, ask)
+        if (answer := self._data.first_partition(self._encoding.factors, job)) is None:
+            raise InputError(_CHANGED)
+        return answer
 
     def summarise(self, transform: Array, by_domain: bool) -> Summaries:
         check_summary_size(len(self.layout.local), transform.shape[1], len(self.domains), by_domain)
@@ -97,8 +102,7 @@ class DaskRows:
         return rows
 
     def sample(self, n_rows: int) -> EncodedRows:
-        job = partial(_ask_rows, self._encoding, partial(MemoryRows.sample, n_rows=n_rows))
-        return self._data.first_partition(self._encoding.factors, job)
+        return self._ask_first(partial(MemoryRows.sample, n_rows=n_rows))
 
     def times(self) -> Array:
         return self._reduce(MemoryRows.times, np.union1d)

@@ -116,7 +116,10 @@ class Rows(Protocol):
         """Of all the data's rows, usable or not; None unless they are in memory."""
 
     def pilot_rows(self) -> Array:
-        """(n, d) a few thousand rows from across the data, times the root of their weights."""
+        """(n, d) a few thousand rows, times the root of their weights."""
+
+    def triangular_factor(self) -> Array:
+        """At most d rows with the weighted cross-product of all."""
 
     def summarise(self, transform: Array, by_domain: bool) -> Summaries:
         """One pass over the rows, with the result in the order of `domains`.

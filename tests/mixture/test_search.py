@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,10 @@ from hypothesis import strategies as st
 
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import load_fertility, simulate
+from diffs_mixed.lmm.covariance import DIAGONAL, ISOTROPIC, UNSTRUCTURED
+from diffs_mixed.mixture import moves
+from diffs_mixed.mixture.search import Stage, _at_ranks, pooled_start, search
+from diffs_mixed.mixture.tuning import TUNING
 from tests import dense
 
 
@@ -182,3 +188,38 @@ def test_order_names_units_and_origins_change_nothing(seed, n_domains, changes):
     np.testing.assert_array_equal(after.subgroups[names], before.subgroups)
     np.testing.assert_allclose(after.resid.sort_index() / changes[0][0], before.resid, atol=1e-3)
     np.testing.assert_allclose(after.membership.loc[names], before.membership, atol=1e-3)
+
+
+def test_a_sample_rules_out_what_lost_clearly_and_the_answer_stays(monkeypatch):
+    evidence = dense.fit(simulate(n_domains=900, n_heterogeneous=3, gap=8))._fit.problem.evidence
+    found, (first, last) = search(evidence, seed=0)
+    assert (found.count - 1, found.structure) in last.hopeless
+    assert all(count <= found.count for count, _ in last.hopeless)
+    assert (1, DIAGONAL) not in first.scores  # as even an unstructured Ψ is far behind
+    monkeypatch.setattr(Stage, "hopeless_on", lambda *_: set())
+    unspared, (_, whole) = search(evidence, seed=0)
+    assert len(whole.scores) > len(last.scores)
+    assert unspared.criterion == pytest.approx(found.criterion)
+
+
+def test_a_gain_that_more_domains_would_repay_is_not_ruled_out():
+    evidence = dense.fit(simulate(n_domains=2400, n_subgroups=1))._fit.problem.evidence
+    sample = evidence.take(np.arange(400))
+    leader = replace(pooled_start(sample, DIAGONAL), criterion=0.0)
+    stage = Stage(sample, sample, {1: leader}, scores={(1, UNSTRUCTURED): 3, (1, ISOTROPIC): 40})
+    assert stage.hopeless_on(evidence) == {(1, ISOTROPIC)}
+
+
+def test_a_gaussian_cloud_in_many_directions_promises_no_split():
+    points = np.random.default_rng(0).normal(size=(100, 40))
+    assert moves._best_division(points)[0] < TUNING.clear_split
+    points[:50, 0] += 6
+    assert moves._best_division(points)[0] > TUNING.clear_split
+
+
+def test_order_statistics_among_ties():
+    values = np.random.default_rng(0).integers(9, size=40).astype(float)
+    ranks = np.random.default_rng(1).permutation(40)[:25]
+    positions = _at_ranks(values, ranks)
+    assert len(set(positions)) == 25
+    np.testing.assert_array_equal(values[positions], np.sort(values)[ranks])

@@ -74,9 +74,9 @@ def test_what_needs_the_rows():
     pd.testing.assert_series_equal(combined.compute(), want.combine(shared, own))
     pd.testing.assert_frame_equal(got.domain_design("d1").X, want.domain_design("d1").X)
     pd.testing.assert_series_equal(got.domain_values("side"), want.domain_values("side"))
-    pilot, real = got.pilot_rows(), want.pilot_rows()
-    assert len(pilot) == 6
-    np.testing.assert_allclose(pilot.T @ pilot / 6, real.T @ real / len(real), atol=1e-12)
+    triangle, real = got.triangular_factor(), want.pilot_rows()
+    assert len(triangle) == 6
+    np.testing.assert_allclose(triangle.T @ triangle, real.T @ real, atol=1e-9)
     mapped = map_encoded(
         encoding,
         lazy.drop(columns="y"),
@@ -84,6 +84,25 @@ def test_what_needs_the_rows():
         pd.Series(dtype=float),
     )
     np.testing.assert_allclose(mapped.compute(), encode_new(encoding, frame).design @ shared)
+
+
+@pytest.mark.parametrize(
+    ("formula", "passes"), [("y ~ plain | z | plain", 2), ("y ~ x + mixed | z", 4)]
+)
+def test_further_passes_only_if_the_first_partition_misleads(formula, passes):
+    frame, reads = subgrouped(), []
+    frame["plain"] = frame["x"]
+    frame["mixed"] = np.cos(np.arange(600)) + 1e7 * (frame.index >= 200) * frame["x"]
+    frame["x"] *= np.where(frame.index >= 200, 1e7, 1)  # so the two are nearly collinear later on
+
+    def counted(part):
+        reads.append(part.index[0])
+        return part
+
+    lazy = dd.from_pandas(frame, npartitions=3).map_partitions(counted, meta=frame[:0])
+    got, want = (mixed_transfer(formula, data, groups="g") for data in (lazy, frame))
+    assert reads.count(400) == passes
+    np.testing.assert_allclose(got.params, want.params, rtol=1e-6)
 
 
 def test_refusals():
