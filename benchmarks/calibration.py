@@ -1,6 +1,6 @@
 """Level, power and coverage after the search: tables of after-the-search.md and trajectories.md.
 
-python -m benchmarks.calibration [--quick] [--only test|intervals|counts|credit] [--repeats N]
+python -m benchmarks.calibration [--quick] [--only test|intervals|counts|credit|few] [--repeats N]
 """
 
 import argparse
@@ -46,6 +46,15 @@ CREDIT_CASES = {
     "5%, 6 apart": (0.05, 6),
     "5%, 4 apart": (0.05, 4),
     "20%, 4 apart": (0.2, 4),
+}
+FEW_DOMAINS = 6, 9, 12
+FEW_CASES = {
+    "None": dict(n_subgroups=1),
+    "None, t₅ effects": dict(n_subgroups=1, tail_df=5),
+    "None, six heterogeneous columns": dict(n_subgroups=1, n_heterogeneous=6),
+    "Two, 5 apart": dict(n_subgroups=2, gap=5),
+    "Two, 8 apart": dict(n_subgroups=2, gap=8),
+    "Three, 8 apart": dict(n_subgroups=3, gap=8),
 }
 
 
@@ -121,6 +130,16 @@ def credit_row(name: str, flipped: float, gap: float, repeats: int) -> list[str]
     return [name, *(f"{share:.0%}" for share in right / repeats)]
 
 
+def few_domains_row(name: str, design: dict, repeats: int) -> list[str]:
+    """How often the default fit finds any subgroups."""
+
+    def found(n_domains: int, seed: int) -> bool:
+        return fit(simulate(n_domains=n_domains, seed=seed, **design), seed=seed).n_subgroups > 1
+
+    shares = (np.mean([found(size, seed) for seed in seeds(repeats, name)]) for size in FEW_DOMAINS)
+    return [name, *(f"{share:.0%}" for share in shares)]
+
+
 def print_row(cells: list[str]) -> None:
     print("|", " | ".join(cells), "|", flush=True)
 
@@ -135,7 +154,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--quick", action="store_true", help=f"{QUICK_REPEATS} data sets a row")
     parser.add_argument("--repeats", type=int, default=100, help="data sets a row")
-    parser.add_argument("--only", choices=["test", "intervals", "counts", "credit"])
+    parser.add_argument("--only", choices=["test", "intervals", "counts", "credit", "few"])
     arguments = parser.parse_args()
     repeats = QUICK_REPEATS if arguments.quick else arguments.repeats
     warnings.simplefilter("ignore")
@@ -155,6 +174,10 @@ def main() -> None:
         print_header(["Exceptions", "Default", "With `membership`", "Told the count", "Both"])
         for name, case in CREDIT_CASES.items():
             print_row(credit_row(name, *case, repeats))
+    if arguments.only in (None, "few"):
+        print_header(["Subgroups", *(f"{size} domains" for size in FEW_DOMAINS)])
+        for name, design in FEW_CASES.items():
+            print_row(few_domains_row(name, design, repeats))
 
 
 if __name__ == "__main__":

@@ -45,7 +45,8 @@ def gains(evidence: Evidence, null: Mixture, thetas: Array) -> Array:
     one: list[Array] = []
     several: list[Array] = []
     for structure in evidence.variances.structures(n_domains):
-        if structure.factors:
+        # One factor can stand in for a gap. More are dear, and seldom chosen on so few domains.
+        if structure.factors and structure not in (null.structure, Structure("isotropic", 1)):
             continue
         counts = [1, *(k for k in TUNING.always_cut if race.admissible(evidence, k, structure))]
         cuts = _ward_cuts(_distances(evidence, points, noise, structure))
@@ -65,7 +66,7 @@ def _distances(evidence: Evidence, points: Array, noise: Array, structure: Struc
     standard = np.linalg.solve(axes, points[:, :q])
     standard -= standard.mean(axis=-1, keepdims=True)
     spread = standard @ standard.swapaxes(1, 2) / evidence.n_domains + 1e-12 * np.eye(q)
-    if structure == covariance.DIAGONAL:
+    if structure.kind == "diagonal":
         spread *= np.eye(q)
     elif structure != covariance.UNSTRUCTURED:
         spread = np.einsum("dii->d", spread)[:, None, None] / q * np.eye(q)
@@ -113,12 +114,14 @@ def _start(
         resid = np.linalg.pinv(variances.design) @ resid
         psi = resid @ resid.swapaxes(1, 2) / evidence.n_domains
     diagonal = np.einsum("bii->bi", psi)
-    if structure == covariance.ISOTROPIC:
+    if structure.kind == "isotropic":
         diagonal = (
             diagonal.sum(axis=1, keepdims=True) * variances.template / variances.template.sum()
         )
     if structure.kind in ("isotropic", "diagonal"):
         psi = diagonal[..., None] * np.eye(variances.r)
+    if structure.factors:
+        diagonal = diagonal / 2
     df = TUNING.start_df if race.estimates_tails(evidence) else GAUSSIAN_DF
     gamma = np.tile(null.gamma, (size, 1))
     shares, scale = counts / evidence.n_domains, np.full(size, null.scale)

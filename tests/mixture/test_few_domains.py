@@ -10,6 +10,7 @@ from diffs_mixed.lmm.draws import draw_own_estimates, draw_response
 from diffs_mixed.mixture import few_domains
 from diffs_mixed.mixture.evidence import gather_evidence
 from diffs_mixed.mixture.search import search
+from diffs_mixed.mixture.tuning import TUNING
 from tests import dense
 
 
@@ -40,13 +41,15 @@ def test_estimates_are_drawn_as_those_of_drawn_responses():
     np.testing.assert_allclose(quick.std(axis=0), np.std(slow, axis=0), rtol=0.08)
 
 
-def test_the_brief_search_gains_about_what_the_full_one_does():
+@pytest.mark.parametrize("q", [2, 6])
+def test_the_brief_search_gains_about_what_the_full_one_does(q):
     for seed in range(4):
-        evidence = problem_of(n_domains=10, n_subgroups=2, gap=12, seed=seed).evidence
+        design = {"n_subgroups": 2, "n_heterogeneous": q, "gap": 12}
+        evidence = problem_of(n_domains=10, seed=seed, **design).evidence
         best = search(evidence, 0, wanted=2)[1][-1].best
         full = best[1].criterion - min(m.criterion for count, m in best.items() if count > 1)
         (brief,) = few_domains.gains(evidence, best[1], evidence.theta[None])
-        assert brief == pytest.approx(full, abs=2)
+        assert brief == pytest.approx(full, abs=TUNING.margin)
 
 
 def test_level_and_power_on_eight_domains():
