@@ -18,6 +18,7 @@ import numpy as np
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import OptionError
 
 Item = TypeVar("Item")
@@ -26,6 +27,7 @@ Result = TypeVar("Result")
 THREADS_VARIABLE = "DIFFS_MIXED_THREADS"
 PROGRESS_DELAY_SECONDS = 2.0
 _MOST_DEFAULT_THREADS = 8
+_LONG_SPAN = 2**21
 
 _worker = threading.local()
 _blas_lock = threading.RLock()
@@ -103,6 +105,17 @@ def thread_map(
         for result in results:
             bar.update()
             yield result
+
+
+def long_spans(length: int) -> list[slice]:
+    """For a quick scan, in pieces so long that they repay a thread. There is at least one."""
+    return spans(length, _LONG_SPAN) or [slice(0, 0)]
+
+
+def reduce_long(operation: np.ufunc, values: Array) -> Any:
+    """Such as the sum or the least of all `values`, in threads if they are millions."""
+    pieces = thread_map(lambda span: operation.reduce(values[span], None), long_spans(len(values)))
+    return operation.reduce(list(pieces))
 
 
 def _in_threads(

@@ -7,6 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._parallel import long_spans, reduce_long, thread_map
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputError, InputTypeError
@@ -85,7 +86,9 @@ def number_column(values: Array) -> Column:
     if values.dtype.kind != "f":
         return Column("flag" if values.dtype.kind == "b" else "number", values)
     with np.errstate(all="ignore"):
-        if np.isfinite(values.sum()):  # one quick pass clears the usual, clean column
+        if np.isfinite(
+            reduce_long(np.add, values)
+        ):  # one quick pass clears the usual, clean column
             return Column("number", values)
     missing = by_row(np.isnan(values))
     return Column("number", values, _any_or_none(missing), infinite=bool(np.isinf(values).any()))
@@ -208,10 +211,14 @@ def factorize(values: pd.Series, name: str) -> tuple[Array, pd.Index]:
         return np.array(values.array.codes), _with_numpy_dtype(values.dtype.categories)
     if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(values):
         integers = values.to_numpy()
-        low, high = int(integers.min()), int(integers.max())
+        low, high = (int(reduce_long(end, integers)) for end in (np.minimum, np.maximum))
         if high - low <= len(integers):  # dense integers are their own codes: no hashing
             codes: Array = np.empty(len(integers), code_type(high - low + 1))
-            np.subtract(integers, low, out=codes, dtype=np.int64, casting="unsafe")
+
+            def shift(span: slice) -> None:
+                np.subtract(integers[span], low, out=codes[span], dtype=np.int64, casting="unsafe")
+
+            list(thread_map(shift, long_spans(len(codes))))
             return codes, pd.Index(np.arange(low, high + 1, dtype=integers.dtype))
     try:
         heads = _run_heads(values)
@@ -275,7 +282,11 @@ def recode(codes: Array, new_of_old: Array) -> Array:
 def occurring(codes: Array, count: int) -> Array:
     """(count,) whether each code occurs."""
     seen = np.zeros(count + 1, bool)
-    seen[codes] = True
+
+    def mark(span: slice) -> None:
+        seen[codes[span]] = True
+
+    list(thread_map(mark, long_spans(len(codes))))
     return seen[:-1]
 
 

@@ -128,7 +128,7 @@ def _require_moderate(rows: Array, layout: Layout) -> None:
 
 def _triangle(rows: Array) -> Array:
     """R of a QR factorisation. The recursive kind takes half the time on many columns."""
-    return np.triu(dgeqrt(min(_PANEL, *rows.shape), rows)[0][: rows.shape[1]])
+    return np.triu(dgeqrt(min(128, *rows.shape), rows)[0][: rows.shape[1]])
 
 
 def orthonormalise(rows: Array, layout: Layout, floor: Array) -> tuple[Array, Array]:

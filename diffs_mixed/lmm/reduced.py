@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.linalg.lapack import dpotrf
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import thread_map
@@ -169,10 +170,10 @@ def orthonormal_reduction(
             f"Some values of {layout.columns[overflowed.argmax()]!r}, with any weights, are too "
             "large beside the others to be squared. Correct them, or set them to NaN."
         )
-    root = whole_root = la.root_of(total).T
+    root = whole_root = _root(total)
     summaries, absorbed = centred(summaries)
     if absorbed is not None:
-        root = la.root_of(_total(summaries) / max(summaries.counts.sum(), 1)).T
+        root = _root(_total(summaries) / max(summaries.counts.sum(), 1))
     floor = np.maximum(floor, _CROSS_PRODUCT_PRECISION * np.linalg.norm(whole_root, axis=0))
     exact, dependent = orthonormalise(root, layout, floor)
     basis = Basis(layout, rough @ exact)
@@ -264,6 +265,12 @@ def reweighted(data: Reduced, weights: Array) -> Reduced:
 def _total(summaries: Summaries) -> Array:
     top = summaries.local.sum(axis=-1)
     return np.block([[top], [top[:, len(top) :].T, summaries.rest_total]])
+
+
+def _root(total: Array) -> Array:
+    """Rows with these cross-products. Cholesky's are ten times faster, where there are any."""
+    upper, failed = dpotrf(total)
+    return la.root_of(total).T if failed else upper
 
 
 def _refuse_dependent(basis: Basis, dependent: Array, norms: Array) -> None:

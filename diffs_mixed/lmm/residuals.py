@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from diffs_mixed._parallel import thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm.basis import Basis
 from diffs_mixed.lmm.reduced import Reduced, reduce_summaries
@@ -25,7 +26,9 @@ def sums_at(data: Reduced, beta: Array) -> Array:
     """(M,) at a given working β, for data that keep their cross-products by domain."""
     assert data.within_by_domain is not None
     contrast = np.r_[-beta, 1.0]
-    sums = contrast @ (contrast @ data.within_by_domain)
+    products = data.within_by_domain
+    pieces = thread_map(lambda block: contrast @ (contrast @ products[..., block]), data.blocks())
+    sums = np.concatenate(list(pieces))
     return np.where(data.counts > data.rank, sums.clip(0), 0.0)
 
 
@@ -37,6 +40,7 @@ def wild_domains(data: Reduced, sums: Array) -> Array:
         return usable[:0]
     variances = sums[usable] / df[usable]
     # Wilson and Hilferty's median of χ²/df.
-    ratios = variances / np.median(variances / (1 - 2 / (9 * df[usable])) ** 3)
+    root = 1 - 2 / (9 * df[usable])
+    ratios = variances / np.median(variances / (root * root * root))
     wild = np.flatnonzero(ratios > _WILD_RATIO)
     return usable[wild[np.argsort(-ratios[wild])]]

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-import pandas as pd
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import progress
@@ -151,7 +150,9 @@ def _at_ranks(values: Array, ranks: Array) -> Array:
     """The positions of some order statistics. Sorting values is far faster than their positions."""
     ordered = np.sort(values)
     wanted = ordered[ranks]
-    holders = np.flatnonzero(pd.Index(np.unique(wanted)).get_indexer(values) >= 0)
+    # A table of their last bits finds them, among a few others that do no harm.
+    bits, wanted_bits = (each.view(np.int64) & (2**20 - 1) for each in (values, wanted))
+    holders = np.flatnonzero(np.isin(bits, wanted_bits, kind="table"))
     holders = holders[np.argsort(values[holders])]
     among_equals = ranks - np.searchsorted(ordered, wanted)
     return holders[np.searchsorted(values[holders], wanted) + among_equals]

@@ -38,8 +38,9 @@ class Arrangement:
 def arrange(codes: Array, count: int) -> Arrangement:
     """Group the rows by their codes, leaving out those with -1."""
     edges = np.arange(count + 1)
-    if not (codes[1:] < codes[:-1]).any() and codes.min(initial=0) >= 0:
-        return Arrangement(np.diff(np.searchsorted(codes, edges.astype(codes.dtype))), None)
+    if not (codes[1:] < codes[:-1]).any() and codes[:1].min(initial=0) >= 0:
+        pieces = [edges[span].astype(codes.dtype) for span in spans(len(edges), _SCAN_ROWS)]
+        return Arrangement(np.diff(np.concatenate([*thread_map(codes.searchsorted, pieces)])), None)
     # Sorting keys that hold both code and position is several times faster than argsort.
     shift = len(codes).bit_length()
     keys = np.empty(len(codes), np.int64)
