@@ -7,9 +7,8 @@ order, so that the answer is the same for any number.
 import os
 import sys
 import threading
-from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import Any, TypeVar
@@ -87,11 +86,6 @@ def progress(description: str | None, total: int | None = None, unit: str = "ste
     )
 
 
-def _start_worker(float_errors: Any) -> None:
-    _worker.active = True
-    np.seterr(**float_errors)  # a new thread would have numpy's defaults
-
-
 def thread_map(
     function: Callable[[Item], Result], items: Sequence[Item], description: str | None = None
 ) -> Iterator[Result]:
@@ -99,7 +93,7 @@ def thread_map(
     if len(items) <= 1:
         yield from map(function, items)
         return
-    threads = 1 if hasattr(_worker, "active") else thread_count()
+    threads = 1 if getattr(_worker, "active", False) else thread_count()
     with progress(description, len(items)) as bar:
         results = map(function, items) if threads == 1 else _in_threads(function, items, threads)
         for result in results:
@@ -118,17 +112,45 @@ def reduce_long(operation: np.ufunc, values: Array) -> Any:
     return operation.reduce(list(pieces))
 
 
+@cache
+def _helpers(count: int, process: int) -> ThreadPoolExecutor:
+    """They are kept, since new threads start slowly. A forked `process` needs its own."""
+    return ThreadPoolExecutor(count, "diffs_mixed")
+
+
 def _in_threads(
     function: Callable[[Item], Result], items: Sequence[Item], threads: int
 ) -> Iterator[Result]:
-    pool = ThreadPoolExecutor(threads, initializer=_start_worker, initargs=(np.geterr(),))
-    pending: deque[Future[Result]] = deque()
+    """The caller works too. If it waited, each result would wake it to contend for the lock."""
+    pool, float_errors = _helpers(threads - 1, os.getpid()), np.geterr()
+
+    def work(item: Item) -> Result:
+        _worker.active = True
+        try:
+            with np.errstate(**float_errors):  # another thread would have numpy's defaults
+                return function(item)
+        finally:
+            _worker.active = False
+
+    futures: dict[int, Future[Result]] = {}
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > 2 * threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        for at in range(len(items)):
+            for ahead in range(at + len(futures), min(at + 3 * threads, len(items))):
+                futures[ahead] = pool.submit(work, items[ahead])
+            for ahead in futures:
+                if not futures[at].done() and futures[ahead].cancel():
+                    futures[ahead] = _settled(work, items[ahead])
+            yield futures[at].result()
+            del futures[at]
     finally:
-        pool.shutdown(cancel_futures=True)
+        wait([future for future in futures.values() if not future.cancel()])
+
+
+def _settled(function: Callable[[Item], Result], item: Item) -> Future[Result]:
+    """Called here and now. An error waits its turn, so that the first item's is the one raised."""
+    future: Future[Result] = Future()
+    try:
+        future.set_result(function(item))
+    except Exception as error:
+        future.set_exception(error)
+    return future

@@ -2,8 +2,10 @@ import io
 import os
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -36,6 +38,29 @@ def test_an_interrupt_leaves_the_remaining_work_undone(monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         list(_parallel.thread_map(work, range(1000)))
     assert len(started) < 10
+
+
+def test_results_and_errors_come_in_order_whoever_works(monkeypatch):
+    monkeypatch.setenv("DIFFS_MIXED_THREADS", "3")
+
+    def work(item):
+        time.sleep(0.002 * (item % 3))
+        if item >= 20:
+            raise ValueError(item)
+        return item, sum(_parallel.thread_map(abs, range(item))), np.geterr()["over"]
+
+    with np.errstate(over="raise"):
+        results = list(_parallel.thread_map(work, range(20)))
+    assert results == [(item, sum(range(item)), "raise") for item in range(20)]
+    with pytest.raises(ValueError, match=r"^20$"):
+        list(_parallel.thread_map(work, range(40)))
+
+
+def test_a_long_reduction_equals_numpys(monkeypatch):
+    monkeypatch.setattr(_parallel, "_LONG_SPAN", 7)
+    values = np.random.default_rng(0).integers(-99, 99, (30, 2))
+    assert _parallel.reduce_long(np.add, values) == values.sum()
+    assert _parallel.reduce_long(np.minimum, values) == values.min()
 
 
 def test_a_bad_thread_count_is_named(monkeypatch):
