@@ -61,19 +61,16 @@ class Timeline:
 
     def __init__(self, codes: Array, domains: pd.Index, times: Times) -> None:
         order = np.flatnonzero((codes >= 0) & ~np.isnan(times.values))
-        codes, values = codes[order].astype(np.int64), times.values[order]
-        steps = np.diff(codes)
-        if not ((steps > 0) | ((steps == 0) & (np.diff(values) > 0))).all():
+        codes, values = codes[order], times.values[order]
+        later = (codes[1:] > codes[:-1]) | ((codes[1:] == codes[:-1]) & (values[1:] > values[:-1]))
+        if not later.all():
             ranks = np.lexsort((values, codes))
             order, codes, values = order[ranks], codes[ranks], values[ranks]
-        self.order, self._codes, self._values, self._length = (
-            order,
-            codes,
-            values,
-            len(times.values),
-        )
+        self.order, self._codes, self._values = order, codes, values
+        self._length = len(times.values)
         self.follows = np.r_[False, codes[1:] == codes[:-1]][: len(order)]  # a row of its domain
-        self.gaps = np.where(self.follows, np.diff(values, prepend=0), np.inf)
+        self.gaps = np.full(len(order), np.inf)
+        np.subtract(values[1:], values[:-1], out=self.gaps[1:], where=self.follows[1:])
         if (repeats := np.flatnonzero(self.gaps == 0)).size:
             first = repeats[:1]
             raise InputError(
@@ -89,7 +86,9 @@ class Timeline:
         slack = _SAME * abs(n) + 4 * np.spacing(np.abs(times))
         earlier = np.searchsorted(times, times - n - slack).clip(max=max(len(times) - 1, 0))
         exists = np.abs(times[earlier] - (times - n)) <= slack
-        keys, wanted = (self._codes * len(times) + r for r in (ranks, earlier[ranks]))
+        keys, wanted = (
+            self._codes.astype(np.int64) * len(times) + r for r in (ranks, earlier[ranks])
+        )
         found = np.searchsorted(keys, wanted).clip(max=max(len(keys) - 1, 0))
         positions = np.full(self._length, -1)
         positions[self.order] = np.where(

@@ -24,7 +24,7 @@ from diffs_mixed.mixture.draws import draw_from_mixture, draw_labels
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
 from diffs_mixed.mixture.model import Mixture
 from diffs_mixed.mixture.moves import with_structure
-from diffs_mixed.mixture.posterior import assess, posterior
+from diffs_mixed.mixture.posterior import likeliest, posterior
 
 # EM starts at the truth of the draw, so stopping early would understate the errors.
 _TOLERANCE = 1e-3
@@ -149,7 +149,7 @@ class UncertainLabels:
     def refit(self, drawn: Reduced, labels: Array, rng: np.random.Generator) -> Refit:
         """For real domains, which are matched by where the mixture places them."""
         evidence = gather_evidence(drawn, self.variances)
-        components = assess(evidence, replace(self.mixture, gamma=evidence.gamma_at(self.beta)))[0]
+        components = likeliest(evidence, replace(self.mixture, gamma=evidence.gamma_at(self.beta)))
         return self._refit(drawn, components, rng)
 
     def _refit(self, drawn: Reduced, components: Array, rng: np.random.Generator) -> Refit:
@@ -163,7 +163,7 @@ class UncertainLabels:
         scales = self.mixture.variances.scale @ self.membership
         shaken = draws.with_more_noise(self.data, scales, rng)
         evidence = gather_evidence(shaken, self.variances)
-        placed = assess(evidence, replace(mixture, gamma=evidence.gamma_at(solution.beta)))[0]
+        placed = likeliest(evidence, replace(mixture, gamma=evidence.gamma_at(solution.beta)))
         return Refit(coefficients, subgroup_of[placed] == self.labels)
 
 

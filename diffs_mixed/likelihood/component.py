@@ -59,18 +59,18 @@ class Component:
         hessian, weighted = np.zeros((len(scores),) * 2), a * weights
         across = la.transpose(solved_fixed)
         hessian[:f, :f] = -la.summed_product(across * weights, la.transpose(v.fixed))
-        moments = (mixed.reshape(r * f, m) @ (g * weights).T).reshape(r, f, r)
+        moments = la.inner(mixed.reshape(r * f, m), g * weights).reshape(r, f, r)
         hessian[:f, f:-1] = -moments.swapaxes(0, 1).reshape(f, r * r) @ flat.T
         hessian[:f, -1] = -scale * np.einsum("fum,um->f", across, weighted)
-        fourth = (precision * weights).reshape(r * r, m) @ (precision / 2 - outer).reshape(
-            r * r, m
-        ).T
+        fourth = la.inner(
+            (precision * weights).reshape(r * r, m), (precision / 2 - outer).reshape(r * r, m)
+        )
         hessian[f:-1, f:-1] = (
             flat @ fourth.reshape((r,) * 4).swapaxes(1, 2).reshape(r * r, r * r) @ flat.T
         )
         across = la.transpose(solved_random)
-        moments = (
-            la.summed_product(across * weights, across) / 2 - g @ la.matvec(across, weighted).T
+        moments = la.summed_product(across * weights, across) / 2 - la.inner(
+            g, la.matvec(across, weighted)
         )
         hessian[f:-1, -1] = scale * flat @ moments.ravel()
         squares = (v.inverse**2).sum(axis=(0, 1)) / 2 - la.dot(a, la.matvec(v.inverse, a))

@@ -129,11 +129,12 @@ class Likelihood:
             step.membership, self._by_subgroup(vector, point, step), strict=True
         ):
             weighted = scores * weights
-            total = weighted @ scores.T
+            total = la.inner(weighted, scores)
             total[: len(own), : len(own)] += own
             hessian[at[:, None], at] += total
-            mean[at] += weighted
-        hessian -= mean @ mean.T
+            for place, row in zip(at, weighted, strict=True):  # faster than indexing by `at`
+                mean[place] += row
+        hessian -= la.inner(mean, mean)
         at, width = np.concatenate([places.logits for places in self.space.places]), len(step.terms)
         hessian[at[:, None], at] -= prior.information(step.prior, step.terms)[width:, width:]
         mean[at] -= (step.prior[1:, None] * step.terms).reshape(len(at), mean.shape[1])

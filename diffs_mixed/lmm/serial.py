@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from diffs_mixed import _linalg as la
+from diffs_mixed._parallel import thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.lmm.basis import Basis
@@ -55,9 +56,7 @@ class Decorrelations:
         lagrange = np.linalg.solve(np.vander(_NODES).T, np.vander([correlation], 3)[0])
         weights, plain = lagrange * (1 - _NODES**2) / (1 - correlation**2), self._at_nodes[0]
         mixed: dict[str, Any] = {
-            name: sum(
-                w * getattr(node, name) for w, node in zip(weights, self._at_nodes, strict=True)
-            )
+            name: _weighted_sum(weights, [getattr(node, name) for node in self._at_nodes])
             for name in ("local", "rest_total", "rest", "sums")
             if getattr(plain, name) is not None
         }
@@ -79,9 +78,23 @@ class Decorrelations:
         return float(np.clip(z, -_HIGHEST_START, _HIGHEST_START))
 
 
+def _weighted_sum(weights: Array, stacks: list[Array]) -> Array:
+    total = np.empty_like(stacks[0])
+
+    def fill(block: slice) -> None:
+        total[..., block] = sum(
+            w * each[..., block] for w, each in zip(weights, stacks, strict=True)
+        )
+
+    list(thread_map(fill, la.domain_blocks(total.shape[-1], 2 * total[..., 0].size)))
+    return total
+
+
 def _within_loglik(data: Reduced) -> float:
     within, pivots = data.within_fit, la.diagonal(data.rows[:, : data.u])
-    log_det = 2 * np.log(pivots[pivots > 0]).sum() + np.log(within.shares[within.shares > 0]).sum()
+    log_det = (
+        2 * np.log(pivots + (pivots == 0)).sum() + np.log(within.shares[within.shares > 0]).sum()
+    )
     return float(data.log_weight_sum - log_det - within.df * np.log(max(within.rss, 1e-300))) / 2
 
 

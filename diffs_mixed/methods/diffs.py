@@ -21,7 +21,7 @@ from diffs_mixed.mixture import race
 from diffs_mixed.mixture.evidence import Evidence
 from diffs_mixed.mixture.few_domains import has_subgroups
 from diffs_mixed.mixture.model import Mixture
-from diffs_mixed.mixture.posterior import assess, posterior, subgroup_densities
+from diffs_mixed.mixture.posterior import likeliest, posterior, subgroup_densities
 from diffs_mixed.mixture.prior import fit_logit
 from diffs_mixed.mixture.search import Stage, canonical_order, search
 from diffs_mixed.mixture.settle import Outcome, finish, settle
@@ -52,7 +52,7 @@ def find(problem: Problem) -> Grouping:
         return replace(one_subgroup(problem), selection=selection, notes=notes)
 
     mixture = chosen.mixture
-    labels = assess(evidence, mixture, chosen.subgroup_of if chosen.has_peaks else None)[0]
+    labels = likeliest(evidence, mixture, chosen.subgroup_of if chosen.has_peaks else None)
     if evidence.terms is not None:  # as `Fit.membership` will have them
         densities = subgroup_densities(evidence, mixture, chosen.subgroup_of)
         prior = fit_logit(densities, evidence.terms).probabilities(evidence.terms)

@@ -99,6 +99,20 @@ def distances(alpha: Array, theta: Array, precision: Array, score: Array) -> Arr
     return np.maximum(distance, 0, out=distance)
 
 
+def precisions(
+    evidence: Evidence, batch: Batch, block: slice, thetas: Array | None = None
+) -> tuple[Array, Array, Array, Array]:
+    """`theta`, `precision`, `score` and `log_det` of the `Expectation`, which need no α."""
+    design = evidence.variances.design
+    theta = (evidence.theta[None] if thetas is None else thetas)[..., block]
+    if batch.gamma.size:
+        theta = theta - np.einsum("ufm,bf->bum", evidence.between_design[..., block], batch.gamma)
+    variance = batch.scale[:, None, None, None] * evidence.noise[..., block]
+    variance += (design @ batch.psi @ design.T)[..., None]
+    precision, log_det = la.invert(variance)
+    return theta, precision, la.matvec(precision, theta), log_det
+
+
 def expect(
     evidence: Evidence, batch: Batch, block: slice, thetas: Array | None = None
 ) -> Expectation:
@@ -106,16 +120,8 @@ def expect(
 
     With `thetas` (B, u, M), each candidate has those estimates in place of the evidence's.
     """
-    design, df = evidence.variances.design, batch.df[:, None, None]
-    theta = (evidence.theta[None] if thetas is None else thetas)[..., block]
-    if batch.gamma.size:
-        theta = theta - np.einsum("ufm,bf->bum", evidence.between_design[..., block], batch.gamma)
-    variance = batch.scale[:, None, None, None] * evidence.noise[..., block]
-    variance += (design @ batch.psi @ design.T)[..., None]
-    precision, log_det = la.invert(variance)
-    score = la.matvec(precision, theta)
-
-    distance = distances(batch.alpha, theta, precision, score)
+    theta, precision, score, log_det = precisions(evidence, batch, block, thetas)
+    distance, df = distances(batch.alpha, theta, precision, score), batch.df[:, None, None]
     membership, log_mixture, log_kernel = t_posterior(
         distance, evidence.rank[block], df, batch.log_prior(evidence.terms, block)
     )

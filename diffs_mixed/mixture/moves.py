@@ -48,17 +48,13 @@ class Neighbourhood:
         precision = self._step.precision[0, :q, :q].mean(axis=-1)
         self._root = np.linalg.cholesky(precision + 1e-12 * np.trace(precision) * np.eye(q))
 
-    @cached_property
-    def _labels(self) -> Array:
-        return self._step.membership[0].argmax(axis=0)
-
     def additions(self) -> list[Mixture]:
-        nearest = self._step.distance[0, self._labels, np.arange(len(self._labels))]
-        return additions(self.evidence, self.mixture, nearest)
+        return additions(self.evidence, self.mixture, self._step.distance[0].min(axis=0))
 
     @cached_property
     def _splits(self) -> list[Split]:
-        step, mixture, q, labels = self._step, self.mixture, self.evidence.q, self._labels
+        step, mixture, q = self._step, self.mixture, self.evidence.q
+        labels = step.membership[0].argmax(axis=0)
         scores = step.score[0, :q] - la.matvec(step.precision[0, :q, :q], mixture.alpha[labels].T)
         to_alpha = np.linalg.inv(self._root)
         points = (to_alpha @ scores).T

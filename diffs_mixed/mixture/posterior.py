@@ -44,24 +44,27 @@ def posterior(evidence: Evidence, mixture: Mixture) -> Posterior:
     return Posterior(*(np.concatenate(part, axis=1) for part in zip(*parts, strict=True)))
 
 
-def assess(
-    evidence: Evidence, mixture: Mixture, subgroup_of: Array | None = None
-) -> tuple[Array, Array]:
-    """By domain, the most probable subgroup and the squared distance from its likeliest component.
+def likeliest(evidence: Evidence, mixture: Mixture, subgroup_of: Array | None = None) -> Array:
+    """(M,) each domain's most probable component, or its subgroup under `subgroup_of` (K,)."""
 
-    `subgroup_of` (K,) makes one subgroup of several components.
-    """
-
-    def assess_block(block: slice) -> tuple[Array, Array]:
-        membership, distance = _posterior(evidence, mixture, block)
-        labels = membership.argmax(axis=0)
-        nearest = distance[labels, np.arange(len(labels))]
+    def of_block(block: slice) -> Array:
+        membership = _posterior(evidence, mixture, block).membership
         if subgroup_of is not None:
-            labels = by_subgroup(membership, subgroup_of).argmax(axis=0)
-        return labels, nearest
+            membership = by_subgroup(membership, subgroup_of)
+        return membership.argmax(axis=0)
 
-    labels, distances = zip(*thread_map(assess_block, _blocks(evidence, mixture)), strict=True)
-    return np.concatenate(labels), np.concatenate(distances)
+    return np.concatenate([*thread_map(of_block, _blocks(evidence, mixture))])
+
+
+def nearest_distances(evidence: Evidence, mixture: Mixture) -> Array:
+    """(M,) squared, from each domain's nearest component, under shared variances."""
+    batch = Batch.of([mixture])
+
+    def of_block(block: slice) -> Array:
+        theta, precision, score, _ = em.precisions(evidence, batch, block)
+        return em.distances(batch.alpha, theta, precision, score)[0].min(axis=0)
+
+    return np.concatenate([*thread_map(of_block, _blocks(evidence, mixture))])
 
 
 def by_subgroup(membership: Array, subgroup_of: Array) -> Array:

@@ -7,8 +7,9 @@ domains. Without any such columns they are None, and the logit gives plain share
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.special import softmax
 
+from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm.newton import Derivatives, covariance_root, maximise
 
@@ -31,7 +32,11 @@ class Prior:
 
 def log_prior(logits: Array, terms: Array | None) -> Array:
     """(..., K, m or 1) from logits (..., K, t)."""
-    return log_softmax(logits if terms is None else logits @ terms, axis=-2)
+    # scipy's log_softmax takes three times as long, and this is in every step of EM.
+    logs = logits if terms is None else logits @ terms
+    logs = logs - logs.max(axis=-2, keepdims=True)
+    logs -= np.log(np.exp(logs).sum(axis=-2, keepdims=True))
+    return logs
 
 
 def as_terms(terms: Array | None, n_domains: int) -> Array:
@@ -62,8 +67,8 @@ def information(probabilities: Array, terms: Array) -> Array:
     """(Kt, Kt) the sum over domains of the scores' covariance, if labels have `probabilities`."""
     count, size = len(probabilities), len(terms)
     scores = (probabilities[:, None] * terms).reshape(count * size, -1)
-    total = -scores @ scores.T
-    own = (scores @ terms.T).reshape(count, size, size)
+    total = -la.inner(scores, scores)
+    own = la.inner(scores, terms).reshape(count, size, size)
     np.einsum("kikj->kij", total.reshape(count, size, count, size))[...] += own
     return total
 

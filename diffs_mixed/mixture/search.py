@@ -12,7 +12,7 @@ from diffs_mixed.lmm.covariance import Structure
 from diffs_mixed.mixture import clumps, linkage, moves, pursuit, race
 from diffs_mixed.mixture.evidence import Evidence
 from diffs_mixed.mixture.model import GAUSSIAN_DF, Mixture
-from diffs_mixed.mixture.posterior import assess
+from diffs_mixed.mixture.posterior import nearest_distances
 from diffs_mixed.mixture.tuning import TUNING
 
 _TYPICAL = 256  # domains that set the length of a step for all
@@ -245,7 +245,7 @@ def _climb(stage: Stage, thorough: bool) -> None:
         centre = next((m for m in (stage.leader, stage.choice) if stage.first_visit(m)), None)
         if centre is None:
             return
-        near = moves.Neighbourhood(evidence, centre)
+        near, leader = moves.Neighbourhood(evidence, centre), stage.leader
         candidates = near.merges(2 if thorough else 1)
         sizes = tuple(np.sort(centre.shares * evidence.n_domains).round())
         if sizes not in tried:
@@ -261,6 +261,16 @@ def _climb(stage: Stage, thorough: bool) -> None:
             candidates += near.splits(2, -np.inf if thorough else 1.0)
             candidates += near.additions()
         stage.enter(candidates)
+        if stage.leader.count < centre.count and stage.leader is not leader:
+            _descend(stage)
+
+
+def _descend(stage: Stage) -> None:
+    """After a merge has won, more are likely to. The other moves wait until they stop winning."""
+    while (leader := stage.leader).count > 1:
+        stage.enter(moves.Neighbourhood(stage.evidence, leader).merges(2))
+        if stage.leader.count == leader.count:
+            return
 
 
 def _try_clumps(stage: Stage) -> None:
@@ -284,7 +294,7 @@ def _add_rare_subgroups(stage: Stage, sample: Evidence) -> None:
     """On all of many domains, look only for subgroups that were too rare for the sample."""
     for _ in range(TUNING.rounds_on_all):
         leader = stage.leader
-        distances = assess(stage.evidence, leader)[1]
+        distances = nearest_distances(stage.evidence, leader)
         additions = moves.additions(stage.evidence, leader, distances, isolated=True)
         if not additions:
             return

@@ -12,7 +12,7 @@ from diffs_mixed.lmm.covariance import ISOTROPIC, Sharing
 from diffs_mixed.mixture import em, noise, race, unequal
 from diffs_mixed.mixture.evidence import Evidence
 from diffs_mixed.mixture.model import Batch, ComponentVariances, Mixture
-from diffs_mixed.mixture.posterior import assess
+from diffs_mixed.mixture.posterior import likeliest
 from diffs_mixed.mixture.tuning import TUNING
 from diffs_mixed.options import FitOptions
 
@@ -142,7 +142,7 @@ def _with_noise(
     variances = replace(
         variances, sharing=Sharing(re_var, "subgroup"), scale=scale, noise_df=noise_df
     )
-    labels = assess(evidence, replace(start, unequal=variances))[0]
+    labels = likeliest(evidence, replace(start, unequal=variances))
     scale, noise_df, _ = noise.by_label(evidence, labels, count)
     return replace(variances, scale=scale, noise_df=noise_df)
 
@@ -158,7 +158,7 @@ def _labels_and_promises(evidence: Evidence, mixture: Mixture) -> tuple[Array, t
     labels = (
         step.membership[0].argmax(axis=0)
         if mixture.unequal is None
-        else assess(evidence, mixture)[0]
+        else likeliest(evidence, mixture)
     )
     if evidence.variances.psi is not None:
         return labels, (0.0, 0.0)

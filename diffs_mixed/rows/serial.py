@@ -8,9 +8,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._parallel import spans, thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.design.time import Timeline, Times
 from diffs_mixed.exceptions import InputError
+from diffs_mixed.rows.crossproducts import CHUNK_VALUES
 
 Design = Callable[[Array | slice, int], Array]  # (d, count) of the rows at positions in the frame
 
@@ -50,7 +52,13 @@ class Spacing:
         extremes = float(gaps.min(initial=np.inf)), float(gaps.max(initial=0))
         kinds = np.array(extremes[:1]) if extremes[0] == extremes[1] else gaps
         whole, odd = bool((kinds % 1 == 0).all()), bool((kinds % 2 == 1).any())
-        return cls(len(gaps), float(np.log(gaps).sum()), *extremes, whole, odd)
+        return cls(
+            len(gaps),
+            float(np.log(kinds).sum() * len(gaps) / max(len(kinds), 1)),
+            *extremes,
+            whole,
+            odd,
+        )
 
     def __add__(self, other: "Spacing") -> "Spacing":
         return Spacing(
@@ -117,6 +125,8 @@ class TimeOrder:
         A domain's first row has itself, infinitely long ago.
         """
         order, follows = self.timeline.order, self.timeline.follows
+        if len(order) == len(self.codes) and (order[1:] > order[:-1]).all():
+            return order - follows, self.timeline.gaps
         positions, gaps = np.arange(len(self.codes)), np.full(len(self.codes), np.inf)
         positions[order[follows]], gaps[order] = order[:-1][follows[1:]], self.timeline.gaps
         return positions, gaps
@@ -126,16 +136,20 @@ def decorrelating(
     design: Design, previous: Array, gaps: Array, decay: Decay
 ) -> tuple[Design, float]:
     """Prais and Winsten's rows, whose errors are independent, and the log of their precision."""
-    carried = decay.over(gaps)
-    precisions = 1 / (1 - carried**2)
+    carried, roots = np.empty((2, len(gaps)))
+
+    def fill(span: slice) -> float:
+        carried[span] = decay.over(gaps[span])
+        roots[span] = 1 / np.sqrt(1 - carried[span] ** 2)
+        return 2 * float(np.log(roots[span]).sum())
 
     def innovations(positions: Array | slice, count: int) -> Array:
         rows = design(positions, count)
         rows -= carried[positions] * design(previous[positions], count)
-        rows *= np.sqrt(precisions[positions])
+        rows *= roots[positions]
         return rows
 
-    return innovations, float(np.log(precisions).sum())
+    return innovations, sum(thread_map(fill, spans(len(gaps), CHUNK_VALUES)))
 
 
 @dataclass(frozen=True)
