@@ -6,15 +6,16 @@ factorisation is one vectorised operation. Large matrices go to LAPACK one by on
 
 import numpy as np
 
-from diffs_mixed._parallel import spans
+from diffs_mixed._parallel import spans, thread_map
 from diffs_mixed._typing import Array
 
 _LAPACK_FROM = 12
+_WHOLE_UP_TO = 15  # rows; larger matrices are inverted by halves
 _BLAS_PRODUCT_FROM = 500  # multiplications in one product
 _THIN_UP_TO = 7  # rows
 _LONG_FROM = 5000  # columns
 _BLOCK_ENTRIES = 300_000  # keeps a block's temporaries in cache
-_MOST_ENTRIES = 4_000_000
+_MOST_ENTRIES = 2_000_000
 _RANK_TOLERANCE = 1e-10
 
 # glibc returns each large temporary to the system until it has seen a larger one freed (see
@@ -23,9 +24,9 @@ np.empty(2**24, np.uint8)
 
 
 def domain_blocks(n_domains: int, entries_each: int) -> list[slice]:
-    """Cache-sized runs of domains, or a few dozen large ones if memory allows."""
+    """Cache-sized runs of domains, or enough large ones to repay numpy's calls."""
     each = max(entries_each, 1)
-    return spans(n_domains, max(_BLOCK_ENTRIES // each, min(64, _MOST_ENTRIES // each), 1))
+    return spans(n_domains, max(_BLOCK_ENTRIES // each, min(200, _MOST_ENTRIES // each), 1))
 
 
 def domains_first(stack: Array) -> Array:
@@ -90,7 +91,7 @@ def times(stack: Array, matrix: Array) -> Array:
     if matrix.ndim > 2:
         return matmul(stack, matrix)
     if len(matrix) >= _LAPACK_FROM and stack.strides[-2] == stack.itemsize:
-        return domains_last(domains_first(stack) @ matrix)
+        return domains_last(np.tensordot(domains_first(stack), matrix, 1))
     return matrix.T @ stack
 
 
@@ -216,8 +217,9 @@ def solve_rows(rows: Array, right: Array) -> Array:
 def _inverse_root(matrices: Array, root: Array | None = None) -> Array:
     """L⁻¹ for LLᵀ = `matrices` (m, n, n). By halves, so that the work is in matrix products."""
     size, root = matrices.shape[-1], np.zeros(matrices.shape) if root is None else root
-    if size < _LAPACK_FROM:
-        root[...] = domains_first(_invert_lower(cholesky(arranged(domains_last(matrices)))))
+    if size <= _WHOLE_UP_TO:
+        lower = np.ascontiguousarray(domains_last(np.linalg.cholesky(matrices)))
+        root[...] = domains_first(_invert_lower(lower))
         return root
     top, bottom = slice(size // 2), slice(size // 2, None)
     first = _inverse_root(matrices[:, top, top], root[:, top, top])
@@ -246,15 +248,23 @@ def whitened(covariance: Array, rows: Array) -> tuple[Array, Array]:
     return matmul(root, rows), -2 * np.log(diagonal(root)).sum(axis=0)
 
 
+def _invert_in_place(matrices: Array) -> Array:
+    """Of matrices (m, n, n). Returns their log determinants."""
+    root = _inverse_root(matrices)
+    np.matmul(root.copy().swapaxes(1, 2), root, out=matrices)  # the copy keeps numpy from syrk
+    return -2 * np.log(np.einsum("mii->mi", root)).sum(axis=1)
+
+
 def invert(stack: Array) -> tuple[Array, Array]:
     """Inverses and log determinants of positive definite matrices. Overwrites `stack`."""
     size = stack.shape[-2]
     if size >= _LAPACK_FROM:
-        matrices = _for_blas(stack)
-        root = _inverse_root(matrices.reshape(-1, size, size)).reshape(matrices.shape)
-        log_det = -2 * np.log(np.einsum("...ii->...i", root)).sum(axis=-1)
-        matrices[...] = root  # a second buffer keeps numpy from syrk
-        return domains_last(matrices.swapaxes(-1, -2) @ root), log_det
+        whole = np.ascontiguousarray(domains_first(stack))
+        matrices = whole.reshape(-1, size, size)
+        blocks = domain_blocks(len(matrices), size**2 // 2)
+        log_dets = list(thread_map(lambda block: _invert_in_place(matrices[block]), blocks))
+        log_det = np.concatenate([np.zeros(0), *log_dets]).reshape(whole.shape[:-2])
+        return domains_last(matrices.reshape(whole.shape)), log_det
     determinant = np.ones(stack.shape[:-3] + stack.shape[-1:])
     for j in range(size):  # the symmetric sweep operator
         row = stack[..., j, :, :].copy()

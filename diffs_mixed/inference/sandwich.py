@@ -45,7 +45,7 @@ def _domains(fit: Fit, block: slice) -> _Domains:
     rows = whiten(data.rows[..., block], estimate.variances.local_factor(labels))[0]
 
     # From [Z X y] to the whitened coordinates and the residual.
-    common = solution.whitener()
+    common = solution.whitener
     used, local = np.unique(labels, return_inverse=True)
     shift = -solution.coupling[used] @ solution.beta_root
     own = np.concatenate([solution.alpha_root[used], shift, -solution.alpha[used, :, None]], axis=2)

@@ -7,18 +7,16 @@ estimator can depend on the units or origins of the user's columns.
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
 
 import numpy as np
 from scipy.linalg import solve_triangular
-from scipy.linalg.lapack import dgeqrt
+from scipy.linalg.lapack import dgeqrt, dtrtri
 
 from diffs_mixed._typing import Array
 from diffs_mixed.design.layout import LARGEST, Layout
 from diffs_mixed.exceptions import IdentificationError, InputError
 
 _ROUNDING = 1e-12  # of a column, relative to the terms that it is summed from
-_PANEL = 64  # columns
 
 
 @dataclass(frozen=True)
@@ -140,32 +138,39 @@ def orthonormalise(rows: Array, layout: Layout, floor: Array) -> tuple[Array, Ar
     _require_moderate(rows, layout)
     q, u, d = len(layout.heterogeneous), len(layout.local), rows.shape[1]
     norms = np.linalg.norm(rows, axis=0)
-    columns = np.ascontiguousarray(_triangle(rows).T)
-    transform = np.eye(d)  # transposed while it is built
+    # A column of zeros gets a row of its own, and so is left as it is.
+    triangle = _triangle(np.vstack([rows, np.eye(d)[norms == 0]]) if not norms.all() else rows)
+    if q == u and len(triangle) == d and (sizes := np.diag(triangle)).all():
+        with np.errstate(all="ignore"):
+            transform = dtrtri(triangle / sizes[:, None])[0]
+            least = np.maximum(floor, rounding_floor(norms, transform))
+        if (np.abs(sizes) > least).all():  # as a rule
+            return transform / np.abs(sizes), norms == 0
+    transform, dependent = _gram_schmidt(triangle.T.copy(), slice(q, u), norms, floor)
+    return transform, dependent | (norms == 0)
+
+
+def _gram_schmidt(columns: Array, extra: slice, norms: Array, floor: Array) -> tuple[Array, Array]:
+    """As `orthonormalise`, one of the `columns` at a time. Later ones ignore the `extra` ones."""
+    d = len(columns)
+    transform = np.zeros((d, d))  # transposed while it is built
     units = np.zeros_like(columns)
     dependent = np.zeros(d, dtype=bool)
-
-    def project_out(some: slice | int, earlier: slice) -> None:
-        reach = slice(earlier.stop)  # both are triangular
-        for _ in range(2 * (earlier.stop > earlier.start)):  # twice is enough
-            weights = columns[some, reach] @ units[earlier, reach].T
-            columns[some, reach] -= weights @ units[earlier, reach]
-            transform[some, reach] -= weights @ transform[earlier, reach]
-
-    # Gram and Schmidt, a panel at a time so that most of the work is in matrix products.
-    for first, last in pairwise([*range(0, u, _PANEL), *range(u, d, _PANEL), d]):
-        if first == u:
-            units[q:u] = 0
-        project_out(slice(first, last), slice(0, first))
-        for j in range(first, last):
-            project_out(j, slice(first, j))
-            size = np.linalg.norm(columns[j])
-            dependent[j] = size <= max(floor[j], rounding_floor(norms, transform[j]))
-            if dependent[j]:
-                transform[j] /= norms[j] or 1.0
-            else:
-                transform[j] /= size
-                units[j] = columns[j] / size
+    for j, column in enumerate(columns):
+        if j == extra.stop:
+            units[extra] = 0
+        transform[j, j] = 1
+        for _ in range(2):  # twice is enough
+            weights = units[:j, : j + 1] @ column[: j + 1]  # both are triangular
+            column[: j + 1] -= weights @ units[:j, : j + 1]
+            transform[j, :j] -= weights @ transform[:j, :j]
+        size = np.linalg.norm(column)
+        dependent[j] = size <= max(floor[j], rounding_floor(norms, transform[j]))
+        if dependent[j]:
+            transform[j] /= norms[j] or 1.0
+        else:
+            transform[j] /= size
+            units[j] = column / size
     return transform.T, dependent
 
 

@@ -24,6 +24,11 @@ class Structure(NamedTuple):
         own = {"isotropic": 1, "diagonal": r, "unstructured": r * (r + 1) // 2, "known": 0}
         return own[self.kind] + loadings
 
+    def includes(self, other: "Structure") -> bool:
+        """Whether `other` is a special case of it, and not itself."""
+        wider = self.factors >= other.factors and other.kind in (self.kind, "isotropic")
+        return self != other and (wider or self.kind == "unstructured")
+
     @property
     def final(self) -> "Structure":
         """For the estimates. Beside a factor, equal variances serve the search alone."""
@@ -120,12 +125,16 @@ def balanced_hessian(
     owners, columns = np.nonzero(directions.any(axis=1))
     axes, ends = directions[owners, :, columns], factor.T[columns]
     mixed = axes @ precision @ ends.T
-    information = (axes @ precision @ axes.T) * (ends @ precision @ ends.T) + mixed * mixed.T
-    bend = (axes @ gradient @ axes.T) * (columns[:, None] == columns)
+    information = 2 * axes @ precision @ axes.T
+    information *= ends @ precision @ ends.T
+    mixed *= 2 * ends @ precision @ axes.T
+    information += mixed
+    bend = 2 * axes @ gradient @ axes.T
+    bend *= columns[:, None] == columns
     if np.array_equal(owners, np.arange(len(directions))):
-        return 2 * information, 2 * bend
+        return information, bend
     owned = (owners == np.arange(len(directions))[:, None]).astype(float)
-    return 2 * owned @ information @ owned.T, 2 * owned @ bend @ owned.T
+    return owned @ information @ owned.T, owned @ bend @ owned.T
 
 
 class Sharing(NamedTuple):

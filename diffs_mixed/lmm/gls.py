@@ -1,6 +1,7 @@
 """Closed-form generalized least squares for a partition and given variance ratios."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg.lapack import dtrtri
@@ -45,6 +46,7 @@ class Solution:
         log_det = self.log_det_rows + reml * self.log_det_normal
         return float(log_det + df * np.log(2 * np.pi * scale) + self.rss / scale)
 
+    @cached_property
     def whitener(self) -> Array:
         """(p + 1, p + 1) from [X y] to the whitened coordinates of β and to y − Xβ."""
         matrix = np.eye(len(self.beta) + 1)
@@ -148,5 +150,5 @@ def scores_and_leverage(products: Array, labels: Array, solution: Solution) -> t
         axis=2,
     )
     result = la.matmul(products[:, :q], la.domains_last(per_subgroup).take(labels, axis=-1))
-    result[:, q:] += la.times(products[:, u:], solution.whitener())
+    result[:, q:] += la.times(products[:, u:], solution.whitener)
     return result[:, -1], result[:, :-1]

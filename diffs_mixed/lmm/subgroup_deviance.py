@@ -169,7 +169,7 @@ class SubgroupDeviance:
         solution, scale = self.solution, self.variances.scale
         (count, q), p = solution.alpha.shape, len(solution.beta)
         explained = solution.alpha_root.swapaxes(1, 2) @ sums[..., -p - 1 :]
-        whitener = solution.whitener()
+        whitener = solution.whitener
         left = whitener.T @ (rests - explained.swapaxes(1, 2) @ explained) @ whitener
         slopes = np.tile(np.eye(q + p), (count, 1, 1))
         slopes[:, q:, q:] = left[:, :p, :p]

@@ -180,8 +180,7 @@ def additions(
         centres = np.linalg.solve(left, (weights @ score.T + 1e-4 * centres)[..., None])[..., 0]
         shares = weights.sum(axis=1).clip(0.5) / n_domains
 
-    price = race.penalty(evidence, mixture.count + 1, mixture.structure)
-    price -= race.penalty(evidence, mixture.count, mixture.structure)
+    price = race.price_of_one_more(evidence, mixture)
     if isolated:
         contrast = (weights * odds).sum(axis=1) / weights.sum(axis=1).clip(1e-300)
         gains = np.where((contrast > TUNING.isolated_log_odds) & (gains > price), gains, -np.inf)

@@ -34,6 +34,12 @@ def penalty(evidence: Evidence, count: int, structure: Structure, extra: int = 0
     return float(penalties(evidence, n_params(evidence, count, structure) + extra))
 
 
+def price_of_one_more(evidence: Evidence, mixture: Mixture) -> float:
+    """What another subgroup adds to the penalty."""
+    fewer, more = (penalty(evidence, mixture.count + n, mixture.structure) for n in (0, 1))
+    return more - fewer
+
+
 def criterion(evidence: Evidence, mixture: Mixture) -> float:
     """Of a mixture with shared variances, as it stands."""
     batch = Batch.of([mixture])

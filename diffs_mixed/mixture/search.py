@@ -26,7 +26,7 @@ class Stage:
     sample: Evidence  # in canonical order: `evidence` itself, unless that has too many domains
     best: dict[int, Mixture] = field(default_factory=dict)
     explored: set[tuple[int, int]] = field(default_factory=set)
-    scores: dict[tuple[int, Structure], float] = field(default_factory=dict)  # the best of each
+    scores: dict[tuple[int, Structure], float] = field(default_factory=dict)  # or their bounds
     hopeless: set[tuple[int, Structure]] = field(default_factory=set)
     count_past_limit: int | None = None  # of clumps that are too many to search, and fit better
 
@@ -76,6 +76,19 @@ class Stage:
         """The smallest count that is within the margin of the best."""
         limit = self.leader.criterion + TUNING.margin
         return self.best[min(k for k, mixture in self.best.items() if mixture.criterion <= limit)]
+
+    def is_contender(self, candidate: Mixture, richer: Structure, margin: float) -> bool:
+        """Whether it may come within `margin` of the leader, given that it can fit no better than
+        its count did under a `richer` structure."""
+        count, own = candidate.count, candidate.structure
+        if not richer.includes(own) or (count, richer) not in self.scores:
+            return True
+        bound = self.scores[count, richer] + race.penalty(self.evidence, count, own)
+        bound -= race.penalty(self.evidence, count, richer)
+        if bound < self.leader.criterion + margin:
+            return True
+        self.scores.setdefault((count, own), bound)
+        return False
 
     def hopeless_on(self, larger: Evidence) -> set[tuple[int, Structure]]:
         """The counts and structures that lost here by more than further domains can make up.
@@ -226,21 +239,18 @@ def _other_structures(stage: Stage, mixture: Mixture) -> list[Mixture]:
 
 
 def _rivals_of_one_subgroup(stage: Stage) -> list[Mixture]:
-    """One subgroup under the other structures. None fits better than an unstructured Ψ, which
-    so can show that they are out of the race."""
-    evidence, free = stage.evidence, (1, covariance.UNSTRUCTURED)
-    rivals = _other_structures(stage, stage.best[1])
-    if len(rivals) > 2 and rivals[-1].structure == covariance.UNSTRUCTURED:
+    """One subgroup under the other structures. An unstructured Ψ may rule many out at once."""
+    rivals, free = _other_structures(stage, stage.best[1]), covariance.UNSTRUCTURED
+    if len(rivals) > 2 and rivals[-1].structure == free:
         stage.enter([rivals.pop()])
-    floor = stage.scores.get(free, -np.inf) - race.penalty(evidence, *free)
-    limit = stage.leader.criterion + TUNING.obvious_gain
-    return [m for m in rivals if floor + race.penalty(evidence, 1, m.structure) < limit]
+    return [rival for rival in rivals if stage.is_contender(rival, free, TUNING.obvious_gain)]
 
 
 def _climb(stage: Stage, thorough: bool) -> None:
     """Try the moves of the leader, and of the choice, until neither changes."""
     evidence = stage.evidence
-    tried = set()  # partitions, told by their sizes, that have tried every structure
+    # Partitions, told by their sizes, that have tried every structure; and their first one.
+    tried: dict[tuple[float, ...], Structure] = {}
     for turn in range(TUNING.most_rounds):
         centre = next((m for m in (stage.leader, stage.choice) if stage.first_visit(m)), None)
         if centre is None:
@@ -249,7 +259,6 @@ def _climb(stage: Stage, thorough: bool) -> None:
         candidates = near.merges(2 if thorough else 1)
         sizes = tuple(np.sort(centre.shares * evidence.n_domains).round())
         if sizes not in tried:
-            tried.add(sizes)
             candidates += _other_structures(stage, centre)
         if turn == 0:  # while the centre is the one that they lost to
             candidates = [c for c in candidates if (c.count, c.structure) not in stage.hopeless]
@@ -258,8 +267,14 @@ def _climb(stage: Stage, thorough: bool) -> None:
         if not centre.converged:
             candidates.append(centre)
         if centre is stage.leader:
-            candidates += near.splits(2, -np.inf if thorough else 1.0)
-            candidates += near.additions()
+            # A score is about the root of what a split gains, but a rough guide.
+            least = -np.inf if thorough else np.sqrt(race.price_of_one_more(evidence, centre)) / 5
+            candidates += near.splits(2, least) + near.additions()
+        if sizes in tried:  # so these are the same moves, under another structure
+            candidates = [
+                c for c in candidates if stage.is_contender(c, tried[sizes], TUNING.clear_loss)
+            ]
+        tried.setdefault(sizes, centre.structure)
         stage.enter(candidates)
         if stage.leader.count < centre.count and stage.leader is not leader:
             _descend(stage)

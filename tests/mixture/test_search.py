@@ -10,7 +10,13 @@ from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import load_fertility, simulate
 from diffs_mixed.lmm.covariance import DIAGONAL, ISOTROPIC, UNSTRUCTURED
 from diffs_mixed.mixture import moves
-from diffs_mixed.mixture.search import Stage, _at_ranks, pooled_start, search
+from diffs_mixed.mixture.search import (
+    Stage,
+    _at_ranks,
+    _rivals_of_one_subgroup,
+    pooled_start,
+    search,
+)
 from diffs_mixed.mixture.tuning import TUNING
 from tests import dense
 
@@ -195,7 +201,7 @@ def test_a_sample_rules_out_what_lost_clearly_and_the_answer_stays(monkeypatch):
     found, (first, last) = search(evidence, seed=0)
     assert (found.count - 1, found.structure) in last.hopeless
     assert all(count <= found.count for count, _ in last.hopeless)
-    assert (1, DIAGONAL) not in first.scores  # as even an unstructured Ψ is far behind
+    assert not _rivals_of_one_subgroup(first)  # as even an unstructured Ψ is far behind
     monkeypatch.setattr(Stage, "hopeless_on", lambda *_: set())
     unspared, (_, whole) = search(evidence, seed=0)
     assert len(whole.scores) > len(last.scores)
