@@ -19,7 +19,7 @@ MEASURES = {
     "seconds": "CPU seconds",
 }
 _HIGHER_IS_BETTER = ("nmi", "rand", "exact")
-_TIE = 1e-3  # relative difference of means
+_TIE = 1e-2  # relative difference of means
 _PUBLISHED = {
     (real.NOAA, "diffs-paper"): ("82.44 ± 3.44", "33.79"),
     (real.NOAA, "kmeans"): ("88.72 ± 8.91", "119.73"),

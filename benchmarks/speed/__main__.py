@@ -4,13 +4,11 @@ import argparse
 import warnings
 
 from benchmarks.real_data import DataMissing
-from benchmarks.speed.cases import awkward, given, large, noaa, published, thousand
+from benchmarks.speed.cases import awkward, dummies, few, given, large, noaa, published, thousand
 from benchmarks.speed.longitudinal import panels, paquid, subjects
 
-CASES = {
-    case.__name__: case
-    for case in (noaa, thousand, given, large, published, awkward, paquid, subjects, panels)
-}
+_ANY_DATA = noaa, thousand, given, large, published, awkward, few, dummies
+CASES = {case.__name__: case for case in (*_ANY_DATA, paquid, subjects, panels)}
 
 
 def main() -> None:

@@ -140,3 +140,21 @@ def awkward() -> Iterator[Row]:
         peer = least_squares(wide.formula.replace("| 0", ""), wide.data)
         work = f"p = q = 50, {n_domains:,} domains of 100 rows"
         yield work, ours(wide.formula, wide.data, 2), "`smf.ols`", peer, accuracy(wide)
+
+
+def few() -> Iterator[Row]:
+    """Up to 12 domains, a simulation calibrates the search."""
+
+    def mean_time(n_domains: int) -> float:
+        truths = (simulate(n_domains=n_domains, n_subgroups=2, gap=5, seed=s) for s in range(6))
+        return float(np.mean([ours(truth.formula, truth.data, 3) for truth in truths]))
+
+    yield "12 domains", mean_time(12), "itself at 13", mean_time(13), "mean of six data sets"
+
+
+def dummies() -> Iterator[Row]:
+    data = simulate(n_domains=300, n_rows=100).data
+    data["shop"] = np.random.default_rng(0).integers(1000, size=len(data))
+    peer, formula = least_squares("y ~ C(shop) + z1", data), "y ~ C(shop) | z1"
+    yield "1,000 dummies, 300 domains", ours(formula, data, 2), "`smf.ols`", peer, ""
+    yield "The same, clustered", ours(formula, data, 2, cov_type="cluster"), "`smf.ols`", peer, ""

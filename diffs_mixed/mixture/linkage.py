@@ -111,12 +111,17 @@ def _cuts(tree: Array, most: int) -> Array:
     """(most, n): row k labels k + 1 clusters. Each row splits one cluster of the row above."""
     size = len(tree) + 1
     children = tree[:, :2].astype(int).tolist()
-    members = [[leaf] for leaf in range(size)]
-    for left, right in children:
-        members.append(members[left] + members[right])
     cuts = np.zeros((min(most, size), size), dtype=np.int64)
-    for k in range(1, len(cuts)):
-        cuts[k:, members[children[-k][1]]] = k
+    # From the root down, a node's left child keeps its label, and its right one may get the next.
+    labels, parents = [0] * (2 * size - 1), [0] * len(cuts)
+    for k, (left, right) in enumerate(reversed(children), start=1):
+        labels[left] = labels[right] = labels[-k]
+        if k < len(cuts):
+            labels[right], parents[k] = k, labels[-k]
+    names = np.tile(np.arange(len(cuts)), (len(cuts), 1))
+    for k in range(1, len(cuts)):  # before its split, a cluster goes by its parent's name
+        names[:k, k] = names[:k, parents[k]]
+    cuts[:] = names[:, labels[:size]]
     return cuts
 
 
@@ -124,11 +129,9 @@ def _hard_scores(evidence: Evidence, points: Array, cuts: Array, structure: Stru
     """A classification BIC for each cut. It only chooses which cuts are worth refining."""
     q, size = points.shape
     most = len(cuts)
-    indicator = (cuts[-1] == np.arange(most)[:, None]).astype(float)
-    parents = cuts[:, indicator.argmax(axis=1)]
-    merge = (parents[:, None] == np.arange(most)[:, None]).astype(float)
-    counts = merge @ indicator.sum(axis=1)
-    sums = merge @ (indicator @ points.T)
+    cells = (cuts + most * np.arange(most)[:, None]).ravel()
+    counts = np.bincount(cells, minlength=most**2).reshape(most, most)
+    sums = la.sum_by_label(np.tile(points, most), cells, most**2).T.reshape(most, most, q)
     scatter = points @ points.T - (sums / counts.clip(1)[..., None]).swapaxes(1, 2) @ sums
     ks = np.arange(1, most + 1)
     scatter /= (size - ks)[:, None, None]

@@ -76,12 +76,12 @@ def _segments(counts: Array, longest: int) -> tuple[Array, Array, Array]:
     return domains, starts, lengths
 
 
-def _transformed(design: Array, transform: Array) -> Array:
-    """(n, k) from a design (d, n). With many dummies it is nearly all zeros."""
-    if min(transform.shape) < _SPARSE_FROM or (nonzero := design != 0).mean() > _SPARSE_SHARE:
-        return design.T @ transform
+def _as_rows(design: Array, k: int) -> Array | csr_array:
+    """(n, d) from a design (d, n). Sparse, as for many dummies, if k new columns repay that."""
+    if min(len(design), k) < _SPARSE_FROM or (nonzero := design != 0).mean() > _SPARSE_SHARE:
+        return design.T
     columns, rows = np.divmod(np.flatnonzero(nonzero), design.shape[1])
-    return csr_array((design[columns, rows], (rows, columns)), design.T.shape) @ transform
+    return csr_array((design[columns, rows], (rows, columns)), design.T.shape)
 
 
 def _products(rows: Array, lengths: Array, height: int) -> Array:
@@ -120,7 +120,7 @@ def cross_products(
     cost = np.cumsum(np.maximum(lengths, height // 2))
     cuts = np.unique([0, *np.searchsorted(cost, np.arange(size, cost[-1], size)), len(cost)])
 
-    def work(task: slice) -> tuple[Array, Array, Array]:
+    def work(task: slice) -> tuple[bool, Array, Array, Array]:
         first, length, target = starts[task], lengths[task], domains[task]
         ends = np.cumsum(length)
         offsets, total = first - ends + length, int(ends[-1])
@@ -130,9 +130,13 @@ def cross_products(
             positions = np.repeat(offsets, length) + np.arange(total)
             if arrangement.order is not None:
                 positions = arrangement.order[positions].astype(np.intp)
-        transformed = _transformed(weighted_design(positions, total), transform)
+        rows = _as_rows(weighted_design(positions, total), k)
+        transformed = rows @ transform
         products = _products(transformed, length, height)
-        if rest_by_domain:
+        if sparse := isinstance(rows, csr_array):
+            # As precise as the plain product, once the transform is applied to the sum of these.
+            rest_total = rows.T @ transformed
+        elif rest_by_domain:
             rest_total = products.sum(axis=0)[u:, u:]
         else:
             rest_total = transformed[:, u:].T @ transformed[:, u:]
@@ -147,15 +151,18 @@ def cross_products(
         local[:, :, where] = products[:, :u].transpose(1, 2, 0)
         if rest is not None:
             rest[:, :, where] = products[:, u:, u:].transpose(1, 2, 0)
-        return rest_total, *pieces
+        return sparse, rest_total, *pieces
 
-    total = np.zeros((k - u, k - u))
+    total, halfway = np.zeros((k - u, k - u)), np.zeros((d, k))
     tasks = [slice(first, last) for first, last in pairwise(cuts.tolist())]
     with serial_blas():
-        for rest_total, targets, products in thread_map(work, tasks, description):
-            total += rest_total
+        for sparse, rest_total, targets, products in thread_map(work, tasks, description):
+            (halfway if sparse else total)[...] += rest_total
             for target, product in zip(targets, products, strict=True):
                 local[:, :, target] += product[:u]
                 if rest is not None:
                     rest[:, :, target] += product[u:, u:]
+        if halfway.any():
+            finished = transform[:, u:].T @ halfway[:, u:]
+            total += (finished + finished.T) / 2
     return local, total, rest
