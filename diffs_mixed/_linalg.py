@@ -4,6 +4,8 @@ A stack has the shape (..., rows, columns, M): with domains on the last axis, ea
 factorisation is one vectorised operation. Large matrices go to LAPACK one by one instead.
 """
 
+from functools import cache, lru_cache
+
 import numpy as np
 
 from diffs_mixed._parallel import spans, thread_map
@@ -291,6 +293,25 @@ def sum_by_label(stack: Array, labels: Array, count: int) -> Array:
     else:
         sums = np.array([np.bincount(labels, entry, count) for entry in flat])
     return sums.reshape(*stack.shape[:-1], count)
+
+
+@cache
+def identity(size: int) -> Array:
+    """Shared, since making a small one takes longer than using it."""
+    return np.broadcast_to(np.eye(size), (size, size))
+
+
+@lru_cache(maxsize=4)
+def pairs(count: int) -> tuple[Array, Array]:
+    """i < j for every two of a few hundred things."""
+    first, second = np.triu_indices(count, 1)
+    return np.broadcast_to(first, len(first)), np.broadcast_to(second, len(second))
+
+
+def with_ridge(matrices: Array, share: float) -> Array:
+    """Matrices (..., n, n) with that share of their trace added to the diagonal."""
+    traces = matrices.trace(axis1=-2, axis2=-1)
+    return matrices + (share * traces)[..., None, None] * identity(matrices.shape[-1])
 
 
 def root_of(matrix: Array) -> Array:

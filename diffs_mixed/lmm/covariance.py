@@ -1,10 +1,12 @@
 """Structures for the random effects' covariance Ψ, and a scoring step that respects them."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm.basis import Basis
 
@@ -162,6 +164,11 @@ class VarianceModel:
     def r(self) -> int:
         return self.design.shape[1]
 
+    @cached_property
+    def to_effects(self) -> Array:
+        """(r, u) from working local coefficients to the random effects that best explain them."""
+        return np.linalg.pinv(self.design)
+
     def structures(self, n_domains: int) -> list[Structure]:
         """Those worth trying, from the simplest."""
         if self.structure is not None:
@@ -220,8 +227,7 @@ def information_root(precision: Array, squared: Array) -> tuple[Array, Array]:
     The arguments are the means of P and of P P̄⁻¹ P. Their geometric mean is exact for balanced
     domains and for one column, and errs toward short steps otherwise.
     """
-    ridge = 1e-13 * np.einsum("...ii->...", precision)[..., None, None]
-    lower = np.linalg.cholesky(precision + ridge * np.eye(precision.shape[-1]))
+    lower = np.linalg.cholesky(la.with_ridge(precision, 1e-13))
     inverse = np.linalg.inv(lower)
     values, vectors = np.linalg.eigh(inverse @ squared @ _t(inverse))
     stretch = np.maximum(values, 1.0)[..., None, :] ** 0.25
@@ -245,13 +251,12 @@ def scoring_step(
     current = _t(root) @ psi @ root
     target = current + inverse @ gradient @ _t(inverse)
     free = np.array([s == UNSTRUCTURED for s in structures])
-    psi, diagonal = psi.copy(), diagonal.copy()
-    if free.any():
-        values, vectors = np.linalg.eigh(target[free])
-        psi[free] = _recompose(np.maximum(values, 0), _t(inverse[free]) @ vectors)
-        diagonal[free] = np.einsum("bii->bi", psi[free]) / 2
+    if free.any():  # for all candidates, which takes fewer calls than to pick these out
+        values, vectors = np.linalg.eigh(target)
+        psi = _recompose(np.maximum(values, 0), _t(inverse) @ vectors)
+    diagonal = np.where(free[:, None], psi.diagonal(0, 1, 2) / 2, diagonal)
     if not free.all():
-        rest = ~free
+        psi, rest = psi.copy(), ~free
         common, diagonal[rest] = _structured_step(
             current[rest],
             target[rest],

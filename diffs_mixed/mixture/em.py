@@ -182,9 +182,10 @@ def _dispersion(evidence: Evidence, batch: Batch, precision: Array) -> Array:
     if evidence.typical is not None:
         precision = expect(evidence.typical, batch, slice(None)).precision
     some = precision[..., : max(16, _DISPERSION_ENTRIES // u**2)]
-    mean = design.T @ some.mean(axis=-1) @ design
-    ridge = 1e-13 * np.einsum("bii->b", mean)[:, None, None] * np.eye(design.shape[1])
-    squared = la.summed_sandwich(some, design @ np.linalg.inv(mean + ridge) @ design.T)
+    mean = design.T @ some.sum(axis=-1) @ design / some.shape[-1]
+    squared = la.summed_sandwich(
+        some, design @ np.linalg.inv(la.with_ridge(mean, 1e-13)) @ design.T
+    )
     return n_domains * (design.T @ squared @ design / some.shape[-1] - mean)
 
 
@@ -271,7 +272,7 @@ def move_means(
     """New α (B, K, q) and γ (B, f) by weighted least squares, from the present ones and σ² (B,)."""
     blocks, cross, score, between_block, between_score = equations
     # The ridge holds a subgroup in place along directions that none of its domains can see.
-    ridge = _RIDGE + 1e-12 * np.einsum("bkii->bk", blocks)[..., None]
+    ridge = _RIDGE + 1e-12 * blocks.trace(axis1=2, axis2=3)[..., None]
     border = np.concatenate([cross, (score + ridge * alpha)[..., None]], axis=-1)
     # The rows within domains know something of γ too.
     within = evidence.between_information / scale[:, None]
@@ -280,7 +281,7 @@ def move_means(
         corner[:, :-1, :-1], corner[:, :-1, -1] = between_block, between_score - within * gamma
         pivots = np.einsum("bff->bf", corner[:, :-1, :-1])
         pivots += within + 1e-9 * pivots + _RIDGE
-    solved = eliminate(blocks + ridge[..., None] * np.eye(evidence.q), border, corner)
+    solved = eliminate(blocks + ridge[..., None] * la.identity(evidence.q), border, corner)
     return solved.alpha, gamma + solved.beta
 
 
@@ -293,4 +294,4 @@ def move_df(evidence: Evidence, df: Array, sums: Moments) -> Array:
     information = (zeta(2, each / 2) - zeta(2, both / 2)) / 2
     information -= ranks * (both + 4) / (each * both * (both + 2))
     step = score / (information @ evidence.rank_counts) / df**2
-    return 1 / np.clip(1 / df - step.clip(-0.1, 0.1), 1 / GAUSSIAN_DF, 1 / LEAST_DF)
+    return 1 / (1 / df - step.clip(-0.1, 0.1)).clip(1 / GAUSSIAN_DF, 1 / LEAST_DF)

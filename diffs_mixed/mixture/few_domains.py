@@ -111,7 +111,7 @@ def _start(
     if variances.psi is None:
         resid = points.copy()
         resid[:, :q] -= alpha.swapaxes(1, 2) @ members
-        resid = np.linalg.pinv(variances.design) @ resid
+        resid = variances.to_effects @ resid
         psi = resid @ resid.swapaxes(1, 2) / evidence.n_domains
     diagonal = np.einsum("bii->bi", psi)
     if structure.kind == "isotropic":

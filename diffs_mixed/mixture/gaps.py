@@ -157,6 +157,8 @@ class Landscape:
         # A small subgroup can be told from none, so nothing climbs by way of it.
         sizeable, touching = self.sizes >= TUNING.enough_domains, self._neighbours & ~far
         for place, k in enumerate(order):
+            if not touching[mode == k].any():
+                continue
             denser = order[place + 1 :]
             for other in denser[np.argsort(self.distances[k, denser], kind="stable")]:
                 mine, theirs = (mode == k) & sizeable, (mode == other) & sizeable

@@ -97,7 +97,7 @@ def _views(own: OwnEstimates, everyone: OwnEstimates, axes: Array) -> Iterator[O
 
 
 def _link(own: OwnEstimates) -> Array:
-    delta = squared_differences(own, *np.triu_indices(own.n_domains, 1))[0]
+    delta = squared_differences(own, *la.pairs(own.n_domains))[0]
     return linkage(np.sqrt(delta), "ward")
 
 
@@ -153,7 +153,7 @@ def from_labels(
     psi = variances.psi
     if psi is None:
         resid = own.theta - alpha[labels].T
-        resid = np.linalg.pinv(variances.design)[:, : own.q] @ resid
+        resid = variances.to_effects[:, : own.q] @ resid
         psi = resid @ resid.T / max(len(labels) - len(counts), 1)
         if structure != covariance.UNSTRUCTURED:
             psi = np.diag(np.diag(psi))

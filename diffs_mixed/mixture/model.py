@@ -1,6 +1,6 @@
 """The mixture θ̂_i ~ Σ_k π_k t_df(α_k, Ψ + σ² noise_i): its parameters and its posterior."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from diffs_mixed.mixture.prior import log_prior, starting_logits
 LEAST_DF = 3.0
 GAUSSIAN_DF = 2000.0  # as good as infinite
 TINY = 1e-300
+_SHARED_FIELDS = "psi", "diagonal", "gamma", "scale", "df"  # of all components, in `Batch`'s order
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class Batch:
         alpha, shares = np.zeros((*shape, mixtures[0].alpha.shape[1])), np.zeros(shape)
         for b, mixture in enumerate(mixtures):
             alpha[b, : mixture.count], shares[b, : mixture.count] = mixture.alpha, mixture.shares
-        others = (np.array([getattr(m, f.name) for m in mixtures]) for f in fields(cls)[2:-1])
+        others = (np.array([getattr(m, name) for m in mixtures]) for name in _SHARED_FIELDS)
         batch = cls(alpha, shares, *others)
         for width in {m.logits.shape[1] for m in mixtures if m.logits is not None}:
             logits = starting_logits(shares, width)
@@ -124,7 +125,7 @@ class Batch:
         return batch
 
     def select(self, keep: Array | slice, width: int) -> "Batch":
-        others = (getattr(self, f.name)[keep] for f in fields(self)[2:-1])
+        others = (getattr(self, name)[keep] for name in _SHARED_FIELDS)
         batch = Batch(self.alpha[keep, :width], self.shares[keep, :width], *others)
         return batch if self.logits is None else replace(batch, logits=self.logits[keep, :width])
 

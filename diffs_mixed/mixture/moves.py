@@ -1,7 +1,7 @@
 """Later proposals: small changes to a fitted mixture."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -58,15 +58,22 @@ class Neighbourhood:
         scores = step.score[0, :q] - la.matvec(step.precision[0, :q, :q], mixture.alpha[labels].T)
         to_alpha = np.linalg.inv(self._root)
         points = (to_alpha @ scores).T
-        found = []
-        for k in np.flatnonzero(np.bincount(labels) >= 2):
-            members = points[labels == k]
-            score, side, explained = _best_division(members)
-            if 0 < side.sum() < len(side):
-                means = np.array([members[side].mean(axis=0), members[~side].mean(axis=0)])
-                sizes = np.array([side.mean(), 1 - side.mean()])
-                centres = mixture.alpha[k] + means @ to_alpha
-                found.append(Split(int(k), score, centres, sizes, explained / len(labels)))
+        sizes = np.bincount(labels)
+        divisible = np.flatnonzero(sizes >= 2)
+        if not len(divisible):
+            return []
+        members = np.zeros((len(divisible), sizes.max(), q))
+        for own, k in zip(members, divisible, strict=True):
+            own[: sizes[k]] = points[labels == k]
+        scores, sides, explained = _best_divisions(members, sizes[divisible])
+        counts = sides.sum(axis=2)
+        centres = sides @ members / counts.clip(1)[..., None] @ to_alpha
+        centres += mixture.alpha[divisible, None]
+        found = [
+            Split(k, scores[j], centres[j], counts[j] / sizes[k], explained[j] / len(labels))
+            for j, k in enumerate(divisible.tolist())
+            if counts[j].all()
+        ]
         return sorted(found, key=lambda split: -split.score)
 
     def splits(self, most: int, least_score: float = -np.inf) -> list[Mixture]:
@@ -98,7 +105,7 @@ class Neighbourhood:
     def merges(self, most: int) -> list[Mixture]:
         """The pairs whose union adds least to the scatter."""
         mixture = self.mixture
-        i, j = np.triu_indices(mixture.count, 1)
+        i, j = la.pairs(mixture.count)
         shares, points = mixture.shares, mixture.alpha @ self._root
         joint = shares[i] + shares[j]
         costs = ((points[i] - points[j]) ** 2).sum(axis=1) * (shares[i] / joint) * shares[j]
@@ -117,36 +124,55 @@ class Neighbourhood:
         return merged
 
 
-def _best_division(points: Array) -> tuple[float, Array, float]:
-    """The best cut of standardized points by a plane: its score, sides and sum of squares.
+def _best_divisions(points: Array, sizes: Array) -> tuple[Array, Array, Array]:
+    """The best cut by a plane of each of K sets of standardized points.
 
     The long axis finds a subgroup that is too wide. Where Ψ has absorbed the gap no axis is long,
     and the axes of the fourth and third moments find it.
+
+    Parameters
+    ----------
+    points : (K, n, q)
+        Set k is in the first `sizes[k]` rows, and zeros follow.
+
+    Returns
+    -------
+    scores : (K,)
+    sides : (K, 2, n)
+        Marks the points on either side.
+    squares : (K,)
+        The sum of squares between the sides.
     """
-    size = len(points)
-    points = points - points.mean(axis=0)
-    lengths = np.einsum("ni,ni->n", points, points)
-    axes = [np.linalg.eigh(points.T @ points)[1][:, -1:]]
-    if size > 4 * points.shape[1] > 4:
-        skew = lengths @ points
-        axes += [np.linalg.eigh((points.T * lengths) @ points)[1][:, :1]]
-        axes += [skew[:, None] / (np.linalg.norm(skew) + 1e-300)]
-    along = points @ np.hstack(axes)
-    ordered = np.sort(along, axis=0)
-    left = np.arange(1, size)[:, None]
-    between = np.cumsum(ordered, axis=0)[:-1] ** 2 * size / (left * (size - left))
-    cut, best = between.argmax(axis=0), between.max(axis=0)
-    total = np.einsum("na,na->a", along, along) + 1e-300
+    (count, n, q), size = points.shape, sizes[:, None]
+    present = np.arange(n) < size
+    points = (points - (points.sum(axis=1) / size)[:, None]).swapaxes(1, 2) * present[:, None]
+    weighted = points * la.dot(points, points)[:, None]
+    vectors = np.linalg.eigh(np.array([points, weighted]) @ points.swapaxes(1, 2))[1]
+    skew = weighted.sum(axis=2)
+    skew /= np.linalg.norm(skew, axis=1, keepdims=True) + 1e-300
+    along = np.stack([vectors[0, ..., -1], vectors[1, ..., 0], skew], axis=1) @ points
+    ordered = np.sort(np.where(present[:, None], along, np.inf))
+    left = np.arange(1, n)
+    sums = np.cumsum(np.where(present[:, None, 1:], ordered[..., :-1], 0), axis=2)
+    between = sums**2 * (present[:, 1:] * size / (left * (size - left)).clip(1))[:, None]
+    cut, best = between.argmax(axis=2), between.max(axis=2)
+    total = (along**2).sum(axis=2) + 1e-300
     # A Gaussian's best cut explains 2/π of its variance, give or take 0.34/√n.
     shape = (best / total - 2 / np.pi - 1 / size) * np.sqrt(size) / 0.34
     # Among many directions one is long by chance, up to Marchenko and Pastur's edge.
-    usual = np.ones(len(total))
-    usual[0] = (1 + np.sqrt(max(points.shape[1] - 3, 0) / size)) ** 2
-    width = (total / size - usual) * np.sqrt(size / 2)
-    scores = shape.clip(-1) + width.clip(-1)
-    axis = scores.argmax()
-    side = along[:, axis] <= ordered[cut[axis], axis]
-    return float(scores[axis]), side, float(best[axis] / max(total[axis] / size, 1))
+    usual = (1 + np.sqrt(max(q - 3, 0) / size) * [1, 0, 0]) ** 2
+    scores = shape.clip(-1) + ((total / size - usual) * np.sqrt(size / 2)).clip(-1)
+    scores[(sizes <= 4 * q) | (q == 1), 1:] = -np.inf  # too few for the higher moments
+    at = np.arange(count), scores.argmax(axis=1)
+    low = along[at] <= ordered[(*at, cut[at])][:, None]
+    sides = np.stack([low, ~low], axis=1) & present[:, None]
+    return scores[at], sides, best[at] / np.maximum(total[at] / sizes, 1)
+
+
+@cache
+def _seed_ranks(size: int) -> Array:
+    """Most of the very worst, and ever fewer of the others."""
+    return np.unique(np.geomspace(1, size, TUNING.most_seeds).astype(int)) - 1
 
 
 def additions(
@@ -167,14 +193,14 @@ def additions(
     precision, score = current.precision[0, :q, :q], current.score[0, :q]
 
     # Each seed is the only new subgroup of its own small EM, with everything else held.
-    seeds = np.unique(np.geomspace(1, size, TUNING.most_seeds).astype(int)) - 1
+    seeds = _seed_ranks(size)
     centres, shares = current.theta[0, :q, seeds], np.full(len(seeds), 1 / n_domains)
     for _ in range(3):
         distance = em.distances(centres[None], current.theta, current.precision, current.score)
         kernel = np.log1p(distance[0] / mixture.df)
         odds = np.log(shares)[:, None] - (mixture.df + worst.rank) / 2 * kernel - known
-        gained = np.logaddexp(0, odds)
-        weights = np.exp(odds - gained)
+        gained = np.maximum(odds, 0) + np.log(1 + np.exp(-np.minimum(np.abs(odds), 50)))
+        weights = np.exp(np.maximum(odds - gained, -200))  # underflow is slow
         gains = 2 * (gained.sum(axis=1) - n_domains * shares)
         left = (weights @ precision.reshape(q * q, -1).T).reshape(-1, q, q) + 1e-4 * np.eye(q)
         centres = np.linalg.solve(left, (weights @ score.T + 1e-4 * centres)[..., None])[..., 0]

@@ -161,6 +161,8 @@ def canonical_order(evidence: Evidence, seed: int, most: int) -> Array:
 
 def _at_ranks(values: Array, ranks: Array) -> Array:
     """The positions of some order statistics. Sorting values is far faster than their positions."""
+    if len(values) <= 10 * len(ranks):
+        return np.argsort(values)[ranks]
     ordered = np.sort(values)
     wanted = ordered[ranks]
     # A table of their last bits finds them, among a few others that do no harm.
@@ -183,7 +185,7 @@ def pooled_start(evidence: Evidence, structure: Structure) -> Mixture:
     psi, df = variances.psi, GAUSSIAN_DF
     if psi is None:
         informed = np.einsum("iim->m", evidence.noise) * evidence.scale < 1
-        resid = np.linalg.pinv(variances.design) @ evidence.theta[:, informed]
+        resid = variances.to_effects @ evidence.theta[:, informed]
         psi = np.diag((resid**2).sum(axis=1) / max(informed.sum(), 1)).clip(0, 1)
         psi += 1e-3 * evidence.scale * np.eye(variances.r)
     return Mixture(

@@ -208,7 +208,7 @@ def merge(evidence: Evidence, mixture: Mixture, subgroup_of: Array) -> Mixture:
     subgroup_of = np.unique(subgroup_of, return_inverse=True)[1]
     sizes = (subgroup_of == np.arange(subgroup_of.max() + 1)[:, None]) * mixture.shares
     weights, old = sizes / sizes.sum(axis=1, keepdims=True), mixture.variances
-    alpha, to_effects = weights @ mixture.alpha, np.linalg.pinv(evidence.variances.design)
+    alpha, to_effects = weights @ mixture.alpha, evidence.variances.to_effects
     gaps = (mixture.alpha - alpha[subgroup_of]) @ to_effects[:, : evidence.q].T
     between = gaps[:, :, None] * gaps[:, None] * (evidence.variances.psi is None)
     variances = replace(

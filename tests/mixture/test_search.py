@@ -217,15 +217,20 @@ def test_a_gain_that_more_domains_would_repay_is_not_ruled_out():
 
 
 def test_a_gaussian_cloud_in_many_directions_promises_no_split():
-    points = np.random.default_rng(0).normal(size=(100, 40))
-    assert moves._best_division(points)[0] < TUNING.clear_split
-    points[:50, 0] += 6
-    assert moves._best_division(points)[0] > TUNING.clear_split
+    points = np.random.default_rng(0).normal(size=(2, 100, 40))
+    points[1, :40, 0] += 9
+    points[1, 80:] = 0
+    scores, sides, _ = moves._best_divisions(points, np.array([100, 80]))
+    assert scores[0] < TUNING.clear_split < scores[1]
+    assert sorted(side.nonzero()[0].tolist() for side in sides[1]) == [
+        [*range(40)],
+        [*range(40, 80)],
+    ]
 
 
 def test_order_statistics_among_ties():
-    values = np.random.default_rng(0).integers(9, size=40).astype(float)
-    ranks = np.random.default_rng(1).permutation(40)[:25]
+    values = np.random.default_rng(0).integers(9, size=400).astype(float)
+    ranks = np.random.default_rng(1).permutation(400)[:25]
     positions = _at_ranks(values, ranks)
     assert len(set(positions)) == 25
     np.testing.assert_array_equal(values[positions], np.sort(values)[ranks])
