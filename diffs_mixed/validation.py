@@ -14,7 +14,7 @@ from diffs_mixed.fit import Fit
 from diffs_mixed.fitting import run
 from diffs_mixed.inference.coefficients import Coefficients
 from diffs_mixed.lmm.reduced import as_summaries, orthonormal_reduction, some_domains
-from diffs_mixed.mixture.search import canonical_order
+from diffs_mixed.mixture.order import canonical_order
 from diffs_mixed.options import FitOptions, checked_options
 from diffs_mixed.prediction.assignment import place
 from diffs_mixed.prediction.predictor import Predictor

@@ -19,7 +19,7 @@ from diffs_mixed.inference.refits import (
     WholeDomains,
 )
 from diffs_mixed.inference.resampling import DrawFailed, Draws
-from diffs_mixed.mixture.search import canonical_order
+from diffs_mixed.mixture.order import canonical_order
 
 _LEAST_DRAWS = 2  # for a standard error; an interval needs more
 _STABLE = 0.8

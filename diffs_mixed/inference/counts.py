@@ -25,7 +25,7 @@ from diffs_mixed.lmm.covariance import Sharing
 from diffs_mixed.lmm.reduced import Reduced, some_domains
 from diffs_mixed.methods.mixture import asked_sharing, best_maxima, start_at
 from diffs_mixed.mixture.evidence import gather_evidence
-from diffs_mixed.mixture.search import canonical_order
+from diffs_mixed.mixture.order import canonical_order
 
 
 def compare_counts(

@@ -20,8 +20,9 @@ from diffs_mixed.mixture import noise, race
 from diffs_mixed.mixture.draws import draw_from_mixture
 from diffs_mixed.mixture.evidence import Evidence, gather_evidence
 from diffs_mixed.mixture.model import GAUSSIAN_DF, Mixture
+from diffs_mixed.mixture.order import canonical_order
 from diffs_mixed.mixture.population import Population, fit_population
-from diffs_mixed.mixture.search import canonical_order, pooled_start, search
+from diffs_mixed.mixture.search import pooled_start, search
 from diffs_mixed.mixture.tuning import TUNING
 from diffs_mixed.options import known_covariance
 

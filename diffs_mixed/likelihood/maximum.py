@@ -18,8 +18,8 @@ from diffs_mixed.lmm.newton import Derivatives
 from diffs_mixed.lmm.reduced import Reduced, some_domains
 from diffs_mixed.mixture.evidence import Evidence
 from diffs_mixed.mixture.model import Mixture
+from diffs_mixed.mixture.order import canonical_order
 from diffs_mixed.mixture.prior import starting_logits
-from diffs_mixed.mixture.search import canonical_order
 from diffs_mixed.mixture.tuning import TUNING
 
 MOST_PARAMETERS = 1500  # a step costs their square for each domain

@@ -21,11 +21,13 @@ from diffs_mixed.mixture import race
 from diffs_mixed.mixture.evidence import Evidence
 from diffs_mixed.mixture.few_domains import has_subgroups
 from diffs_mixed.mixture.model import Mixture
+from diffs_mixed.mixture.order import canonical_order
 from diffs_mixed.mixture.posterior import likeliest, posterior, subgroup_densities
 from diffs_mixed.mixture.prior import fit_logit
-from diffs_mixed.mixture.search import Stage, canonical_order, search
+from diffs_mixed.mixture.search import search
 from diffs_mixed.mixture.settle import Outcome, finish, settle
 from diffs_mixed.mixture.sharing import Choices
+from diffs_mixed.mixture.stage import Stage
 from diffs_mixed.mixture.tuning import TUNING
 
 

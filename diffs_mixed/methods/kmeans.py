@@ -16,7 +16,7 @@ from diffs_mixed.methods.base import (
     require_searchable_count,
 )
 from diffs_mixed.methods.scoring import Scorer, select
-from diffs_mixed.mixture.search import canonical_order
+from diffs_mixed.mixture.order import canonical_order
 
 MOST_DOMAINS = 100_000
 _RESTARTS = 20

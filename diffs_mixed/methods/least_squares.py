@@ -23,7 +23,7 @@ from diffs_mixed.methods.base import (
 )
 from diffs_mixed.methods.repair import filled
 from diffs_mixed.methods.scoring import Scorer, select
-from diffs_mixed.mixture.search import canonical_order
+from diffs_mixed.mixture.order import canonical_order
 from diffs_mixed.mixture.tuning import TUNING
 
 MOST_DOMAINS = 100_000

@@ -10,8 +10,8 @@ from diffs_mixed.lmm import covariance
 from diffs_mixed.methods.base import Note
 from diffs_mixed.mixture import race
 from diffs_mixed.mixture.evidence import Evidence
-from diffs_mixed.mixture.search import Stage
 from diffs_mixed.mixture.settle import Outcome
+from diffs_mixed.mixture.stage import Stage
 from diffs_mixed.mixture.tuning import TUNING
 
 _WEAK_UP_TO = 30  # domains

@@ -9,9 +9,9 @@ from diffs_mixed.lmm.covariance import Sharing
 from diffs_mixed.mixture import race, unequal
 from diffs_mixed.mixture.evidence import Evidence
 from diffs_mixed.mixture.model import Mixture
-from diffs_mixed.mixture.search import Stage
 from diffs_mixed.mixture.sharing import Choices, choose_count_and_sharing, choose_sharing, merge
 from diffs_mixed.mixture.slices import join_slices, landscape
+from diffs_mixed.mixture.stage import Stage
 from diffs_mixed.mixture.tuning import TUNING
 
 

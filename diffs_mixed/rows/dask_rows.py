@@ -28,7 +28,7 @@ _CHANGED = (
 
 
 class DaskRows:
-    """A `Rows` whose every method is one pass, which asks the same of each partition's rows."""
+    """A `Rows` whose methods ask the same of each partition's rows, in at most one pass."""
 
     index = None
     dropped = Dropped()
@@ -123,7 +123,7 @@ class DaskRows:
         return self._data.map(self._encoding.factors, job, pd.Series(dtype=float))
 
     def domain_design(self, domain: Any) -> DomainDesign:
-        """The one case in which rows come to the client: those that were asked for."""
+        """The rows that were asked for come to the client."""
         ask = partial(_design_if_present, self.domains[[locate(self.domains, domain)]])
         return self._reduce(ask, _join_designs)
 

@@ -9,14 +9,10 @@ from hypothesis import strategies as st
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import load_fertility, simulate
 from diffs_mixed.lmm.covariance import DIAGONAL, ISOTROPIC, UNSTRUCTURED
-from diffs_mixed.mixture import moves
-from diffs_mixed.mixture.search import (
-    Stage,
-    _at_ranks,
-    _rivals_of_one_subgroup,
-    pooled_start,
-    search,
-)
+from diffs_mixed.mixture import moves, race, unequal
+from diffs_mixed.mixture.order import _at_ranks
+from diffs_mixed.mixture.search import _climb, _rivals_of_one_subgroup, pooled_start, search
+from diffs_mixed.mixture.stage import Stage
 from diffs_mixed.mixture.tuning import TUNING
 from tests import dense
 
@@ -234,3 +230,41 @@ def test_order_statistics_among_ties():
     positions = _at_ranks(values, ranks)
     assert len(set(positions)) == 25
     np.testing.assert_array_equal(values[positions], np.sort(values)[ranks])
+
+
+def raced(monkeypatch, truth, **options):
+    """The counts and structures of each race that a fit runs."""
+    races, refine = [], race.refine
+
+    def recording(evidence, candidates, *args, **kwargs):
+        races.append([(mixture.count, mixture.structure) for mixture in candidates])
+        return refine(evidence, candidates, *args, **kwargs)
+
+    monkeypatch.setattr(race, "refine", recording)
+    return dense.fit(truth, **options), races
+
+
+def test_merges_alone_follow_a_merge_that_won(monkeypatch):
+    truth = simulate(n_domains=300, n_subgroups=3, gap=10)
+    evidence = dense.fit(truth)._fit.problem.evidence
+    stage = Stage(evidence, evidence, {7: search(evidence, seed=0, wanted=7)[0]})
+    splits, propose = [], moves.Neighbourhood.splits
+
+    def counted(near, *args):
+        splits.append(near.mixture.count)
+        return propose(near, *args)
+
+    monkeypatch.setattr(moves.Neighbourhood, "splits", counted)
+    _climb(stage, thorough=False)
+    assert stage.leader.count == 3
+    assert set(splits) == {7, 3}
+
+
+def test_many_columns_cost_no_race_that_cannot_be_won(monkeypatch):
+    monkeypatch.setattr(unequal, "refine", None)  # an isotropic Ψ shows no need for one by subgroup
+    truth = simulate("paper", n_domains=150, n_heterogeneous=14)
+    results, races = raced(monkeypatch, truth)
+    assert results.n_subgroups == 5
+    entrants = [kind for kinds in races for kind in kinds]
+    assert (5, ISOTROPIC) in entrants
+    assert (4, ISOTROPIC) not in entrants and (1, ISOTROPIC) not in entrants
