@@ -220,8 +220,7 @@ def _inverse_root(matrices: Array, root: Array | None = None) -> Array:
     """L⁻¹ for LLᵀ = `matrices` (m, n, n). By halves, so that the work is in matrix products."""
     size, root = matrices.shape[-1], np.zeros(matrices.shape) if root is None else root
     if size <= _WHOLE_UP_TO:
-        lower = np.ascontiguousarray(domains_last(np.linalg.cholesky(matrices)))
-        root[...] = domains_first(_invert_lower(lower))
+        root[...] = domains_first(_small_inverse_root(domains_last(matrices)))
         return root
     top, bottom = slice(size // 2), slice(size // 2, None)
     first = _inverse_root(matrices[:, top, top], root[:, top, top])
@@ -233,12 +232,17 @@ def _inverse_root(matrices: Array, root: Array | None = None) -> Array:
     return root
 
 
-def _invert_lower(lower: Array) -> Array:
-    inverse = np.zeros(lower.shape)
-    diagonal(inverse)[...] = reciprocals = 1 / diagonal(lower)
-    for j in range(1, len(lower)):
-        inverse[j, :j] = matvec(transpose(inverse[:j, :j]), lower[j, :j]) * -reciprocals[j]
-    return inverse
+def _small_inverse_root(stack: Array) -> Array:
+    """Cholesky's elimination turns [A I] into [Lᵀ L⁻¹]."""
+    size = len(stack)
+    rows = np.zeros((size, 2 * size, stack.shape[-1]))
+    rows[:, :size], diagonal(rows[:, size:])[...] = stack, 1
+    for j in range(size):
+        band = rows[: j + 1, j : size + j + 1]
+        if j:
+            band[j] -= matvec(transpose(band[:j]), band[:j, 0])
+        band[j] /= np.sqrt(band[j, 0])
+    return rows[:, size:]
 
 
 def whitened(covariance: Array, rows: Array) -> tuple[Array, Array]:
@@ -252,8 +256,10 @@ def whitened(covariance: Array, rows: Array) -> tuple[Array, Array]:
 
 def _invert_in_place(matrices: Array) -> Array:
     """Of matrices (m, n, n). Returns their log determinants."""
-    root = _inverse_root(matrices)
-    np.matmul(root.copy().swapaxes(1, 2), root, out=matrices)  # the copy keeps numpy from syrk
+    root, half = _inverse_root(matrices), matrices.shape[-1] // 2
+    # In two parts, which skips a quarter of zeros and keeps numpy from syrk.
+    np.matmul(root[:, :, :half].swapaxes(1, 2), root, out=matrices[:, :half])
+    np.matmul(root[:, half:, half:].swapaxes(1, 2), root[:, half:], out=matrices[:, half:])
     return -2 * np.log(np.einsum("mii->mi", root)).sum(axis=1)
 
 

@@ -304,8 +304,8 @@ def _structured_step(
 
 
 def initial_diagonal(psi: Array, structure: Structure, template: Array) -> Array:
-    """A D from which `scoring_step` can move any Ψ into the structure."""
-    variances = np.diag(psi)
+    """A D (..., r) from which `scoring_step` can move any Ψ (..., r, r) into the structure."""
+    variances = psi.diagonal(0, -2, -1)
     if structure.kind == "isotropic":
-        variances = template * (variances.sum() / template.sum())
+        variances = template * (variances.sum(axis=-1, keepdims=True) / template.sum())
     return variances / 2 if structure.factors else variances

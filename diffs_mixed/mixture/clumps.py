@@ -21,8 +21,9 @@ def fine_proposal(evidence: Evidence, leader: Mixture) -> Mixture | None:
     informed = np.flatnonzero(evidence.sees_every_term)[: TUNING.largest_sample]
     if len(informed) < TUNING.patch * 2 // 3 or variances.psi is not None:
         return None
-    noise = leader.scale * la.take(evidence.noise, informed)[:q, :q]
-    typical = la.domains_first(noise)[np.argsort(np.einsum("iim->m", noise))[len(informed) // 2]]
+    vagueness = la.diagonal(evidence.noise)[:q, informed].sum(axis=0)
+    middle = informed[np.argsort(vagueness)[len(informed) // 2]]
+    typical = leader.scale * evidence.noise[:q, :q, middle]
     spread = typical + (variances.design @ leader.psi @ variances.design.T)[:q, :q]
     # A Gaussian cloud is √(2πe) standard deviations wide, and a clump takes `far` of the noise's.
     log_room = (np.linalg.slogdet(spread)[1] - np.linalg.slogdet(typical)[1]) / 2
@@ -30,9 +31,7 @@ def fine_proposal(evidence: Evidence, leader: Mixture) -> Mixture | None:
     if log_room < np.log(TUNING.least_clumps):
         return None
 
-    theta = (evidence.theta[:, informed] - leader.gamma @ evidence.between_design[..., informed])[
-        :q
-    ]
+    theta = (evidence.theta - leader.gamma @ evidence.between_design)[:q, informed]
     whitener = np.linalg.inv(np.linalg.cholesky(spread))
     points = (whitener @ theta).T
     centre = whitener @ leader.alpha[leader.shares.argmax()]
@@ -45,6 +44,7 @@ def fine_proposal(evidence: Evidence, leader: Mixture) -> Mixture | None:
         if np.linalg.slogdet(whitener @ within @ whitener.T)[1] < 2 * np.log(TUNING.finer):
             labels = _cut_at_knee(np.linalg.solve(np.linalg.cholesky(within), theta).T)
             if labels is not None and labels.max() >= leader.count:
+                noise = leader.scale * la.take(evidence.noise, informed)[:q, :q]
                 own = OwnEstimates(theta, noise, evidence.rank[informed])
                 return from_labels(evidence, own, labels, leader, leader.structure)
     return None

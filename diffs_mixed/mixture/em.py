@@ -22,6 +22,7 @@ from diffs_mixed.mixture.model import (
     LEAST_DF,
     TINY,
     Batch,
+    Mixture,
     t_posterior,
 )
 
@@ -99,6 +100,10 @@ def distances(alpha: Array, theta: Array, precision: Array, score: Array) -> Arr
     return np.maximum(distance, 0, out=distance)
 
 
+def _variances_key(batch: Batch) -> bytes:
+    return batch.psi.tobytes() + batch.scale.tobytes()
+
+
 def precisions(
     evidence: Evidence, batch: Batch, block: slice, thetas: Array | None = None
 ) -> tuple[Array, Array, Array, Array]:
@@ -107,9 +112,12 @@ def precisions(
     theta = (evidence.theta[None] if thetas is None else thetas)[..., block]
     if batch.gamma.size:
         theta = theta - np.einsum("ufm,bf->bum", evidence.between_design[..., block], batch.gamma)
-    variance = batch.scale[:, None, None, None] * evidence.noise[..., block]
-    variance += (design @ batch.psi @ design.T)[..., None]
-    precision, log_det = la.invert(variance)
+    if kept := evidence.kept_precisions.get(_variances_key(batch)):
+        precision, log_det = (part[..., block] for part in kept)
+    else:
+        variance = batch.scale[:, None, None, None] * evidence.noise[..., block]
+        variance += (design @ batch.psi @ design.T)[..., None]
+        precision, log_det = la.invert(variance)
     return theta, precision, la.matvec(precision, theta), log_det
 
 
@@ -128,6 +136,15 @@ def expect(
     return Expectation(
         theta, precision, score, distance, log_kernel, membership, log_mixture, log_det
     )
+
+
+def expect_one(evidence: Evidence, mixture: Mixture) -> Expectation:
+    """The E step of one mixture. Its precisions are kept, as most of its moves start at its Ψ."""
+    batch = Batch.of([mixture])
+    step = expect(evidence, batch, slice(None))
+    evidence.kept_precisions.clear()
+    evidence.kept_precisions[_variances_key(batch)] = step.precision, step.log_det
+    return step
 
 
 def sum_over_domains(evidence: Evidence, batch: Batch, step: Expectation, block: slice) -> Moments:

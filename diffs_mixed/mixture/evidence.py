@@ -66,6 +66,11 @@ class Evidence:
         vagueness = la.diagonal(self.noise)[: self.q].max(axis=0) * self.scale
         return vagueness < _UNKNOWN_VARIANCE / 1000
 
+    @cached_property
+    def kept_precisions(self) -> dict[bytes, tuple[Array, Array]]:
+        """Those of `em.expect_one`'s last mixture, with their log determinants."""
+        return {}
+
     def beta_at(self, gamma: Array) -> Array:
         return self.within_beta + self.between_directions @ gamma
 

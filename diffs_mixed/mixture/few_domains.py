@@ -70,7 +70,7 @@ def _distances(evidence: Evidence, points: Array, noise: Array, structure: Struc
         spread *= np.eye(q)
     elif structure != covariance.UNSTRUCTURED:
         spread = np.einsum("dii->d", spread)[:, None, None] / q * np.eye(q)
-    i, j = np.triu_indices(evidence.n_domains, 1)
+    i, j = la.pairs(evidence.n_domains)
     guess = 2 * TUNING.guessed_psi * axes @ spread @ axes.T
     precision = la.invert(guess[..., None] + noise[:q, :q, i] + noise[:q, :q, j])[0]
     gaps = points[:, :q, i] - points[:, :q, j]
@@ -113,15 +113,10 @@ def _start(
         resid[:, :q] -= alpha.swapaxes(1, 2) @ members
         resid = variances.to_effects @ resid
         psi = resid @ resid.swapaxes(1, 2) / evidence.n_domains
-    diagonal = np.einsum("bii->bi", psi)
-    if structure.kind == "isotropic":
-        diagonal = (
-            diagonal.sum(axis=1, keepdims=True) * variances.template / variances.template.sum()
-        )
     if structure.kind in ("isotropic", "diagonal"):
-        psi = diagonal[..., None] * np.eye(variances.r)
-    if structure.factors:
-        diagonal = diagonal / 2
+        own = covariance.initial_diagonal(psi, Structure(structure.kind), variances.template)
+        psi = own[..., None] * np.eye(variances.r)
+    diagonal = covariance.initial_diagonal(psi, structure, variances.template)
     df = TUNING.start_df if race.estimates_tails(evidence) else GAUSSIAN_DF
     gamma = np.tile(null.gamma, (size, 1))
     shares, scale = counts / evidence.n_domains, np.full(size, null.scale)

@@ -11,7 +11,7 @@ from diffs_mixed.lmm import covariance
 from diffs_mixed.lmm.covariance import Structure
 from diffs_mixed.mixture import em, race
 from diffs_mixed.mixture.evidence import Evidence
-from diffs_mixed.mixture.model import Batch, Mixture
+from diffs_mixed.mixture.model import Mixture
 from diffs_mixed.mixture.tuning import TUNING
 
 
@@ -23,7 +23,7 @@ def with_structure(evidence: Evidence, mixture: Mixture, structure: Structure) -
         covariance.initial_diagonal, structure=structure, template=evidence.variances.template
     )
     own = mixture.unequal
-    unequal = own and replace(own, diagonal=np.array([*map(start, own.psi)]))
+    unequal = own and replace(own, diagonal=start(own.psi))
     return replace(
         mixture, structure=structure, diagonal=start(mixture.psi), unequal=unequal, criterion=np.inf
     )
@@ -43,7 +43,7 @@ class Neighbourhood:
 
     def __init__(self, evidence: Evidence, mixture: Mixture) -> None:
         self.evidence, self.mixture = evidence, mixture
-        self._step = em.expect(evidence, Batch.of([mixture]), slice(None))
+        self._step = em.expect_one(evidence, mixture)
         q = evidence.q
         precision = self._step.precision[0, :q, :q].mean(axis=-1)
         self._root = np.linalg.cholesky(precision + 1e-12 * np.trace(precision) * np.eye(q))
@@ -188,7 +188,7 @@ def additions(
     size = min(TUNING.worst_domains, max(n_domains // 4, 1))
     chosen = np.argpartition(-misfit, size - 1)[:size]
     worst = evidence.take(chosen[np.argsort(-misfit[chosen])])
-    current = em.expect(worst, Batch.of([mixture]), slice(None))
+    current = em.expect_one(worst, mixture)
     known = current.log_mixture[0]
     precision, score = current.precision[0, :q, :q], current.score[0, :q]
 

@@ -11,7 +11,7 @@ from diffs_mixed._typing import Array
 from diffs_mixed.lmm.covariance import ISOTROPIC, Sharing
 from diffs_mixed.mixture import em, noise, race, unequal
 from diffs_mixed.mixture.evidence import Evidence
-from diffs_mixed.mixture.model import Batch, ComponentVariances, Mixture
+from diffs_mixed.mixture.model import ComponentVariances, Mixture
 from diffs_mixed.mixture.posterior import likeliest
 from diffs_mixed.mixture.tuning import TUNING
 from diffs_mixed.options import FitOptions
@@ -154,7 +154,7 @@ def _refine(evidence: Evidence, start: Mixture, to_beat: float = np.inf) -> Mixt
 
 def _labels_and_promises(evidence: Evidence, mixture: Mixture) -> tuple[Array, tuple[float, float]]:
     """Hard labels, and Box's statistics for a multiple of Ψ and for a Ψ by component."""
-    step, q = em.expect(evidence, Batch.of([mixture]), slice(None)), evidence.q
+    step, q = em.expect_one(evidence, mixture), evidence.q
     labels = (
         step.membership[0].argmax(axis=0)
         if mixture.unequal is None

@@ -10,7 +10,7 @@ from diffs_mixed._typing import Array
 from diffs_mixed.mixture import em, noise, race
 from diffs_mixed.mixture.evidence import Evidence
 from diffs_mixed.mixture.gaps import Landscape, squared_distances
-from diffs_mixed.mixture.model import Batch, Mixture, t_posterior
+from diffs_mixed.mixture.model import Mixture, t_posterior
 from diffs_mixed.mixture.peak import Peak, Sample, fit_peak, t_constant
 from diffs_mixed.mixture.tuning import TUNING
 
@@ -23,7 +23,7 @@ class Verdict(NamedTuple):
 
 def landscape(evidence: Evidence, mixture: Mixture) -> Landscape:
     """The domains by their most probable component. `evidence` is in a random order."""
-    step, q = em.expect(evidence, Batch.of([mixture]), slice(None)), evidence.q
+    step, q = em.expect_one(evidence, mixture), evidence.q
     labels, precision = step.membership[0].argmax(axis=0), step.precision[0, :q, :q]
     theta, rank = step.theta[0, :q], evidence.rank.clip(0, q)
     if len(evidence.theta) > q:  # the other local columns are known to have a mean of zero

@@ -69,3 +69,14 @@ def test_em_converges_when_most_domains_lack_rank():
     evidence = dense.fit(truth, n_subgroups=1)._fit.problem.evidence
     (fitted,) = refine(evidence, [pooled_start(evidence, UNSTRUCTURED)])
     assert fitted.converged
+
+
+@pytest.mark.parametrize("moved", ["alpha", "psi", "scale"])
+def test_kept_precisions_change_no_likelihood(moved):
+    fit = dense.fit(simulate(n_domains=40, seed=0), n_subgroups=3)._fit
+    evidence, mixture = fit.problem.evidence, fit.grouping.mixture
+    neighbour = replace(mixture, **{moved: getattr(mixture, moved) * 1.2})
+    evidence.kept_precisions.clear()
+    fresh = loglik(evidence, neighbour)
+    em.expect_one(evidence, mixture)
+    assert loglik(evidence, neighbour) == pytest.approx(fresh, rel=1e-12)
