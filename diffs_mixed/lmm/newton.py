@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotrs
 
 from diffs_mixed._typing import Array
 
@@ -19,6 +20,33 @@ class Derivatives(NamedTuple):
     value: float
     gradient: Array  # (n,)
     hessian: Array  # (n, n)
+
+
+class CorrectedHessian:
+    """A Hessian (n, n) made positive, with BFGS corrections. Its inverse is never formed."""
+
+    def __init__(self, hessian: Array) -> None:
+        lower, failed = dpotrf(hessian.T, lower=True)
+        self._solve: Callable[[Array], Array] = lambda right: dpotrs(lower, right, lower=True)[0]
+        if failed or np.diag(lower).min() <= 1e-5 * np.diag(lower).max():
+            values, vectors = np.linalg.eigh(hessian)
+            values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max() + 1e-30)
+            self._solve = lambda right: vectors @ (right @ vectors / values)
+
+    def solve(self, right: Array) -> Array:
+        return self._solve(right)
+
+    def correct(self, step: Array, change: Array) -> None:
+        """Make it agree with the `change` in the slope over a `step`, if that curves upward."""
+        before, curvature = self._solve, step @ change
+
+        def solve(right: Array) -> Array:
+            along = step @ right / curvature
+            rest = before(right - along * change)
+            return rest + (along - change @ rest / curvature) * step
+
+        if curvature > 0:
+            self._solve = solve
 
 
 def _spectrum(hessian: Array) -> tuple[Array, Array]:

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg.lapack import dpotrf, dtrtri
 from scipy.optimize import minimize_scalar
 
 from diffs_mixed import _linalg as la
@@ -13,6 +12,7 @@ from diffs_mixed._typing import Array
 from diffs_mixed.lmm import covariance, gls
 from diffs_mixed.lmm.covariance import Structure, VarianceModel
 from diffs_mixed.lmm.identification import null_projectors
+from diffs_mixed.lmm.newton import CorrectedHessian
 from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.lmm.typical import is_lopsided
 from diffs_mixed.lmm.variances import Variances
@@ -20,8 +20,9 @@ from diffs_mixed.lmm.variances import Variances
 TOLERANCE = 1e-9  # deviance still to be gained
 NEAR_ENOUGH = 1e-4  # the same, where rounding hides any further gain
 MOST_STEPS = 300
-_MANY_DOMAINS = 20_000  # beyond which passes are dear, and ...
-_TOLERANCE_OF_MANY = 1e-3  # ... this will do: it leaves Ψ within 0.03 of a standard error
+_MANY_DOMAINS = 20_000  # beyond these passes are dear, ...
+_MANY_VALUES = 2_000_000  # ... as beyond these in the reduced rows, ...
+_TOLERANCE_IF_DEAR = 1e-3  # ... and this will do: it leaves Ψ within 0.03 of a standard error
 _GUESS_FROM = 200  # domains; on fewer a pass is cheap, and a guess may lie by a lesser mode
 _RESTART_UP_TO = 60  # domains
 _STEPS_BETWEEN_RESTARTS = 8
@@ -83,44 +84,48 @@ class Point:
     scale: float
     deviance: float
     solution: gls.Solution
-    products: list[Array]
+    _products: list[Array]  # as large as the data, so `_sums` lets go of them
     profiled_df: float  # infinite if σ² is given
+
+    @cached_property
+    def _sums(self) -> list[Array]:
+        """Over domains: their precisions P, what the gradient takes from those, and P ⊗ P."""
+        data, labels = self.objective.data, self.objective.labels
+
+        def of_block(item: tuple[slice, Array]) -> list[Array]:
+            block, products = item
+            scores, leverage = gls.scores_and_leverage(products, labels[block], self.solution)
+            explained = la.inner(scores, scores) / self.scale
+            if self.objective.reml:
+                explained += la.summed_product(leverage, leverage)
+            sums = [products[:, : data.u].sum(axis=-1), explained]
+            if data.u > _EXACT_INFORMATION_UP_TO:
+                return sums
+            flat = products[:, : data.u].reshape(data.u**2, -1)
+            return [*sums, la.inner(flat, flat)]
+
+        blocks = [*thread_map(of_block, [*zip(data.blocks(), self._products, strict=True)])]
+        self._products.clear()
+        return [np.sum(parts, axis=0) for parts in zip(*blocks, strict=True)]
 
     @cached_property
     def gradient(self) -> Array:
         """(r, r)"""
-        data, labels = self.objective.data, self.objective.labels
+        design, (precision, explained, *_) = self.objective.design, self._sums
+        return design.T @ (precision - explained) @ design
 
-        def block_gradient(item: tuple[slice, Array]) -> Array:
-            block, products = item
-            scores, leverage = gls.scores_and_leverage(products, labels[block], self.solution)
-            total = products[:, : data.u].sum(axis=-1) - la.inner(scores, scores) / self.scale
-            return total - la.summed_product(leverage, leverage) if self.objective.reml else total
-
-        total = sum(
-            thread_map(block_gradient, list(zip(data.blocks(), self.products, strict=True)))
-        )
-        return self.objective.design.T @ total @ self.objective.design
-
-    @cached_property
+    @property
     def mean_precision(self) -> Array:
         """(u, u) of a domain's own estimate."""
-        data = self.objective.data
-        sums = [block[:, : data.u].sum(axis=-1) for block in self.products]
-        return np.sum(sums, axis=0) / data.n_domains
+        return self._sums[0] / self.objective.data.n_domains
 
-    @cached_property
+    @property
     def second_moments(self) -> Array | None:
         """(u, u, u, u): entry (i, k, j, l) is the sum of P_ij P_kl."""
         u = self.objective.data.u
         if u > _EXACT_INFORMATION_UP_TO:
             return None
-
-        def of_block(products: Array) -> Array:
-            flat = products[:, :u].reshape(u * u, -1)
-            return la.inner(flat, flat)
-
-        return np.reshape(sum(thread_map(of_block, self.products)), (u,) * 4).swapaxes(1, 2)
+        return self._sums[2].reshape((u,) * 4).swapaxes(1, 2)
 
     def hessian(self, directions: Array) -> Array:
         """(n, n) along directions (n, r, c) of the factor, from the expected information."""
@@ -272,18 +277,6 @@ def _parameterise(
     return structure.parameterise(root, variances.template)
 
 
-def _inverse_hessian(point: Point, directions: Array) -> Array:
-    """With the Hessian made positive."""
-    hessian = point.hessian(directions)
-    lower, failed = dpotrf(hessian, lower=True)
-    if not failed and np.diag(lower).min() > 1e-5 * np.diag(lower).max():
-        root = dtrtri(lower, lower=True)[0]
-        return root.T @ root
-    values, vectors = np.linalg.eigh(hessian)
-    values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max() + 1e-30)
-    return (vectors / values) @ vectors.T
-
-
 def _minimise(
     objective: Objective, directions: Array, weights: Array, scale: float | None
 ) -> tuple[Point, bool]:
@@ -295,12 +288,14 @@ def _minimise(
     point = objective.at(np.tensordot(weights, directions, 1), scale)
     slope, age = slope_at(point), 0
     noise = rounding_error(point.deviance, objective.data.nobs)
-    tolerance = _TOLERANCE_OF_MANY if objective.data.n_domains > _MANY_DOMAINS else TOLERANCE
+    data = objective.data
+    dear = data.n_domains > _MANY_DOMAINS or data.rows.size > _MANY_VALUES
+    tolerance = _TOLERANCE_IF_DEAR if dear else TOLERANCE
     with progress("Estimating variances") as bar:
         for _ in range(MOST_STEPS):
             if age % _STEPS_BETWEEN_RESTARTS == 0:
-                inverse, age = _inverse_hessian(point, directions), 0
-            step = -inverse @ slope
+                hessian, age = CorrectedHessian(point.hessian(directions)), 0
+            step = -hessian.solve(slope)
             gain = -slope @ step / 2
             if gain < max(tolerance, noise):
                 return point, True
@@ -319,11 +314,7 @@ def _minimise(
                 continue
             point, weights, previous = trial, weights + step, slope
             slope, age = slope_at(point), age + 1
-            change = slope - previous
-            if (curvature := step @ change) > 0:
-                moved = inverse @ change / curvature
-                inverse += np.outer(step, step) * (1 + change @ moved) / curvature
-                inverse -= np.outer(moved, step) + np.outer(step, moved)
+            hessian.correct(step, slope - previous)
             bar.update()
     return point, False
 
