@@ -85,10 +85,8 @@ def _any_or_none(mask: Array) -> Array | None:
 def number_column(values: Array) -> Column:
     if values.dtype.kind != "f":
         return Column("flag" if values.dtype.kind == "b" else "number", values)
-    with np.errstate(all="ignore"):
-        if np.isfinite(
-            reduce_long(np.add, values)
-        ):  # one quick pass clears the usual, clean column
+    with np.errstate(all="ignore"):  # one quick pass clears the usual, clean column
+        if np.isfinite(reduce_long(np.add, values)):
             return Column("number", values)
     missing = by_row(np.isnan(values))
     return Column("number", values, _any_or_none(missing), infinite=bool(np.isinf(values).any()))

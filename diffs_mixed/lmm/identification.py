@@ -83,8 +83,8 @@ def require_global_effects(data: Reduced, rows: Array, layout: Layout, scale_kno
     """Refuse a partition whose α_k can imitate a global column, or the response itself."""
     explained = la.transpose(rows[:, data.q :])
     # Working columns of [X y] are orthonormal, but not once the domains are reweighted.
-    stacks = (la.transpose(data.rows[:, data.u :, block]) for block in data.blocks())
-    total = data.within + sum(la.summed_product(stack, stack) for stack in stacks)
+    stacks = [la.transpose(data.rows[:, data.u :, block]) for block in data.blocks()]
+    total = data.within + sum(thread_map(lambda stack: la.summed_product(stack, stack), stacks))
     sizes = np.sqrt(np.diag(total))
     left = (total - la.summed_product(explained, explained)) / np.outer(sizes, sizes)
     pivots = la.diagonal(la.semidefinite_rows(left[..., None])[0])[:, 0] ** 2

@@ -193,24 +193,25 @@ def reduce_summaries(summaries: Summaries, q: int, transform: Array | None = Non
     summaries, absorbed = centred(summaries)
     local, rest, counts = summaries.local, summaries.rest, summaries.counts
     u, d, n_domains = local.shape
-    change = np.eye(d) if transform is None else transform
-    shift = np.linalg.solve(change[:u, :u] + np.diag(np.diag(change)[:u] == 0), change[:u, u:])
     rank = np.empty(n_domains, dtype=np.int64)
+    if transform is not None:
+        own, common = transform[:u, :u], transform[u:, u:]
+        shift = np.linalg.solve(own + np.diag(np.diag(own) == 0), transform[:u, u:])
 
     def reduce_block(block: slice) -> Array:
         products = local[..., block]
         if transform is not None:
-            products = np.tensordot(change[:u, :u].T, products, 1)
-            products[:, :u] = la.times(products[:, :u], change[:u, :u])
+            products = np.tensordot(own.T, products, 1)
+            products[:, :u] = la.times(products[:, :u], own)
         rows, rank[block] = la.semidefinite_rows(products, counts[block])
         explained = la.transpose(rows[:, u:])
         total = la.summed_product(explained, explained)
         if rest is not None:
             rest[..., block] -= la.gram(rows[:, u:])
         if transform is not None:
-            rows[:, u:] = la.times(rows, np.r_[shift, change[u:, u:]])
+            rows[:, u:] = la.times(rows, np.r_[shift, common])
             if rest is not None:
-                rest[..., block] = la.congruence(change[u:, u:].T, rest[..., block])
+                rest[..., block] = la.congruence(common.T, rest[..., block])
         local[..., block] = rows
         return total
 
@@ -219,7 +220,7 @@ def reduce_summaries(summaries: Summaries, q: int, transform: Array | None = Non
         thread_map(reduce_block, la.domain_blocks(n_domains, entries))
     )
     if transform is not None:
-        within = change[u:, u:].T @ within @ change[u:, u:]
+        within = common.T @ within @ common
     return Reduced(local, rank, counts, within, rest, q, summaries.log_weight_sum, None, absorbed)
 
 

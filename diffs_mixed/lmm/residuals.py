@@ -34,13 +34,14 @@ def sums_at(data: Reduced, beta: Array) -> Array:
 
 def wild_domains(data: Reduced, sums: Array) -> Array:
     """Positions of domains whose residuals are far beyond the rest, the worst first."""
-    df = data.counts - data.rank
     usable = np.flatnonzero(sums > 1e-12 * sums.mean())
-    if len(usable) < 3:
+    df = (data.counts - data.rank)[usable]
+    variances = sums[usable] / df
+    far_below = np.count_nonzero(_WILD_RATIO * variances < variances.max(initial=0))
+    if len(usable) < 3 or 2 * far_below < len(usable):  # as a rule, which saves the median
         return usable[:0]
-    variances = sums[usable] / df[usable]
     # Wilson and Hilferty's median of χ²/df.
-    root = 1 - 2 / (9 * df[usable])
+    root = 1 - 2 / (9 * df)
     ratios = variances / np.median(variances / (root * root * root))
     wild = np.flatnonzero(ratios > _WILD_RATIO)
     return usable[wild[np.argsort(-ratios[wild])]]

@@ -18,14 +18,12 @@ def canonical_order(evidence: Evidence, seed: int, most: int) -> Array:
 
 
 def _at_ranks(values: Array, ranks: Array) -> Array:
-    """The positions of some order statistics. Sorting values is far faster than their positions."""
-    if len(values) <= 10 * len(ranks):
-        return np.argsort(values)[ranks]
-    ordered = np.sort(values)
-    wanted = ordered[ranks]
-    # A table of their last bits finds them, among a few others that do no harm.
-    bits, wanted_bits = (each.view(np.int64) & (2**20 - 1) for each in (values, wanted))
-    holders = np.flatnonzero(np.isin(bits, wanted_bits, kind="table"))
-    holders = holders[np.argsort(values[holders])]
-    among_equals = ranks - np.searchsorted(ordered, wanted)
-    return holders[np.searchsorted(values[holders], wanted) + among_equals]
+    """The positions of some order statistics. Only the narrow bins that hold one are sorted."""
+    width = 8 * (np.ptp(values) or 1.0) / len(values)
+    bins = ((values - values.min()) / width).astype(np.intp)
+    counts = np.bincount(bins)
+    own_bins = np.searchsorted(np.cumsum(counts), ranks, "right")
+    is_wanted = np.bincount(own_bins, minlength=len(counts)) > 0
+    holders = np.flatnonzero(is_wanted[bins])
+    passed_over = np.cumsum(counts * ~is_wanted)[own_bins]
+    return holders[np.argsort(values[holders])][ranks - passed_over]

@@ -76,7 +76,8 @@ def test_what_needs_the_rows():
     pd.testing.assert_series_equal(got.domain_values("side"), want.domain_values("side"))
     triangle, real = got.triangular_factor(), want.pilot_rows()
     assert len(triangle) == 6
-    np.testing.assert_allclose(triangle.T @ triangle, real.T @ real, atol=1e-9)
+    means = triangle.T @ triangle / got.nobs, real.T @ real / len(real)
+    np.testing.assert_allclose(*means, atol=1e-12)
     mapped = map_encoded(
         encoding,
         lazy.drop(columns="y"),
