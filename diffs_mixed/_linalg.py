@@ -20,10 +20,6 @@ _BLOCK_ENTRIES = 300_000  # keeps a block's temporaries in cache
 _MOST_ENTRIES = 2_000_000
 _RANK_TOLERANCE = 1e-10
 
-# glibc returns each large temporary to the system until it has seen a larger one freed (see
-# M_MMAP_THRESHOLD in mallopt(3)), and the page faults then cost as much as the arithmetic.
-np.empty(2**24, np.uint8)
-
 
 def domain_blocks(n_domains: int, entries_each: int) -> list[slice]:
     """Cache-sized runs of domains, or enough large ones to repay numpy's calls."""
@@ -273,15 +269,16 @@ def invert(stack: Array) -> tuple[Array, Array]:
         log_dets = list(thread_map(lambda block: _invert_in_place(matrices[block]), blocks))
         log_det = np.concatenate([np.zeros(0), *log_dets]).reshape(whole.shape[:-2])
         return domains_last(matrices.reshape(whole.shape)), log_det
-    determinant = np.ones(stack.shape[:-3] + stack.shape[-1:])
-    for j in range(size):  # the symmetric sweep operator
-        row = stack[..., j, :, :].copy()
-        determinant *= row[..., j, :]
-        reciprocal = 1 / row[..., j, None, :]
-        scaled = row * reciprocal
-        stack -= row[..., :, None, :] * scaled[..., None, :, :]
-        scaled[..., j, None, :] = -reciprocal
-        stack[..., j, :, :] = stack[..., :, j, :] = scaled
+    determinant, swept = np.ones(stack.shape[:-3] + stack.shape[-1:]), np.empty(stack.shape)
+    # The symmetric sweep operator. Each sweep moves its pivot last, so the rest is one block.
+    for _ in range(size):
+        pivot, row, rest = stack[..., 0, :1, :], stack[..., 0, 1:, :], swept[..., :-1, :-1, :]
+        determinant *= pivot[..., 0, :]
+        swept[..., :-1, -1, :] = scaled = np.divide(row, pivot, out=swept[..., -1, :-1, :])
+        np.divide(-1, pivot, out=swept[..., -1, -1:, :])
+        np.multiply(row[..., :, None, :], scaled[..., None, :, :], out=rest)
+        np.subtract(stack[..., 1:, 1:, :], rest, out=rest)
+        stack, swept = swept, stack
     return np.negative(stack, out=stack), np.log(determinant)
 
 

@@ -27,6 +27,7 @@ THREADS_VARIABLE = "DIFFS_MIXED_THREADS"
 PROGRESS_DELAY_SECONDS = 2.0
 _MOST_DEFAULT_THREADS = 8
 _LONG_SPAN = 2**21
+_BUFFER_VALUES = 1024  # to fill its usual buffer, numpy copies rows of a few hundred domains
 
 _worker = threading.local()
 _blas_lock = threading.RLock()
@@ -54,7 +55,26 @@ def _blas() -> ThreadpoolController:
 
 
 @contextmanager
-def serial_blas() -> Iterator[None]:
+def tuned_numpy() -> Iterator[None]:
+    """Settings for arithmetic on many small matrices."""
+    _keep_freed_memory()
+    before = np.setbufsize(_BUFFER_VALUES)
+    try:
+        with _serial_blas():
+            yield
+    finally:
+        np.setbufsize(before)
+
+
+@cache
+def _keep_freed_memory() -> None:
+    """glibc returns each large temporary to the system until it has seen a larger one freed (see
+    M_MMAP_THRESHOLD in mallopt(3)), and the page faults then cost as much as the arithmetic."""
+    np.empty(2**24, np.uint8)
+
+
+@contextmanager
+def _serial_blas() -> Iterator[None]:
     """Keep BLAS on one thread: its own threads only spin on our small products.
 
     A library that is on one thread already is left alone. Its count may belong to the whole process
@@ -122,12 +142,13 @@ def _in_threads(
     function: Callable[[Item], Result], items: Sequence[Item], threads: int
 ) -> Iterator[Result]:
     """The caller works too. If it waited, each result would wake it to contend for the lock."""
-    pool, float_errors = _helpers(threads - 1, os.getpid()), np.geterr()
+    pool, float_errors, buffer = _helpers(threads - 1, os.getpid()), np.geterr(), np.getbufsize()
 
     def work(item: Item) -> Result:
         _worker.active = True
         try:
             with np.errstate(**float_errors):  # another thread would have numpy's defaults
+                np.setbufsize(buffer)
                 return function(item)
         finally:
             _worker.active = False

@@ -9,7 +9,7 @@ from contextlib import closing, redirect_stderr
 from time import perf_counter
 from typing import TypeVar
 
-from diffs_mixed._parallel import THREADS_VARIABLE, progress, serial_blas, thread_count
+from diffs_mixed._parallel import THREADS_VARIABLE, progress, thread_count, tuned_numpy
 from diffs_mixed.exceptions import WorkerError
 
 Result = TypeVar("Result")
@@ -25,7 +25,7 @@ def process_map(task: Callable[[int], Result], count: int, description: str) -> 
     The clock decides only where a task runs, so the results do not depend on it.
     """
     results = _results(task, count)
-    with serial_blas(), progress(description, count, "draw") as bar, closing(results):
+    with tuned_numpy(), progress(description, count, "draw") as bar, closing(results):
         for result in results:
             bar.update()
             yield result
@@ -72,7 +72,7 @@ def _run_batch(task: Callable[[int], Result], numbers: range) -> list[Result]:
     before = os.environ.get(THREADS_VARIABLE)
     os.environ[THREADS_VARIABLE] = "1"
     try:
-        with serial_blas(), redirect_stderr(io.StringIO()):
+        with tuned_numpy(), redirect_stderr(io.StringIO()):
             return [task(number) for number in numbers]
     finally:
         if before is None:

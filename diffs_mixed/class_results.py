@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from diffs_mixed._parallel import serial_blas
+from diffs_mixed._parallel import tuned_numpy
 from diffs_mixed._text import counted
 from diffs_mixed._warn import warn
 from diffs_mixed.coefficient_results import CoefficientResults
@@ -113,7 +113,7 @@ class ClassResults(CoefficientResults):
         table = covariates.read_terms(rows, terms, fit.problem.domains, namespace)
         names, columns = tuple(table.columns), table.to_numpy().T
         basis = replace(fit.problem.basis, terms_map=orthonormal_terms(columns, names))
-        with serial_blas():
+        with tuned_numpy():
             prior = self._two_steps.logit(table.index.to_numpy(), basis.terms(columns))
         notes = self._second_step_notes(len(table), "Bakk and Kuha's two steps")
         if names and (note := classification.separation_note(prior, basis.terms(columns), names)):
@@ -136,7 +136,7 @@ class ClassResults(CoefficientResults):
         """
         rows, names = self._rows_with_covariates(data, groups), self._fit.names
         domains, values = covariates.read_outcome(rows, column, self._fit.problem.domains)
-        with serial_blas():
+        with tuned_numpy():
             means, covariance = self._two_steps.outcome_means(domains, values)
         notes = self._second_step_notes(len(domains), "BCH weights")
         if ((means < values.min() - 1e-9) | (means > values.max() + 1e-9)).any():

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from diffs_mixed._parallel import serial_blas
+from diffs_mixed._parallel import tuned_numpy
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import IdentificationWarning, OptionError, StorageError
 from diffs_mixed.fit import Fit
@@ -44,7 +44,7 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> Fit:
     find: Find = method.find
     if options.subgroups is not None:
         find = partial(known_partition, labels_by_domain(options.subgroups, source))
-    with serial_blas():
+    with tuned_numpy():
         reduction = reductions.get(needs_products_by_domain(options), options.robust)
         if options.subgroups is None and not (
             method.fits_one_subgroup or method.fits_domains_alone

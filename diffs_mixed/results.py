@@ -12,7 +12,7 @@ import pandas as pd
 from diffs_mixed import updating
 from diffs_mixed._arguments import one_of
 from diffs_mixed._copies import independent_copy
-from diffs_mixed._parallel import serial_blas
+from diffs_mixed._parallel import tuned_numpy
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputError, InputTypeError, OptionError
@@ -366,7 +366,7 @@ class MixedTransferResults(PanelResults):
         options = replace(
             self._fit.problem.options, subgroups=updating.known_labels(self._fit, rows, subgroups)
         )
-        with serial_blas():
+        with tuned_numpy():
             reduction = updating.with_new_rows(self._fit, self.model._source, rows)
         model = self.model._without_rows(reduction.rows, reduction)
         model._spec = replace(model._spec, weighted=model._spec.weighted or weights is not None)

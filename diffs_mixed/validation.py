@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._arguments import whole_number
-from diffs_mixed._parallel import progress, serial_blas
+from diffs_mixed._parallel import progress, tuned_numpy
 from diffs_mixed._typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import IdentificationError, OptionError
@@ -44,7 +44,7 @@ def cross_validate(
             f"No domain has more than n_rows={n_rows} rows, so none is left to score."
         )
     rivals, parts = _rivals(fit), []
-    with progress("Cross-validating", n_folds, "fold") as bar, serial_blas():
+    with progress("Cross-validating", n_folds, "fold") as bar, tuned_numpy():
         for fold in np.unique(folds[codes[scored]]):
             held, kept = folds[codes] == fold, np.flatnonzero(folds != fold)
             try:

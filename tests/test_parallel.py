@@ -79,7 +79,7 @@ def test_work_that_overlaps_in_threads_restores_blas():
     second_entered, first_left = threading.Event(), threading.Event()
 
     def second():
-        with _parallel.serial_blas():
+        with _parallel.tuned_numpy():
             within = blas_threads()
             second_entered.set()
             first_left.wait()
@@ -89,7 +89,7 @@ def test_work_that_overlaps_in_threads_restores_blas():
     limits = threadpool_limits(2, "blas")
     try:
         with ThreadPoolExecutor(1) as pool:
-            with _parallel.serial_blas():
+            with _parallel.tuned_numpy():
                 within = pool.submit(second)
                 second_entered.wait()
             first_left.set()
@@ -97,6 +97,19 @@ def test_work_that_overlaps_in_threads_restores_blas():
         assert blas_threads() == {2}
     finally:
         limits.restore_original_limits()
+
+
+def test_helpers_share_the_buffer_size_and_the_callers_is_restored(monkeypatch):
+    monkeypatch.setenv("DIFFS_MIXED_THREADS", "3")
+    before = np.getbufsize()
+
+    def work(_):
+        time.sleep(0.002)
+        return np.getbufsize()
+
+    with _parallel.tuned_numpy():
+        (within,) = set(_parallel.thread_map(work, range(12)))
+    assert within < before == np.getbufsize()
 
 
 def test_a_worker_that_dies_is_explained_and_the_remedy_works(monkeypatch):

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._arguments import number_between
-from diffs_mixed._parallel import serial_blas
+from diffs_mixed._parallel import tuned_numpy
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import IdentificationError, OptionError
 from diffs_mixed.fit import Fit
@@ -105,7 +105,7 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
     runs: Draws[Refit] = Draws(n_boot, seed, least=_LEAST_DRAWS)
     _require_supported(fit)
     problem, clustered = fit.problem, fit.problem.options.cov_type == "cluster"
-    with serial_blas():
+    with tuned_numpy():
         order = canonical_order(problem.evidence, problem.options.seed, len(problem.domains))
         model = _model_to_draw_from(fit, order)
     refits, kept = [], np.zeros(len(order))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._arguments import whole_number
-from diffs_mixed._parallel import progress, serial_blas
+from diffs_mixed._parallel import progress, tuned_numpy
 from diffs_mixed.exceptions import InputTypeError, OptionError
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.classification import (
@@ -97,7 +97,7 @@ class _Null:
 
 def _pvalue(fewer: Fit, n_boot: int, seed: int) -> float:
     problem, runs = fewer.problem, Draws[float](n_boot, seed, least=1)
-    with serial_blas():
+    with tuned_numpy():
         order = canonical_order(problem.evidence, problem.options.seed, len(fewer.labels))
         data = some_domains(problem.data, order)
         start = start_at(fewer.estimate, fewer.prior, data)

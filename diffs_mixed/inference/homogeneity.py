@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from diffs_mixed._parallel import serial_blas
+from diffs_mixed._parallel import tuned_numpy
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fit import Fit
@@ -83,7 +83,7 @@ def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
     runs: Draws[float] = Draws(n_boot, seed, least=1)
     problem = replace(fit.problem, data=replace(fit.problem.data, terms=None))
     variances, search_seed = _given_variances(problem), problem.options.seed
-    with serial_blas():
+    with tuned_numpy():
         evidence = gather_evidence(problem.data, variances)
         _require_room_for_two(evidence)
         statistic = search_gain(evidence, search_seed)

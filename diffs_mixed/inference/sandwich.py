@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import serial_blas, spans, thread_map
+from diffs_mixed._parallel import spans, thread_map, tuned_numpy
 from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.satterthwaite import ModelBased
@@ -125,7 +125,7 @@ class Clustered:
     def _parts(self) -> Iterator[_Domains]:
         data = self._fit.problem.data
         blocks = la.domain_blocks(data.n_domains, data.rows.shape[1] ** 2)
-        with serial_blas():
+        with tuned_numpy():
             yield from thread_map(lambda block: _domains(self._fit, block), blocks)
 
     @cached_property
@@ -196,7 +196,7 @@ class Clustered:
             return totals
 
         together = _MOST_ENTRIES // (len(labels) * size * len(parts[0].scores))
-        with serial_blas():
+        with tuned_numpy():
             return np.concatenate([*thread_map(of_sets, spans(len(sets), max(together, 1)))])
 
     def _df(self, noise: Array, variances: Array, modelled: Array | None) -> Array:

@@ -14,7 +14,7 @@ from operator import add
 import numpy as np
 
 from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import serial_blas, spans, thread_map
+from diffs_mixed._parallel import spans, thread_map, tuned_numpy
 from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
@@ -46,7 +46,7 @@ class ModelBased:
 
     @cached_property
     def _sensitivity(self) -> _Sensitivity:
-        with serial_blas():
+        with tuned_numpy():
             shared = self._fit.estimate.variances.sharing == covariance.SHARED
             return (_sensitivity if shared else _sensitivity_by_subgroup)(self._fit)
 

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.linalg import solve_triangular
 
 from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import serial_blas
+from diffs_mixed._parallel import tuned_numpy
 from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.lmm import domainwise
@@ -74,7 +74,7 @@ class Placement:
 
     @cached_property
     def _domain_coefficients(self) -> Array:
-        with serial_blas():
+        with tuned_numpy():
             deviations = self.fit.problem.basis.local_map @ self.deviations
         return self._subgroup_coefficients + deviations
 

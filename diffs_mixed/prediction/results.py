@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._arguments import number_between
-from diffs_mixed._parallel import serial_blas, thread_map
+from diffs_mixed._parallel import thread_map, tuned_numpy
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputTypeError
 from diffs_mixed.prediction import uncertainty
@@ -105,7 +105,7 @@ class PredictionResults:
             jobs += ((match, *block) for block in match.blocks(entries))
         if obs and self._lacks_weights:
             warn_of_weights()
-        with serial_blas():
+        with tuned_numpy():
             list(thread_map(fill, jobs, "Predicting"))
         result[np.isnan(self._means)] = np.nan
         return result

@@ -7,7 +7,7 @@ import pandas as pd
 
 from diffs_mixed._arguments import one_of
 from diffs_mixed._copies import independent_copy
-from diffs_mixed._parallel import serial_blas
+from diffs_mixed._parallel import tuned_numpy
 from diffs_mixed._text import counted, listed
 from diffs_mixed._warn import warn
 from diffs_mixed.exceptions import MisfitWarning
@@ -36,7 +36,7 @@ class TransferResults:
         source = read_new(predictor.spec, data, groups=groups, weights=weights)
         if predictor.lacks_weights(data, weights):
             warn_of_weights()
-        with serial_blas():
+        with tuned_numpy():
             self._placement, self._misfit = place(predictor.fit, source, assign)
         self._predictor = predictor.including(self._placement, source)
         self._names = predictor.fit.names

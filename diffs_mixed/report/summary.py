@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from diffs_mixed._parallel import serial_blas
+from diffs_mixed._parallel import tuned_numpy
 from diffs_mixed._text import counted
 from diffs_mixed._typing import Array
 from diffs_mixed.design.encoding import Encoding
@@ -29,7 +29,7 @@ def summarize(
     findings: Findings, spec: Encoding, source: Rows, alpha: float, title: str | None
 ) -> Summary:
     count = findings.fit.estimate.n_subgroups
-    with serial_blas():
+    with tuned_numpy():
         tables = [_overview(findings, spec), *_coefficients(findings, alpha)]
         if title is not None:
             tables[0] = replace(tables[0], title=str(title))

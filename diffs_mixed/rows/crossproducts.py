@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import serial_blas, spans, thread_map
+from diffs_mixed._parallel import spans, thread_map, tuned_numpy
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import LimitError
 
@@ -155,7 +155,7 @@ def cross_products(
 
     total, halfway = np.zeros((k - u, k - u)), np.zeros((d, k))
     tasks = [slice(first, last) for first, last in pairwise(cuts.tolist())]
-    with serial_blas():
+    with tuned_numpy():
         for sparse, rest_total, targets, products in thread_map(work, tasks, description):
             (halfway if sparse else total)[...] += rest_total
             for target, product in zip(targets, products, strict=True):

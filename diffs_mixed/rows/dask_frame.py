@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from diffs_mixed._extras import import_extra, is_dask
-from diffs_mixed._parallel import progress, serial_blas, spans
+from diffs_mixed._parallel import progress, spans, tuned_numpy
 from diffs_mixed.design.factors import Factor, lags_of, learn_next_states, stored_columns
 from diffs_mixed.design.frames import is_name, named_series, names_in
 from diffs_mixed.design.model_frame import Roles, group_names
@@ -88,7 +88,7 @@ class DaskFrame:
         marks = [delayed(_finished)(leaf) for leaf in level]
         while len(level) > 1:
             level = [delayed(_fold)(merge, level[span]) for span in spans(len(level), _FAN_IN)]
-        with progress(description, len(marks), "partition") as bar, serial_blas():
+        with progress(description, len(marks), "partition") as bar, tuned_numpy():
             return _compute(level[0], marks, bar)
 
     def first_partition(self, factors: Sequence[Factor], job: Job) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from diffs_mixed._parallel import serial_blas, spans, thread_map
+from diffs_mixed._parallel import spans, thread_map, tuned_numpy
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import factorize, occurring, recode
@@ -87,7 +87,7 @@ class MemoryRows:
         """At most d rows with the weighted cross-product of all."""
         d = len(self.layout.columns)
         factor: Array = np.empty((0, d))
-        with serial_blas():
+        with tuned_numpy():
             for span in spans(self.nobs, chunk_rows(d)):
                 positions = self._arrangement.positions(span.start, span.stop)
                 design = self.weighted_design(positions, span.stop - span.start).T
@@ -199,7 +199,7 @@ class MemoryRows:
             if add_offset:
                 result[span] += self._encoding.offset(self._values, positions)
 
-        with serial_blas():
+        with tuned_numpy():
             list(thread_map(work, spans(self.nobs, chunk_rows(len(shared))), self._description))
         index = self.index.copy() if usable is None else self.index[usable]
         return pd.Series(result, index, copy=False)
