@@ -4,6 +4,7 @@ At a few hundred domains the cost of numpy is per call, not per number, so candi
 call along a leading axis B, padded to the largest count K.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -43,6 +44,10 @@ class Expectation(NamedTuple):
     membership: Array  # (B, K, m)
     log_mixture: Array  # (B, m) without the determinant and the constant
     log_det: Array  # (B, m)
+
+    @property
+    def loglik(self) -> Array:
+        return (self.log_mixture - self.log_det / 2).sum(axis=-1)
 
 
 class NormalEquations(NamedTuple):
@@ -171,7 +176,7 @@ def sum_over_domains(evidence: Evidence, batch: Batch, step: Expectation, block:
         between_score = np.einsum("bufm,bum->bf", weighted, step.theta)
 
     return Moments(
-        loglik=(step.log_mixture - step.log_det / 2).sum(axis=-1),
+        loglik=step.loglik,
         counts=step.membership.sum(axis=-1),
         term_sums=cross[..., 0, :0]
         if evidence.terms is None
@@ -206,11 +211,25 @@ def _dispersion(evidence: Evidence, batch: Batch, precision: Array) -> Array:
     return n_domains * (design.T @ squared @ design / some.shape[-1] - mean)
 
 
+def _most_together(evidence: Evidence, batch: Batch) -> int:
+    """Candidates go together while calls cost more than numbers, and singly once one fills the
+    cache."""
+    return _BATCH_ENTRIES // (evidence.noise.size + batch.shares.shape[1] * evidence.n_domains)
+
+
+def evaluate(evidence: Evidence, batch: Batch) -> tuple[Array, Callable[[], Moments]]:
+    """Each candidate's `loglik`, and a function for the `moments`, which a last step can spare."""
+    if len(batch.df) > _most_together(evidence, batch):
+        sums = moments(evidence, batch)
+        return loglik(evidence, batch, sums), lambda: sums
+    step = expect(evidence, batch, everyone := slice(None))
+    return loglik(evidence, batch, step), lambda: sum_over_domains(evidence, batch, step, everyone)
+
+
 def moments(evidence: Evidence, batch: Batch) -> Moments:
     """The E step of every candidate, summed over all domains."""
     size, width = batch.shares.shape
-    # Together while calls cost more than numbers; one by one once a candidate fills the cache.
-    together = max(1, _BATCH_ENTRIES // (evidence.noise.size + width * evidence.n_domains))
+    together = max(1, _most_together(evidence, batch))
     if size > together:
         # Steps on small matrices are too short for threads to gain on the interpreter lock.
         parts = (thread_map if len(evidence.theta) >= _THREADS_FROM else map)(
@@ -230,7 +249,7 @@ def _within_rss(evidence: Evidence, batch: Batch) -> Array:
     return evidence.within_rss + batch.gamma**2 @ evidence.between_information
 
 
-def loglik(evidence: Evidence, batch: Batch, sums: Moments) -> Array:
+def loglik(evidence: Evidence, batch: Batch, sums: Moments | Expectation) -> Array:
     """(B,) up to a constant that all candidates share."""
     ranks, half = np.arange(len(evidence.rank_counts)), batch.df[:, None] / 2
     constants = gammaln(half + ranks / 2) - gammaln(half) - ranks / 2 * np.log(half)
@@ -254,21 +273,24 @@ def maximise(
     )
     gradient = variances.design.T @ (sums.scatter - sums.precision) @ variances.design / n_domains
     psi, diagonal, scale = batch.psi, batch.diagonal, batch.scale
+    precision = variances.design.T @ sums.precision @ variances.design / n_domains
+    psi_slope = n_domains * (gradient * psi).sum((1, 2))  # of 2ℓ, in the log of a multiple of Ψ
     if variances.psi is None:
-        precision = variances.design.T @ sums.precision @ variances.design / n_domains
         roots = covariance.information_root(precision, precision + sums.dispersion / n_domains)
         psi, diagonal = covariance.scoring_step(
             psi, diagonal, gradient, roots, structures, variances.template
         )
     if evidence.free_scale:
-        slope = batch.df * (n_domains - sums.weight) - n_domains * (gradient * batch.psi).sum(
-            (1, 2)
-        )
+        slope = batch.df * (n_domains - sums.weight) - psi_slope
         slope += _within_rss(evidence, batch) / scale - evidence.within_df
         # Ψ answers the same misfit in the same step, so σ² goes only part of the way.
         step = 0.7 * slope / (evidence.total_rank + evidence.within_df)
         scale = np.maximum(scale * (1 + step), 1e-8)
-    df = move_df(evidence, batch.df, sums) if tails else batch.df
+    df = batch.df
+    if tails:
+        psi_share = n_domains * (precision * batch.psi).sum((1, 2)) / evidence.total_rank
+        df, stretch = move_df(evidence, df, sums, psi_slope, psi_share)
+        psi, diagonal = stretch[:, None, None] * psi, stretch[:, None] * diagonal
     shares = np.where(batch.shares > 0, sums.counts / n_domains + TINY, 0.0)
     logits = move_logits(evidence, batch, sums.term_sums)
     return Batch(alpha, shares, psi, diagonal, gamma, scale, df, logits)
@@ -302,13 +324,30 @@ def move_means(
     return solved.alpha, gamma + solved.beta
 
 
-def move_df(evidence: Evidence, df: Array, sums: Moments) -> Array:
-    """A scoring step in 1 / df, on which scale the Gaussian is an ordinary point."""
-    ranks, each = np.arange(len(evidence.rank_counts)), df[:, None]
+def move_df(
+    evidence: Evidence,
+    df: Array,
+    sums: Moments,
+    psi_slope: Array | float = 0.0,
+    psi_share: Array | float = 0.0,
+) -> tuple[Array, Array]:
+    """A scoring step in 1 / df, on which scale the Gaussian is an ordinary point.
+
+    Heavier tails and a larger Ψ answer much the same misfit, and separate steps zigzag. So this one
+    allows for the slope in Ψ's size and for Ψ's share of the variance, and also returns the
+    multiple of Ψ that goes with it.
+    """
+    counts, each = evidence.rank_counts, df[:, None]
+    ranks = np.arange(len(counts))
     both = each + ranks
-    score = (digamma(both / 2) - digamma(each / 2)) @ evidence.rank_counts
+    score = (digamma(both / 2) - digamma(each / 2)) @ counts
     score += evidence.n_domains - sums.weight - sums.log_kernel
     information = (zeta(2, each / 2) - zeta(2, both / 2)) / 2
     information -= ranks * (both + 4) / (each * both * (both + 2))
-    step = score / (information @ evidence.rank_counts) / df**2
-    return 1 / (1 / df - step.clip(-0.1, 0.1)).clip(1 / GAUSSIAN_DF, 1 / LEAST_DF)
+    # The information between df and the log of the scatter's size is Lange, Little and Taylor's.
+    ties = 2 * ranks / (each * both)
+    tie = ties @ counts / evidence.total_rank
+    overlap = psi_share * ((2 * ties / (both * (both + 2))) @ counts)
+    step = (score + tie * psi_slope) / (information @ counts - overlap) / df**2
+    moved = (1 / df - step.clip(-0.1, 0.1)).clip(1 / GAUSSIAN_DF, 1 / LEAST_DF)
+    return 1 / moved, np.exp(tie * df * (1 - df * moved))

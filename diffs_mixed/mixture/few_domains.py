@@ -128,8 +128,8 @@ def _best_loglik(evidence: Evidence, batch: Batch, thetas: Array, structure: Str
     everyone, tails, found = slice(None), race.estimates_tails(evidence), []
     while True:
         step = em.expect(evidence, batch, everyone, thetas)
-        sums = em.sum_over_domains(evidence, batch, step, everyone)
-        found.append(em.loglik(evidence, batch, sums))
+        found.append(em.loglik(evidence, batch, step))
         if len(found) > TUNING.brief_steps:
             return np.max(found, axis=0)
+        sums = em.sum_over_domains(evidence, batch, step, everyone)
         batch = em.maximise(evidence, batch, sums, [structure] * len(thetas), tails)

@@ -42,8 +42,7 @@ def price_of_one_more(evidence: Evidence, mixture: Mixture) -> float:
 
 def criterion(evidence: Evidence, mixture: Mixture) -> float:
     """Of a mixture with shared variances, as it stands."""
-    batch = Batch.of([mixture])
-    loglik = em.loglik(evidence, batch, em.moments(evidence, batch))[0]
+    (loglik,), _ = em.evaluate(evidence, Batch.of([mixture]))
     return penalty(evidence, mixture.count, mixture.structure) - 2 * float(loglik)
 
 
@@ -75,10 +74,12 @@ def refine(
     best: list[tuple[float, Batch, int]] = [(np.inf, batch, b) for b in running]
     previous = np.full(len(candidates), np.inf)
     tails, earlier = estimates_tails(evidence), np.zeros(len(candidates))
+    # The tails wait until every Ψ has its structure, and nothing settles before they have moved.
+    first_tail_step = 0 if all(trusted) else 1
     dear = evidence.n_domains > 10 * TUNING.largest_sample
     for step in range(most_steps + 1):
-        sums = em.moments(evidence, batch)
-        scores: Array = prices[running] - 2 * em.loglik(evidence, batch, sums)
+        loglik, moments = em.evaluate(evidence, batch)
+        scores: Array = prices[running] - 2 * loglik
         gains = np.abs(previous[running] - scores).tolist()
         previous[running] = scores
         for b, (i, score) in enumerate(zip(running, scores.tolist(), strict=True)):
@@ -93,10 +94,8 @@ def refine(
             shrinking = (
                 gains[b] / earlier[i] if dear and step > 1 and 5 * gains[b] < earlier[i] else 1
             )
-            settled, earlier[i] = (
-                step >= 2 - trusted[i] and gains[b] * shrinking < tolerance,
-                gains[b],
-            )
+            settled = step > first_tail_step and gains[b] * shrinking < tolerance
+            earlier[i] = gains[b]
             beaten = (
                 rivals is not None
                 and step >= TUNING.grace_steps
@@ -109,7 +108,8 @@ def refine(
         if not keep:
             break
         structures = [candidates[i].structure for i in running]
-        batch = em.maximise(evidence, batch, sums, structures, tails and (step > 0 or all(trusted)))
+        with_tails = tails and step >= first_tail_step
+        batch = em.maximise(evidence, batch, moments(), structures, with_tails)
         if len(keep) < len(running):
             running = [running[b] for b in keep]
             batch = batch.select(np.array(keep), max(candidates[i].count for i in running))

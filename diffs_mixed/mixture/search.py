@@ -36,8 +36,9 @@ def search(evidence: Evidence, seed: int, wanted: int | None = None) -> tuple[Mi
                 stage.carry_over(start)
                 stage.hopeless = set() if wanted else stages[-1].hopeless_on(stage.evidence)
             if on_sample:
-                _climb(stage, thorough=not stages)
-                if not wanted and size == max(s for s in sizes if s <= len(order)):
+                last_sample = size == max(s for s in sizes if s <= len(order))
+                _climb(stage, thorough=not stages, last=last_sample)
+                if not wanted and last_sample:
                     _try_clumps(stage)
             else:
                 _add_rare_subgroups(stage, stages[-1].evidence)
@@ -88,7 +89,8 @@ def _open(stage: Stage, wanted: int | None) -> None:
     evidence = stage.evidence
     structure = opening_structure(evidence)
     start = pooled_start(evidence, structure)
-    pooled = race.refine(evidence, [start], most_steps=2)[0]
+    # The trees need only its centre, and γ, which waits on a step in Ψ. The race does the rest.
+    pooled = race.refine(evidence, [start], most_steps=2 if start.gamma.size else 1)[0]
     starts = [pooled]
     if (gamma := pursuit.clustered_gamma(evidence, pooled)) is not None:
         starts.append(replace(pooled, gamma=gamma))
@@ -123,7 +125,7 @@ def _rivals_of_one_subgroup(stage: Stage) -> list[Mixture]:
     return [rival for rival in rivals if stage.is_contender(rival, free, TUNING.obvious_gain)]
 
 
-def _climb(stage: Stage, thorough: bool) -> None:
+def _climb(stage: Stage, thorough: bool, last: bool = True) -> None:
     """Try the moves of the leader, and of the choice, until neither changes."""
     evidence = stage.evidence
     # Partitions, told by their sizes, that have tried every structure; and their first one.
@@ -143,7 +145,9 @@ def _climb(stage: Stage, thorough: bool) -> None:
             candidates += _rivals_of_one_subgroup(stage)
         if not centre.converged:
             candidates.append(centre)
-        if centre is stage.leader:
+        # Where a tree's larger count has lost, the next sample will show more of what it lacks.
+        may_wait = not last and turn == 0 and centre.count + 1 in stage.best
+        if centre is stage.leader and not may_wait:
             # A score is about the root of what a split gains, but a rough guide.
             least = -np.inf if thorough else np.sqrt(race.price_of_one_more(evidence, centre)) / 5
             candidates += near.splits(2, least) + near.additions()

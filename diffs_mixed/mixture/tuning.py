@@ -47,9 +47,7 @@ class Tuning(NamedTuple):
     isolated_log_odds: float = 5.0  # a clump this much denser than the fit is no slice of a tail
 
     # Clumps
-    least_clumps: int = (
-        30  # the trees and splits find fewer, so look only if there is room for more
-    )
+    least_clumps: int = 40  # with room for fewer, the trees and splits find even a tight lattice
     patch: int = 300  # neighbouring domains in which to look; their tree takes a millisecond or two
     knee: float = 1.4  # a jump in the cost of a merge that smooth clouds seldom show
     finer: float = 0.25  # of the leader's volume; wider clumps are its own components

@@ -146,7 +146,8 @@ def _maximise(evidence: Evidence, mixture: Mixture, sums: _Sums, tails: bool) ->
         moved, variances = _move_psi(evidence, moved, variances, sums)
     if tails and race.estimates_tails(evidence):
         totals = moments._replace(weight=moments.weight.sum(), log_kernel=moments.log_kernel.sum())
-        moved = replace(moved, df=float(em.move_df(evidence, batch.df, totals)[0]))
+        (df,), _ = em.move_df(evidence, batch.df, totals)
+        moved = replace(moved, df=float(df))
     return replace(moved, unequal=variances)
 
 

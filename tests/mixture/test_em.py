@@ -80,3 +80,20 @@ def test_kept_precisions_change_no_likelihood(moved):
     fresh = loglik(evidence, neighbour)
     em.expect_one(evidence, mixture)
     assert loglik(evidence, neighbour) == pytest.approx(fresh, rel=1e-12)
+
+
+def test_tails_and_psi_settle_together_in_a_few_steps():
+    fit = dense.fit(simulate(n_domains=1000, n_heterogeneous=3, gap=8, seed=0), n_subgroups=3)._fit
+    evidence = fit.problem.evidence
+    (best,) = refine(evidence, [fit.grouping.mixture], tolerance=1e-6)
+    (near,) = refine(evidence, [replace(best, df=15.0)], tolerance=0, most_steps=3)
+    assert near.criterion - best.criterion < 0.05
+
+
+def test_a_scored_mixture_finds_its_tails_beside_a_fresh_proposal():
+    evidence = dense.fit(simulate(n_domains=200, n_subgroups=1, tail_df=3))._fit.problem.evidence
+    start = pooled_start(evidence, UNSTRUCTURED)
+    (gaussian,) = refine(replace(evidence, gaussian=True), [start], tolerance=1e-6)
+    (alone,), (beside, _) = refine(evidence, [gaussian]), refine(evidence, [gaussian, start])
+    assert beside.criterion == pytest.approx(alone.criterion, abs=0.1)
+    assert beside.criterion < gaussian.criterion - 10

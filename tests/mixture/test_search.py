@@ -260,6 +260,18 @@ def test_merges_alone_follow_a_merge_that_won(monkeypatch):
     assert set(splits) == {7, 3}
 
 
+def test_a_first_sample_leaves_the_splits_to_the_second(monkeypatch):
+    sizes, propose = [], moves.Neighbourhood.splits
+
+    def counted(near, *args):
+        sizes.append(near.evidence.n_domains)
+        return propose(near, *args)
+
+    monkeypatch.setattr(moves.Neighbourhood, "splits", counted)
+    assert dense.fit(simulate(n_domains=700, n_subgroups=3, gap=8)).n_subgroups == 3
+    assert sizes == [700]
+
+
 def test_many_columns_cost_no_race_that_cannot_be_won(monkeypatch):
     monkeypatch.setattr(unequal, "refine", None)  # an isotropic Ψ shows no need for one by subgroup
     truth = simulate("paper", n_domains=150, n_heterogeneous=14)
