@@ -174,8 +174,10 @@ class MemoryRows:
         columns = self._encoding.build_membership(self._values, at, self.nobs)
         firsts = columns[:, np.cumsum(counts) - counts]
         for name, column, first in zip(self.layout.membership, columns, firsts, strict=True):
-            differs = ~np.isclose(column, np.repeat(first, counts), 1e-9, 1e-12 * np.ptp(first))
-            if differs.any():
+            expected = np.repeat(first, counts)
+            unequal = np.flatnonzero(column != expected)  # as a rule none, and isclose is slow
+            close = np.isclose(column[unequal], expected[unequal], 1e-9, 1e-12 * np.ptp(first))
+            if len(differs := unequal[~close]):
                 raise varies_error(name, self.domains[np.unique(self._codes[at][differs])])
         return pd.DataFrame(firsts.T, self.domains, list(self.layout.membership))
 

@@ -112,6 +112,16 @@ def test_the_covariates_may_come_in_any_form(results, tmp_path):
     assert list(by_side.params.columns) == ["Intercept", "side[T.b]"]
 
 
+def test_a_membership_term_may_vary_by_rounding_alone():
+    def last_row_times(factor):
+        return DATA.assign(w=DATA["w"] * np.append(np.ones(len(DATA) - 1), factor))
+
+    rounded = fit(last_row_times(1 + 1e-12), membership="w")
+    np.testing.assert_allclose(rounded.params, fit(membership="w").params)
+    with pytest.raises(InputError, match=f"varies within.*{DATA['domain'].iloc[-1]}"):
+        fit(last_row_times(1 + 1e-6), membership="w")
+
+
 def test_the_default_fit_gets_the_same_correction(results):
     default = fit(method="diffs")
     np.testing.assert_allclose(
