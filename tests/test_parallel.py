@@ -115,6 +115,9 @@ def test_helpers_share_the_buffer_size_and_the_callers_is_restored(monkeypatch):
 def test_a_worker_that_dies_is_explained_and_the_remedy_works(monkeypatch):
     monkeypatch.setattr(_processes, "START_UP_SECONDS", 0)
     monkeypatch.setattr(_processes, "_TRIAL_SECONDS", 0)
+    # Several batches, as in real use. loky watches workers that it restarts after an idle spell
+    # only from the next batch on, so a lone one would stall for five minutes.
+    monkeypatch.setattr(_processes, "_BATCH_SECONDS", 0)
     here = os.getpid()
 
     def task(number):
