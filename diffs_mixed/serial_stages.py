@@ -51,14 +51,15 @@ def fit_with_ar1(
     z = reductions.start(reduction.lag_correlation or 0.0)
     fit = fit_at(z, find)
     for turn in range(1, _MOST_ROUNDS + 1):
-        before, z = z, serial.highest(profile(fit), z, reductions.lowest_z)
+        starts = [z, *reductions.scan()] if turn == 1 else [z]
+        before, z = z, serial.highest(profile(fit), starts, reductions.bounds)
         if turn == _MOST_ROUNDS or abs(z - before) < _SAME_Z:
             fit = fit_at(z, partial(_carried_over, fit))
             break
         labels, fit = fit.labels, fit_at(z, find)
         if np.array_equal(labels, fit.labels):
             break
-    notes = (*fit.notes, _AT_THE_LIMIT) if abs(z) > serial.HIGHEST_Z - 0.1 else fit.notes
+    notes = (*fit.notes, _AT_THE_LIMIT) if abs(z) > reductions.bounds[1] - 0.1 else fit.notes
     return replace(
         fit, serial=SerialErrors(reductions.decay(z), reduction.rows.last_rows()), notes=notes
     )

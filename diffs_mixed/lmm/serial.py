@@ -1,8 +1,8 @@
 """AR(1) errors: the rows reduced at any correlation, and what the residuals say of it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -16,9 +16,13 @@ from diffs_mixed.lmm.reduced import Reduced, as_summaries, reduce_summaries
 from diffs_mixed.rows.serial import Decay
 from diffs_mixed.rows.source import EncodedRows, Rows, Summaries
 
-# The correlation across a typical gap is tanh(z), and is searched for in z.
-HIGHEST_Z = 6.0
+# The correlation across the shortest gap is tanh(z), and is searched for in z. Across a longer one
+# it would give the likelihood a cusp at 0, and a large z is a log of the rate of decay.
+_HIGHEST_Z = 6.0  # these three are for a typical gap
 _HIGHEST_START = 2.5
+_HIGHEST_SCANNED = 1.5
+_SCAN_STEP = 0.75
+_LEAST_GAP = 1e-6  # of a typical one: tanh(z) must keep its digits
 _WIDTH = 0.02  # of the finite differences
 _MOST_STEPS = 30
 _NODES = np.array([0.0, 0.5, 0.9])
@@ -38,13 +42,25 @@ class Decorrelations:
                 "No domain has two rows, so the data say nothing of correlation='ar1'. Drop that "
                 "option, or check groups=."
             )
-        self.lowest_z = -HIGHEST_Z if self._spacing.allows_negative else 0.0
+        self._step = max(self._spacing.shortest, _LEAST_GAP * self._spacing.typical)
+        top = self._from_typical(_HIGHEST_Z)
+        self.bounds = (-top if self._spacing.allows_negative else 0.0, top)
 
     def decay(self, z: float) -> Decay:
-        return Decay(float(np.tanh(z)), self._spacing.step)
+        return Decay(float(np.tanh(z)), self._step)
+
+    def _from_typical(self, z: float) -> float:
+        return float(np.arctanh(np.tanh(z) ** (self._step / self._spacing.typical)))
+
+    def scan(self) -> list[float]:
+        """Further starts: gaps of several sizes give the likelihood plateaus and lesser peaks."""
+        if self._spacing.is_regular:
+            return []
+        sizes = np.arange(self._from_typical(_HIGHEST_SCANNED), 0.1, -_SCAN_STEP)
+        return [z for z in (*sizes, *-sizes) if z > self.bounds[0]]
 
     def _summarise(self, correlation: float) -> Summaries:
-        rows = self._rows.decorrelated(Decay(correlation, self._spacing.step))
+        rows = self._rows.decorrelated(Decay(correlation, self._step))
         return rows.summarise(self._basis.transform, self._plain.within_by_domain is not None)
 
     @cached_property
@@ -74,8 +90,10 @@ class Decorrelations:
         """The z of REML with local coefficients fixed in each domain, which no partition biases."""
         if self._plain.within_fit.df < 1.5 * self._plain.n_domains:
             return 0.0
-        z = highest(lambda z: _within_loglik(self.at(z)), float(np.arctanh(guess)), self.lowest_z)
-        return float(np.clip(z, -_HIGHEST_START, _HIGHEST_START))
+        starts = [float(np.arctanh(guess)), *self.scan()]
+        z = highest(lambda z: _within_loglik(self.at(z)), starts, self.bounds)
+        limit = self._from_typical(_HIGHEST_START)
+        return float(np.clip(z, -limit, limit))
 
 
 def _weighted_sum(weights: Array, stacks: list[Array]) -> Array:
@@ -98,11 +116,15 @@ def _within_loglik(data: Reduced) -> float:
     return float(data.log_weight_sum - log_det - within.df * np.log(max(within.rss, 1e-300))) / 2
 
 
-def highest(loglik: Callable[[float], float], z: float, lowest: float) -> float:
-    """Newton's method by finite differences, as each value costs a fit."""
+def highest(
+    loglik: Callable[[float], float], starts: Sequence[float], bounds: tuple[float, float]
+) -> float:
+    """Newton's method from the best start, by finite differences, as each value costs a fit."""
+    loglik, (lowest, top) = cache(loglik), bounds
+    z = max(np.clip(starts, lowest + _WIDTH, top - _WIDTH), key=loglik)
     reach, best = 1.0, (-np.inf, z)
     for _ in range(_MOST_STEPS):
-        z = float(np.clip(z, lowest + _WIDTH, HIGHEST_Z - _WIDTH))
+        z = float(np.clip(z, lowest + _WIDTH, top - _WIDTH))
         if (middle := loglik(z)) < best[0]:
             reach, z = abs(z - best[1]) / 2, (z + best[1]) / 2
             if reach < _WIDTH / 4:
@@ -111,7 +133,7 @@ def highest(loglik: Callable[[float], float], z: float, lowest: float) -> float:
         left, right, best = loglik(z - _WIDTH), loglik(z + _WIDTH), (middle, z)
         slope, curvature = (right - left) / 2, 2 * middle - left - right
         step = _WIDTH * slope / max(curvature, 1e-9)
-        target = float(np.clip(z + np.clip(step, -reach, reach), lowest, HIGHEST_Z))
+        target = float(np.clip(z + np.clip(step, -reach, reach), lowest, top))
         if abs(target - z) <= 2 * _WIDTH:
             return target
         z = target

@@ -183,9 +183,12 @@ def _variances(findings: Findings) -> Section:
     ]
     rows.append(["  Residual", figure(findings.scale), figure(findings.scale**0.5), *[""] * across])
     if (serial := findings.fit.serial) is not None:
-        rho, (correlation, step) = serial.decay.rho, serial.decay
-        typical = f", or {correlation:.3f} across the typical gap of {step:.3g}" * (step != 1)
-        rows.append([f"  AR(1) errors: rho = {figure(rho)}{typical}"])
+        decay = serial.decay
+        line = f"  AR(1) errors: rho = {figure(decay.rho)}"
+        # In units of time that are far from the gaps, ρ reads as 0 or 1.
+        if decay.step != 1 and decay.correlation:
+            line += f"; the correlation halves in a time of {decay.half_life:.3g}"
+        rows.append([line])
     kind = "held fixed" if estimate.assumptions.psi is not None else str(estimate.structure)
     title = (
         f"Variances ({kind})"

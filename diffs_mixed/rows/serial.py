@@ -28,6 +28,11 @@ class Decay(NamedTuple):
         """At a distance of 1."""
         return float(np.sign(self.correlation) * abs(self.correlation) ** (1 / self.step))
 
+    @property
+    def half_life(self) -> float:
+        """The time in which a correlation that is not 0 halves."""
+        return float(self.step * np.log(0.5) / np.log(abs(self.correlation)))
+
     def over(self, gaps: Array) -> Array:
         """The correlation across positive `gaps`, which is 0 for an infinite one."""
         sizes = abs(self.correlation) ** (gaps / self.step)
@@ -75,8 +80,7 @@ class Spacing:
         return self.shortest == self.longest
 
     @property
-    def step(self) -> float:
-        """A typical gap."""
+    def typical(self) -> float:
         return self.shortest if self.is_regular else float(np.exp(self.log_sum / self.count))
 
     @property

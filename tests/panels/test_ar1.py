@@ -71,6 +71,28 @@ def test_the_fit_is_the_dense_one_at_the_best_rho(data, options):
         np.testing.assert_allclose(results.domain_intercepts, params[size:])
 
 
+@pytest.mark.parametrize(
+    ("gaps", "rho", "noise"),
+    [
+        ([1] + [7] * 9, 0.5, 0),
+        ([0.25, 0.5, 1, 2, 4, 12], 0.02, 0),
+        ([1] + [30] * 4 + [31] * 3 + [365] * 2, -0.994, 0.3),  # noise adds a second peak
+    ],
+)
+@pytest.mark.parametrize("seed", range(3))
+def test_gaps_of_very_different_sizes_give_the_best_rho_of_all(gaps, rho, noise, seed):
+    rng = np.random.default_rng(seed)
+    times = rng.choice(gaps, (16, 8)).cumsum(axis=1)
+    covariances = rho ** np.abs(times[..., None] - times[:, None]) + noise * np.eye(8) + 1
+    y = np.linalg.cholesky(covariances) @ rng.normal(size=(16, 8, 1))
+    data = pd.DataFrame(
+        {"domain": np.arange(16).repeat(8), "year": times.ravel(), "y": y.ravel(), "kind": 0}
+    )
+    results = fit(data, "y ~ 1 | 1")
+    others = np.tanh(np.arange(-4 if rho < 0 else 0, 4.1, 0.5))
+    assert all(dense(results, data, other)[2] < results.llf + 0.01 for other in [rho, *others])
+
+
 @pytest.mark.parametrize("options", [{"weights": "weight"}, {"domain_effects": True}])
 def test_a_forecast_is_the_best_linear_predictor_with_its_error(options):
     past = GAPS[GAPS["year"] < 2010]
@@ -99,6 +121,8 @@ def test_the_unit_of_time_changes_only_rho():
         other = fit(GAPS.assign(year=times))
         assert other.llf == pytest.approx(years.llf, abs=1e-4)
         assert other.rho == pytest.approx(years.rho ** (1 / step), abs=1e-3)
+    half_life = 7 * np.log(0.5) / np.log(years.rho)
+    assert f"halves in a time of {half_life:.3g}" in str(fit(GAPS.assign(year=weeks)).summary())
 
 
 def test_serial_errors_make_false_subgroups_only_if_they_are_ignored():
