@@ -50,9 +50,9 @@ def zeros(rows: int, columns: int, n_domains: int) -> Array:
 
 
 def take(stack: Array, domains: Array) -> Array:
-    """A copy of some domains, in the same layout."""
-    if stack.flags.c_contiguous:
-        return stack.take(domains, axis=-1)
+    """A copy of some domains, in the same layout. Vectors (n, M) will do too."""
+    if stack.flags.c_contiguous or stack.ndim < 3:
+        return stack.take(domains, axis=-1, mode="wrap")  # twice as fast as checking each position
     return domains_last(domains_first(stack)[domains])
 
 

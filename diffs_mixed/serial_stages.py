@@ -8,7 +8,7 @@ import numpy as np
 
 from diffs_mixed.exceptions import ConvergenceWarning
 from diffs_mixed.fit import Fit
-from diffs_mixed.lmm import serial
+from diffs_mixed.lmm import reml, serial
 from diffs_mixed.lmm.residuals import residual_sums
 from diffs_mixed.methods.base import Grouping, Note, Problem
 from diffs_mixed.reductions import Reduction
@@ -34,25 +34,10 @@ def fit_with_ar1(
         sums = residual_sums(rows, problem.basis, data)
         return fit_problem(replace(problem, data=data), sums, find, wild_response)
 
-    def profile(fit: Fit) -> Callable[[float], float]:
-        held = replace(problem.variances, structure=fit.estimate.structure)
-        variances = problem.variances if fit.estimate.assumptions.psi is not None else held
-
-        def loglik(at: float) -> float:
-            if at == z and fit.problem.variances is problem.variances:
-                return fit.llf
-            moved = replace(
-                problem, data=fit.error_model.weigh(reductions.at(at)), variances=variances
-            )
-            return Fit(moved, *estimate_partition(moved, fit.grouping), fit.error_model).llf
-
-        return loglik
-
     z = reductions.start(reduction.lag_correlation or 0.0)
     fit = fit_at(z, find)
     for turn in range(1, _MOST_ROUNDS + 1):
-        starts = [z, *reductions.scan()] if turn == 1 else [z]
-        before, z = z, serial.highest(profile(fit), starts, reductions.bounds)
+        before, z = z, reductions.best(_profile(problem, reductions, fit, z), z, anywhere=turn == 1)
         if turn == _MOST_ROUNDS or abs(z - before) < _SAME_Z:
             fit = fit_at(z, partial(_carried_over, fit))
             break
@@ -63,6 +48,29 @@ def fit_with_ar1(
     return replace(
         fit, serial=SerialErrors(reductions.decay(z), reduction.rows.last_rows()), notes=notes
     )
+
+
+def _profile(
+    problem: Problem, reductions: serial.Decorrelations, fit: Fit, z: float
+) -> Callable[[float], float]:
+    """The log-likelihood of the partition of a `fit` at `z`, up to a constant, at any other z."""
+    factor, known = fit.estimate.variances.factors[0], {}
+    if fit.problem.variances is problem.variances:
+        known[z] = (fit.problem.data.log_weight_sum - fit.estimate.deviance) / 2
+    if fit.estimate.assumptions.psi is None:
+        held = replace(problem.variances, structure=fit.estimate.structure)
+        problem = replace(problem, variances=held)
+
+    def loglik(at: float) -> float:
+        if at not in known:
+            data = fit.error_model.weigh(reductions.at(at))
+            rival = data.log_weight_sum - 2 * max(known.values(), default=-np.inf)
+            hints = reml.Hints(factor @ factor.T, rival)
+            estimate = estimate_partition(replace(problem, data=data), fit.grouping, hints)[1]
+            known[at] = (data.log_weight_sum - estimate.deviance) / 2
+        return known[at]
+
+    return loglik
 
 
 def _carried_over(fit: Fit, problem: Problem) -> Grouping:

@@ -6,9 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from diffs_mixed._typing import Array
-from diffs_mixed.exceptions import (
-    IdentificationWarning,
-)
+from diffs_mixed.exceptions import IdentificationWarning
 from diffs_mixed.fit import Fit
 from diffs_mixed.fit_notes import fit_notes
 from diffs_mixed.inference.separation import separation
@@ -115,17 +113,21 @@ def _assumptions(problem: Problem) -> VarianceModel:
     return replace(model, scale=None) if options.resid_var == "subgroup" else model
 
 
-def estimate_partition(problem: Problem, grouping: Grouping) -> tuple[Grouping, reml.Estimate]:
+def estimate_partition(
+    problem: Problem, grouping: Grouping, hints: reml.Hints = reml.NO_HINTS
+) -> tuple[Grouping, reml.Estimate]:
     """The estimates, with found subgroups numbered by decreasing size."""
     if not METHODS[problem.options.method].maximises_likelihood:
-        return _given_labels(problem, grouping)
+        return _given_labels(problem, grouping, hints)
     if grouping.start is None:
         grouping, given = _given_labels(problem, grouping)
         grouping = replace(grouping, start=mixture.start_at(given, None, problem.data))
     return mixture.estimate(problem, grouping)
 
 
-def _given_labels(problem: Problem, grouping: Grouping) -> tuple[Grouping, reml.Estimate]:
+def _given_labels(
+    problem: Problem, grouping: Grouping, hints: reml.Hints = reml.NO_HINTS
+) -> tuple[Grouping, reml.Estimate]:
     """REML or ML, and then GLS."""
     data, variances = problem.data, _assumptions(problem)
     rows = identification.subgroup_rows(data, grouping.labels)
@@ -147,9 +149,10 @@ def _given_labels(problem: Problem, grouping: Grouping) -> tuple[Grouping, reml.
         # Only what the user asked for is worth an error.
         sharing = wanted_sharing(problem.options, replace(grouping, sharing=None))
     found = grouping.mixture
-    guess = None if found is None or found.count != count else found.psi / found.scale
+    if hints.guess is None and found is not None and found.count == count:
+        hints = hints._replace(guess=found.psi / found.scale)
     estimate = subgroup_reml.estimate(
-        data, grouping.labels, variances, structure, problem.options.reml, sharing, guess
+        data, grouping.labels, variances, structure, problem.options.reml, sharing, hints
     )
     return (grouping, estimate) if grouping.names is not None else _by_size(grouping, estimate)
 

@@ -55,7 +55,7 @@ def squared_differences(own: OwnEstimates, first: Array, second: Array) -> tuple
 
 
 def _gaps(own: OwnEstimates, i: Array, j: Array) -> Array:
-    return own.theta.take(i, axis=-1) - own.theta.take(j, axis=-1)
+    return la.take(own.theta, i) - la.take(own.theta, j)
 
 
 def _full_rank(own: OwnEstimates, i: Array, j: Array) -> Array:

@@ -117,7 +117,7 @@ def solve_sums(sums: Array, rest: Array, log_det_rows: float, null: Array | None
     if null is not None:
         alpha = _nearest_the_others(alpha, seen, null)
     lower, beta_lower = np.linalg.cholesky(blocks), np.linalg.cholesky(schur[:-1, :-1])
-    pivots = np.r_[np.einsum("kii->ki", lower).ravel(), np.diag(beta_lower)]
+    pivots = np.append(lower.diagonal(0, 1, 2), beta_lower.diagonal())
     return Solution(
         alpha=alpha,
         beta=beta,
@@ -149,6 +149,6 @@ def scores_and_leverage(products: Array, labels: Array, solution: Solution) -> t
         [solution.alpha_root, -solution.coupling @ solution.beta_root, -solution.alpha[..., None]],
         axis=2,
     )
-    result = la.matmul(products[:, :q], la.domains_last(per_subgroup).take(labels, axis=-1))
+    result = la.matmul(products[:, :q], la.take(la.domains_last(per_subgroup).copy(), labels))
     result[:, q:] += la.times(products[:, u:], solution.whitener)
     return result[:, -1], result[:, :-1]

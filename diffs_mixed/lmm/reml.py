@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
@@ -23,10 +24,21 @@ MOST_STEPS = 300
 _MANY_DOMAINS = 20_000  # beyond these passes are dear, ...
 _MANY_VALUES = 2_000_000  # ... as beyond these in the reduced rows, ...
 _TOLERANCE_IF_DEAR = 1e-3  # ... and this will do: it leaves Ψ within 0.03 of a standard error
+_SHARE_OF_LOSS = 1e-3  # to which a deviance above its rival's is wanted
 _GUESS_FROM = 200  # domains; on fewer a pass is cheap, and a guess may lie by a lesser mode
 _RESTART_UP_TO = 60  # domains
 _STEPS_BETWEEN_RESTARTS = 8
 _EXACT_INFORMATION_UP_TO = 12  # columns; it costs their fourth power
+
+
+class Hints(NamedTuple):
+    """What a caller knows that saves passes over the domains."""
+
+    guess: Array | None = None  # (r, r) of Ψ/σ²
+    rival: float = np.inf  # a deviance, if the fit is made only to be compared with it
+
+
+NO_HINTS = Hints()
 
 
 @dataclass(frozen=True)
@@ -154,21 +166,20 @@ def estimate(
     model: VarianceModel,
     structure: Structure,
     reml: bool,
-    guess: Array | None = None,
+    hints: Hints = NO_HINTS,
 ) -> Estimate:
-    """With one Ψ and one σ² for all subgroups; `labels` (M,) count from 0.
-
-    A `guess` (r, r) of Ψ/σ² saves a pass where the domains are many.
-    """
+    """With one Ψ and one σ² for all subgroups; `labels` (M,) count from 0."""
     objective = Objective(data, labels, model.design, reml)
     singular, converged = False, True
     if model.psi is not None:
         point = _with_known_psi(objective, la.root_of(model.psi), model.scale)
     else:
-        directions, start = _parameterise(objective, model, structure, guess)
-        point, converged = _minimise(objective, directions, start, model.scale)
+        directions, start = _parameterise(objective, model, structure, hints.guess)
+        point, converged = _minimise(objective, directions, start, model.scale, hints.rival)
         for stretch in stretches(data.counts)[1:]:
-            other, settled = _minimise(objective, directions, stretch * start, model.scale)
+            other, settled = _minimise(
+                objective, directions, stretch * start, model.scale, hints.rival
+            )
             if other.deviance < point.deviance - 1e-6:
                 point, converged = other, settled
         point, singular = _snap_to_boundary(point, structure, model.scale)
@@ -278,12 +289,12 @@ def _parameterise(
 
 
 def _minimise(
-    objective: Objective, directions: Array, weights: Array, scale: float | None
+    objective: Objective, directions: Array, weights: Array, scale: float | None, rival: float
 ) -> tuple[Point, bool]:
     """Fisher scoring with BFGS corrections: each step is a pass over all domains, so few count."""
 
     def slope_at(point: Point) -> Array:
-        return 2 * np.tensordot(directions, point.gradient @ point.factor, 2)
+        return 2 * np.einsum("nrc,rc->n", directions, point.gradient @ point.factor)
 
     point = objective.at(np.tensordot(weights, directions, 1), scale)
     slope, age = slope_at(point), 0
@@ -297,7 +308,7 @@ def _minimise(
                 hessian, age = CorrectedHessian(point.hessian(directions)), 0
             step = -hessian.solve(slope)
             gain = -slope @ step / 2
-            if gain < max(tolerance, noise):
+            if gain < max(tolerance, noise, _SHARE_OF_LOSS * (point.deviance - rival)):
                 return point, True
             step /= max(1.0, np.abs(step).max() / (2 * np.abs(weights).max() + 1))
             for tries in range(25):

@@ -22,10 +22,13 @@ _HIGHEST_Z = 6.0  # these three are for a typical gap
 _HIGHEST_START = 2.5
 _HIGHEST_SCANNED = 1.5
 _SCAN_STEP = 0.75
+_MOSTLY_ONES = 1.5  # a typical gap; below it, whole gaps of 1 are so many that they settle ρ
 _LEAST_GAP = 1e-6  # of a typical one: tanh(z) must keep its digits
 _WIDTH = 0.02  # of the finite differences
 _MOST_STEPS = 30
 _NODES = np.array([0.0, 0.5, 0.9])
+# Lagrange's polynomials, each times 1 − ρ² at its node.
+_NODE_WEIGHTS = (np.linalg.inv(np.vander(_NODES, increasing=True)) * (1 - _NODES**2)).T
 
 _CLEAR_Z = 4.0
 _CLEAR_CORRELATION = 0.15
@@ -52,25 +55,27 @@ class Decorrelations:
     def _from_typical(self, z: float) -> float:
         return float(np.arctanh(np.tanh(z) ** (self._step / self._spacing.typical)))
 
-    def scan(self) -> list[float]:
+    def _scan(self) -> list[float]:
         """Further starts: gaps of several sizes give the likelihood plateaus and lesser peaks."""
-        if self._spacing.is_regular:
+        spacing = self._spacing
+        if spacing.is_regular or (spacing.whole and spacing.typical < _MOSTLY_ONES):
             return []
         sizes = np.arange(self._from_typical(_HIGHEST_SCANNED), 0.1, -_SCAN_STEP)
         return [z for z in (*sizes, *-sizes) if z > self.bounds[0]]
 
-    def _summarise(self, correlation: float) -> Summaries:
+    def _summarise(self, correlation: float, by_domain: bool = True) -> Summaries:
         rows = self._rows.decorrelated(Decay(correlation, self._step))
-        return rows.summarise(self._basis.transform, self._plain.within_by_domain is not None)
+        by_domain &= self._plain.within_by_domain is not None
+        return rows.summarise(self._basis.transform, by_domain)
 
     @cached_property
     def _at_nodes(self) -> list[Summaries]:
         return [as_summaries(self._plain, self._rows.domains), *map(self._summarise, _NODES[1:])]
 
-    def _interpolated(self, correlation: float) -> Summaries:
+    def _interpolated(self, correlation: float, by_domain: bool) -> Summaries:
         """With equal gaps, (1 − ρ²) times any cross-product is quadratic in ρ."""
-        lagrange = np.linalg.solve(np.vander(_NODES).T, np.vander([correlation], 3)[0])
-        weights, plain = lagrange * (1 - _NODES**2) / (1 - correlation**2), self._at_nodes[0]
+        weights = _NODE_WEIGHTS @ correlation ** np.arange(3) / (1 - correlation**2)
+        plain = self._at_nodes[0] if by_domain else replace(self._at_nodes[0], rest=None)
         mixed: dict[str, Any] = {
             name: _weighted_sum(weights, [getattr(node, name) for node in self._at_nodes])
             for name in ("local", "rest_total", "rest", "sums")
@@ -79,19 +84,28 @@ class Decorrelations:
         logs = plain.log_weight_sum - self._spacing.count * np.log1p(-(correlation**2))
         return replace(plain, log_weight_sum=float(logs), **mixed)
 
-    def at(self, z: float) -> Reduced:
+    def at(self, z: float, by_domain: bool = True) -> Reduced:
+        """Without `by_domain`, it lacks each domain's own cross-products of [X y]."""
         correlation = self.decay(z).correlation
         # Near 1 the interpolation would lose too many digits.
         quick = self._spacing.is_regular and abs(correlation) < 0.99
-        summaries = (self._interpolated if quick else self._summarise)(correlation)
+        summaries = (self._interpolated if quick else self._summarise)(correlation, by_domain)
         return replace(reduce_summaries(summaries, self._plain.q), terms=self._plain.terms)
+
+    def best(self, loglik: Callable[[float], float], start: float, anywhere: bool = True) -> float:
+        """The z at the peak near `start`, or at the highest peak `anywhere`."""
+        loglik, further = cache(loglik), self._scan() if anywhere else []
+        z = _highest(loglik, [start, *further], self.bounds)
+        # Where odd gaps are few, the peaks at ρ and −ρ differ too little for a grid to rank them.
+        if further and self._spacing.allows_negative and loglik(-z) > loglik(z):
+            return _highest(loglik, [-z], self.bounds)
+        return z
 
     def start(self, guess: float) -> float:
         """The z of REML with local coefficients fixed in each domain, which no partition biases."""
         if self._plain.within_fit.df < 1.5 * self._plain.n_domains:
             return 0.0
-        starts = [float(np.arctanh(guess)), *self.scan()]
-        z = highest(lambda z: _within_loglik(self.at(z)), starts, self.bounds)
+        z = self.best(lambda z: _within_loglik(self.at(z, by_domain=False)), np.arctanh(guess))
         limit = self._from_typical(_HIGHEST_START)
         return float(np.clip(z, -limit, limit))
 
@@ -100,9 +114,9 @@ def _weighted_sum(weights: Array, stacks: list[Array]) -> Array:
     total = np.empty_like(stacks[0])
 
     def fill(block: slice) -> None:
-        total[..., block] = sum(
-            w * each[..., block] for w, each in zip(weights, stacks, strict=True)
-        )
+        part = np.multiply(weights[0], stacks[0][..., block], out=total[..., block])
+        for weight, stack in zip(weights[1:], stacks[1:], strict=True):
+            part += weight * stack[..., block]
 
     list(thread_map(fill, la.domain_blocks(total.shape[-1], 2 * total[..., 0].size)))
     return total
@@ -116,11 +130,11 @@ def _within_loglik(data: Reduced) -> float:
     return float(data.log_weight_sum - log_det - within.df * np.log(max(within.rss, 1e-300))) / 2
 
 
-def highest(
+def _highest(
     loglik: Callable[[float], float], starts: Sequence[float], bounds: tuple[float, float]
 ) -> float:
     """Newton's method from the best start, by finite differences, as each value costs a fit."""
-    loglik, (lowest, top) = cache(loglik), bounds
+    lowest, top = bounds
     z = max(np.clip(starts, lowest + _WIDTH, top - _WIDTH), key=loglik)
     reach, best = 1.0, (-np.inf, z)
     for _ in range(_MOST_STEPS):

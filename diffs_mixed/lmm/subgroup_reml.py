@@ -40,7 +40,7 @@ def estimate(
     structure: Structure,
     restricted: bool,
     sharing: Sharing,
-    guess: Array | None = None,
+    hints: reml.Hints = reml.NO_HINTS,
 ) -> reml.Estimate:
     """As `reml.estimate`, but the subgroups share only what `sharing` says.
 
@@ -53,7 +53,7 @@ def estimate(
         sharing.resid_var if model.scale is None else "common",
     )
     if sharing == SHARED or count == 1:
-        return reml.estimate(data, labels, model, structure, restricted, guess)
+        return reml.estimate(data, labels, model, structure, restricted, hints)
     assert sharing.resid_var == "common" or data.within_by_domain is not None
     if not is_within_limits(count, model.r, structure, sharing):
         raise LimitError(

@@ -1,5 +1,7 @@
 """AR(1) errors, against one dense matrix a domain."""
 
+from unittest.mock import Mock
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -7,6 +9,7 @@ import pytest
 
 from diffs_mixed import mixed_transfer
 from diffs_mixed.exceptions import InputError, OptionError
+from diffs_mixed.lmm import gls, reml, serial
 from tests.longitudinal import panel
 
 REGULAR = panel(rho=0.6, spread=0.4)
@@ -71,26 +74,52 @@ def test_the_fit_is_the_dense_one_at_the_best_rho(data, options):
         np.testing.assert_allclose(results.domain_intercepts, params[size:])
 
 
+def at_gaps(gaps, rho, noise, seed):
+    rng = np.random.default_rng(seed)
+    times = rng.choice(gaps, (16, 8)).cumsum(axis=1)
+    covariances = rho ** np.abs(times[..., None] - times[:, None]) + noise * np.eye(8) + 1
+    y = np.linalg.cholesky(covariances) @ rng.normal(size=(16, 8, 1))
+    return pd.DataFrame(
+        {"domain": np.arange(16).repeat(8), "year": times.ravel(), "y": y.ravel(), "kind": 0}
+    )
+
+
 @pytest.mark.parametrize(
     ("gaps", "rho", "noise"),
     [
         ([1] + [7] * 9, 0.5, 0),
         ([0.25, 0.5, 1, 2, 4, 12], 0.02, 0),
+        ([0.7, 0.9, 1.1, 1.3], 0.2, 0.3),
         ([1] + [30] * 4 + [31] * 3 + [365] * 2, -0.994, 0.3),  # noise adds a second peak
     ],
 )
 @pytest.mark.parametrize("seed", range(3))
 def test_gaps_of_very_different_sizes_give_the_best_rho_of_all(gaps, rho, noise, seed):
-    rng = np.random.default_rng(seed)
-    times = rng.choice(gaps, (16, 8)).cumsum(axis=1)
-    covariances = rho ** np.abs(times[..., None] - times[:, None]) + noise * np.eye(8) + 1
-    y = np.linalg.cholesky(covariances) @ rng.normal(size=(16, 8, 1))
-    data = pd.DataFrame(
-        {"domain": np.arange(16).repeat(8), "year": times.ravel(), "y": y.ravel(), "kind": 0}
-    )
+    data = at_gaps(gaps, rho, noise, seed)
     results = fit(data, "y ~ 1 | 1")
     others = np.tanh(np.arange(-4 if rho < 0 else 0, 4.1, 0.5))
     assert all(dense(results, data, other)[2] < results.llf + 0.01 for other in [rho, *others])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_few_odd_gaps_decide_the_sign_of_rho(seed):
+    data = at_gaps([2] * 9 + [3], 0.8, 0.3, seed)
+    results = fit(data, "y ~ 1 | 1")
+    assert dense(results, data, -results.rho)[2] < results.llf
+
+
+@pytest.mark.parametrize(
+    ("step", "module", "shortcut"), [(1, serial, "_MOSTLY_ONES"), (0.5, reml, "_SHARE_OF_LOSS")]
+)
+def test_shortcuts_to_rho_save_passes_and_keep_the_answer(monkeypatch, step, module, shortcut):
+    data = panel(size=200, rho=0.6, spread=0.4).sample(frac=0.8, random_state=0)
+    data["year"] *= step
+    monkeypatch.setattr(gls, "solve", passes := Mock(wraps=gls.solve))
+    quick, fewer = fit(data), passes.call_count
+    monkeypatch.setattr(module, shortcut, 0)
+    thorough = fit(data)
+    assert fewer < 0.9 * (passes.call_count - fewer)
+    assert quick.rho == pytest.approx(thorough.rho, abs=1e-4)
 
 
 @pytest.mark.parametrize("options", [{"weights": "weight"}, {"domain_effects": True}])
