@@ -165,7 +165,7 @@ def _build(
             if code not in taken:
                 whole = values[code]
                 if isinstance(positions, np.ndarray) and whole.flags.c_contiguous:
-                    part = whole.take(positions, axis=0)  # faster than indexing
+                    part = whole.take(positions, axis=0, mode="wrap")  # faster than indexing
                 else:
                     part = whole[positions]
                 taken[code] = part if isinstance(selector, int) else part.astype(np.intp)

@@ -293,10 +293,15 @@ def _minimise(
 ) -> tuple[Point, bool]:
     """Fisher scoring with BFGS corrections: each step is a pass over all domains, so few count."""
 
-    def slope_at(point: Point) -> Array:
-        return 2 * np.einsum("nrc,rc->n", directions, point.gradient @ point.factor)
+    flat = directions.reshape(len(directions), -1)
 
-    point = objective.at(np.tensordot(weights, directions, 1), scale)
+    def factor_at(weights: Array) -> Array:
+        return (weights @ flat).reshape(directions.shape[1:])
+
+    def slope_at(point: Point) -> Array:
+        return flat @ (2 * point.gradient @ point.factor).ravel()
+
+    point = objective.at(factor_at(weights), scale)
     slope, age = slope_at(point), 0
     noise = rounding_error(point.deviance, objective.data.nobs)
     data = objective.data
@@ -312,7 +317,7 @@ def _minimise(
                 return point, True
             step /= max(1.0, np.abs(step).max() / (2 * np.abs(weights).max() + 1))
             for tries in range(25):
-                trial = _try(objective, np.tensordot(weights + step, directions, 1), scale)
+                trial = _try(objective, factor_at(weights + step), scale)
                 if trial is not None and trial.deviance <= point.deviance + 1e-4 * (slope @ step):
                     break
                 if age == 0 and tries >= 3 and gain < NEAR_ENOUGH:

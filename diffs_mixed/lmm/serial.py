@@ -178,9 +178,10 @@ def clear_lag_correlation(rows: EncodedRows, basis: Basis, beta: Array) -> float
     pivots = la.diagonal(triangles[:, :-1])
     present = pivots > 0
     pivots += ~present
-    orthonormal = la.solve_lower(la.transpose(triangles[:, :-1])[..., domain], local[:, None])[:, 0]
-    orthonormal *= present[:, domain]
-    resid -= la.dot(orthonormal, triangles[:, -1, domain])
+    by_row = la.take(triangles, domain)
+    orthonormal = la.solve_lower(la.transpose(by_row[:, :-1]), local[:, None])[:, 0]
+    orthonormal *= la.take(present, domain)
+    resid -= la.dot(orthonormal, by_row[:, -1])
     variances = np.bincount(domain, resid**2) / (np.bincount(domain) - rank).clip(1)
     pairs = (resid[1:] * resid[:-1])[follows[1:]]
     expected = -(variances[domain[1:]] * la.dot(orthonormal[:, 1:], orthonormal[:, :-1]))[
