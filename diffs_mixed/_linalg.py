@@ -115,25 +115,31 @@ def gram(stack: Array) -> Array:
 
 def summed_product(left: Array, right: Array) -> Array:
     """The sum over domains of A Bᵀ."""
-    if left.strides[-1] > left.strides[-2]:  # so that it flattens without a copy
-        left, right = left.swapaxes(-1, -2), right.swapaxes(-1, -2)
-    flat_left, flat_right = (
-        stack.reshape(*stack.shape[:-2], stack.shape[-2] * stack.shape[-1])
-        for stack in (left, right)
-    )
-    return inner(flat_left, flat_right)
+
+    def flat(stack: Array) -> Array:
+        if left.strides[-1] > left.strides[-2]:  # so that it flattens without a copy
+            stack = stack.swapaxes(-1, -2)
+        return stack.reshape(*stack.shape[:-2], stack.shape[-2] * stack.shape[-1])
+
+    rows = flat(left)
+    return inner(rows, rows if right is left else flat(right))
 
 
 def inner(left: Array, right: Array) -> Array:
     """(..., n, k) the dot products of rows (..., n, m) with rows (..., k, m)."""
-    if right.shape[-2] <= _THIN_UP_TO and np.may_share_memory(left, right):
-        right = right.copy()  # or numpy calls syrk, which is five times slower on so few rows
+    # For a matrix times its own transpose numpy calls syrk, five times slower on so few rows.
+    thin_square = right is left and 0 < left.shape[-2] <= _THIN_UP_TO
     if left.shape[-1] < _LONG_FROM or left.shape[:-2] != right.shape[:-2]:
-        return left @ right.swapaxes(-1, -2)
+        return left @ (right.copy() if thin_square else right).swapaxes(-1, -2)
     # Unlike `@`, np.dot lets other threads run however small its result is.
     result = np.empty((*left.shape[:-1], right.shape[-2]))
     for at in np.ndindex(left.shape[:-2]):
-        result[at] = np.dot(left[at], right[at].T)
+        rows, out = np.ascontiguousarray(left[at]), result[at]  # or np.dot copies it each time
+        if thin_square:
+            out[:-1] = np.dot(rows[:-1], rows.T)
+            out[-1, :-1], out[-1, -1] = out[:-1, -1], np.dot(rows[-1], rows[-1])
+        else:
+            out[...] = np.dot(rows, right[at].T)
     return result
 
 

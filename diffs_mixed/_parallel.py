@@ -26,7 +26,7 @@ Result = TypeVar("Result")
 THREADS_VARIABLE = "DIFFS_MIXED_THREADS"
 PROGRESS_DELAY_SECONDS = 2.0
 _MOST_DEFAULT_THREADS = 8
-_LONG_SPAN = 2**21
+_LONG_SPAN = 2**19
 _BUFFER_VALUES = 1024  # to fill its usual buffer, numpy copies rows of a few hundred domains
 
 _worker = threading.local()

@@ -31,6 +31,8 @@ def test_pivoted_rows_have_the_cross_products(rank, most):
 
 
 @pytest.mark.parametrize("length", [10, 6000])
-def test_inner_products(length):
-    rows = np.random.default_rng(0).normal(size=(2, 3, length))
-    assert_allclose(la.inner(rows, rows[:, :2]), np.einsum("bim,bjm->bij", rows, rows[:, :2]))
+@pytest.mark.parametrize("size", [0, 1, 3, 9])
+def test_inner_products(size, length):
+    rows = np.random.default_rng(0).normal(size=(2, size, length + 1))[..., 1:]
+    for others in rows, rows[:, :2]:
+        assert_allclose(la.inner(rows, others), np.einsum("bim,bjm->bij", rows, others))

@@ -49,18 +49,16 @@ def panels() -> Iterator[Row]:
     from linearmodels import PanelOLS
 
     truth = simulated(1000, serial_correlation=0.6)
-    data = truth.data.assign(t=truth.data.groupby("domain").cumcount())
+    whole = truth.data.assign(t=truth.data.groupby("domain").cumcount())
     options = {"time": "t", "correlation": "ar1"}
-    rho = mixed_transfer(truth.formula, data, groups="domain", **options).rho
-    printed = peers.in_r("nlme", data, POOLED)
-    remark = f"ρ {rho:.3f}; nlme's {printed[1]:.3f}" if printed else ""
-    yield (
-        "1,000 domains, AR(1)",
-        ours(truth.formula, data, **options),
-        "nlme",
-        printed and printed[0],
-        remark,
-    )
+    for work, data in {
+        "1,000 domains, AR(1)": whole,
+        "The same, 10% of rows missing": whole.sample(frac=0.9, random_state=0).sort_index(),
+    }.items():
+        rho = mixed_transfer(truth.formula, data, groups="domain", **options).rho
+        printed = peers.in_r("nlme", data, POOLED)
+        remark = f"ρ {rho:.3f}; nlme's {printed[1]:.3f}" if printed else ""
+        yield work, ours(truth.formula, data, **options), "nlme", printed and printed[0], remark
 
     data = panel(size=100_000, length=15)
     indexed = data.set_index(["domain", "year"])

@@ -228,7 +228,8 @@ def as_summaries(data: Reduced, domains: pd.Index) -> Summaries:
     """The inverse of `reduce_summaries`."""
     u, common = data.u, data.rows[:, data.u :]
     local = la.matmul(la.transpose(data.rows[:, :u]), data.rows)
-    total = data.within + la.summed_product(la.transpose(common), la.transpose(common))
+    explained = la.transpose(common)
+    total = data.within + la.summed_product(explained, explained)
     rest = None if data.within_by_domain is None else data.within_by_domain + la.gram(common)
     summaries = Summaries(data.counts, local, total, rest, data.log_weight_sum, domains)
     return uncentred(summaries, data.absorbed)

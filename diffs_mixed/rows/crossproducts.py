@@ -16,6 +16,7 @@ CHUNK_VALUES = 2**18
 MOST_SUMMARY_VALUES = 2**31
 _FEWEST_CHUNK_ROWS = 2048
 _SCAN_ROWS = 2**18
+_SMALL_PRODUCT = 10**6  # multiplications; up to here OpenBLAS on AVX-512 is three times faster
 _SPARSE_FROM = 100  # columns
 _SPARSE_SHARE = 0.05  # of the entries; a sparse product is some twenty times slower for each
 
@@ -84,14 +85,22 @@ def _as_rows(design: Array, k: int) -> Array | csr_array:
     return csr_array((design[columns, rows], (rows, columns)), design.T.shape)
 
 
+def _transformed(rows: Array | csr_array, transform: Array) -> Array:
+    size = _SMALL_PRODUCT // transform.size
+    if isinstance(rows, csr_array) or size < _FEWEST_CHUNK_ROWS:
+        return rows @ transform
+    result = np.empty((len(rows), transform.shape[1]))
+    for span in spans(len(rows), size):
+        np.matmul(rows[span], transform, out=result[span])
+    return result
+
+
 def _products(rows: Array, lengths: Array, height: int) -> Array:
     """(segments, height, k) for consecutive segments of `rows`, batched where equally long."""
     k = rows.shape[1]
     products = np.empty((len(lengths), height, k))
     cuts = [0, *(np.flatnonzero(lengths[1:] != lengths[:-1]) + 1).tolist(), len(lengths)]
-    # A second buffer keeps numpy from syrk, which is slower than gemm on small matrices.
-    left = rows[:, :height].copy() if height == k else rows[:, :height]
-    start = 0
+    left, start = rows[:, :height], 0
     for first, last in pairwise(cuts):
         shape = last - first, int(lengths[first]), -1
         span = slice(start, start + shape[0] * shape[1])
@@ -115,6 +124,9 @@ def cross_products(
     local = la.zeros(u, k, len(counts))
     rest = la.zeros(k - u, k - u, len(counts)) if rest_by_domain else None
     height, size = k if rest_by_domain else u, chunk_rows(d)
+    # A spare column keeps numpy from syrk, which is slower than gemm on small matrices.
+    padded = np.zeros((d, k + rest_by_domain))
+    padded[:, :k] = transform
     domains, starts, lengths = _segments(counts, size)
     # A short domain's product can be larger than its rows, so it counts for more.
     cost = np.cumsum(np.maximum(lengths, height // 2))
@@ -131,17 +143,17 @@ def cross_products(
             if arrangement.order is not None:
                 positions = arrangement.order[positions].astype(np.intp)
         rows = _as_rows(weighted_design(positions, total), k)
-        transformed = rows @ transform
+        transformed = _transformed(rows, padded)
         products = _products(transformed, length, height)
         if sparse := isinstance(rows, csr_array):
             # As precise as the plain product, once the transform is applied to the sum of these.
-            rest_total = rows.T @ transformed
+            rest_total = (rows.T @ transformed)[:, :k]
         elif rest_by_domain:
-            rest_total = products.sum(axis=0)[u:, u:]
+            rest_total = products.sum(axis=0)[u:, u:k]
         else:
             rest_total = transformed[:, u:].T @ transformed[:, u:]
         # Only pieces of a long domain meet other tasks' results; they are added in order below.
-        piece = counts[target] > length
+        products, piece = products[..., :k], counts[target] > length
         pieces = target[piece], products[piece]
         if piece.any():
             target, products = target[~piece], products[~piece]
