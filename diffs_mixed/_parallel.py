@@ -126,10 +126,18 @@ def long_spans(length: int) -> list[slice]:
     return spans(length, _LONG_SPAN) or [slice(0, 0)]
 
 
-def reduce_long(operation: np.ufunc, values: Array) -> Any:
-    """Such as the sum or the least of all `values`, in threads if they are millions."""
-    pieces = thread_map(lambda span: operation.reduce(values[span], None), long_spans(len(values)))
-    return operation.reduce(list(pieces))
+def long_sum(values: Array) -> Any:
+    """Of all `values`, in threads if they are millions."""
+    return np.sum([*thread_map(lambda span: values[span].sum(), long_spans(len(values)))])
+
+
+def long_range(values: Array) -> tuple[Any, Any]:
+    """The least and the greatest of all `values` that are not NaN, in one scan."""
+
+    def ends(part: Array) -> tuple[Any, Any]:
+        return np.fmin.reduce(part, None), np.fmax.reduce(part, None)
+
+    return ends(np.array([*thread_map(ends, [values[span] for span in long_spans(len(values))])]))
 
 
 @cache

@@ -59,8 +59,10 @@ def test_results_and_errors_come_in_order_whoever_works(monkeypatch):
 def test_a_long_reduction_equals_numpys(monkeypatch):
     monkeypatch.setattr(_parallel, "_LONG_SPAN", 7)
     values = np.random.default_rng(0).integers(-99, 99, (30, 2))
-    assert _parallel.reduce_long(np.add, values) == values.sum()
-    assert _parallel.reduce_long(np.minimum, values) == values.min()
+    assert _parallel.long_sum(values) == values.sum()
+    assert _parallel.long_range(values) == (values.min(), values.max())
+    gaps = np.r_[np.full(10, np.nan), values[:, 0]]
+    assert _parallel.long_range(gaps) == (np.nanmin(gaps), np.nanmax(gaps))
 
 
 def test_a_bad_thread_count_is_named(monkeypatch):

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._parallel import long_spans, reduce_long, thread_map
+from diffs_mixed._parallel import long_range, long_spans, long_sum, thread_map
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputError, InputTypeError
@@ -86,7 +86,7 @@ def number_column(values: Array) -> Column:
     if values.dtype.kind != "f":
         return Column("flag" if values.dtype.kind == "b" else "number", values)
     with np.errstate(all="ignore"):  # one quick pass clears the usual, clean column
-        if np.isfinite(reduce_long(np.add, values)):
+        if np.isfinite(long_sum(values)):
             return Column("number", values)
     missing = by_row(np.isnan(values))
     return Column("number", values, _any_or_none(missing), infinite=bool(np.isinf(values).any()))
@@ -209,7 +209,7 @@ def factorize(values: pd.Series, name: str) -> tuple[Array, pd.Index]:
         return np.array(values.array.codes), _with_numpy_dtype(values.dtype.categories)
     if isinstance(values.dtype, np.dtype) and values.dtype.kind == "i" and len(values):
         integers = values.to_numpy()
-        low, high = (int(reduce_long(end, integers)) for end in (np.minimum, np.maximum))
+        low, high = map(int, long_range(integers))
         if high - low <= len(integers):  # dense integers are their own codes: no hashing
             codes: Array = np.empty(len(integers), code_type(high - low + 1))
 

@@ -171,13 +171,13 @@ def _build(
                 taken[code] = part if isinstance(selector, int) else part.astype(np.intp)
             part = taken[code]
             if not isinstance(selector, int):
-                part = selector.take(part)
+                part = selector.take(part, mode="wrap", out=None if piece else out)
             elif part.ndim == 2:
                 part = part[:, selector]
             if piece:
                 with np.errstate(over="ignore"):  # refused later, by name
                     out *= part
-            else:
+            elif part is not out:
                 out[:] = part
     return design
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._parallel import reduce_long
+from diffs_mixed._parallel import long_range
 from diffs_mixed._text import counted, listed
 from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import union
@@ -81,7 +81,7 @@ def profile(values: Array, data: ModelFrame) -> ResponseProfile:
     """Of the usable rows, of which there must be one. `values` is as long as the frame."""
     (codes, domains), usable = data.usable_domains, data.usable_positions()
     values = values[usable]
-    ends = {float(reduce_long(end, values)): 1 for end in (np.minimum, np.maximum)}
+    ends = {float(end): 1 for end in long_range(values)}
     sample = values[:: len(values) // _SAMPLED_VALUES | 1].astype(float)
     if len(np.unique(sample)) < len(sample):
         ends = {value: int(np.count_nonzero(values == value)) for value in ends}

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from diffs_mixed._parallel import reduce_long
+from diffs_mixed._parallel import long_range
 from diffs_mixed._text import listed
 from diffs_mixed._typing import Array
 
@@ -57,7 +57,7 @@ class Extent:
 
 def extent(values: Array, keep: Array | None, ends: tuple[float, float] | None = None) -> Extent:
     """Of the `values` (n,) that `keep` (n,) marks. Usually only their `ends` are sought."""
-    low, high = ends or (float(reduce_long(end, values)) for end in (np.fmin, np.fmax))
+    low, high = ends or map(float, long_range(values))
     if max(-low, high) < _SMALLEST:
         return Extent(low, high)
     step = len(values) // _SAMPLED_VALUES | 1

@@ -126,6 +126,8 @@ def _require_moderate(rows: Array, layout: Layout) -> None:
 
 def _triangle(rows: Array) -> Array:
     """R of a QR factorisation. The recursive kind takes half the time on many columns."""
+    if len(rows) == rows.shape[1] and not np.tril(rows, -1).any():
+        return rows
     return np.triu(dgeqrt(min(128, *rows.shape), rows)[0][: rows.shape[1]])
 
 

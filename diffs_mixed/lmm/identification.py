@@ -1,6 +1,7 @@
 """What the data cannot determine, found before an estimator trips over it."""
 
 import numpy as np
+from scipy.linalg.lapack import dpotrf
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import thread_map
@@ -87,7 +88,10 @@ def require_global_effects(data: Reduced, rows: Array, layout: Layout, scale_kno
     total = data.within + sum(thread_map(lambda stack: la.summed_product(stack, stack), stacks))
     sizes = np.sqrt(np.diag(total))
     left = (total - la.summed_product(explained, explained)) / np.outer(sizes, sizes)
-    pivots = la.diagonal(la.semidefinite_rows(left[..., None])[0])[:, 0] ** 2
+    upper, failed = dpotrf(left)
+    pivots = np.diag(upper) ** 2
+    if failed:  # at that column, counted from 1
+        pivots[failed - 1 :] = 0
     for j in np.flatnonzero(pivots[:-1] < _DEPENDENT):
         raise IdentificationError(
             f"The global column {layout.common[j]!r} cannot be told from the subgroups' own "
@@ -95,7 +99,7 @@ def require_global_effects(data: Reduced, rows: Array, layout: Layout, scale_kno
             "Remove it from the formula, or use fewer subgroups."
         )
     spare = data.nobs - data.p - np.count_nonzero(la.diagonal(rows[:, : data.q]))
-    if not scale_known and (pivots[-1] < _EXACT or spare <= 0):
+    if not scale_known and (pivots[-1] < max(_EXACT, _DEPENDENT * left[-1, -1]) or spare <= 0):
         raise IdentificationError(
             f"With these subgroups the formula fits {layout.response!r} exactly, so no variance "
             "can be estimated. Use fewer subgroups or terms, or give scale=."

@@ -265,7 +265,10 @@ def reweighted(data: Reduced, weights: Array) -> Reduced:
 
 
 def _total(summaries: Summaries) -> Array:
-    top = summaries.local.sum(axis=-1)
+    local = summaries.local
+    blocks = la.domain_blocks(local.shape[-1], local.shape[1])
+    parts = thread_map(lambda block: local[..., block].sum(axis=-1), blocks)
+    top = sum(parts, np.zeros(local.shape[:2]))
     return np.block([[top], [top[:, len(top) :].T, summaries.rest_total]])
 
 

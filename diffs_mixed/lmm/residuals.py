@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm.basis import Basis
@@ -25,11 +26,14 @@ def residual_sums(source: Rows, basis: Basis, data: Reduced) -> Array:
 def sums_at(data: Reduced, beta: Array) -> Array:
     """(M,) at a given working β, for data that keep their cross-products by domain."""
     assert data.within_by_domain is not None
-    contrast = np.r_[-beta, 1.0]
-    products = data.within_by_domain
-    pieces = thread_map(lambda block: contrast @ (contrast @ products[..., block]), data.blocks())
-    sums = np.concatenate(list(pieces))
-    return np.where(data.counts > data.rank, sums.clip(0), 0.0)
+    contrast, products, sums = np.r_[-beta, 1.0], data.within_by_domain, np.empty(data.n_domains)
+
+    def fill(block: slice) -> None:
+        squares = contrast @ (contrast @ products[..., block])
+        sums[block] = np.where(data.counts[block] > data.rank[block], squares.clip(0), 0.0)
+
+    list(thread_map(fill, la.domain_blocks(data.n_domains, len(contrast) ** 2)))
+    return sums
 
 
 def wild_domains(data: Reduced, sums: Array) -> Array:

@@ -98,10 +98,12 @@ def gather_evidence(data: Reduced, variances: VarianceModel) -> Evidence:
     """Regress each domain's rows on its local columns, with β from the fit within domains."""
     within, u, n_domains = data.within_fit, data.u, data.n_domains
     inside = within.shares * data.nobs
-    between = sum(
-        (la.times(data.rows[:, u:-1, block], within.directions) ** 2).sum(axis=(0, 2))
-        for block in data.blocks()
-    )
+
+    def squares_between(block: slice) -> Array:
+        along = la.times(data.rows[:, u:-1, block], within.directions)
+        return np.einsum("ujm,ujm->j", along, along)
+
+    between = sum(thread_map(squares_between, data.blocks()))
     is_between = inside < _SETTLED_SHARE * (inside + between)
     scale = variances.scale
     if scale is None:

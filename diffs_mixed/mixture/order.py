@@ -3,16 +3,22 @@
 import numpy as np
 
 from diffs_mixed import _linalg as la
+from diffs_mixed._parallel import thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.mixture.evidence import Evidence
 
 
 def canonical_order(evidence: Evidence, seed: int, most: int) -> Array:
     """Up to `most` domains in a random order that names, row order and units do not affect."""
-    lengths = la.dot(evidence.theta, evidence.theta)
-    vagueness = np.einsum("iim->m", evidence.noise)
-    # The last term only separates domains that mirror each other.
-    key = np.log(lengths + 1e-6) + 0.1 * np.log(vagueness) + 1e-9 * np.tanh(evidence.theta[0])
+    key = np.empty(evidence.n_domains)
+
+    def fill(block: slice) -> None:
+        theta, vagueness = evidence.theta[:, block], np.einsum("iim->m", evidence.noise[..., block])
+        lengths = la.dot(theta, theta)
+        # The last term only separates domains that mirror each other.
+        key[block] = np.log(lengths + 1e-6) + 0.1 * np.log(vagueness) + 1e-9 * np.tanh(theta[0])
+
+    list(thread_map(fill, la.domain_blocks(len(key), 2 * len(evidence.theta))))
     ranks = np.random.default_rng(seed).choice(len(key), min(most, len(key)), replace=False)
     return _at_ranks(key, ranks)
 
@@ -20,7 +26,9 @@ def canonical_order(evidence: Evidence, seed: int, most: int) -> Array:
 def _at_ranks(values: Array, ranks: Array) -> Array:
     """The positions of some order statistics. Only the narrow bins that hold one are sorted."""
     width = 8 * (np.ptp(values) or 1.0) / len(values)
-    bins = ((values - values.min()) / width).astype(np.intp)
+    bins, least = np.empty(len(values), np.intp), values.min()
+    for block in la.domain_blocks(len(values), 4):  # whole temporaries would cost page faults
+        bins[block] = (values[block] - least) / width
     counts = np.bincount(bins)
     own_bins = np.searchsorted(np.cumsum(counts), ranks, "right")
     is_wanted = np.bincount(own_bins, minlength=len(counts)) > 0

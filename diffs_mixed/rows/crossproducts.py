@@ -8,7 +8,7 @@ import numpy as np
 from scipy.sparse import csr_array
 
 from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import spans, thread_map, tuned_numpy
+from diffs_mixed._parallel import long_spans, spans, thread_map, tuned_numpy
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import LimitError
 
@@ -38,17 +38,22 @@ class Arrangement:
 
 def arrange(codes: Array, count: int) -> Arrangement:
     """Group the rows by their codes, leaving out those with -1."""
-    edges = np.arange(count + 1)
-    if not (codes[1:] < codes[:-1]).any() and codes[:1].min(initial=0) >= 0:
-        pieces = [edges[span].astype(codes.dtype) for span in spans(len(edges), _SCAN_ROWS)]
-        return Arrangement(np.diff(np.concatenate([*thread_map(codes.searchsorted, pieces)])), None)
+
+    def falls(span: slice) -> bool:
+        return bool((codes[1:][span] < codes[:-1][span]).any())
+
+    def counts_of(span: slice) -> Array:
+        return np.diff(codes.searchsorted(np.arange(span.start, span.stop + 1, dtype=codes.dtype)))
+
+    if count and codes[0] >= 0 and not any(thread_map(falls, long_spans(len(codes)))):
+        return Arrangement(np.concatenate([*thread_map(counts_of, spans(count, _SCAN_ROWS))]), None)
     # Sorting keys that hold both code and position is several times faster than argsort.
     shift = len(codes).bit_length()
     keys = np.empty(len(codes), np.int64)
     for span in spans(len(codes), _SCAN_ROWS):
         keys[span] = (codes[span].astype(np.int64) << shift) | np.arange(span.start, span.stop)
     keys.sort()
-    starts = np.searchsorted(keys, edges << shift)
+    starts = np.searchsorted(keys, np.arange(count + 1) << shift)
     keys &= (1 << shift) - 1
     return Arrangement(np.diff(starts), keys[starts[0] :].astype(np.int32 if shift < 32 else int))
 
@@ -129,7 +134,8 @@ def cross_products(
     padded[:, :k] = transform
     domains, starts, lengths = _segments(counts, size)
     # A short domain's product can be larger than its rows, so it counts for more.
-    cost = np.cumsum(np.maximum(lengths, height // 2))
+    cost = np.maximum(lengths, height // 2)
+    np.cumsum(cost, out=cost)
     cuts = np.unique([0, *np.searchsorted(cost, np.arange(size, cost[-1], size)), len(cost)])
 
     def work(task: slice) -> tuple[bool, Array, Array, Array]:

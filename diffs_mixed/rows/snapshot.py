@@ -6,7 +6,7 @@ from collections.abc import Hashable, Mapping
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._parallel import reduce_long
+from diffs_mixed._parallel import long_sum
 from diffs_mixed._typing import Array
 from diffs_mixed.design.frames import named_series, names_in
 from diffs_mixed.exceptions import InputError
@@ -22,7 +22,7 @@ def _fingerprint(values: Array) -> tuple[int, int]:
         else values.astype("f8").view("u8")
     )
     sample = bits[:: max(1, len(bits) // _SAMPLED_VALUES)]
-    return int(reduce_long(np.add, bits)), zlib.crc32(sample.tobytes())
+    return int(long_sum(bits)), zlib.crc32(sample.tobytes())
 
 
 def _copies_on_write() -> bool:
