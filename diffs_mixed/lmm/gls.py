@@ -149,6 +149,7 @@ def scores_and_leverage(products: Array, labels: Array, solution: Solution) -> t
         [solution.alpha_root, -solution.coupling @ solution.beta_root, -solution.alpha[..., None]],
         axis=2,
     )
-    result = la.matmul(products[:, :q], la.take(la.domains_last(per_subgroup).copy(), labels))
+    stack = la.domains_last(per_subgroup).copy()  # in the order that `take` gathers fastest
+    result = la.matmul(products[:, :q], la.take(stack, labels))
     result[:, q:] += la.times(products[:, u:], solution.whitener)
     return result[:, -1], result[:, :-1]

@@ -70,9 +70,11 @@ def subgroup_rows(data: Reduced, labels: Array) -> Array:
 def null_projectors(data: Reduced, labels: Array) -> Array | None:
     """(K, q, q) onto the directions of α_k that no row of subgroup k sees, or None."""
     q, rows = data.q, data.rows[: data.q, : data.q]
-    blind = np.bincount(labels, la.diagonal(rows).all(axis=0)) == 0  # no domain sees them all
-    if not blind.any():
-        return None
+    blind = np.ones(labels.max() + 1, bool)  # no domain of theirs sees every direction
+    for block in data.blocks():
+        blind[labels[block][la.diagonal(rows[..., block]).all(axis=0)]] = False
+        if not blind.any():
+            return None
     own = la.gram(rows)
     own /= np.einsum("iim->m", own).clip(1e-300)  # so that no heavy domain hides the others
     values, vectors = np.linalg.eigh(la.domains_first(la.sum_by_label(own, labels, len(blind))))

@@ -6,6 +6,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from diffs_mixed import _linalg as la
+from diffs_mixed._parallel import thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.lmm import covariance
 from diffs_mixed.lmm.covariance import Structure
@@ -175,6 +176,19 @@ def _seed_ranks(size: int) -> Array:
     return np.unique(np.geomspace(1, size, TUNING.most_seeds).astype(int)) - 1
 
 
+def _worst_fitting(distances: Array, rank: Array, size: int) -> Array:
+    """The `size` domains furthest beyond the distance that their rank leads one to expect."""
+
+    def of_block(block: slice) -> tuple[Array, Array]:
+        fit = (rank[block] - distances[block]) / np.sqrt(rank[block].clip(1))
+        chosen = np.argpartition(fit, min(size, len(fit)) - 1)[:size]
+        return block.start + chosen, fit[chosen]
+
+    parts = thread_map(of_block, la.domain_blocks(len(rank), 4))
+    domains, fit = map(np.concatenate, zip(*parts, strict=True))
+    return domains[np.argsort(fit)[:size]]
+
+
 def additions(
     evidence: Evidence, mixture: Mixture, distances: Array, isolated: bool = False
 ) -> list[Mixture]:
@@ -184,10 +198,8 @@ def additions(
     more slice of a skewed tail always pays.
     """
     n_domains, q = evidence.n_domains, evidence.q
-    misfit = (distances - evidence.rank) / np.sqrt(evidence.rank.clip(1))
     size = min(TUNING.worst_domains, max(n_domains // 4, 1))
-    chosen = np.argpartition(-misfit, size - 1)[:size]
-    worst = evidence.take(chosen[np.argsort(-misfit[chosen])])
+    worst = evidence.take(_worst_fitting(distances, evidence.rank, size))
     current = em.expect_one(worst, mixture)
     known = current.log_mixture[0]
     precision, score = current.precision[0, :q, :q], current.score[0, :q]

@@ -36,6 +36,13 @@ def test_the_subgroup_is_kept_with_that_coefficient_missing(options):
     assert LOST in str(results.summary())
 
 
+def test_one_late_domain_that_reaches_the_level_determines_it(monkeypatch):
+    blocks = [slice(0, 40), slice(40, 50)]
+    monkeypatch.setattr("diffs_mixed.lmm.reduced.Reduced.blocks", lambda data: blocks)
+    assert fit(ALL[~UNSEEN | (ALL["g"] == 49)], subgroups="kind").params.notna().all()
+    assert np.isnan(fit(subgroups="kind").params[LOST])
+
+
 def test_the_rest_is_the_fit_without_that_column():
     results = fit(subgroups="kind")
     cells = pd.get_dummies(DATA["wave"], dtype=float).to_numpy(copy=True)

@@ -212,6 +212,14 @@ def test_a_gain_that_more_domains_would_repay_is_not_ruled_out():
     assert stage.hopeless_on(evidence) == {(1, ISOTROPIC)}
 
 
+def test_the_worst_fitting_domains_are_found_across_blocks(monkeypatch):
+    monkeypatch.setattr("diffs_mixed._linalg._BLOCK_ENTRIES", 1)
+    rng = np.random.default_rng(0)
+    rank, distances = rng.integers(1, 4, 810), rng.chisquare(2, 810)
+    expected = np.argsort((rank - distances) / np.sqrt(rank))[:30]
+    np.testing.assert_array_equal(moves._worst_fitting(distances, rank, 30), expected)
+
+
 def test_a_gaussian_cloud_in_many_directions_promises_no_split():
     points = np.random.default_rng(0).normal(size=(2, 100, 40))
     points[1, :40, 0] += 9
