@@ -12,6 +12,8 @@ from diffs_mixed._typing import Array
 from diffs_mixed.lmm.block_arrow import eliminate
 from diffs_mixed.lmm.reduced import Reduced, whiten
 
+_KEPT_UP_TO = 500_000  # domains; beyond, fresh memory for the products costs as much as making them
+
 
 @dataclass(frozen=True)
 class Solution:
@@ -69,8 +71,9 @@ def weighted_products(data: Reduced, factor: Array, block: slice) -> tuple[Array
 
 def solve(
     data: Reduced, labels: Array, factor: Array, null: Array | None = None
-) -> tuple[Solution, list[Array]]:
-    """The solution for labels 0 … K − 1, and `weighted_products` for each of `data.blocks()`."""
+) -> tuple[Solution, list[Array | None]]:
+    """The solution for labels 0 … K − 1, and `weighted_products` for each of `data.blocks()`, or
+    None where they are not worth keeping."""
     q, count = data.q, int(labels.max()) + 1
 
     def accumulate(block: slice) -> tuple[Array, Array, Array, float]:
@@ -80,7 +83,7 @@ def solve(
     kept, rest, log_det_rows = [], data.within.copy(), 0.0
     sums = np.zeros((q, data.rows.shape[1], count))
     for products, block_sums, block_rest, log_det in thread_map(accumulate, data.blocks()):
-        kept.append(products)
+        kept.append(products if data.n_domains <= _KEPT_UP_TO else None)
         sums += block_sums
         rest += block_rest
         log_det_rows += log_det

@@ -96,7 +96,7 @@ class Point:
     scale: float
     deviance: float
     solution: gls.Solution
-    _products: list[Array]  # as large as the data, so `_sums` lets go of them
+    _products: list[Array | None]  # as large as the data, so `_sums` lets go of them
     profiled_df: float  # infinite if σ² is given
 
     @cached_property
@@ -104,8 +104,11 @@ class Point:
         """Over domains: their precisions P, what the gradient takes from those, and P ⊗ P."""
         data, labels = self.objective.data, self.objective.labels
 
-        def of_block(item: tuple[slice, Array]) -> list[Array]:
+        def of_block(item: tuple[slice, Array | None]) -> list[Array]:
             block, products = item
+            if products is None:
+                factor = self.objective.design @ self.factor
+                products = gls.weighted_products(data, factor, block)[0]
             scores, leverage = gls.scores_and_leverage(products, labels[block], self.solution)
             explained = la.inner(scores, scores) / self.scale
             if self.objective.reml:

@@ -47,6 +47,15 @@ def test_gradient_equals_finite_differences(formula, reml, scale):
     assert slope == pytest.approx((up - down) / 2e-5, rel=1e-5)
 
 
+@pytest.mark.parametrize("formula", FORMULAS)
+def test_products_that_are_made_again_give_the_same_fit(monkeypatch, formula):
+    kept = known(formula)
+    monkeypatch.setattr("diffs_mixed.lmm.gls._KEPT_UP_TO", 0)
+    remade = known(formula)
+    np.testing.assert_allclose(remade.cov_re, kept.cov_re, rtol=1e-10)
+    np.testing.assert_allclose(remade.params, kept.params, rtol=1e-10)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_general_optimiser_finds_no_better_optimum(seed):
     fit = known(FORMULAS[2], seed, n_domains=16, cov_structure="unstructured")._fit
