@@ -3,7 +3,7 @@
 python -m benchmarks.shapes [--methods NAME ...] [--repeats N]
 
 Each method's counts are kept in benchmarks/output/, so that one column can be run alone. flexmix
-needs R with the packages flexmix and mvtnorm, and takes about half an hour.
+needs R with the packages flexmix and mvtnorm, and takes most of an hour.
 """
 
 import argparse
