@@ -16,7 +16,8 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.frames import aligned_series
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.exceptions import InputError
-from diffs_mixed.rows.crossproducts import arrange, chunk_rows, cross_products
+from diffs_mixed.rows.arrangement import arrange
+from diffs_mixed.rows.crossproducts import chunk_rows, cross_products
 from diffs_mixed.rows.serial import Decay, Design, LastRows, Spacing, TimeOrder, decorrelating
 from diffs_mixed.rows.snapshot import Snapshot
 from diffs_mixed.rows.source import DomainDesign, Dropped, EncodedRows, Summaries
