@@ -15,7 +15,7 @@ _LAPACK_FROM = 12
 _WHOLE_UP_TO = 15  # rows; larger matrices are inverted by halves
 _BLAS_PRODUCT_FROM = 500  # multiplications in one product
 _THIN_UP_TO = 7  # rows
-_LONG_FROM = 5000  # columns
+_LONG_FROM = 10_000  # columns
 _BLOCK_ENTRIES = 300_000  # keeps a block's temporaries in cache
 _MOST_ENTRIES = 2_000_000
 _RANK_TOLERANCE = 1e-10
@@ -127,17 +127,20 @@ def summed_product(left: Array, right: Array) -> Array:
 
 def inner(left: Array, right: Array) -> Array:
     """(..., n, k) the dot products of rows (..., n, m) with rows (..., k, m)."""
-    # For a matrix times its own transpose numpy calls syrk, five times slower on so few rows.
+    # For a matrix times its own transpose numpy calls syrk, and even gemm spends most of its time
+    # on packing so few rows. Products with one row at a time need no packing.
     thin_square = right is left and 0 < left.shape[-2] <= _THIN_UP_TO
     if left.shape[-1] < _LONG_FROM or left.shape[:-2] != right.shape[:-2]:
-        return left @ (right.copy() if thin_square else right).swapaxes(-1, -2)
+        if thin_square:
+            return (left[..., :, None, None, :] @ left[..., None, :, :, None])[..., 0, 0]
+        return left @ right.swapaxes(-1, -2)
     # Unlike `@`, np.dot lets other threads run however small its result is.
     result = np.empty((*left.shape[:-1], right.shape[-2]))
     for at in np.ndindex(left.shape[:-2]):
         rows, out = np.ascontiguousarray(left[at]), result[at]  # or np.dot copies it each time
         if thin_square:
-            out[:-1] = np.dot(rows[:-1], rows.T)
-            out[-1, :-1], out[-1, -1] = out[:-1, -1], np.dot(rows[-1], rows[-1])
+            for j, row in enumerate(rows):
+                out[j, j:] = out[j:, j] = np.dot(rows[j:], row)
         else:
             out[...] = np.dot(rows, right[at].T)
     return result

@@ -30,7 +30,7 @@ def test_pivoted_rows_have_the_cross_products(rank, most):
     assert_allclose(la.gram(la.pivoted_rows(stack, most)), stack, atol=1e-11)
 
 
-@pytest.mark.parametrize("length", [10, 6000])
+@pytest.mark.parametrize("length", [10, 12_000])
 @pytest.mark.parametrize("size", [0, 1, 3, 9])
 def test_inner_products(size, length):
     rows = np.random.default_rng(0).normal(size=(2, size, length + 1))[..., 1:]

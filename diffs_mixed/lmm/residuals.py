@@ -38,12 +38,14 @@ def sums_at(data: Reduced, beta: Array) -> Array:
 
 def wild_domains(data: Reduced, sums: Array) -> Array:
     """Positions of domains whose residuals are far beyond the rest, the worst first."""
-    usable = np.flatnonzero(sums > 1e-12 * sums.mean())
-    df = (data.counts - data.rank)[usable]
-    variances = sums[usable] / df
-    far_below = np.count_nonzero(_WILD_RATIO * variances < variances.max(initial=0))
-    if len(usable) < 3 or 2 * far_below < len(usable):  # as a rule, which saves the median
-        return usable[:0]
+    is_usable, df = sums > 1e-12 * sums.mean(), data.counts - data.rank
+    variances = np.divide(sums, df, out=np.zeros(len(sums)), where=is_usable)
+    count = np.count_nonzero(is_usable)
+    near_the_worst = np.count_nonzero(variances >= variances.max() / _WILD_RATIO)
+    if count < 3 or 2 * near_the_worst > count:  # as a rule, which saves the median
+        return np.arange(0)
+    usable = np.flatnonzero(is_usable)
+    variances, df = variances[usable], df[usable]
     # Wilson and Hilferty's median of χ²/df.
     root = 1 - 2 / (9 * df)
     ratios = variances / np.median(variances / (root * root * root))

@@ -184,7 +184,7 @@ def sum_over_domains(evidence: Evidence, batch: Batch, step: Expectation, block:
         weight=weight.sum(axis=-1),
         log_kernel=np.einsum("bkm,bkm->b", step.membership, step.log_kernel),
         precision=precision.sum(axis=-1),
-        dispersion=_dispersion(evidence, batch, precision),
+        dispersion=_dispersion(evidence, batch, precision, block),
         scatter=la.summed_product(scores, scores),
         blocks=la.inner(weights, _flat(precision[:, :q, :q])).reshape(-1, count, q, q),
         cross=cross,
@@ -194,7 +194,7 @@ def sum_over_domains(evidence: Evidence, batch: Batch, step: Expectation, block:
     )
 
 
-def _dispersion(evidence: Evidence, batch: Batch, precision: Array) -> Array:
+def _dispersion(evidence: Evidence, batch: Batch, precision: Array, block: slice) -> Array:
     """How the domains' precisions differ. Without it, steps in Ψ overshoot on short domains."""
     size, u, _, n_domains = precision.shape
     design = evidence.variances.design
@@ -202,7 +202,12 @@ def _dispersion(evidence: Evidence, batch: Batch, precision: Array) -> Array:
         return np.zeros((size, 0, 0))
     # It only sets the length of a step, so where it is dear a few domains stand for the rest.
     if evidence.typical is not None:
-        precision = expect(evidence.typical, batch, slice(None)).precision
+        if block.start:  # the first block answers for all
+            return np.zeros((size, evidence.variances.r, evidence.variances.r))
+        precision, n_domains = (
+            precisions(evidence.typical, batch, slice(None))[1],
+            evidence.n_domains,
+        )
     some = precision[..., : max(16, _DISPERSION_ENTRIES // u**2)]
     mean = design.T @ some.sum(axis=-1) @ design / some.shape[-1]
     squared = la.summed_sandwich(

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import load_fertility, simulate
 from diffs_mixed.lmm.covariance import DIAGONAL, ISOTROPIC, UNSTRUCTURED
-from diffs_mixed.mixture import moves, race, unequal
+from diffs_mixed.mixture import em, moves, race, unequal
+from diffs_mixed.mixture.model import Batch
 from diffs_mixed.mixture.order import _at_ranks
 from diffs_mixed.mixture.search import _climb, _rivals_of_one_subgroup, pooled_start, search
 from diffs_mixed.mixture.stage import Stage
@@ -288,3 +289,14 @@ def test_many_columns_cost_no_race_that_cannot_be_won(monkeypatch):
     entrants = [kind for kinds in races for kind in kinds]
     assert (5, ISOTROPIC) in entrants
     assert (4, ISOTROPIC) not in entrants and (1, ISOTROPIC) not in entrants
+
+
+def test_typical_domains_set_the_same_step_however_the_rest_are_cut_into_blocks(monkeypatch):
+    evidence = dense.fit(simulate(n_domains=500, n_subgroups=1))._fit.problem.evidence
+    evidence = replace(evidence, typical=evidence.take(np.arange(100)))
+    batch = Batch.of([pooled_start(evidence, UNSTRUCTURED)])
+    expected = 5 * em.moments(evidence.typical, batch).dispersion
+    np.testing.assert_allclose(em.moments(evidence, batch).dispersion, expected)
+    monkeypatch.setattr("diffs_mixed._linalg._BLOCK_ENTRIES", 1)
+    assert len(em.blocks_for(evidence, batch)) > 1
+    np.testing.assert_allclose(em.moments(evidence, batch).dispersion, expected)
