@@ -4,6 +4,7 @@ Domains are split into five folds. Each held-out domain shows three random rows,
 scored. docs/paper.md says where to get the data.
 """
 
+import argparse
 import warnings
 from collections.abc import Iterator
 
@@ -87,6 +88,7 @@ def errors(data: pd.DataFrame, formula: str, groups: str) -> np.ndarray:
 
 
 def main() -> None:
+    argparse.ArgumentParser(description=__doc__).parse_args()
     warnings.simplefilter("ignore")
     print("| Data | This package | MixedLM | Pooled least squares | Boosting with an offset |")
     print("|---|--:|--:|--:|--:|")
