@@ -72,3 +72,14 @@ def test_transfer_sets_wild_rows_aside_after_loading_too(tmp_path):
 def test_it_needs_the_rows_in_memory():
     with pytest.raises(OptionError, match="compute"):
         fit(dd.from_pandas(CLEAN, 2), robust=True)
+
+
+@pytest.mark.parametrize("rows", [7, 333])
+def test_the_size_of_the_blocks_changes_nothing(monkeypatch, rows):
+    data = DIRTY.sample(frac=0.9, random_state=0)
+    whole = fit(data, robust=True)
+    monkeypatch.setattr("diffs_mixed.lmm.own_fits.chunk_rows", lambda width: rows)
+    blocked = fit(data, robust=True)
+    assert blocked.outliers.equals(whole.outliers)
+    assert_allclose(blocked.params, whole.params, rtol=1e-7)
+    assert_allclose(blocked.scale, whole.scale, rtol=1e-7)
