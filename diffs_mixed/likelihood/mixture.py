@@ -43,9 +43,9 @@ class Likelihood:
 
     def _blocks(self, point: Parameters) -> list[slice]:
         u, d, _ = self.data.rows.shape
-        return la.domain_blocks(
-            self.data.n_domains, (point.count * u + u * d + len(self.space.initial))
-        )
+        entries = point.count * u + u * d + len(self.space.initial)
+        # Twice the usual size: a block takes so many calls that threads would only wait their turn.
+        return la.domain_blocks(self.data.n_domains, entries // 2)
 
     def _expect(self, point: Parameters, block: slice) -> _Block:
         data, model, u = self.data, self.space.model, self.data.u
