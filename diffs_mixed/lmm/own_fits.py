@@ -82,7 +82,8 @@ class OwnFits:
     """Of the `kept` rows (n,), under a prior with this `centre` and `precision` times σ², (u,)."""
 
     def __init__(self, rows: SortedRows, kept: Array, precision: Array, centre: Array) -> None:
-        self._rows, self._kept, self._centre = rows, kept, centre
+        self._rows, self._kept = rows, kept
+        self._response = rows.response - centre @ rows.local
         information = np.array([rows.by_domain(z * rows.local) for z in rows.local * kept])
         pivots = la.diagonal(information)
         pivots += np.maximum(precision[:, None], 1e-10 * pivots.sum(axis=0))
@@ -98,14 +99,11 @@ class OwnFits:
         """(p, p + 1) the normal equations of β, once the local coefficients are eliminated."""
         rows = self._rows
         within = np.array([self._fit(column)[1] for column in rows.common]) * self._kept
-        response = rows.response - self._centre @ rows.local
-        return np.column_stack([la.inner(within, rows.common), within @ response])
+        return np.column_stack([la.inner(within, rows.common), within @ self._response])
 
     def at(self, beta: Array) -> OwnErrors:
         rows, kept = self._rows, self._kept
-        deviations, resid = self._fit(
-            rows.response - self._centre @ rows.local - beta @ rows.common
-        )
+        deviations, resid = self._fit(self._response - beta @ rows.common)
         leverage = sum(
             column * la.dot(rows.by_row(row), rows.local)
             for column, row in zip(rows.local, self._inverse, strict=True)
