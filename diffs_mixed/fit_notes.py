@@ -11,6 +11,7 @@ from diffs_mixed.inference.classification import separation_note
 from diffs_mixed.inference.coefficients import Coefficients
 from diffs_mixed.lmm.covariance import Sharing
 from diffs_mixed.lmm.residuals import wild_domains
+from diffs_mixed.lmm.robust import MOST_WILD_SHARE, Outliers
 from diffs_mixed.methods.base import Note
 
 
@@ -29,6 +30,17 @@ def fit_notes(fit: Fit, wanted: Sharing, wild_response: str | None) -> Iterator[
         yield Note(wild_response, OutlierWarning)
     else:
         yield from _on_wild_domains(fit)
+
+
+def wild_row_notes(outliers: Outliers | None, nobs: int) -> Iterator[Note]:
+    share = 0 if outliers is None else len(outliers.index) / nobs
+    if share > MOST_WILD_SHARE:
+        text = (
+            f"robust=True set aside {share:.0%} of the rows, and is meant for up to 5%. So many "
+            "are more likely the response's own shape, such as steps or a long tail, and the "
+            "standard errors are then too small. Look at results.outliers, or fit without it."
+        )
+        yield Note(text, OutlierWarning)
 
 
 def _on_pooling(fit: Fit, wanted: Sharing) -> Iterator[Note]:

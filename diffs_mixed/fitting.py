@@ -7,6 +7,7 @@ from diffs_mixed._parallel import tuned_numpy
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import IdentificationWarning, OptionError, StorageError
 from diffs_mixed.fit import Fit
+from diffs_mixed.fit_notes import wild_row_notes
 from diffs_mixed.lmm.covariance import variance_model
 from diffs_mixed.methods.base import Grouping, Method, Note, Problem
 from diffs_mixed.methods.known import known_partition
@@ -57,7 +58,8 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> Fit:
             fit = fit_problem(problem, reduction.residual_sums, find, wild_response)
         else:
             fit = fit_with_ar1(problem, reduction, find, wild_response)
-    fit = replace(fit, grouping=replace(fit.grouping, start=None))
+    notes = (*fit.notes, *wild_row_notes(reduction.outliers, int(problem.data.row_counts.sum())))
+    fit = replace(fit, grouping=replace(fit.grouping, start=None), notes=notes)
     return replace(fit, outliers=reduction.outliers, lag_correlation=reduction.lag_correlation)
 
 

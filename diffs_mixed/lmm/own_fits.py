@@ -28,6 +28,7 @@ class SortedRows:
     local: Array  # (u, n)
     common: Array  # (p, n)
     response: Array  # (n,)
+    recorded: Array  # (n,) the response without the weights
     counts: Array  # (M,)
 
     @classmethod
@@ -37,12 +38,13 @@ class SortedRows:
         order = np.argsort(encoded.domain_codes, kind="stable")
         roots, origin = np.sqrt(encoded.weights[order]), rows.layout.origin
         design = la.take(encoded.design.T, order)
+        recorded = design[-1].copy()
         if origin is not None:
             design -= np.array(origin)[:, None]
         design *= roots
         columns, counts = transform.T @ design[:-1], np.bincount(encoded.domain_codes)
         local = columns[:u] if origin is None else np.vstack([roots, columns[:u]])
-        return cls(local, columns[u:], design[-1], counts), Places(order, encoded.index)
+        return cls(local, columns[u:], design[-1], recorded, counts), Places(order, encoded.index)
 
     @cached_property
     def starts(self) -> Array:
@@ -58,7 +60,9 @@ class SortedRows:
         for first, last in pairwise(cuts):
             span = slice(edges[first], edges[last])
             columns = self.local[:, span], self.common[:, span], self.response[span]
-            blocks.append((span, SortedRows(*columns, self.counts[first:last])))
+            blocks.append(
+                (span, SortedRows(*columns, self.recorded[span], self.counts[first:last]))
+            )
         return blocks
 
     def by_domain(self, values: Array, operation: np.ufunc = np.add) -> Array:
@@ -73,7 +77,7 @@ class OwnErrors(NamedTuple):
 
     deviations: Array  # (u, m) of the local coefficients from their centre
     errors: Array  # (n,) of prediction from the other rows, scaled to the variance of a residual
-    telling: Array  # (n,) whether a row is kept, and not fitted exactly whatever its value
+    telling: Array  # (n,) whether a row shows σ: it is kept, and not bound to be fitted exactly
     df: Array  # (m,)
     rss: Array  # (m,)
 
@@ -95,6 +99,13 @@ class OwnFits:
         coefficients = la.matvec(self._inverse, rows.by_domain(rows.local * (values * self._kept)))
         return coefficients, values - la.dot(rows.local, rows.by_row(coefficients))
 
+    def _flat(self) -> Array:
+        """(m,) whether a domain has several rows, and those kept all have the same response."""
+        rows = self._rows
+        recorded = np.where(self._kept, rows.recorded, np.nan)
+        alike = rows.by_domain(recorded, np.fmin) == rows.by_domain(recorded, np.fmax)
+        return alike & (rows.counts > 1)
+
     def within_products(self) -> Array:
         """(p, p + 1) the normal equations of β, once the local coefficients are eliminated."""
         rows = self._rows
@@ -111,7 +122,7 @@ class OwnFits:
         return OwnErrors(
             deviations,
             errors=resid / np.sqrt(np.where(kept, 1 - leverage, 1 + leverage).clip(1e-12)),
-            telling=kept & (leverage < 1 - 1e-6),
+            telling=kept & (leverage < 1 - 1e-6) & ~rows.by_row(self._flat()),
             df=rows.by_domain(kept * (1 - leverage)),
             rss=rows.by_domain(kept * resid**2),
         )

@@ -22,6 +22,8 @@ CUTOFF = 5.0  # standard deviations; one Gaussian row in two million lies beyond
 _NOISIEST = 15.0  # a domain's own standard deviation is believed up to this multiple of the typical
 _NEAR_WORST = 0.75  # rows this close to their domain's worst go with it; its neighbours fall short
 _MOST_ROUNDS = 25
+MOST_WILD_SHARE = 0.1  # twice what the rule is meant for
+_EXACT = 1e-5  # a standard deviation below this share of the response's is only rounding
 
 
 @dataclass(frozen=True)
@@ -68,6 +70,23 @@ def find_outliers(rows: Rows, basis: Basis) -> tuple[Rows, Outliers]:
 
 def _judge(sample: SortedRows, screen: Screen, learn: bool) -> tuple[Screen, Array, Array]:
     """The screen, which rows (n,) are wild, and their errors."""
+    screen, kept, errors = _delete(sample, screen, learn)
+    if learn:
+        _require_noise(sample, kept, screen.sd)
+    for _ in range(_MOST_ROUNDS * (not kept.all())):
+        screen, errors, own_sd = _errors(sample, kept, screen, learn)
+        if learn:  # the median takes a noisy minority for wild
+            screen = replace(screen, sd=max(screen.sd, _spreads(errors[kept])[1]))
+        limit = CUTOFF * own_sd.clip(screen.sd, _NOISIEST * screen.sd)
+        back = ~kept & (np.abs(errors) <= sample.by_row(limit))
+        if not back.any():
+            break
+        kept |= back
+    return screen, ~kept, errors
+
+
+def _delete(sample: SortedRows, screen: Screen, learn: bool) -> tuple[Screen, Array, Array]:
+    """The screen, the rows (n,) that are left when they agree, and the errors."""
     kept, counts = np.ones(len(sample.response), dtype=bool), sample.counts
     for turn in range(_MOST_ROUNDS):
         screen, errors, _ = _errors(sample, kept, screen, learn)
@@ -81,16 +100,17 @@ def _judge(sample: SortedRows, screen: Screen, learn: bool) -> tuple[Screen, Arr
         if not worst.any() and (turn or not learn):  # the first round had no prior
             break
         kept &= ~worst
-    for _ in range(_MOST_ROUNDS * (not kept.all())):
-        screen, errors, own_sd = _errors(sample, kept, screen, learn)
-        if learn:  # the median takes a noisy minority for wild
-            screen = replace(screen, sd=max(screen.sd, _spreads(errors[kept])[1]))
-        limit = CUTOFF * own_sd.clip(screen.sd, _NOISIEST * screen.sd)
-        back = ~kept & (np.abs(errors) <= sample.by_row(limit))
-        if not back.any():
-            break
-        kept |= back
-    return screen, ~kept, errors
+    return screen, kept, errors
+
+
+def _require_noise(sample: SortedRows, kept: Array, sd: float) -> None:
+    """Each deletion leaves more rows exact and so condemns others, until rounding decides."""
+    if kept.mean() < 1 - MOST_WILD_SHARE and sd < _EXACT * sample.response[kept].std():
+        raise OptionError(
+            "robust=True finds no typical error to judge the rows by: most responses are fitted "
+            "exactly, as when they move in steps or follow from the covariates. Fit without it, "
+            "and set any wild values to NaN."
+        )
 
 
 def _errors(

@@ -2,6 +2,7 @@ import dask.dataframe as dd
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from statsmodels.datasets import randhie
 
 import diffs_mixed
 from diffs_mixed import mixed_transfer
@@ -42,6 +43,29 @@ def test_a_domain_of_nothing_but_codes_is_set_aside_whole(code):
     results = fit(CLEAN.assign(y=CLEAN["y"].mask(lost, code)), robust=True)
     assert results.outliers.equals(CLEAN.index[lost])
     assert results.n_subgroups == 3
+
+
+def test_domains_that_never_change_do_not_shrink_the_typical_error():
+    level = CLEAN.groupby("domain")["y"].transform("mean")
+    noise = np.random.default_rng(2).standard_normal(len(CLEAN))
+    varies = CLEAN["domain"].factorize()[0] % 12 == 0
+    data = CLEAN.assign(y=(level + varies * noise).mask(WILD, -999))
+    results = mixed_transfer("y ~ 1 | 1", data, groups="domain", robust=True)
+    assert results.outliers.equals(CLEAN.index[WILD])
+    without = mixed_transfer("y ~ 1 | 1", data[~WILD], groups="domain")
+    assert without.scale < results.scale < 2 * without.scale
+
+
+def test_a_response_that_is_mostly_exact_is_refused():
+    data = randhie.load_pandas().data.assign(domain=lambda frame: frame.index // 5)
+    with pytest.raises(OptionError, match="fitted exactly"):
+        mixed_transfer("lpi ~ fmde + idp | physlm", data, groups="domain", robust=True)
+
+
+def test_far_more_wild_rows_than_it_is_meant_for_get_a_warning():
+    wild = np.random.default_rng(0).random(len(CLEAN)) < 0.12
+    with pytest.warns(OutlierWarning, match=f"set aside {wild.mean():.0%} of the rows"):
+        fit(CLEAN.assign(y=CLEAN["y"].mask(wild, -999)), robust=True)
 
 
 def test_clean_data_get_the_default_fit():
