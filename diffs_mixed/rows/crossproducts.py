@@ -12,7 +12,7 @@ from diffs_mixed.exceptions import LimitError
 from diffs_mixed.rows.arrangement import Arrangement
 from diffs_mixed.rows.segment_products import segment_products
 
-CHUNK_VALUES = 2**18
+CHUNK_VALUES = 2**19  # with fewer, threads spend much of their time waiting for the lock
 MOST_SUMMARY_VALUES = 2**31
 _FEWEST_CHUNK_ROWS = 2048
 
