@@ -100,7 +100,7 @@ def _weight_feedback(fit: Fit) -> Array:
     """
     data, solution, errors = fit.problem.data, fit.estimate.solution, fit.error_model
     assert data.within_by_domain is not None
-    contrast, df = np.r_[-solution.beta, 1.0], data.counts - data.rank
+    contrast, df = np.r_[-solution.beta, 1.0], data.residual_df
     moments = contrast @ data.within_by_domain
     sums, scores = contrast @ moments, solution.beta_root.T @ moments[:-1]
     raised, plain = (errors.ratios_for(errors.residual_sums * step, df) for step in (1.001, 1.0))

@@ -91,7 +91,7 @@ class DomainErrors(ErrorModel):
         return self.prior.scale
 
     def n_params(self, data: Reduced) -> int:
-        return round(self.prior.n_effective(self.residual_sums, data.counts - data.rank))
+        return round(self.prior.n_effective(self.residual_sums, data.residual_df))
 
     def weigh(self, data: Reduced) -> Reduced:
         return reweighted(data, 1 / self.ratios)
@@ -106,7 +106,7 @@ class DomainErrors(ErrorModel):
         self, rows: Rows, basis: Basis, beta: Array, by_domain: bool
     ) -> tuple[Reduced, Array]:
         data = super().reduce(rows, basis, beta, by_domain=True)[0]
-        ratios = self.ratios_for(sums_at(data, beta), data.counts - data.rank)
+        ratios = self.ratios_for(sums_at(data, beta), data.residual_df)
         return reweighted(data, 1 / ratios), ratios
 
 

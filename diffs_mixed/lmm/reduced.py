@@ -63,7 +63,7 @@ class Reduced:
     @property
     def row_counts(self) -> Array:
         """(M,) as the user counts them."""
-        return self.counts + (self.absorbed is not None)
+        return self.counts if self.absorbed is None else self.counts + 1
 
     @property
     def u(self) -> int:
@@ -80,6 +80,12 @@ class Reduced:
     @cached_property
     def nobs(self) -> int:
         return int(self.counts.sum())
+
+    @cached_property
+    def residual_df(self) -> Array:
+        """(M,) the rows that are left when a domain has fitted its local columns."""
+        df: Array = self.counts - self.rank
+        return df
 
     @cached_property
     def within_fit(self) -> WithinFit:
@@ -242,7 +248,7 @@ def some_domains(data: Reduced, domains: Array) -> Reduced:
         None if part is None else part.take(domains, axis=-1)
         for part in (data.within_by_domain, data.terms, data.absorbed)
     )
-    share = (counts - rank).sum() / max((data.counts - data.rank).sum(), 1)
+    share = (counts - rank).sum() / max(data.residual_df.sum(), 1)
     within = data.within * share if by_domain is None else by_domain.sum(axis=-1)
     logs = data.log_weight_sum * counts.sum() / data.nobs
     rows = data.rows.take(domains, axis=-1)

@@ -38,7 +38,7 @@ def sums_at(data: Reduced, beta: Array) -> Array:
 
 def wild_domains(data: Reduced, sums: Array) -> Array:
     """Positions of domains whose residuals are far beyond the rest, the worst first."""
-    is_usable, df = sums > 1e-12 * sums.mean(), data.counts - data.rank
+    is_usable, df = sums > 1e-12 * sums.mean(), data.residual_df
     variances = np.divide(sums, df, out=np.zeros(len(sums)), where=is_usable)
     count = np.count_nonzero(is_usable)
     near_the_worst = np.count_nonzero(variances >= variances.max() / _WILD_RATIO)

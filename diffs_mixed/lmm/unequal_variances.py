@@ -104,7 +104,7 @@ def clear_spread(sums: Array, df: Array) -> float | None:
 
 def shrunk_variances(data: Reduced) -> tuple[Array, VariancePrior]:
     """Each domain's variance over their mean (M,), and the prior that the domains imply."""
-    df, weighted = data.counts - data.rank, data
+    df, weighted = data.residual_df, data
     for _ in range(_REWEIGHTINGS):
         # The error that noisy domains leave in β would pass for noise in the quiet ones.
         sums = sums_at(data, weighted.within_fit.beta) * df.sum() / max(data.within_fit.df, 1)

@@ -140,6 +140,6 @@ def gather_evidence(data: Reduced, variances: VarianceModel) -> Evidence:
         within_rss=within.rss,
         within_df=max(within.df, 0),
         residual_sums=None if data.within_by_domain is None else sums_at(data, within.beta),
-        residual_df=data.counts - data.rank,
+        residual_df=data.residual_df,
         terms=data.terms,
     )

@@ -94,6 +94,6 @@ def membership_of_rows(data: Reduced, design: Array, mixture: Mixture, beta: Arr
         log_prior = log_prior - (log_det + np.outer(np.log(own.scale), data.rank)) / 2
     if own.sharing.resid_var == "subgroup":
         sums = sums_at(data, beta)
-        df = noise.usable_df(sums, data.counts - data.rank, mixture.scale)
+        df = noise.usable_df(sums, data.residual_df, mixture.scale)
         log_prior += noise.log_density(sums, df, own.scale, own.noise_df)
     return t_posterior(errors / own.scale[:, None], data.rank, mixture.df, log_prior)[0]

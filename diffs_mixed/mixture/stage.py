@@ -72,7 +72,7 @@ class Stage:
 
     def is_contender(self, candidate: Mixture, richer: Structure, margin: float) -> bool:
         """Whether it may come within `margin` of the leader, given that it can fit no better than
-        its count did under a `richer` structure."""
+        its count did under a `richer` structure. If not, that bound is kept as its score."""
         count, own = candidate.count, candidate.structure
         if not richer.includes(own) or (count, richer) not in self.scores:
             return True

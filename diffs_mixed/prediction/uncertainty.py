@@ -68,7 +68,7 @@ def variance_dfs(fit: Fit) -> tuple[Array | None, Array]:
     elif estimate.assumptions.r and spare:
         between = np.where(variances.own_psi, fit.sizes - 1.0, spare)
         within = max(data.within_fit.df, spare)
-        own_within = np.maximum(np.bincount(fit.labels, data.counts - data.rank), fit.sizes - 1)
+        own_within = np.maximum(np.bincount(fit.labels, data.residual_df), fit.sizes - 1)
     if fit.method.maximises_likelihood:  # whose tests are all asymptotic
         return None, np.full(count, np.inf)
     if options.scale is not None:

@@ -159,7 +159,7 @@ def _on_residuals(findings: Findings) -> Iterator[str]:
         return
     # Beyond what the subgroups' own variances allow for.
     sums = fit.error_model.residual_sums / fit.estimate.variances.scale_of(fit.labels)
-    if (spread := clear_spread(sums, data.counts - data.rank)) is not None:
+    if (spread := clear_spread(sums, data.residual_df)) is not None:
         # The spread is of log variances, so half of it on either side spans the deviations.
         fold = np.exp(spread * ndtri(0.95))
         yield (
