@@ -1,6 +1,7 @@
 """Starts for the mixture's likelihood, raced by the search's quick EM with Gaussian tails."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -25,14 +26,20 @@ def climbed_starts(
     found = replace(found, df=GAUSSIAN_DF, unequal=None)
     found = moves.with_structure(evidence, found, model.structure)
     starts = [found] if found.count == 1 else [found, *_other_starts(evidence, found, rng)]
-    ends = race.refine(evidence, starts, None, TUNING.start_tolerance, TUNING.start_steps)
-    ends = _distinct(ends, 2 * TUNING.finalists)
+    climb = partial(
+        race.refine,
+        evidence,
+        rivals={},  # kept from round to round
+        tolerance=TUNING.start_tolerance,
+        most_steps=TUNING.start_steps,
+        horizon=TUNING.start_horizon,
+    )
+    ends = _distinct(climb(starts), 2 * TUNING.finalists)
     # With more subgroups, one round cannot mend two that are out of place.
     for _ in range(min(found.count - 2, TUNING.start_rounds)):
         more = _other_starts(evidence, ends[0], rng, leave_out=True)
         starts += more
-        ends += race.refine(evidence, more, None, TUNING.start_tolerance, TUNING.start_steps)
-        ends = _distinct(ends, 2 * TUNING.finalists)
+        ends = _distinct(ends + climb(more), 2 * TUNING.finalists)
     if model.sharing != SHARED and found.count > 1:
         # The maximum with variances by subgroup can lie nearer a start than its end under one Ψ.
         both = [*ends, *starts[:: len(starts) // TUNING.finalists]]

@@ -57,11 +57,13 @@ def refine(
     rivals: dict[int, float] | None = None,
     tolerance: float = 0.05,
     most_steps: int = TUNING.most_steps,
+    horizon: int = TUNING.horizon,
 ) -> list[Mixture]:
     """Each candidate after EM, with its criterion.
 
     `rivals` holds the best criterion so far by count, and is updated. With it, a candidate stops
-    as soon as it cannot be chosen; without it, every candidate runs until it converges.
+    as soon as `horizon` more steps like its last would not get it chosen; without it, every
+    candidate runs until it converges.
     """
     if not candidates:
         return []
@@ -99,7 +101,7 @@ def refine(
             beaten = (
                 rivals is not None
                 and step >= TUNING.grace_steps
-                and score - TUNING.horizon * gains[b] > _to_beat(rivals, count)
+                and score - horizon * gains[b] > _to_beat(rivals, count)
             )
             if settled or beaten or step == most_steps:
                 finished[i] = source.mixture(place, count, candidates[i].structure, score, settled)

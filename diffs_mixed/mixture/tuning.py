@@ -78,6 +78,7 @@ class Tuning(NamedTuple):
     start_tolerance: float = 0.02  # so small, as EM's steps are short where subgroups overlap
     finalists: int = 4  # ends of EM that Newton's method takes further
     start_margin: float = 8.0  # EM seldom leaves the true maximum further behind
+    start_horizon: int = 400  # as `horizon`; at the tolerance, so many steps make up that margin
 
     def newton_tolerance(self, n_domains: int) -> float:
         """On many domains a step is dear, and this much leaves 0.05 of a standard error."""

@@ -16,6 +16,8 @@ from diffs_mixed.exceptions import (
     OptionError,
 )
 from diffs_mixed.likelihood import starts
+from diffs_mixed.mixture import em
+from diffs_mixed.mixture.tuning import TUNING
 from tests.longitudinal import cohort
 
 DATA = cohort(size=70, gap=5, spreads=(1, 1.6), noises=(0.5, 0.8))
@@ -146,6 +148,23 @@ def test_the_other_starts_find_maxima_that_the_search_misses(monkeypatch):
     one = np.array([fit(data=data, n_subgroups=3).llf for data in cohorts])
     assert (many > one - 1e-3).all()
     assert (many > one + 0.1).any()
+
+
+def test_giving_up_hopeless_starts_saves_steps_and_keeps_the_maximum(monkeypatch):
+    data, steps, evaluate = cohort(size=600, gap=9), [], em.evaluate
+
+    def counted(evidence, batch):
+        steps[-1] += len(batch.df)
+        return evaluate(evidence, batch)
+
+    def maximum(tuning):
+        steps.append(0)
+        monkeypatch.setattr(starts, "TUNING", tuning)
+        return fit(data=data).llf
+
+    monkeypatch.setattr(em, "evaluate", counted)
+    assert maximum(TUNING) == pytest.approx(maximum(TUNING._replace(start_horizon=10**12)))
+    assert steps[0] < 0.9 * steps[1]
 
 
 def test_without_a_count_it_takes_the_defaults_and_says_so():
