@@ -51,7 +51,7 @@ def _domains(fit: Fit, block: slice) -> _Domains:
     own = np.concatenate([solution.alpha_root[used], shift, -solution.alpha[used, :, None]], axis=2)
     design = la.matmul(rows[:, :q], la.domains_last(own).take(local, axis=-1))
     design[:, q:] += la.times(rows[:, data.u :], common)
-    rank = min(data.p, int((data.counts[block] - data.rank[block]).max())) + 1
+    rank = min(data.p, int(data.residual_df[block].max())) + 1
     others = la.times(la.pivoted_rows(data.within_by_domain[..., block], rank), common)
     design = np.concatenate([design, np.pad(others, ((0, 0), (q, 0), (0, 0)))])
     design *= np.sqrt(estimate.scale / estimate.variances.scale_of(labels))
