@@ -23,7 +23,6 @@ from diffs_mixed.lmm.differences import difference_matrix, require_all_pairs
 from diffs_mixed.options import checked_options
 from diffs_mixed.panel_results import PanelResults
 from diffs_mixed.prediction.curves import subgroup_curves
-from diffs_mixed.prediction.new_weights import warn_of_weights
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.transfer import TransferResults
@@ -225,8 +224,8 @@ class MixedTransferResults(PanelResults):
     ) -> PredictionResults:
         """`predict` with standard errors and intervals.
 
-        `weights` are those of new observations: by default the fit's column if `data` has it,
-        and otherwise 1, with a warning if the fit is weighted.
+        `weights` are those of new observations: by default the fit's column. If the fit is
+        weighted, intervals for an observation need them.
         """
         predictor, level = self._predictor_for(subgroup, level)
         return PredictionResults(predictor, data, level, groups, weights)
@@ -361,8 +360,6 @@ class MixedTransferResults(PanelResults):
         """
         updating.require_updatable(self._fit)
         rows = read_new(self.model._spec, data, groups=groups, weights=weights)
-        if self._predictor.lacks_weights(data, weights):
-            warn_of_weights()
         options = replace(
             self._fit.problem.options, subgroups=updating.known_labels(self._fit, rows, subgroups)
         )
@@ -386,11 +383,13 @@ class MixedTransferResults(PanelResults):
     def remove_data(self) -> None:
         """Let go of the rows, so that a pickle holds none. The fit then acts as a loaded one."""
         fit, source = self._fit, self.model._source
+        self.model._spec.require_no_rows()
         if fit.grouping.names is not None:  # they may have been given row by row
             options = replace(fit.problem.options, subgroups=self.subgroups)
             fit = replace(fit, problem=replace(fit.problem, options=options))
-        described = source.layout, source.domains, source.nobs, source.dropped, source.notes
-        rows = AbsentRows(*described, "remove_data() has removed")
+        if fit.serial is not None:
+            fit = replace(fit, serial=fit.serial.without_rows())
+        rows = AbsentRows.of(source, "remove_data() has removed")
         model = self.model._without_rows(rows, refittable(fit, rows))
         self.__dict__.clear()
         super().__init__(model, fit)
@@ -417,7 +416,7 @@ class MixedTransferResults(PanelResults):
         Other covariates are held at typical values, which the caption states. `data` gives the
         rows to draw, for a fit that is loaded or came from Dask.
         """
-        spec = self.model._spec.without_membership()
+        spec = replace(self.model._spec.without_membership(), weighted=False)
         rows = self.model._source if data is None else read_new(spec, data)
         return plots.plot_trajectories(self._fit, subgroup_curves(self._predictor, rows, x))
 

@@ -180,6 +180,8 @@ def assert_same_state(original, loaded):
     for path, _, _, value in state(original):
         if path.endswith(("options.subgroups", "options.cov_re")):  # kept in another form
             assert (found[path] is None) == (value is None), path
+        elif path.endswith(("last.weights", "last.design")):  # rows, which are never saved
+            assert not np.nan_to_num(found[path]).any(), path
         elif path == "fit.transfer_sets":  # worked out when first needed, or when saved
             np.testing.assert_array_equal(*map(transfer_sets, (original, loaded)))
         elif dataclasses.is_dataclass(value):
@@ -223,7 +225,7 @@ def test_the_cases_write_every_key_and_leave_out_every_optional_one(tmp_path):
         with zipfile.ZipFile(tmp_path / "fit.diffs") as archive:
             written.append(json.loads(archive.read("fit.json")).keys() & keys.KEYS.keys())
     required = {key for key, kind in keys.KEYS.items() if not isinstance(kind, Optional)}
-    assert set.union(*written) == set(keys.KEYS)
+    assert set.union(*written) == keys.KEYS.keys() - {"serial/last_weights", "serial/last_rows"}
     # These designs are all narrow enough for it.
     assert set.intersection(*written) == required | {"summaries/remainder_by_domain"}
 

@@ -1,14 +1,15 @@
 """The learned encoding: everything needed to read new rows, and no training rows."""
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from diffs_mixed._typing import Array
 from diffs_mixed.design.coding import Recipe, conform
-from diffs_mixed.design.factors import Evaluated, Factor, outside_names
+from diffs_mixed.design.expression import parse_expression
+from diffs_mixed.design.factors import Evaluated, Factor
 from diffs_mixed.design.formula import Namespace
 from diffs_mixed.design.frames import Arguments
 from diffs_mixed.design.layout import Layout
@@ -19,7 +20,9 @@ from diffs_mixed.design.plain import (
     value_from_plain,
     value_to_plain,
 )
-from diffs_mixed.design.scope import Scope
+from diffs_mixed.design.probes import Probe
+from diffs_mixed.design.scope import Scope, is_code
+from diffs_mixed.exceptions import StorageError
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +41,23 @@ class Encoding:
     weighted: bool = False  # whether weights were given, by name or as values
     time: Any = None  # a column name or None
     time_unit: str | None = None  # see `Times.unit`
+    probes: Mapping[str, Probe] = field(default_factory=dict)  # by factor
+    looked_up: tuple[str, ...] = ()  # the names that a loaded fit took from where it was loaded
+
+    def require_reusable(self, response: bool) -> None:
+        """Refuse if the terms, or with `response` that too, cannot be computed as they were."""
+        for factor in self.factors if response else self.factors[:-1]:
+            factor.require_rowwise("computed for new data")
+            if factor.code in self.probes:
+                self.probes[factor.code].require_same(factor, self.scope)
+
+    def require_no_rows(self) -> None:
+        for factor in self.factors:
+            if not self.scope.pickled(factor.states):
+                raise StorageError(
+                    f"What {factor.code} learned holds a value for each training row, or cannot "
+                    "be copied. Compute the term as a column first, and fit again."
+                )
 
     def conform(self, data: ModelFrame, evaluated: Mapping[str, Evaluated]) -> dict[str, Array]:
         """The values that `build` takes, for those factors that were evaluated."""
@@ -97,13 +117,31 @@ class Encoding:
         common = range(len(self.layout.local), len(self.layout.columns) - 1)
         return [j for j in common if len(self.recipes[j]) == 1 and self.recipes[j][0][0] in coded]
 
-    def unsaved_names(self) -> list[str]:
+    def _names(self) -> set[str]:
+        """What new rows need of the caller's."""
+        names = (f.outside_names(self.scope.parts) for f in self.factors if f.rowwise)
+        return set(filter(self.scope.has_own, set().union(*names)))
+
+    def _is_saved(self, name: str) -> bool:
+        return name not in self.looked_up and self.scope.is_constant(name)
+
+    def _unsaved_names(self, data_only: bool = False) -> set[str]:
+        """Those from which a loaded fit must work out what `to_dict` leaves out."""
+        names: set[str] = set()
+        for name in self._names():
+            if not self._is_saved(name) and not (data_only and is_code(self.scope.value(name))):
+                code = parse_expression(name)
+                names |= {*code.variables, *(() if data_only else code.functions)}
+        return names
+
+    def unsaved_data(self) -> list[str]:
         """The caller's data that new rows need and `to_dict` leaves out."""
-        reusable = tuple(factor for factor in self.factors if factor.rowwise)
-        return sorted(outside_names(reusable) & self.scope.other_data())
+        return sorted(self._unsaved_names(data_only=True) - {"np", "pd"})
 
     def to_dict(self) -> dict[str, Any]:
         """JSON-able data from which `from_dict` makes the same encoding."""
+        self.require_no_rows()
+        constants = sorted(filter(self._is_saved, self._names()))
         return {
             "formula": self.formula,
             "groups_name": self.groups_name,
@@ -121,7 +159,10 @@ class Encoding:
             "weighted": self.weighted,
             "time": value_to_plain(self.time),
             "time_unit": self.time_unit,
-            "constants": self.scope.constants(),
+            "constants": {name: value_to_plain(self.scope.value(name)) for name in constants},
+            "looked_up": sorted({*self.looked_up, *self._unsaved_names()}),
+            "lengths": list(self.scope.lengths),
+            "probes": {code: probe.to_plain() for code, probe in self.probes.items()},
         }
 
     @classmethod
@@ -133,22 +174,25 @@ class Encoding:
             tuple((code, _selector_from_plain(selector)) for code, selector in recipe)
             for recipe in plain["recipes"]
         )
-        scope = Scope.capture(outside_names(factors), namespace)
+        scope = Scope.capture(plain["looked_up"], namespace, plain["lengths"])
+        constants = {name: value_from_plain(value) for name, value in plain["constants"].items()}
         return cls(
             factors,
             layout,
             recipes,
-            scope.with_constants(plain["constants"]),
+            scope.including(constants),
             plain["formula"],
             plain["groups_name"],
             value_from_plain(plain["groups"]),
             value_from_plain(plain["weights"]),
             plain["missing"],
             value_from_plain(plain["arguments"]),
-            tuple(plain.get("offsets", ())),
-            bool(plain.get("weighted")),
-            value_from_plain(plain.get("time")),
-            plain.get("time_unit"),
+            tuple(plain["offsets"]),
+            bool(plain["weighted"]),
+            value_from_plain(plain["time"]),
+            plain["time_unit"],
+            {code: Probe.from_plain(probe) for code, probe in plain["probes"].items()},
+            tuple(plain["looked_up"]),
         )
 
 
@@ -220,5 +264,5 @@ def _factor_from_plain(plain: dict[str, Any]) -> Factor:
         plain["rowwise"],
         None if plain["levels"] is None else labels_from_plain(plain["levels"]),
         plain["width"],
-        tuple((code, tuple(columns)) for code, columns in plain.get("lags", ())),
+        tuple((code, tuple(columns)) for code, columns in plain["lags"]),
     )

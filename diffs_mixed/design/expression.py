@@ -9,6 +9,7 @@ from types import CodeType
 from typing import Any
 
 import numpy as np
+import patsy.builtins
 
 from diffs_mixed.design.scope import ABSENT, Scope
 from diffs_mixed.design.transforms import PartLearned, Recorder, is_stateful
@@ -18,7 +19,7 @@ from diffs_mixed.exceptions import (
     FormulaError,
 )
 
-LAG = "lag"
+LAG, DIFF = LAGS = "lag", "diff"
 _FUNCTION, _VARIABLE, _OPERATOR = "_function_", "_variable_", "_operator_"
 
 # Calls that are known to look at other rows. Trying a term on a few rows cannot reveal them all,
@@ -48,11 +49,11 @@ class Categories:
     levels: Any = None
 
 
-def _categories(data: Any, contrast: Any = None, levels: Any = None) -> Categories:
-    if not isinstance(data, Categories):
-        return Categories(data, contrast, levels)
-    contrast = data.contrast if contrast is None else contrast
-    return Categories(data.data, contrast, data.levels if levels is None else levels)
+def _unboxed(value: Any) -> Any:
+    """patsy's C() returns a box of a private class, also from inside the caller's functions."""
+    if type(value) is type(patsy.builtins.C(None)):
+        return Categories(value.data, value.contrast, value.levels)
+    return value
 
 
 def _operate(notes: list[str], name: str, left: Any, right: Any) -> Any:
@@ -70,11 +71,20 @@ def _is_boolean(value: Any) -> bool:
     return isinstance(value, bool) or getattr(getattr(value, "dtype", None), "kind", "") == "b"
 
 
+def column_of(node: ast.AST) -> ast.Subscript | None:
+    """Of `table[rows, j]`, the node for `table[:, j]`."""
+    match node:
+        case ast.Subscript(table, ast.Tuple([_, column])):
+            return ast.Subscript(table, ast.Tuple([ast.Slice(), column], ast.Load()), ast.Load())
+    return None
+
+
 class _Renamer(ast.NodeTransformer):
     """Parts called names from variables, so a column may be named C, and resolves Q("...")."""
 
-    def __init__(self, source: str, own: set[str], lags: bool) -> None:
+    def __init__(self, source: str, own: set[str], lags: bool, parts: frozenset[str]) -> None:
         self._source = source
+        self._parts = parts
         self._own = own
         self._takes_lags = lags
         self.lags: list[str] = []
@@ -87,6 +97,17 @@ class _Renamer(ast.NodeTransformer):
             self.variables.append(name)
         renamed = ast.Name(f"{_VARIABLE}{self.variables.index(name)}", ast.Load())
         return ast.copy_location(renamed, node)
+
+    def visit(self, node: ast.AST) -> Any:
+        if self._parts and isinstance(node, ast.expr):
+            if ast.unparse(node) in self._parts:
+                return self._variable(ast.unparse(node), node)
+            if (column := column_of(node)) and ast.unparse(column) in self._parts:
+                rows: Any = node
+                rows.value = self._variable(ast.unparse(column), node)
+                rows.slice = self.visit(rows.slice.elts[0])
+                return rows
+        return super().visit(node)
 
     def visit_Name(self, node: ast.Name) -> ast.AST:
         if node.id in self._own:
@@ -125,7 +146,7 @@ class _Renamer(ast.NodeTransformer):
                 raise FormulaError(f'In {self._source}, Q needs a name in quotes: Q("my column").')
             name: Any = node.args[0].value
             return self._variable(name, node)
-        if function.id == LAG and self._takes_lags:
+        if function.id in LAGS and self._takes_lags:
             self.lags.append(str(ast.get_source_segment(self._source, node)))
             return self._variable(self.lags[-1], node)
         self.functions.append(function.id)
@@ -151,6 +172,10 @@ class Expression:
         return sum(is_stateful(scope.function(name)) for name in self.functions)
 
     def evaluate(self, columns: Mapping[str, Any], scope: Scope, recorder: Recorder) -> Any:
+        expression = parse_expression(self.code, bool(self.lags), scope.parts)
+        return expression._evaluate(columns, scope, recorder)
+
+    def _evaluate(self, columns: Mapping[str, Any], scope: Scope, recorder: Recorder) -> Any:
         namespace: dict[str, Any] = {_OPERATOR: partial(_operate, recorder.notes)}
         recorder.notes.extend(self.notes)
         for position, name in enumerate(self.variables):
@@ -160,12 +185,10 @@ class Expression:
             function = self._require(name, scope.function(name))
             if is_stateful(function):
                 function = recorder.wrap(function, name)
-            elif getattr(function, "__module__", None) == "patsy.categorical":
-                function = _categories
             namespace[_FUNCTION + name] = function
         try:
             with np.errstate(all="ignore"):  # NaN and infinity are reported by row afterwards
-                return eval(self.compiled, namespace)
+                return _unboxed(eval(self.compiled, namespace))
         except (PartLearned, DiffsMixedError, MemoryError):
             raise
         except Exception as error:
@@ -179,14 +202,19 @@ class Expression:
         remedy = "Define or import it where the model is made or loaded, or pass eval_env."
         if hasattr(np, name):
             remedy = f"Did you mean np.{name}?"
-        if name == LAG:
+        if name in LAGS:
             remedy = "For lags within domains, name the column of times as time=."
         raise FormulaError(f"{self.code} uses {name!r}, which is not defined. {remedy}")
 
 
 @lru_cache(maxsize=1024)
-def parse_expression(code: str, lags: bool = False) -> Expression:
-    """Compile the code without running it. With `lags`, each call of lag() is a variable."""
+def parse_expression(
+    code: str, lags: bool = False, parts: frozenset[str] = frozenset()
+) -> Expression:
+    """Compile the code without running it.
+
+    Each of its `parts` is a variable, and with `lags` so is each call of lag() or diff().
+    """
     try:
         tree = ast.parse(code, mode="eval")
         own = {
@@ -196,7 +224,7 @@ def parse_expression(code: str, lags: bool = False) -> Expression:
             or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
         }
         found = tuple(dependences(tree))
-        renamer = _Renamer(code, own, lags)
+        renamer = _Renamer(code, own, lags, parts)
         body = renamer.visit(tree).body
         compiled = compile(tree, "<formula>", "eval")
     except (SyntaxError, ValueError) as error:

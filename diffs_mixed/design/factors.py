@@ -12,7 +12,7 @@ import pandas as pd
 
 from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import Column, not_numbers, number_column, read_column
-from diffs_mixed.design.expression import LAG, Categories, Dependence, Expression, parse_expression
+from diffs_mixed.design.expression import LAGS, Categories, Dependence, Expression, parse_expression
 from diffs_mixed.design.formula import Formula
 from diffs_mixed.design.frames import aligned_series, names_in, reindexed, suggestion
 from diffs_mixed.design.model_frame import ModelFrame
@@ -51,6 +51,14 @@ class Factor:
         found = () if self.bare else self.expression.dependences
         of_columns = (d for d in found if not d.variables.isdisjoint(self.columns))
         return [d for d in of_columns if remembered or not d.remembered]
+
+    def outside_names(self, parts: frozenset[str] = frozenset()) -> set[str]:
+        """What it takes from the caller and not from the data. See `Scope.parts`."""
+        if self.bare and not self.lags:
+            return set()
+        whole = parse_expression(self.code, False, parts)
+        functions = {*whole.functions} - {*(LAGS if self.lags else ())}
+        return functions | ({*whole.variables} - {*stored_columns([self])})
 
     def require_rowwise(self, action: str) -> None:
         if not self.rowwise or self.dependences():
@@ -150,19 +158,6 @@ def _unknown(name: str, known: list[Any]) -> str:
     return f"The formula's {name!r} is not a column of the data. {advice}{spelling}"
 
 
-def outside_names(factors: tuple[Factor, ...]) -> set[str]:
-    """The names that the factors take from the caller and not from the data."""
-    names: set[str] = set()
-    for factor in factors:
-        if not factor.bare:
-            expression = factor.expression
-            names |= set(expression.functions) | (set(expression.variables) - set(factor.columns))
-        for code, columns in factor.lags:
-            call = parse_expression(code)
-            names |= {*call.functions, *call.variables} - {LAG, *columns}
-    return names
-
-
 def lags_of(factors: Sequence[Factor]) -> dict[str, Sequence[str]]:
     """The columns that each call of lag() reads."""
     return {code: columns for factor in factors for code, columns in factor.lags}
@@ -246,7 +241,7 @@ def _run(
         value, declared = value.data, replace(value, data=None)
     if index is not None and isinstance(value, pd.Series | pd.DataFrame):
         value = _on_rows(value, index, factor, scope)
-    column = _as_column(value, factor.code)
+    column = as_column(value, factor.code)
     if expression.categorized in factor.columns:  # only carried as a categorical, for speed
         column = replace(column, kind=data.columns[factor.columns[0]].kind)
     return column, declared
@@ -274,7 +269,7 @@ def _blame_inputs(expression: Expression, inputs: Mapping[str, Column], error: E
             raise InputError(f"{error} {reason}") from error
 
 
-def _as_column(value: Any, code: str) -> Column:
+def as_column(value: Any, code: str) -> Column:
     labelled = isinstance(value, pd.Series | pd.Index | pd.api.extensions.ExtensionArray)
     if labelled or _is_flat_list(value):
         return read_column(pd.Series(value, copy=False), code)

@@ -32,7 +32,7 @@ def with_lags(
                 "center(lag(x)), or compute that part as a column first."
             )
         inputs = {name: _whole_column(frame, name) for name in names}
-        frame[code] = expression.evaluate(inputs, scope.including(LAG, lag), Recorder(())).array
+        frame[code] = expression.evaluate(inputs, scope.including({LAG: lag}), Recorder(())).array
     return frame
 
 

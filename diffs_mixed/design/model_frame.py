@@ -290,7 +290,9 @@ def _read_weights(weights: Any, frame: pd.DataFrame) -> tuple[str, Column | None
     if weights is None:
         return "weights", None
     name = column_name(weights, frame)
-    if name is None:
+    if name is None and isinstance(weights, int | float | np.number):
+        name, series = "weights", pd.Series(np.full(len(frame), weights))
+    elif name is None:
         name, series = "weights", aligned_series(weights, frame.index, "weights")
     else:
         series = named_series(frame, name, "weights")

@@ -49,6 +49,9 @@ def value_to_plain(value: Any) -> Any:
     if isinstance(value, np.ndarray) and value.dtype.kind != "V":
         items = value.ravel().astype(np.int64) if value.dtype.kind in "mM" else value.ravel()
         return {"array": [value_to_plain(items.tolist()), list(value.shape), value.dtype.str]}
+    if type(value) is pd.Series:
+        parts = value.index, pd.Index(value.array, tupleize_cols=False, name=value.name)
+        return {"series": [*map(labels_to_plain, parts)]}
     if isinstance(value, bytes):
         return {"bytes": value.hex()}
     if isinstance(value, decimal.Decimal | uuid.UUID | datetime.date | datetime.time):
@@ -56,8 +59,8 @@ def value_to_plain(value: Any) -> Any:
         if kind in _FROM_TEXT:
             return {kind: str(value)}
     raise StorageError(
-        f"A value of type {type(value).__name__} cannot be saved as plain data. "
-        "Use numbers, text or dates as labels."
+        f"A value of type {type(value).__name__} cannot be saved as plain data. Labels, and "
+        "what a transform learns, must be made of numbers, text or dates."
     )
 
 
@@ -75,9 +78,10 @@ def value_from_plain(plain: Any) -> Any:
         return dict(value_from_plain(content))
     if kind == "array":
         items = value_from_plain(content[0])
-        if len(content) == 2:  # version 1 kept no dtype
-            return np.array(items).reshape(content[1])
         return np.fromiter(items, content[2], len(items)).reshape(content[1])
+    if kind == "series":
+        index, values = map(labels_from_plain, content)
+        return pd.Series(values, index)
     if kind == "record":
         names, items = value_from_plain(content)
         return collections.namedtuple("Record", names, rename=True)(*items)
@@ -86,22 +90,31 @@ def value_from_plain(plain: Any) -> Any:
     return _FROM_TEXT[kind](content)
 
 
-def is_kept_exactly(value: Any) -> bool:
+def is_plain(value: Any) -> bool:
+    """Whether `value_to_plain` takes it, and it comes back the same."""
+    try:
+        value_to_plain(value)
+    except StorageError:
+        return False
+    return _is_kept_exactly(value)
+
+
+def _is_kept_exactly(value: Any) -> bool:
     """False if it holds a subclass that behaves otherwise, as a defaultdict or a masked array."""
     kind = type(value)
     if isinstance(value, dict):
         plain = kind in (dict, collections.OrderedDict, collections.Counter)
-        return plain and all(map(is_kept_exactly, [*value, *value.values()]))
+        return plain and all(map(_is_kept_exactly, [*value, *value.values()]))
     if isinstance(value, list | tuple):
         if hasattr(value, "_fields"):  # a named tuple, unless it has methods of its own
             names = {name for name in dir(kind) if not name.startswith("_")}
             plain = names <= {*value._fields, *dir(tuple)}
         else:
             plain = kind in (list, tuple)
-        return plain and all(map(is_kept_exactly, value))
+        return plain and all(map(_is_kept_exactly, value))
     if isinstance(value, np.ndarray):
         return kind is np.ndarray and (
-            value.dtype != object or all(map(is_kept_exactly, value.flat))
+            value.dtype != object or all(map(_is_kept_exactly, value.flat))
         )
     return not isinstance(value, enum.Enum)
 

@@ -5,31 +5,31 @@ import contextlib
 import copy
 import importlib
 import pickle
-from collections.abc import Iterable, Mapping
-from types import ModuleType
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property, partial
+from types import FunctionType, ModuleType
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 
 from diffs_mixed._copies import independent_copy
-from diffs_mixed.design.plain import is_kept_exactly, value_from_plain, value_to_plain
+from diffs_mixed.design.pickling import is_as_long, pickled_without
+from diffs_mixed.design.plain import is_plain
 from diffs_mixed.design.transforms import FORMULA_FUNCTIONS
-from diffs_mixed.exceptions import StorageError
 
 ABSENT: Any = object()
 
 _DEFAULTS = {**vars(builtins), "np": np, "pd": pd, **FORMULA_FUNCTIONS}
 
 
-def _is_code(value: Any) -> bool:
+def is_code(value: Any) -> bool:
     return callable(value) or isinstance(value, ModuleType)
 
 
 def _frozen(value: Any) -> Any:
     """A copy that the caller's later edits do not reach."""
-    if _is_code(value):
+    if is_code(value):
         return value
     if isinstance(value, pd.Series | pd.DataFrame):
         return independent_copy(value)
@@ -40,14 +40,28 @@ def _frozen(value: Any) -> Any:
 
 
 class Scope:
-    """Only the names that the formula uses, as they were when it was read."""
+    """Only the names that the formula uses, as they were when it was read.
 
-    def __init__(self, values: Mapping[str, Any]) -> None:
-        self._values = dict(values)
+    A value with one of the `lengths` holds rows, and goes into no file or pickle.
+    """
+
+    def __init__(self, values: Mapping[str, Any], lengths: Collection[int] = ()) -> None:
+        self._values, self.lengths = dict(values), tuple(lengths)
 
     @classmethod
-    def capture(cls, names: Iterable[str], namespace: Any) -> "Scope":
-        return cls({name: _frozen(namespace[name]) for name in names if name in namespace})
+    def capture(
+        cls, names: Iterable[str], namespace: Any, lengths: Collection[int] = ()
+    ) -> "Scope":
+        return cls({name: _frozen(namespace[name]) for name in names if name in namespace}, lengths)
+
+    @cached_property
+    def parts(self) -> frozenset[str]:
+        """The pieces of code that are kept by their value; see `design.constants`."""
+        return frozenset(name for name in self._values if not name.isidentifier())
+
+    def has_own(self, name: str) -> bool:
+        """Whether the caller gave the name a meaning other than its default."""
+        return name in self._values and self._values[name] is not _DEFAULTS.get(name, ABSENT)
 
     def value(self, name: str) -> Any:
         return self._values.get(name, _DEFAULTS.get(name, ABSENT))
@@ -57,42 +71,38 @@ class Scope:
         value = self.value(name)
         return value if callable(value) else _DEFAULTS.get(name, value)
 
-    def including(self, name: str, value: Any) -> "Scope":
-        return Scope(self._values | {name: value})
+    def including(self, values: Mapping[str, Any]) -> "Scope":
+        return Scope({**self._values, **values}, self.lengths)
 
-    def constants(self) -> dict[str, Any]:
-        """The values that are plain data, such as knots."""
-        plain = {}
-        for name, value in self._values.items():
-            with contextlib.suppress(StorageError):
-                if is_kept_exactly(value):
-                    plain[name] = value_to_plain(value)
-        return plain
+    def pickled(self, value: Any) -> bytes | None:
+        """None if it holds rows or cannot be pickled."""
+        return pickled_without(partial(is_as_long, self.lengths), value)
 
-    def other_data(self) -> set[str]:
-        """The names of values that are neither plain data nor code."""
-        data = {name for name, value in self._values.items() if not _is_code(value)}
-        return data - self.constants().keys()
-
-    def with_constants(self, plain: Mapping[str, Any]) -> "Scope":
-        return Scope(self._values | {name: value_from_plain(v) for name, v in plain.items()})
+    def is_constant(self, name: str) -> bool:
+        """Whether a file can hold its value, as it can a list of knots."""
+        value = self._values.get(name, ABSENT)
+        return not is_code(value) and bool(self.pickled(value)) and is_plain(value)
 
     def __getstate__(self) -> dict[str, Any]:
+        """Without what cannot travel: the fit stays usable, and encoding names what it lacks."""
         modules = {n: v.__name__ for n, v in self._values.items() if isinstance(v, ModuleType)}
-        others = {n: _pickled(v) for n, v in self._values.items() if n not in modules}
-        return {"modules": modules, "pickles": {n: p for n, p in others.items() if p}}
+        others = {
+            n: self.pickled(v) or _by_name(v) for n, v in self._values.items() if n not in modules
+        }
+        pickles = {name: data for name, data in others.items() if data}
+        return {"modules": modules, "pickles": pickles, "lengths": self.lengths}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        self.lengths = state["lengths"]
         self._values = {n: importlib.import_module(m) for n, m in state["modules"].items()}
-        self._values |= {name: pickle.loads(data) for name, data in state["pickles"].items()}
+        for name, data in state["pickles"].items():
+            with contextlib.suppress(AttributeError):  # a function by name, which is not here
+                self._values[name] = pickle.loads(data)
 
 
-def _pickled(value: Any) -> bytes | None:
-    """None for what cannot travel: the fit stays usable, and encoding names what it lacks.
-
-    cloudpickle also carries lambdas and a notebook's functions.
-    """
-    try:
-        return bytes(cloudpickle.dumps(value))
-    except (pickle.PicklingError, AttributeError, TypeError):
-        return None
+def _by_name(value: Any) -> bytes | None:
+    """A function that reads the training frame travels without it, as a reference."""
+    with contextlib.suppress(pickle.PicklingError, AttributeError):
+        if isinstance(value, FunctionType):
+            return pickle.dumps(value)
+    return None

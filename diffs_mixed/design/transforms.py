@@ -40,10 +40,13 @@ class _Transform:
     def learn(self) -> State:
         self.instance.memorize_chunk(*self.args, **self.kwargs)
         self.instance.memorize_finish()
-        return dict(vars(self.instance))
+        slots = (n for n, v in inspect.getmembers(type(self.instance), inspect.ismemberdescriptor))
+        names = [*getattr(self.instance, "__dict__", ()), *slots]
+        return {n: getattr(self.instance, n) for n in names if hasattr(self.instance, n)}
 
     def apply(self, state: State) -> Any:
-        vars(self.instance).update(state)
+        for name, value in state.items():
+            setattr(self.instance, name, value)
         return self.instance.transform(*self.args, **self.kwargs)
 
     def require_mergeable(self, name: str) -> None:

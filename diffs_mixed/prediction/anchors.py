@@ -9,9 +9,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
+from diffs_mixed.exceptions import StorageError
 from diffs_mixed.rows.serial import Decay, LastRows
-from diffs_mixed.rows.source import EncodedRows
+from diffs_mixed.rows.source import EncodedRows, no_weights_error
+
+_FADED = 1e-8  # a correlation that no forecast would show
 
 
 class Anchored(NamedTuple):
@@ -40,9 +44,14 @@ class Anchors:
         if self.last is not None and self.decay is not None and rows.times is not None:
             gaps, weights = rows.times[at] - self.last.times[positions], rows.weights[at]
             correlation = self.decay.over(np.where(gaps > 0, gaps, np.inf))
-            known = weights > 0  # a row without a weight is taken to be like the last
-            ratios = np.where(known, self.last.weights[positions] / np.where(known, weights, 1), 1)
-            carried = correlation * np.sqrt(ratios)
+            earlier = self.last.weights[positions]
+            _require_last_rows(rows, at[np.isnan(earlier) & (np.abs(correlation) > _FADED)])
+            if not rows.has_weights and (np.abs(correlation) > _FADED).any():
+                raise no_weights_error("A forecast under AR(1) errors")
+            known = (weights > 0) & (earlier > 0)  # or else it is taken to be like the last
+            carried = correlation * np.sqrt(
+                np.where(known, earlier, 1) / np.where(known, weights, 1)
+            )
             anchor = carried * self.last.design[:, positions] + (1 - carried) * (
                 0 if anchor is None else anchor
             )
@@ -55,3 +64,14 @@ class Anchors:
         if self.means is None:
             return np.zeros(local.shape[1])
         return self.means[-1] - shared @ self.means - (self.means[: len(local)] * local).sum(axis=0)
+
+
+def _require_last_rows(rows: EncodedRows, lacking: Array) -> None:
+    if len(lacking):
+        assert rows.domain_labels is not None and rows.domain_codes is not None
+        domains = rows.domain_labels[np.unique(rows.domain_codes[lacking])]
+        raise StorageError(
+            "A forecast under AR(1) errors starts from the domain's last fitted row, and this fit "
+            f"keeps no rows. Include that row of {quoted(domains)}, with its response, in a frame "
+            "in memory."
+        )

@@ -62,7 +62,7 @@ class Means:
             for placement, domains in enumerate(self.domains):
                 if not len(left):
                     break
-                positions = _positions(domains, labels)[codes[left]]
+                positions = positions_among(domains, labels)[codes[left]]
                 found = positions >= 0
                 matches.append(Match(placement, left[found], positions[found]))
                 left = left[~found]
@@ -114,7 +114,7 @@ class Means:
         return own.of(rows, own.match(rows))
 
 
-def _positions(domains: pd.Index, labels: pd.Index) -> Array:
+def positions_among(domains: pd.Index, labels: pd.Index) -> Array:
     """Of each label among the domains, or −1."""
     if domains.nlevels != labels.nlevels:
         domains, labels = domains.to_flat_index(), labels.to_flat_index()

@@ -16,8 +16,7 @@ from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.whitened import Arrow
 from diffs_mixed.prediction.hedging import hedged, transfer_sets
-from diffs_mixed.prediction.means import ROUNDING, ByTerms, Means
-from diffs_mixed.prediction.new_weights import has_column, warn_of_weights
+from diffs_mixed.prediction.means import ROUNDING, ByTerms, Means, positions_among
 from diffs_mixed.prediction.placement import (
     Placement,
     known_domains,
@@ -26,7 +25,9 @@ from diffs_mixed.prediction.placement import (
     unseen_domains,
 )
 from diffs_mixed.prediction.uncertainty import Covariances
-from diffs_mixed.rows.reading import encode_new, map_encoded
+from diffs_mixed.rows.absent import AbsentRows
+from diffs_mixed.rows.reading import encode_new, encode_observed, map_encoded
+from diffs_mixed.rows.serial import LastRows
 from diffs_mixed.rows.source import EncodedRows, Rows
 
 LEVELS = ("domain", "subgroup", "population")
@@ -128,11 +129,9 @@ class Predictor:
 
     def predict(self, data: Any, level: str, groups: Any) -> pd.Series:
         _check_request(data, level, groups, None)
-        means = self.means(level)
+        means = self.with_last_rows(data, level, groups, None).means(level)
         if data is None:
             return self._predict_own_rows(means)
-        if means.anchors[0].last is not None and self.lacks_weights(data, None):
-            warn_of_weights()
         if is_dask(data):
             return map_encoded(
                 self.spec,
@@ -145,6 +144,30 @@ class Predictor:
         rows = self.encode(data, level, groups, None)
         return means.of(rows, means.match(rows))
 
+    def with_last_rows(self, data: Any, level: str, groups: Any, weights: Any) -> "Predictor":
+        """A fit that keeps no rows takes those from which its forecasts start from `data`."""
+        if data is None or level != "domain" or self.fit.serial is None:
+            return self
+        *new, known, unseen = self.placements
+        assert known.last is not None
+        if not np.isnan(known.last.weights).any():
+            return self
+        rows = encode_observed(self.spec, data, groups, weights)
+        if rows is None or rows.times is None:
+            return self
+        assert rows.domain_labels is not None and rows.domain_codes is not None
+        positions = positions_among(known.domains, rows.domain_labels)[rows.domain_codes]
+        at = rows.complete & (positions >= 0) & (rows.times == known.last.times[positions])
+        last = LastRows.at(known.last.times, len(known.last.design))
+        last.weights[positions[at]], last.design[:, positions[at]] = (
+            rows.weights[at],
+            rows.design[at].T,
+        )
+        return replace(self, placements=(*new, replace(known, last=last), unseen))
+
+    def without_rows(self) -> "Predictor":
+        return replace(self, source=AbsentRows.of(self.source, "a prediction does not keep"))
+
     def residuals(self) -> pd.Series:
         means = self.means("domain")
         by_domain = means.by_domain(len(self.source.domains))
@@ -156,13 +179,6 @@ class Predictor:
             return self.source.encoded()
         need_groups = self._needs_groups(level)
         return encode_new(self.spec, data, groups=groups, weights=weights, need_groups=need_groups)
-
-    def lacks_weights(self, data: Any, weights: Any) -> bool:
-        """Whether the fit was weighted and these new rows are not."""
-        name = "weights" if self.spec.formula is None else self.spec.weights
-        if data is None or weights is not None or (name is not None and has_column(data, name)):
-            return False
-        return self.spec.weighted
 
 
 def _check_request(data: Any, level: str, groups: Any, weights: Any) -> None:

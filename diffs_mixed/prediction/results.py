@@ -14,10 +14,10 @@ from diffs_mixed.exceptions import InputTypeError
 from diffs_mixed.prediction import uncertainty
 from diffs_mixed.prediction.intervals import interval
 from diffs_mixed.prediction.means import Match
-from diffs_mixed.prediction.new_weights import warn_of_weights
 from diffs_mixed.prediction.placement import unseen_domains
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.uncertainty import ErrorLaw
+from diffs_mixed.rows.source import no_weights_error
 
 
 class PredictionResults:
@@ -36,13 +36,15 @@ class PredictionResults:
     def __init__(
         self, predictor: Predictor, data: Any, level: str, groups: Any, weights: Any
     ) -> None:
-        self._predictor, self._level = predictor, level
-        self._rows = predictor.encode(data, level, groups, weights)
+        self._rows, self._level = predictor.encode(data, level, groups, weights), level
+        self._predictor = predictor = predictor.with_last_rows(data, level, groups, weights)
         self._coefficients = means = predictor.means(level)
         self._matches = means.match(self._rows)
         self._means = means.of(self._rows, self._matches).to_numpy()
-        self._lacks_weights = predictor.lacks_weights(data, weights)
         self.row_labels = self._rows.index.copy()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_predictor": self._predictor.without_rows()}
 
     def __repr__(self) -> str:
         return f"PredictionResults(rows={len(self._means)}, level={self._level!r})"
@@ -103,8 +105,8 @@ class PredictionResults:
             placement = self._predictor.placements_at(self._level)[match.placement]
             entries = size * (size if placement.membership is None else max(size, count))
             jobs += ((match, *block) for block in match.blocks(entries))
-        if obs and self._lacks_weights:
-            warn_of_weights()
+        if obs and not self._rows.has_weights:
+            raise no_weights_error("An interval for an observation, unlike conf_int() for a mean,")
         with tuned_numpy():
             list(thread_map(fill, jobs, "Predicting"))
         result[np.isnan(self._means)] = np.nan

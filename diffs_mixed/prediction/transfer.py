@@ -12,7 +12,6 @@ from diffs_mixed._text import counted, listed
 from diffs_mixed._warn import warn
 from diffs_mixed.exceptions import MisfitWarning
 from diffs_mixed.prediction.assignment import RULES, place
-from diffs_mixed.prediction.new_weights import warn_of_weights
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.rows.reading import read_new
@@ -34,8 +33,6 @@ class TransferResults:
     ) -> None:
         one_of("assign", assign, RULES)
         source = read_new(predictor.spec, data, groups=groups, weights=weights)
-        if predictor.lacks_weights(data, weights):
-            warn_of_weights()
         with tuned_numpy():
             self._placement, self._misfit = place(predictor.fit, source, assign)
         self._predictor = predictor.including(self._placement, source)

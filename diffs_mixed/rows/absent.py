@@ -8,7 +8,7 @@ import pandas as pd
 from diffs_mixed._typing import Array
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import StorageError
-from diffs_mixed.rows.source import Dropped
+from diffs_mixed.rows.source import Dropped, Rows
 
 
 @dataclass(eq=False)
@@ -23,6 +23,10 @@ class AbsentRows:
     why: str = "were not saved with this fit"
     index: None = None
     wild_response: str | None = None
+
+    @classmethod
+    def of(cls, rows: Rows, why: str) -> "AbsentRows":
+        return cls(rows.layout, rows.domains, rows.nobs, rows.dropped, rows.notes, why)
 
     def _refuse(self, what: str, remedy: str = "Fit the model to the data again") -> NoReturn:
         raise StorageError(f"{what} the training rows, which {self.why}. {remedy}.")

@@ -8,6 +8,7 @@ from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from diffs_mixed._extras import import_extra, is_dask
@@ -15,12 +16,14 @@ from diffs_mixed._parallel import progress, spans, tuned_numpy
 from diffs_mixed.design.factors import Factor, lags_of, learn_next_states, stored_columns
 from diffs_mixed.design.frames import is_name, named_series, names_in
 from diffs_mixed.design.model_frame import Roles, group_names
+from diffs_mixed.design.pickling import pickled_without
 from diffs_mixed.design.scope import Scope
 from diffs_mixed.design.transforms import State, merge_states
 from diffs_mixed.exceptions import InputTypeError
 from diffs_mixed.rows.partition import Contents, Partition
 
 _FAN_IN = 4  # a merge holds this many summaries at once
+_PASSED = "(groups)", "(weights)"  # the columns that hold an argument's values
 Job = Callable[[Partition], Any]
 
 
@@ -36,7 +39,20 @@ class DaskFrame:
             named_series(self.frame, roles.time, "time")
 
     def argument_names(self) -> tuple[Any, Any]:
-        return self.roles[:2]
+        """None for a Series that was passed."""
+        groups, weights = (None if name in _PASSED else name for name in self.roles[:2])
+        return groups, weights
+
+    def holds_unused_columns(self, factors: Sequence[Factor]) -> bool:
+        """Whether its graph does, as that of a frame from `from_pandas` may."""
+        used = {*self._used(factors)}
+
+        def is_wider(part: Any) -> bool:
+            if isinstance(part, pd.DataFrame):
+                return len(part) > 0 and not used.issuperset(part.columns)
+            return isinstance(part, np.ndarray) and part.ndim == 2 and len(part) > len(part.T) > 0
+
+        return pickled_without(is_wider, self._data) is None
 
     def in_whole_domains(self) -> "DaskFrame":
         """Shuffled in each pass, so that a row meets the others of its domain."""
@@ -98,15 +114,21 @@ class DaskFrame:
         results = (delayed(_call_on)(part, self._node(job)).compute() for part in parts)
         return next((result for result in results if result is not None), None)
 
-    def _select(self, factors: Sequence[Factor], *also: Any) -> Any:
-        """Only what is used, so that Parquet reads nothing else."""
-        columns, (groups, weights, time) = [*stored_columns(factors), *also], self.roles
+    def _used(self, factors: Sequence[Factor], *also: Any) -> list[Any]:
+        columns, roles = [*stored_columns(factors), *also], self.roles
         for name in columns:
             if name not in names_in(self.frame):
                 named_series(self.frame, name, "The formula's")
-        groups = groups if isinstance(groups, list) else [groups]
-        wanted = dict.fromkeys([*columns, *groups, weights, time])
-        used = [name for name in wanted if name in list(self.frame.columns)]
+        wanted = dict.fromkeys([*columns, *self._groups, roles.weights, roles.time])
+        return [name for name in wanted if name in list(self.frame.columns)]
+
+    @property
+    def _groups(self) -> list[Any]:
+        return self.roles.groups if isinstance(self.roles.groups, list) else [self.roles.groups]
+
+    def _select(self, factors: Sequence[Factor], *also: Any) -> Any:
+        """Only what is used, so that Parquet reads nothing else."""
+        used = self._used(factors, *also)
         steps = self._data.expr.walk() if hasattr(self._data, "expr") else ()
         if any(type(step).__name__ == "Categorize" for step in steps):
             # Dask's optimiser fails when it moves a choice of columns past categorize().
@@ -115,7 +137,7 @@ class DaskFrame:
             data = self._data[used]
         if (self._whole_domains or lags_of(factors)) and data.npartitions > 1:
             # By tasks, since the other ways order the rows differently from run to run.
-            return data.shuffle(groups, shuffle_method="tasks")
+            return data.shuffle(self._groups, shuffle_method="tasks")
         return data
 
     def _node(self, job: Job) -> Any:
@@ -131,6 +153,8 @@ def _with_named_arguments(data: Any, groups: Any, weights: Any) -> tuple[Any, An
         raise InputTypeError(f"data must be a Dask DataFrame, not {type(data).__name__}.")
     data, names = data.copy(), []  # lazy, but out of reach of the caller's later assignments
     for role, value in (("groups", groups), ("weights", weights)):
+        if role == "weights" and isinstance(value, int | float) and value not in data.columns:
+            value = data.assign(**{f"({role})": value})[f"({role})"]
         if is_dask(value) and value.ndim == 1:
             own = is_name(value.name, list(data.columns)) and data[value.name]._name == value._name
             name = value.name if own else f"({role})"

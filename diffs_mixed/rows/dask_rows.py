@@ -14,6 +14,7 @@ from diffs_mixed.design.columns import sort_order
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.frames import named_series, names_in
 from diffs_mixed.exceptions import InputError, InputTypeError
+from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.crossproducts import check_summary_size
 from diffs_mixed.rows.dask_frame import DaskFrame
 from diffs_mixed.rows.memory import MemoryRows, locate, merge_triangles, varies_error
@@ -43,6 +44,17 @@ class DaskRows:
         self.domains = found[ranks]
         self._triangle: Array | None = None
         self._views: tuple[Callable[[MemoryRows], MemoryRows], ...] = ()
+
+    def __copy__(self) -> "DaskRows":
+        rows = object.__new__(DaskRows)
+        vars(rows).update(vars(self))
+        return rows
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if not self._data.holds_unused_columns(self._encoding.factors):
+            return super().__reduce_ex__(protocol)
+        why = "a pickle leaves out if their Dask frame holds unused columns in memory"
+        return copy.copy, (AbsentRows.of(self, why),)
 
     @property
     def column_names(self) -> list[Any]:

@@ -13,6 +13,7 @@ from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import factorize, occurring, recode
 from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.factors import stored_columns
 from diffs_mixed.design.frames import aligned_series
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.exceptions import InputError
@@ -46,7 +47,9 @@ class MemoryRows:
         watched = dict(values)
         if self._weights is not None:
             watched[data.weights_name] = self._weights
-        self._snapshot = Snapshot(data.frame, watched)
+        self._snapshot = Snapshot(
+            data.frame, watched, [*stored_columns(encoding.factors), encoding.time]
+        )
 
     @property
     def index(self) -> pd.Index:
@@ -259,6 +262,8 @@ class MemoryRows:
             series, column = aligned_series(column, self.index, "subgroups"), "subgroups"
         else:
             series = self._snapshot.column(column)
+            if complete:  # as given subgroups, which a refit reads again
+                self._snapshot.used.add(column)
         positions, counts = self._arrangement.positions(0, self.nobs), self._arrangement.counts
         codes, labels = factorize(series, column)
         codes, starts = codes[positions], np.cumsum(counts) - counts

@@ -15,6 +15,7 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import Factor, columns_of, evaluate_factors, lags_of
 from diffs_mixed.design.lags import with_lags
 from diffs_mixed.design.model_frame import ModelFrame, Roles, RowCounts, column_name, group_names
+from diffs_mixed.design.probes import Probe, probe
 from diffs_mixed.design.response import ResponseProfile, profile
 from diffs_mixed.design.scope import Scope
 from diffs_mixed.design.wild_values import Extent, extent
@@ -37,6 +38,7 @@ class Contents:
     extents: dict[str, Extent]  # by numeric covariate; none if the encoding is known
     response: ResponseProfile | None  # None where `observed` is empty
     time_unit: str | None
+    probes: dict[str, Probe]  # by factor; none if the encoding is known
 
     def __add__(self, other: "Contents") -> "Contents":
         observed = self.observed or other.observed
@@ -58,6 +60,7 @@ class Contents:
             extents,
             response,
             self.time_unit or other.time_unit,
+            other.probes | self.probes,
         )
 
 
@@ -101,8 +104,9 @@ class Partition:
         unit = (
             data.times.unit if data.times is not None and data.times.written.notna().any() else None
         )
+        probes = {o.factor.code: p for o in observed if (p := probe(o.factor, data, scope))}
         return Contents(
-            data.counts, labels, usable, order, observed, notes, extents, response, unit
+            data.counts, labels, usable, order, observed, notes, extents, response, unit, probes
         )
 
     def _extents(self, covariates: Sequence[Observed]) -> dict[str, Extent]:
@@ -125,9 +129,9 @@ class Partition:
         values = encoding.conform(self._data, self._evaluated)
         return MemoryRows(self._data, values, encoding, show_progress=self._alone)
 
-    def encode(self, encoding: Encoding) -> EncodedRows:
-        """Every row, usable or not, without its response."""
-        factors = encoding.factors[:-1]
+    def encode(self, encoding: Encoding, response: bool = False) -> EncodedRows:
+        """Every row, usable or not. Only without its `response` is the offset known."""
+        factors = encoding.factors if response else encoding.factors[:-1]
         data = self.model_frame(factors, encoding.scope, for_prediction=True)
         _require_unit(encoding, data)
         evaluated = evaluate_factors(data, factors, encoding.scope, False)
@@ -164,8 +168,9 @@ class Partition:
             membership = np.zeros((len(encoding.layout.membership), n))
             at = data.usable_positions()
             membership[:, at] = encoding.build_membership(values, at, data.counts.usable)
+        weighted = data.weights is not None or not encoding.weighted
         return EncodedRows(
-            index, complete, design, weights, codes, labels, offset, times, membership
+            index, complete, design, weights, codes, labels, offset, times, membership, weighted
         )
 
 

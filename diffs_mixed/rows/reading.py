@@ -18,12 +18,12 @@ from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
 from diffs_mixed.design.coding import learn_columns
 from diffs_mixed.design.columns import lookalike_note
+from diffs_mixed.design.constants import narrowed
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import (
     Factor,
     bind_factors,
     lags_of,
-    outside_names,
     stored_columns,
     with_outside_columns,
 )
@@ -55,7 +55,7 @@ from diffs_mixed.rows.dask_frame import DaskFrame
 from diffs_mixed.rows.dask_rows import DaskRows
 from diffs_mixed.rows.memory import MemoryRows
 from diffs_mixed.rows.partition import Contents, Partition
-from diffs_mixed.rows.source import Dropped, EncodedRows, Rows
+from diffs_mixed.rows.source import Dropped, EncodedRows, Rows, no_weights_error
 
 _ORIGIN_ROWS = 100
 
@@ -89,18 +89,21 @@ def read_frame(
         names = opened.argument_names()
         refuse_groups_as_term(parsed, names[0])
         factors = bind_factors(parsed, opened.frame, namespace, timed=time is not None)
-        scope = Scope.capture(outside_names(factors), namespace)
+        outside = set().union(*(factor.outside_names() for factor in factors))
+        scope = Scope.capture(outside, namespace, [len(opened.frame)] * (not is_dask(data)))
         contents = opened.scan(factors, scope, learn=True)
     doubts = scarce_lags(list(lags_of(factors)), contents.counts, time, contents.time_unit)
     contents.counts.check(missing, lags_of(factors))
 
     columns, name = learn_columns(parsed, contents.observed), display_name(contents.domains)
+    scope = narrowed(scope, columns[0], [contents.counts.total, contents.counts.usable])
     encoding = replace(
         Encoding(*columns, scope, formula, name, *names, missing),
         offsets=parsed.offsets,
         weighted=weights is not None,
         time=time,
         time_unit=contents.time_unit,
+        probes=contents.probes,
     )
     encoding = _with_constant(encoding, contents)
     _check_size(encoding.layout, contents)
@@ -199,6 +202,8 @@ def _with_constant(encoding: Encoding, contents: Contents) -> Encoding:
 def read_new(encoding: Encoding, data: Any, *, groups: Any = None, weights: Any = None) -> Rows:
     """New rows, with their response."""
     opened = _open(*_new_data(encoding, data, groups, weights, response=True))
+    if encoding.weighted and opened.roles.weights is None:
+        raise no_weights_error("Learning from new rows")
     contents = opened.scan(encoding.factors, encoding.scope, learn=False)
     return _checked_rows(encoding, opened, contents)
 
@@ -216,6 +221,14 @@ def encode_new(
         raise InputTypeError("This needs the rows in memory. Call .compute() on the Dask frame.")
     frame, roles = _new_data(encoding, data, groups, weights, need_groups)
     return Partition(frame, roles).encode(_as_available(encoding, frame))
+
+
+def encode_observed(encoding: Encoding, data: Any, groups: Any, weights: Any) -> EncodedRows | None:
+    """Among rows to predict, those with a response are complete. None if the frame has none."""
+    if is_dask(data) or {*stored_columns(encoding.factors[-1:])} - {*names_in(as_frame(data))}:
+        return None
+    frame, roles = _new_data(encoding, data, groups, weights, response=True)
+    return Partition(frame, roles).encode(encoding.without_membership(), response=True)
 
 
 def map_encoded(
@@ -282,8 +295,7 @@ def _new_data(
     """The frame, with the domains, weights and times that go with it."""
     lagged, time = bool(lags_of(encoding.factors)), None
     need_groups |= lagged
-    for factor in encoding.factors if response else encoding.factors[:-1]:
-        factor.require_rowwise("computed for new data")
+    encoding.require_reusable(response)
     if encoding.arguments is not None:
         frame = frame_of_arrays(data, encoding.arguments, response)
         groups = data.get("groups") if groups is None else groups

@@ -91,11 +91,18 @@ class Spacing:
 
 @dataclass(frozen=True)
 class LastRows:
-    """The latest row of each of M domains, from which forecasts start."""
+    """The latest row of each of M domains, from which forecasts start.
+
+    A fit without its rows keeps only their times: even a residual would give the response away.
+    """
 
     times: Array  # (M,)
-    weights: Array  # (M,)
+    weights: Array  # (M,) NaN where the row is not at hand
     design: Array  # (d, M) in the user's units
+
+    @classmethod
+    def at(cls, times: Array, width: int) -> "LastRows":
+        return cls(times, np.full(len(times), np.nan), np.zeros((width, len(times))))
 
     def to_frame(self, domains: pd.Index) -> pd.DataFrame:
         return pd.DataFrame(np.vstack([self.times, self.weights, self.design]).T, domains)
@@ -162,3 +169,6 @@ class SerialErrors:
 
     decay: Decay
     last: LastRows
+
+    def without_rows(self) -> "SerialErrors":
+        return SerialErrors(self.decay, LastRows.at(self.last.times, len(self.last.design)))

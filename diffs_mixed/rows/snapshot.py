@@ -1,7 +1,8 @@
 """A guard on a frame that is held without a copy."""
 
 import zlib
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,7 +10,7 @@ import pandas as pd
 from diffs_mixed._parallel import long_sum
 from diffs_mixed._typing import Array
 from diffs_mixed.design.frames import named_series, names_in
-from diffs_mixed.exceptions import InputError
+from diffs_mixed.exceptions import InputError, StorageError
 
 _SAMPLED_VALUES = 2048
 
@@ -40,10 +41,14 @@ class Snapshot:
     """A frame as it was when read.
 
     Under copy-on-write a shallow copy is safe from pandas, but not from writes to an array
-    underneath; so the arrays that the design reads are fingerprinted in any case.
+    underneath; so the arrays that the design reads are fingerprinted in any case. A pickle
+    keeps only the columns that are `used`.
     """
 
-    def __init__(self, frame: pd.DataFrame, watched: Mapping[str, Array]) -> None:
+    def __init__(
+        self, frame: pd.DataFrame, watched: Mapping[str, Array], used: Iterable[Hashable]
+    ) -> None:
+        self.used, self.names = set(used), names_in(frame)
         self._frame = frame.copy(deep=False)
         self._frame.index = frame.index.copy()
         self._watched = {name: (array, _fingerprint(array)) for name, array in watched.items()}
@@ -59,9 +64,12 @@ class Snapshot:
     def index(self) -> pd.Index:
         return self._frame.index
 
-    @property
-    def names(self) -> list[Hashable]:
-        return names_in(self._frame)
+    def __getstate__(self) -> dict[str, Any]:
+        kept = [at for at, name in enumerate(self._frame.columns) if name in self.used]
+        frame = self._frame.iloc[:, kept]
+        frame.attrs = {}
+        prints = {name: p for name, p in self._column_prints.items() if name in self.used}
+        return vars(self) | {"_frame": frame, "_column_prints": prints}
 
     def verify(self) -> None:
         for name, (array, expected) in self._watched.items():
@@ -69,6 +77,11 @@ class Snapshot:
                 raise _changed(name)
 
     def column(self, name: Hashable) -> pd.Series:
+        if name in self.names and name not in names_in(self._frame):
+            raise StorageError(
+                f"A pickle keeps only the columns that the model uses, and so not {name!r}. Pass "
+                "a frame that has it as data=, or subgroups as a mapping from domain to label."
+            )
         series = named_series(self._frame, name, "The column")
         expected = self._column_prints.get(name)
         if expected is not None and _fingerprint(series.to_numpy()) != expected:

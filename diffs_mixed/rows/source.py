@@ -9,6 +9,7 @@ import pandas as pd
 from diffs_mixed._typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.layout import Layout
+from diffs_mixed.exceptions import InputError
 from diffs_mixed.rows.crossproducts import check_summary_size
 from diffs_mixed.rows.serial import Decay, LastRows, Spacing
 
@@ -99,6 +100,14 @@ class EncodedRows:
     offset: Array | float = 0.0  # (n,) to be added to the means
     times: Array | None = None  # (n,) if the rows have them
     membership: Array | None = None  # (columns, n) of the membership, if the rows have those
+    has_weights: bool = True  # False if the fit is weighted and these rows are not
+
+
+def no_weights_error(what: str) -> InputError:
+    return InputError(
+        f"{what} needs the rows' weights, since the fit is weighted. Include the fit's column of "
+        "weights, or pass weights= (to get_prediction, for predictions); weights=1 serves all rows."
+    )
 
 
 class Rows(Protocol):

@@ -42,11 +42,10 @@ Values = dict[str, Any]  # by key
 def write_fit(path: Any, fit: Fit, spec: Encoding, source: Rows) -> None:
     document, arrays = keys.write_values(_values(fit, source))
     write_archive(path, {"encoding": spec.to_dict(), **document}, arrays)
-    if left_out := spec.unsaved_names():
+    if left_out := spec.unsaved_data():
         warn(
-            f"The formula's {quoted(left_out)} could not be saved as plain data. To predict or "
-            "transfer, define the same where the fit is loaded, or use a number, list, dict or "
-            "array in the formula.",
+            f"The formula's {quoted(left_out)} was not saved, as it is no plain data or has a "
+            "value for each row. To predict or transfer, define the same where the fit is loaded.",
             DiffsMixedWarning,
         )
 
@@ -128,8 +127,6 @@ def _values(fit: Fit, source: Rows) -> Values:
             "serial/correlation": serial.decay.correlation,
             "serial/step": serial.decay.step,
             "serial/last_times": serial.last.times,
-            "serial/last_weights": serial.last.weights,
-            "serial/last_rows": serial.last.design,
         }
     if (outliers := fit.outliers) is not None:
         values |= {
@@ -193,8 +190,6 @@ def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, AbsentRows
             else saved["transfer/sets"],
         )
         _require_consistent(fit)
-        if "weighted" not in document["encoding"]:
-            spec = replace(spec, weighted=spec.weights is not None or _shows_weights(fit))
     dropped = Dropped(
         missing_rows=saved["dropped/incomplete_rows"],
         zero_weight_rows=saved["dropped/zero_weight_rows"],
@@ -202,13 +197,6 @@ def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, AbsentRows
     )
     nobs, notes = int(problem.data.row_counts.sum()), saved["reading_notes"]
     return fit, spec, AbsentRows(spec.layout, problem.domains, nobs, dropped, notes)
-
-
-def _shows_weights(fit: Fit) -> bool:
-    """Version 1 did not record weights that were passed as values, but only Σ log w."""
-    data = fit.problem.data
-    logs = data.log_weight_sum + data.counts @ np.log(fit.error_model.ratios)
-    return bool(abs(logs) > 1e-9 * data.nobs)
 
 
 def _sizes(layout: Layout) -> dict[str, int]:
@@ -285,9 +273,9 @@ def _outliers(saved: Values) -> Outliers | None:
 def _serial(saved: Values) -> SerialErrors | None:
     if saved["serial/correlation"] is None:
         return None
-    last = LastRows(
-        saved["serial/last_times"], saved["serial/last_weights"], saved["serial/last_rows"]
-    )
+    last = LastRows.at(saved["serial/last_times"], len(saved["transform"]))
+    if saved["serial/last_rows"] is not None:
+        last = LastRows(last.times, saved["serial/last_weights"], saved["serial/last_rows"])
     return SerialErrors(Decay(saved["serial/correlation"], saved["serial/step"]), last)
 
 

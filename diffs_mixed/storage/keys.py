@@ -72,6 +72,7 @@ _EQUAL_COMPONENTS = "the mixture's components, if any, share their variances"
 _NO_TERMS = "no terms predict the membership"
 _NO_PRIOR = "the subgroups' probabilities are their shares"
 _INDEPENDENT = "the errors are independent"
+_NO_ROWS = "forecasts take the last rows from their own frame"
 _NOT_ROBUST = "no wild rows were looked for"
 _ONE_VARIANCE = "the domains share one residual variance"
 _SHARED_VARIANCES = "the subgroups share their variances"
@@ -119,10 +120,10 @@ KEYS: dict[str, Kind | Optional] = {
     "membership/logits_root": Optional(Numbers(K, T, None), _NO_PRIOR),
     "serial/correlation": Optional(NUMBER, _INDEPENDENT),
     "serial/step": Optional(NUMBER, _INDEPENDENT),
-    # These three are in the user's units.
     "serial/last_times": Optional(Numbers(M), _INDEPENDENT),
-    "serial/last_weights": Optional(Numbers(M), _INDEPENDENT),
-    "serial/last_rows": Optional(Numbers(D, M), _INDEPENDENT),
+    # Only files of version 2 have these two, in the user's units.
+    "serial/last_weights": Optional(Numbers(M), _NO_ROWS),
+    "serial/last_rows": Optional(Numbers(D, M), _NO_ROWS),
     "errors/residual_sums": Numbers(M),
     "errors/lag_correlation": Optional(NUMBER, "no serial correlation was seen"),
     "errors/ratios": Optional(Numbers(M), _ONE_VARIANCE),

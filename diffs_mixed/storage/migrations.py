@@ -3,11 +3,13 @@
 A migration names keys and never classes, so it stays true however the code changes.
 """
 
-from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from diffs_mixed._typing import Array
 from diffs_mixed.storage.version_1_encoding import encoding_from_version_1
+from diffs_mixed.storage.version_2_encoding import encoding_from_version_2
 
 Contents = tuple[dict[str, Any], dict[str, Array]]
 
@@ -31,7 +33,7 @@ def _from_version_1(document: dict[str, Any], arrays: dict[str, Array]) -> Conte
     for section, values in sections.items():
         flat |= {f"{section}/{name}": value for name, value in values.items()}
     flat |= {
-        "encoding": encoding_from_version_1(flat["encoding"]),
+        "encoding": encoding_from_version_1(flat["encoding"], _shows_weights(flat, result, arrays)),
         "notes": result["notes"],
         "errors/residual_sums": result["residual_sums"],
         "errors/ratios": result["residual_ratios"],
@@ -42,7 +44,24 @@ def _from_version_1(document: dict[str, Any], arrays: dict[str, Array]) -> Conte
     return {key: value for key, value in flat.items() if value is not None}, arrays
 
 
-_MIGRATIONS: list[Callable[[dict[str, Any], dict[str, Array]], Contents]] = [_from_version_1]
+def _shows_weights(flat: dict[str, Any], result: dict[str, Any], arrays: dict[str, Array]) -> bool:
+    """Version 1 did not record weights that were passed as values, but only Σ log w."""
+    counts, logs = arrays[flat["summaries/row_counts"]], flat["summaries/log_weight_sum"]
+    if result["residual_ratios"] is not None:
+        logs += counts @ np.log(arrays[result["residual_ratios"]])
+    return bool(abs(logs) > 1e-9 * counts.sum())
+
+
+def _from_version_2(document: dict[str, Any], arrays: dict[str, Array]) -> Contents:
+    usable = int(arrays[document["summaries/row_counts"]].sum())
+    if "summaries/weights_and_means" in document:  # each absorbed intercept took a row
+        usable += len(arrays[document["summaries/row_counts"]])
+    total = usable + document["dropped/incomplete_rows"] + document["dropped/zero_weight_rows"]
+    encoding = encoding_from_version_2(document["encoding"], [total, usable])
+    return document | {"encoding": encoding}, arrays
+
+
+_MIGRATIONS = [_from_version_1, _from_version_2]
 VERSION = len(_MIGRATIONS) + 1
 
 

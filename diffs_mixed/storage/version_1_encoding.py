@@ -1,17 +1,32 @@
-"""Version 1 saved a spline as patsy's own attributes, and later versions as its arguments."""
+"""Version 1 saved a spline as patsy's own attributes, and an array without its dtype."""
 
 from typing import Any
+
+import numpy as np
 
 from diffs_mixed.design.plain import value_from_plain, value_to_plain
 
 
-def encoding_from_version_1(plain: dict[str, Any]) -> dict[str, Any]:
+def encoding_from_version_1(plain: dict[str, Any], weighted: bool) -> dict[str, Any]:
     """From the encoding in a file of version 1 to that of version 2."""
-    factors = []
+    plain, factors = _with_dtypes(plain), []
     for factor in plain["factors"]:
         states = [_as_arguments(state) for state in value_from_plain(factor["states"])]
-        factors.append(factor | {"states": value_to_plain(states)})
-    return plain | {"factors": factors}
+        factors.append(factor | {"states": value_to_plain(states), "lags": []})
+    weighted |= plain["weights"] is not None
+    later = {"offsets": [], "weighted": weighted, "time": None, "time_unit": None}
+    return plain | later | {"factors": factors}
+
+
+def _with_dtypes(plain: Any) -> Any:
+    match plain:
+        case {"array": [list(items), list(shape)], **others} if not others:
+            return value_to_plain(np.array(value_from_plain(_with_dtypes(items))).reshape(shape))
+        case dict():
+            return {key: _with_dtypes(value) for key, value in plain.items()}
+        case list():
+            return list(map(_with_dtypes, plain))
+    return plain
 
 
 def _as_arguments(state: dict[str, Any]) -> dict[str, Any]:

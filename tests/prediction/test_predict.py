@@ -9,7 +9,6 @@ from numpy.testing import assert_allclose
 from diffs_mixed import MixedTransferModel, mixed_transfer
 from diffs_mixed.datasets import simulate
 from diffs_mixed.exceptions import (
-    DiffsMixedWarning,
     FormulaError,
     InputError,
     InputTypeError,
@@ -144,15 +143,16 @@ def test_domains_given_as_an_array_are_needed_again():
 
 
 @pytest.mark.parametrize("weights", ["w", DATA["w"].to_numpy()], ids=["column", "array"])
-def test_a_weighted_fit_warns_where_absent_weights_matter(weights, recwarn):
+def test_a_weighted_fit_refuses_rows_without_weights_where_they_matter(weights):
     results, rows = fit(weights=weights, method="gls"), DATA.drop(columns="w")
     prediction = results.get_prediction(rows)
-    prediction.conf_int()
+    np.testing.assert_allclose(prediction.conf_int(), results.get_prediction().conf_int())
     results.transfer(rows, weights=DATA["w"])
-    assert not recwarn
-    for use in (lambda: results.transfer(rows), lambda: prediction.conf_int(obs=True)):
-        with pytest.warns(DiffsMixedWarning, match="weight 1"):
-            use()
+    for use in results.transfer, results.update, lambda _: prediction.conf_int(obs=True):
+        with pytest.raises(InputError, match="weights=1"):
+            use(rows)
+    ones = (results.get_prediction(rows, weights=w).se_obs for w in (1, np.ones(len(rows))))
+    np.testing.assert_array_equal(*ones)
 
 
 def test_bad_arguments_are_named(results):

@@ -1,5 +1,4 @@
 import os
-import pickle
 
 import dask.dataframe as dd
 import numpy as np
@@ -67,7 +66,6 @@ def test_what_needs_the_rows():
     frame = awkward()
     lazy = dd.from_pandas(frame, npartitions=5)
     (encoding, got), (_, want) = read(lazy, groups=lazy["g"]), read(frame)
-    got = pickle.loads(pickle.dumps(got))
     shared, own = np.arange(6.0), np.arange(2.0 * len(want.domains)).reshape(2, -1)
     combined = got.combine(shared, own)
     assert isinstance(combined, dd.Series)

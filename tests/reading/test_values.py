@@ -13,7 +13,6 @@ from diffs_mixed import MixedTransferModel, load
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.wild_values import extent
 from diffs_mixed.exceptions import (
-    DiffsMixedWarning,
     InputError,
     LabelWarning,
     LimitError,
@@ -87,7 +86,7 @@ def test_weights_whose_logs_cancel_are_remembered(tmp_path):
     results = fit(DATA, weights=np.resize([2, 0.5], 240))
     results.save(tmp_path / "fit")
     for each in results, load(tmp_path / "fit"):
-        with pytest.warns(DiffsMixedWarning, match="The fit is weighted"):
+        with pytest.raises(InputError, match="the fit is weighted"):
             each.get_prediction(DATA).conf_int(obs=True)
 
 
