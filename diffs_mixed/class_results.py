@@ -110,7 +110,9 @@ class ClassResults(CoefficientResults):
         """
         namespace, fit = caller_environment(eval_env).namespace, self._fit
         rows = self._rows_with_covariates(data, groups)
-        table = covariates.read_terms(rows, terms, fit.problem.domains, namespace)
+        table = covariates.read_terms(
+            rows, terms, fit.problem.domains, namespace, self.model._spec.na_values
+        )
         names, columns = tuple(table.columns), table.to_numpy().T
         basis = replace(fit.problem.basis, terms_map=orthonormal_terms(columns, names))
         with tuned_numpy():
@@ -135,7 +137,9 @@ class ClassResults(CoefficientResults):
             As in `fit_membership`.
         """
         rows, names = self._rows_with_covariates(data, groups), self._fit.names
-        domains, values = covariates.read_outcome(rows, column, self._fit.problem.domains)
+        domains, values = covariates.read_outcome(
+            rows, column, self._fit.problem.domains, self.model._spec.na_values
+        )
         with tuned_numpy():
             means, covariance = self._two_steps.outcome_means(domains, values)
         notes = self._second_step_notes(len(domains), "BCH weights")

@@ -35,6 +35,7 @@ class Fit:
     serial: SerialErrors | None = None  # under AR(1) errors, which `problem.data` no longer has
     lag_correlation: float | None = None  # of the residuals before that, if it is clear
     transfer_sets: Array | None = None  # of a loaded fit; see `prediction.hedging`
+    numbers: Array | None = None  # (K,) of found subgroups, which an update has kept
 
     @property
     def method(self) -> Method:
@@ -51,10 +52,9 @@ class Fit:
     @cached_property
     def names(self) -> pd.Index:
         """Of the subgroups."""
-        names = self.grouping.names
-        return (pd.RangeIndex(1, len(self.sizes) + 1) if names is None else names).rename(
-            "subgroup"
-        )
+        names = self.grouping.names if self.numbers is None else pd.Index(self.numbers)
+        names = pd.RangeIndex(1, len(self.sizes) + 1) if names is None else names
+        return names.rename("subgroup")
 
     @cached_property
     def separate(self) -> domainwise.SeparateFits | None:

@@ -14,7 +14,7 @@ from diffs_mixed.methods.known import known_partition
 from diffs_mixed.methods.registry import method_for
 from diffs_mixed.options import FitOptions, known_covariance
 from diffs_mixed.reductions import Reductions
-from diffs_mixed.rows.reading import with_dummies_absorbed
+from diffs_mixed.rows.reading import require_no_codes, with_dummies_absorbed
 from diffs_mixed.rows.subgroups import labels_by_domain
 from diffs_mixed.serial_stages import fit_with_ar1
 from diffs_mixed.stages import Find, fit_problem, needs_products_by_domain
@@ -46,7 +46,10 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> Fit:
     if options.subgroups is not None:
         find = partial(known_partition, labels_by_domain(options.subgroups, source))
     with tuned_numpy():
+        if not options.robust:
+            require_no_codes(source)
         reduction = reductions.get(needs_products_by_domain(options), options.robust)
+        require_no_codes(source, reduction.rows)
         if options.subgroups is None and not (
             method.fits_one_subgroup or method.fits_domains_alone
         ):
@@ -55,7 +58,9 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> Fit:
         problem = Problem(reduction.data, reduction.basis, variances, source.domains, options)
         wild_response = None if options.robust else source.wild_response
         if options.correlation is None:
-            fit = fit_problem(problem, reduction.residual_sums, find, wild_response)
+            fit = fit_problem(
+                problem, reduction.residual_sums, find, wild_response, reduction.earlier
+            )
         else:
             fit = fit_with_ar1(problem, reduction, find, wild_response)
     notes = (*fit.notes, *wild_row_notes(reduction.outliers, int(problem.data.row_counts.sum())))

@@ -38,6 +38,8 @@ class MixedTransferModel:
         Precision weights w. A row of weight zero is dropped.
     missing
         ``"drop"`` or ``"raise"``.
+    na_values
+        As in :func:`mixed_transfer`.
     """
 
     def __init__(
@@ -49,8 +51,11 @@ class MixedTransferModel:
         exog_re: Any = None,
         weights: Any = None,
         missing: str = "drop",
+        na_values: Any = None,
     ) -> None:
-        self._attach(*read_arrays(endog, exog, exog_het, groups, exog_re, weights, missing))
+        self._attach(
+            *read_arrays(endog, exog, exog_het, groups, exog_re, weights, missing, na_values)
+        )
 
     @classmethod
     def from_formula(
@@ -61,6 +66,7 @@ class MixedTransferModel:
         groups: Any,
         weights: Any = None,
         missing: str = "drop",
+        na_values: Any = None,
         eval_env: EvalEnv = 0,
         time: Any = None,
         membership: str | None = None,
@@ -79,6 +85,7 @@ class MixedTransferModel:
                 groups=groups,
                 weights=weights,
                 missing=missing,
+                na_values=na_values,
                 time=time,
                 membership=membership,
                 domain_effects=domain_effects,
@@ -172,6 +179,7 @@ def mixed_transfer(
     groups: Any,
     weights: Any = None,
     missing: str = "drop",
+    na_values: Any = None,
     eval_env: EvalEnv = 0,
     time: Any = None,
     membership: str | None = None,
@@ -192,12 +200,15 @@ def mixed_transfer(
         Precision weights: a column, an array or a Series.
     missing
         ``"drop"`` incomplete rows, or ``"raise"``.
+    na_values
+        Codes for "missing", as in pandas: a list, or a dict of lists by column. They also serve new
+        rows. An undeclared code such as -99 or 999 is refused; ``[]`` says that there are none.
     eval_env
         Where the formula's functions are looked up: frames above the caller, or a patsy
         ``EvalEnvironment``.
     time
         The column or index level of each row's time, as numbers, dates or periods. It gives the
-        formula ``lag(x, n=1)``, and is needed for ``correlation="ar1"``.
+        formula ``lag(x, n=1)`` and ``diff(x, n=1)``, and is needed for ``correlation="ar1"``.
     membership
         Terms, such as ``"male + age0"``, of a multinomial logit for the subgroup. They must be
         constant within each domain.
@@ -216,6 +227,7 @@ def mixed_transfer(
         groups=groups,
         weights=weights,
         missing=missing,
+        na_values=na_values,
         eval_env=env,
         time=time,
         membership=membership,

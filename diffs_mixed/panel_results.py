@@ -15,8 +15,13 @@ class PanelResults(ClassResults):
 
     @property
     def rho(self) -> float | None:
-        """Under ``correlation="ar1"``, the correlation of errors that are 1 apart in `time`."""
+        """Under ``correlation="ar1"``, the correlation of errors that are `rho_gap` apart."""
         return None if self._fit.serial is None else self._fit.serial.decay.rho
+
+    @property
+    def rho_gap(self) -> float | None:
+        """The distance in `time` that `rho` is for, in days for dates: the usual gap, often 1."""
+        return None if self._fit.serial is None else self._fit.serial.decay.usual_gap
 
     @property
     def domain_intercepts(self) -> pd.Series | None:

@@ -23,6 +23,7 @@ class Reduction(NamedTuple):
     residual_sums: Array
     outliers: Outliers | None
     lag_correlation: float | None  # see `Fit`
+    earlier: Array | None = None  # (M,) each domain's subgroup before an update, or 0
 
 
 class Reductions:
@@ -70,8 +71,9 @@ def reduction_of(fit: Fit, rows: Rows) -> Reduction:
     """The one that a fit with independent errors was made from."""
     errors, problem = fit.error_model, fit.problem
     data = errors.unweigh(problem.data)
+    earlier = None if fit.numbers is None else fit.numbers[fit.labels]
     return Reduction(
-        rows, problem.basis, data, errors.residual_sums, fit.outliers, fit.lag_correlation
+        rows, problem.basis, data, errors.residual_sums, fit.outliers, fit.lag_correlation, earlier
     )
 
 

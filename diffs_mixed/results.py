@@ -347,7 +347,8 @@ class MixedTransferResults(PanelResults):
     ) -> "MixedTransferResults":
         """The fit to the old rows and these, with the same options. This fit stays as it is.
 
-        It needs no old rows, and keeps none. The search is run again, so subgroups can change.
+        It needs no old rows, and keeps none. The search is run again, so domains can change
+        their subgroup, but the subgroups keep their numbers.
 
         Parameters
         ----------
@@ -359,7 +360,9 @@ class MixedTransferResults(PanelResults):
             If the fit's partition was given, the labels of new domains.
         """
         updating.require_updatable(self._fit)
-        rows = read_new(self.model._spec, data, groups=groups, weights=weights)
+        rows = read_new(
+            self.model._spec, data, groups=groups, weights=weights, domains=self._domains
+        )
         options = replace(
             self._fit.problem.options, subgroups=updating.known_labels(self._fit, rows, subgroups)
         )
@@ -417,7 +420,7 @@ class MixedTransferResults(PanelResults):
         rows to draw, for a fit that is loaded or came from Dask.
         """
         spec = replace(self.model._spec.without_membership(), weighted=False)
-        rows = self.model._source if data is None else read_new(spec, data)
+        rows = self.model._source if data is None else read_new(spec, data, domains=self._domains)
         return plots.plot_trajectories(self._fit, subgroup_curves(self._predictor, rows, x))
 
     def plot_diagnostics(self) -> "Figure":

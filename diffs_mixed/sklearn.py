@@ -7,14 +7,18 @@ import pandas as pd
 
 from diffs_mixed._extras import import_extra
 from diffs_mixed._typing import Array
-from diffs_mixed.design.formula import environment_of
-from diffs_mixed.design.frames import as_frame
+from diffs_mixed.design.factors import lags_of
+from diffs_mixed.design.formula import environment_of, has_response
+from diffs_mixed.design.frames import as_frame, named_series
 from diffs_mixed.exceptions import FormulaError, InputError
 from diffs_mixed.model import mixed_transfer
+from diffs_mixed.rows.memory import MemoryRows
 
 __all__ = ["MixedTransferRegressor"]
 
+_sklearn = import_extra("sklearn", "sklearn")
 _base = import_extra("sklearn.base", "sklearn")
+_metrics = import_extra("sklearn.metrics", "sklearn")
 _validation = import_extra("sklearn.utils.validation", "sklearn")
 
 
@@ -61,6 +65,7 @@ class MixedTransferRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type
         resid_var: str = "auto",
         robust: bool = False,
         missing: str = "drop",
+        na_values: Any = None,
         seed: int = 0,
         namespace: dict[str, Any] | None = None,
     ) -> None:
@@ -70,7 +75,7 @@ class MixedTransferRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type
         """Rows are matched by position. `sample_weight` holds precision weights."""
         options = self.get_params(deep=False)
         formula, namespace = options.pop("formula"), options.pop("namespace")
-        if not isinstance(formula, str) or "~" in formula.split('"')[0].split("'")[0]:
+        if not isinstance(formula, str) or has_response(formula):
             raise FormulaError(
                 f"The formula must be text without a response, as 'x | z', not {formula!r}."
             )
@@ -89,15 +94,53 @@ class MixedTransferRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type
         return self
 
     def predict(self, X: Any) -> Array:
-        """As ``results_.predict``: unseen domains get the population's mean, with a warning."""
+        """As ``results_.predict``, but lags can also come from the rows of the fit.
+
+        Unseen domains get the population's mean, with a warning, and incomplete rows get NaN.
+        """
+        return self._predict(X, np.nan)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² over the rows that have a response and a prediction."""
+        _validation.check_consistent_length(X, y, sample_weight)
+        y = _validation.column_or_1d(y).astype(float)
+        predicted = self._predict(X, y)
+        if not (scored := ~np.isnan(y + predicted)).any():
+            raise InputError("No row has both a response and all its terms, so none can be scored.")
+        weights = None if sample_weight is None else np.asarray(sample_weight)[scored]
+        return float(_metrics.r2_score(y[scored], predicted[scored], sample_weight=weights))
+
+    def _predict(self, X: Any, y: Array | float) -> Array:
+        """`y` serves only lags of the response."""
         _validation.check_is_fitted(self, "results_")
-        return self.results_.predict(self._frame(X, reset=False)).to_numpy(copy=True)
+        frame, model = self._frame(X, reset=False), self.results_.model
+        size = len(frame)
+        if lags_of(model._spec.factors) and isinstance(model._source, MemoryRows):
+            keys = [*self.results_.subgroups.index.names, self.time]
+            frame = _with_earlier(frame.assign(**{model.endog_names: y}), model._source, keys)
+        if model._spec.weighted and self.correlation:  # new rows are taken to be like the last
+            return self.results_.get_prediction(frame, weights=np.nan).predicted_mean[:size]
+        return self.results_.predict(frame).to_numpy(copy=True)[:size]
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self.missing == "drop"
+        return tags
+
+    def _more_tags(self) -> dict[str, bool]:
+        """The same for scikit-learn before 1.6."""
+        return {"allow_nan": self.missing == "drop"}
 
     def _frame(self, X: Any, reset: bool) -> pd.DataFrame:
         named = hasattr(X, "columns") and all(
             isinstance(name, str) for name in getattr(X, "column_names", X.columns)
         )
-        frame = as_frame(X) if named else pd.DataFrame(_validation.check_array(X)).add_prefix("x")
+        if not hasattr(X, "columns"):  # a frame keeps its dtypes, and so the digits of its ids
+            with _sklearn.config_context(assume_finite=self.missing == "drop"):
+                X = pd.DataFrame(_validation.check_array(X))
+        frame = as_frame(X)
+        if not named:
+            frame = frame.set_axis([f"x{j}" for j in range(frame.shape[1])], axis=1)
         if reset:
             self.n_features_in_ = frame.shape[1]
             self.__dict__.pop("feature_names_in_", None)
@@ -109,3 +152,11 @@ class MixedTransferRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type
                 f"{self.n_features_in_} features as input."
             )
         return frame
+
+
+def _with_earlier(frame: pd.DataFrame, fitted: MemoryRows, keys: list[Any]) -> pd.DataFrame:
+    """The frame's rows, and then the fitted ones at other domains and times."""
+    old = fitted.used_columns()
+    new = pd.DataFrame({name: named_series(frame, name, "The formula's").array for name in old})
+    repeated = pd.MultiIndex.from_frame(old[keys]).isin(pd.MultiIndex.from_frame(new[keys]))
+    return pd.concat([new, old[~repeated]], ignore_index=True)

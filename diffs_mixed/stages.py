@@ -16,15 +16,20 @@ from diffs_mixed.lmm.error_models import ErrorModel, error_model
 from diffs_mixed.methods import diffs, mixture, paper, repair
 from diffs_mixed.methods.base import Grouping, Method, Note, Problem
 from diffs_mixed.methods.registry import METHODS
+from diffs_mixed.numbering import in_order, numbered_as_before
 from diffs_mixed.options import FitOptions
 
 Find = Callable[[Problem], Grouping]
 
 
 def fit_problem(
-    problem: Problem, residual_sums: Array, find: Find, wild_response: str | None
+    problem: Problem,
+    residual_sums: Array,
+    find: Find,
+    wild_response: str | None,
+    earlier: Array | None = None,
 ) -> Fit:
-    """`wild_response` is what reading the rows had to say of missing-value codes."""
+    """`wild_response` is what reading the rows had to say of slips; see `Reduction.earlier`."""
     identification.require_digits_beside(wild_response, problem.data)
     problem, errors = weigh_errors(problem, residual_sums)
     problem = prepare_for(METHODS[problem.options.method], problem)
@@ -32,6 +37,8 @@ def fit_problem(
     fit = Fit(problem, *estimate_partition(problem, grouping), errors)
     if problem.options.require_gap:
         fit = merge_unseparated(fit)
+    if earlier is not None and fit.grouping.names is None:
+        fit = numbered_as_before(fit, earlier)
     if problem.data.terms is not None:
         fit = replace(fit, grouping=replace(fit.grouping, prior=fit.prior))
     grouping = repair.with_final_count(fit.grouping)
@@ -174,17 +181,5 @@ def _final_structure(
 
 
 def _by_size(grouping: Grouping, estimate: reml.Estimate) -> tuple[Grouping, reml.Estimate]:
-    solution = estimate.solution
-    order = np.lexsort((*solution.alpha.round(9).T[::-1], -np.bincount(grouping.labels)))
-    grouping = repair.relabel(grouping, np.argsort(order))
-    solution = replace(
-        solution,
-        alpha=solution.alpha[order],
-        alpha_root=solution.alpha_root[order],
-        coupling=solution.coupling[order],
-        null=None if solution.null is None else solution.null[order],
-    )
-    variances = estimate.variances.reordered(order)
-    return grouping, replace(
-        estimate, labels=grouping.labels, solution=solution, variances=variances
-    )
+    order = np.lexsort((*estimate.solution.alpha.round(9).T[::-1], -np.bincount(grouping.labels)))
+    return in_order(grouping, estimate, order)

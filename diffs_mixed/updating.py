@@ -9,7 +9,8 @@ import pandas as pd
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
-from diffs_mixed.design.columns import lookalike_note, sort_order
+from diffs_mixed.design.columns import sort_order
+from diffs_mixed.design.labels import lookalike_note
 from diffs_mixed.design.model_frame import display_name
 from diffs_mixed.exceptions import InputError, LabelWarning, OptionError
 from diffs_mixed.fit import Fit
@@ -17,7 +18,9 @@ from diffs_mixed.lmm.reduced import as_summaries, orthonormal_reduction, reduce_
 from diffs_mixed.lmm.residuals import residual_sums, sums_at
 from diffs_mixed.reductions import Reduction, reduction_of, with_terms
 from diffs_mixed.rows.absent import AbsentRows
+from diffs_mixed.rows.contents import NEVER
 from diffs_mixed.rows.memory import varies_error
+from diffs_mixed.rows.reading import require_no_codes
 from diffs_mixed.rows.source import Dropped, Rows
 from diffs_mixed.rows.subgroups import labels_by_domain
 
@@ -39,6 +42,7 @@ def require_updatable(fit: Fit) -> None:
 
 
 def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
+    require_no_codes(new_rows)
     old, known = reduction_of(fit, old_rows), fit.problem.domains
     new = new_rows.summarise(old.basis.transform, old.data.within_by_domain is not None)
     total = as_summaries(old.data, known) + new
@@ -52,7 +56,9 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
         notes += (lookalikes,)
     dropped = Dropped(*np.add(astuple(old_rows.dropped), astuple(new_rows.dropped)).tolist())
     nobs, notes = int(total.counts.sum()), tuple(dict.fromkeys(notes))
-    rows = AbsentRows(old_rows.layout, domains, nobs, dropped, notes, "an update does not keep")
+    spans = _time_spans(domains, (old_rows.spans, at_old), (new_rows.spans, at_new))
+    why = "an update does not keep"
+    rows = AbsentRows(old_rows.layout, domains, nobs, dropped, notes, why, spans)
 
     basis, data = orthonormal_reduction(total, rows.layout, old.basis.transform)
     if rows.layout.membership:
@@ -64,7 +70,27 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
         sums[at_old] = old.residual_sums
         sums[at_new] += residual_sums(new_rows, old.basis, reduce_summaries(new, data.q))
         sums *= (basis.transform[-1, -1] / old.basis.transform[-1, -1]) ** 2
-    return Reduction(rows, basis, data, sums, None, old.lag_correlation)
+    earlier = np.zeros(len(domains), np.int64)
+    if fit.grouping.names is None:
+        earlier[at_old] = fit.names[fit.labels]
+    return Reduction(rows, basis, data, sums, None, old.lag_correlation, earlier)
+
+
+def _time_spans(domains: pd.Index, *parts: tuple[Array | None, Array]) -> Array | None:
+    """(2, M) from those of the old rows and of the new, each with its domains' positions."""
+    if all(spans is None for spans, _ in parts):
+        return None
+    first, last = both = np.full((2, 2, len(domains)), [[[NEVER]], [[-NEVER]]])
+    for j, (spans, at) in enumerate(parts):
+        if spans is not None:
+            both[:, j][:, at] = spans
+    if (overlap := first.max(axis=0) <= last.min(axis=0)).any():
+        raise InputError(
+            f"The new rows of domain {quoted(domains[overlap])} reach into the times that the fit "
+            "already has there, so rows could count twice. Pass only each domain's later rows, and "
+            "the earlier ones that their lags need; to fill gaps, fit all the rows again."
+        )
+    return np.array([first.min(axis=0), last.max(axis=0)])
 
 
 def _membership_columns(fit: Fit, new_rows: Rows, at_old: Array, at_new: Array) -> Array:

@@ -9,7 +9,6 @@ import pytest
 from diffs_mixed import load
 from diffs_mixed.exceptions import (
     DiffsMixedError,
-    DiffsMixedWarning,
 )
 from tests.reading.frames import fit, panel
 
@@ -56,8 +55,7 @@ def test_assigning_to_a_dask_frame():
 def test_editing_the_formulas_variables(tmp_path):
     look, cfg = pd.Series({"a": 1.0, "b": 2.0, "c": 5.0}), SimpleNamespace(c=2.0)
     results = fit(DATA, "y ~ kind.map(look) + I(x * cfg.c) | z")
-    with pytest.warns(DiffsMixedWarning, match="'cfg', 'look'"):
-        results.save(tmp_path / "fit")
+    results.save(tmp_path / "fit")
     loaded = load(tmp_path / "fit")
     look["a"] = cfg.c = 9.0
     for same in results, loaded:

@@ -3,21 +3,22 @@ import numpy as np
 import polars as pl
 import pytest
 from sklearn.base import clone
+from sklearn.metrics import r2_score
 from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from diffs_mixed import mixed_transfer
-from diffs_mixed.exceptions import FormulaError
+from diffs_mixed.exceptions import FormulaError, InputError
 from diffs_mixed.sklearn import MixedTransferRegressor
-from tests.longitudinal import cohort
+from tests.longitudinal import cohort, panel
 
 pytestmark = pytest.mark.filterwarnings("ignore::diffs_mixed.exceptions.DiffsMixedWarning")
 
 DATA = cohort(gap=9)
 X = DATA.drop(columns="y")
-# docs/scikit-learn.md lists these.
+# docs/production.md lists these.
 EXACT = "its response has no noise, so the likelihood has no maximum"
 CANNOT_APPLY = {
     "check_sample_weights_shape": EXACT,
@@ -57,6 +58,31 @@ def test_a_grid_search_over_a_pipeline_survives_joblib(tmp_path):
     assert search.best_estimator_[-1].formula == "x | t"
     joblib.dump(search, tmp_path / "search")
     np.testing.assert_array_equal(joblib.load(tmp_path / "search").predict(X), search.predict(X))
+
+
+def test_a_tilde_inside_a_term_is_no_response():
+    model = MixedTransferRegressor("I(~(t > 1))", groups="domain").fit(X, DATA["y"])
+    assert len(model.results_.beta) == 1
+
+
+def test_long_ids_keep_their_digits():
+    frame = X[["domain", "x"]].assign(domain=X["domain"] + 2**60).set_axis([0, 1], axis=1)
+    model = MixedTransferRegressor("x1", groups="x0")
+    assert len(model.fit(frame, DATA["y"]).results_.subgroups) == X["domain"].nunique()
+    with pytest.raises(InputError, match="lost their last digits"):
+        model.fit(frame.to_numpy(), DATA["y"])
+
+
+def test_lags_reach_back_into_the_fitted_rows():
+    data = panel()
+    rows, past = data.drop(columns="y"), data["year"] < 2008
+    for formula in "lag(y) | x", "lag(v, 2) | x":
+        model = MixedTransferRegressor(formula, groups="domain", time="year")
+        want = model.fit(rows[past], data["y"][past]).results_.predict(data)[~past]
+        y = data["y"][~past]
+        assert model.score(rows[~past], y) == pytest.approx(r2_score(y, want))
+    np.testing.assert_allclose(model.predict(rows[~past]), want)
+    assert np.isfinite(model.score(rows, data["y"]))
 
 
 def test_a_response_in_the_formula_is_refused():

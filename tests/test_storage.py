@@ -58,6 +58,7 @@ CASES = {
     "membership": (PLAIN, {"membership": "C(sector)"}),
     "panel": ("y ~ lag(x1) | z1", {"time": "t", "domain_effects": True, "correlation": "ar1"}),
     "serial": ("I(y + 5 * np.sin(t / 2)) ~ x1 + x2 | z1", {"time": "t"}),
+    "updated": (PLAIN, {"time": "t", "na_values": {"x1": [-99]}}),
     "dummies": ("y ~ x1 + C(domain) | 0 + z1", {"n_subgroups": 2}),
     "slices": (PLAIN, {"n_subgroups": 4}),
     "kmeans": (PLAIN, {"method": "kmeans", "re_var": "common"}),
@@ -75,6 +76,8 @@ def fit(formula=PLAIN, data=DATA, groups="domain", **options):
 @functools.cache
 def fit_of(case):
     formula, options = CASES[case]
+    if case == "updated":
+        return fit(formula, DATA[:300], **options).update(DATA[300:])
     return fit(formula, **options)
 
 

@@ -19,7 +19,6 @@ from diffs_mixed.design.columns import (
     date_message,
     disguised_text,
     example_of,
-    lookalike_note,
     occurring,
     recode,
     require_numbers,
@@ -29,9 +28,11 @@ from diffs_mixed.design.columns import (
 from diffs_mixed.design.contrasts import on_occurring_levels
 from diffs_mixed.design.expression import Categories
 from diffs_mixed.design.factors import Evaluated, Factor
-from diffs_mixed.design.formula import Formula, Term
+from diffs_mixed.design.formula import Formula
+from diffs_mixed.design.labels import respelt, with_merged_labels
 from diffs_mixed.design.layout import INTERCEPT, MOST_COLUMNS, Layout
 from diffs_mixed.design.model_frame import ModelFrame
+from diffs_mixed.design.terms import Term
 from diffs_mixed.exceptions import FormulaError, InputError, LimitError
 
 # A factor's code, and which of its columns to take or, if it is categorical, each level's value.
@@ -73,7 +74,7 @@ def observe(value: Evaluated, data: ModelFrame, response: bool = False) -> Obser
         require_numbers(column, factor.code, "The response")
     if response or (column.kind == "number" and not value.declared):
         return Observed(factor, "number", width, None, None, None)
-    column = column.coded(factor.code)
+    column = with_merged_labels(column.coded(factor.code), factor.code)
     labels = column.labels
     assert labels is not None
     seen = labels
@@ -110,9 +111,10 @@ def _learn_factor(found: Observed) -> Factor:
         return replace(found.factor, width=found.width)
     _refuse_disguises(found)
     order = _declared_order(found)
+    seen = respelt(found.seen, found.factor.code, order).unique()  # partitions may spell otherwise
     if order is None:
-        return replace(found.factor, levels=found.seen[sort_order(found.seen)])
-    return replace(found.factor, levels=order[found.seen.get_indexer(order) >= 0])
+        return replace(found.factor, levels=seen[sort_order(seen)])
+    return replace(found.factor, levels=order[seen.get_indexer(order) >= 0])
 
 
 def _declared_order(found: Observed) -> pd.Index | None:
@@ -127,7 +129,7 @@ def _declared_levels(levels: object, seen: pd.Index, code: str) -> pd.Index:
     order = pd.Index(list(levels), tupleize_cols=False)  # type: ignore[call-overload]
     if not order.is_unique:
         raise FormulaError(f"In {code}, levels= repeats a level. Give each once.")
-    unknown = seen[order.get_indexer(seen) < 0]
+    unknown = seen[order.get_indexer(respelt(seen, code, order)) < 0]
     if len(unknown):
         raise InputError(f"{code} meets {quoted(unknown)}. Add that to its levels=.")
     return order
@@ -146,7 +148,7 @@ def conform(value: Evaluated, factor: Factor, data: ModelFrame) -> Array:
     assert labels is not None
     if (labels.dtype.kind == "b") != (levels.dtype.kind == "b"):  # 0 and 1 stand for booleans
         labels, levels = (i.astype(int) if i.dtype.kind == "b" else i for i in (labels, levels))
-    positions = levels.get_indexer(labels)
+    positions = levels.get_indexer(respelt(labels, factor.code, levels))
     if (positions < 0).any():
         unseen = occurring(column.values[data.usable_positions()], len(labels)) & (positions < 0)
         if unseen.any():
@@ -303,7 +305,7 @@ def learn_columns(
     e = [(name, recipe) for name, recipe in r if _identity(recipe) not in in_z]
     w = _columns(formula.membership, membership, factors, contrasts)[1:]
     for columns in (z + x, z + e, w):
-        _require_distinct([name for name, _ in columns], factors)
+        _require_distinct([name for name, _ in columns])
 
     names = [tuple(name for name, _ in part) for part in (z, e, x, r, w)]
     layout = Layout(formula.response, names[0], names[1], names[2], names[3], membership=names[4])
@@ -311,12 +313,7 @@ def learn_columns(
     return tuple(factors.values()), layout, tuple(recipe for _, recipe in (*z, *e, *x, *y, *w))
 
 
-def _require_distinct(names: list[str], factors: Mapping[str, Factor]) -> None:
+def _require_distinct(names: list[str]) -> None:
     if len(set(names)) < len(names):
         repeated = next(name for name in names if names.count(name) > 1)
-        coded = ((f.levels, code) for code, f in factors.items() if f.levels is not None)
-        notes = (lookalike_note(levels, code) for levels, code in coded if code in repeated)
-        raise FormulaError(
-            f"Two design columns would be named {repeated!r}. "
-            + next(filter(None, notes), "Rename the column, or the levels that print alike.")
-        )
+        raise FormulaError(f"Two design columns would be named {repeated!r}. Rename one.")

@@ -8,7 +8,6 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed._parallel import long_range, long_spans, long_sum, thread_map
-from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import InputError, InputTypeError
 
@@ -20,7 +19,6 @@ _INSPECTED_LABELS = 1000
 _OBJECT_NUMBERS = {"floating", "mixed-integer-float", "decimal", "integer-na", "empty"}
 _OBJECT_DATES = {"date", "datetime", "datetime64", "time", "timedelta", "timedelta64", "period"}
 _PROBE_ROWS = 1024
-_TOUCHED_BY_FOLDING = r"^\s|\s$|\.0$|[^\x00-\x40\x5b-\x7f]"  # spaces, 7.0, capitals, non-ASCII
 
 
 @dataclass(frozen=True)
@@ -293,29 +291,3 @@ def union(first: pd.Index, second: pd.Index) -> pd.Index:
     if not len(first) or not len(second):
         return second if len(second) else first
     return first.append(second).unique()
-
-
-def lookalike_note(labels: pd.Index, name: str) -> str | None:
-    """A warning's text if some labels differ only by type, letter case or surrounding spaces."""
-    if isinstance(labels, pd.MultiIndex):
-        pairs = zip(labels.levels, labels.names, strict=True)
-        return next(filter(None, (lookalike_note(level, str(n)) for level, n in pairs)), None)
-    if len(labels) < 2 or not (labels.dtype == object or isinstance(labels.dtype, pd.StringDtype)):
-        return None
-    mixed = labels.inferred_type != "string"
-    if not mixed and not labels.str.contains(_TOUCHED_BY_FOLDING).any():
-        return None
-    texts = labels.map(str) if mixed else labels
-    folded = texts.str.strip().str.lower().str.removesuffix(".0")
-    remedy = '.astype("string").str.strip().str.lower().str.removesuffix(".0")'
-    # Among numbers "07" is 7, as when a file's reader took only some of its parts for text.
-    if mixed and not (numbers := pd.to_numeric(texts, errors="coerce")).hasnans:
-        folded, remedy = numbers, "pd.to_numeric"
-    repeated = folded.duplicated()
-    if not repeated.any():
-        return None
-    alike = labels[folded == folded[repeated][0]]
-    return (
-        f"Labels of {name!r} differ only by type, letter case or surrounding spaces, such as "
-        f"{quoted(alike)}, and are kept apart. If they are the same, clean them with {remedy}."
-    )

@@ -20,15 +20,16 @@ from diffs_mixed.exceptions import FormulaError
 def narrowed(scope: Scope, factors: Sequence[Factor], lengths: Collection[int]) -> Scope:
     """What new rows need of the scope. `lengths` are those of a column of the training rows."""
     kept: dict[str, Any] = {}
+    factors = [factor for factor in factors if factor.rowwise and factor.outside_names()]
     for factor in factors:
-        if factor.rowwise and factor.outside_names():
-            whole = parse_expression(factor.code)
-            tree = ast.parse(factor.code, mode="eval").body
-            kept |= _parts(tree, factor.outside_names() & {*whole.variables}, scope)
+        outside = factor.outside_names() & {*parse_expression(factor.code).variables}
+        kept |= _parts(ast.parse(factor.code, mode="eval").body, outside, scope)
+    parts = frozenset(kept)
     for factor in factors:
-        if factor.rowwise:
-            names = factor.outside_names(frozenset(kept))
-            kept |= {name: scope.value(name) for name in names if scope.has_own(name)}
+        variables = parse_expression(factor.code, (), parts).variables
+        for name in filter(scope.has_own, factor.outside_names(parts)):
+            if name in variables or callable(scope.value(name)):
+                kept[name] = scope.value(name)
     return Scope(kept, lengths)
 
 

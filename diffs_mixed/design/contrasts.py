@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import patsy
 
+from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
-from diffs_mixed._warn import warn
 from diffs_mixed.design.factors import Factor
-from diffs_mixed.exceptions import DiffsMixedWarning
+from diffs_mixed.exceptions import FormulaError
 
 
 class _LowestDegrees:
@@ -42,12 +42,10 @@ def on_occurring_levels(contrast: Any, declared: pd.Index | None, factor: Factor
         if level not in levels and isinstance(level, int) and -len(levels) <= level < len(levels):
             level = levels[level]
         if level in levels and level not in factor.levels:
-            warn(
-                f"{factor.code} names the level {level!r}, which has no usable row, so the "
-                "contrast's default takes its place. Name a level that has rows.",
-                DiffsMixedWarning,
+            raise FormulaError(
+                f"{factor.code} names the level {level!r}, which has no usable row. Name one of "
+                f"{quoted(factor.levels)}."
             )
-            level = None
         return type(contrast)(level)
     if isinstance(contrast, patsy.ContrastMatrix) and len(contrast.matrix) == len(levels):
         used = contrast.matrix[rows].any(axis=0)

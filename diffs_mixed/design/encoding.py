@@ -9,10 +9,11 @@ import numpy as np
 from diffs_mixed._typing import Array
 from diffs_mixed.design.coding import Recipe, conform
 from diffs_mixed.design.expression import parse_expression
-from diffs_mixed.design.factors import Evaluated, Factor
+from diffs_mixed.design.factors import Evaluated, Factor, stored_columns
 from diffs_mixed.design.formula import Namespace
 from diffs_mixed.design.frames import Arguments
 from diffs_mixed.design.layout import Layout
+from diffs_mixed.design.missing_codes import NaValues, Spread
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.design.plain import (
     labels_from_plain,
@@ -22,6 +23,7 @@ from diffs_mixed.design.plain import (
 )
 from diffs_mixed.design.probes import Probe
 from diffs_mixed.design.scope import Scope, is_code
+from diffs_mixed.design.time import Clock
 from diffs_mixed.exceptions import StorageError
 
 
@@ -40,7 +42,9 @@ class Encoding:
     offsets: tuple[str, ...] = ()  # the factors whose coefficient is 1
     weighted: bool = False  # whether weights were given, by name or as values
     time: Any = None  # a column name or None
-    time_unit: str | None = None  # see `Times.unit`
+    clock: Clock | None = None
+    na_values: NaValues = field(default_factory=NaValues)
+    spreads: Mapping[str, Spread] = field(default_factory=dict)  # by column, roughly
     probes: Mapping[str, Probe] = field(default_factory=dict)  # by factor
     looked_up: tuple[str, ...] = ()  # the names that a loaded fit took from where it was loaded
 
@@ -50,6 +54,16 @@ class Encoding:
             factor.require_rowwise("computed for new data")
             if factor.code in self.probes:
                 self.probes[factor.code].require_same(factor, self.scope)
+
+    def judged(self, spreads: Mapping[str, Spread]) -> dict[str, Spread]:
+        """Those that hold codes for "missing", when taken together with the fit's own rows."""
+        both = {n: s + self.spreads[n] if n in self.spreads else s for n, s in spreads.items()}
+        return {name: spread for name, spread in both.items() if spread.codes()}
+
+    def membership_only(self) -> tuple[str, ...]:
+        """The columns that no other term reads."""
+        others = stored_columns(self.without_membership().factors)
+        return tuple({*stored_columns(self.factors)}.difference(others))
 
     def require_no_rows(self) -> None:
         for factor in self.factors:
@@ -158,7 +172,9 @@ class Encoding:
             "offsets": list(self.offsets),
             "weighted": self.weighted,
             "time": value_to_plain(self.time),
-            "time_unit": self.time_unit,
+            "clock": None if self.clock is None else list(self.clock),
+            "na_values": value_to_plain(self.na_values.given),
+            "spreads": [[name, spread.to_plain()] for name, spread in self.spreads.items()],
             "constants": {name: value_to_plain(self.scope.value(name)) for name in constants},
             "looked_up": sorted({*self.looked_up, *self._unsaved_names()}),
             "lengths": list(self.scope.lengths),
@@ -190,7 +206,9 @@ class Encoding:
             tuple(plain["offsets"]),
             bool(plain["weighted"]),
             value_from_plain(plain["time"]),
-            plain["time_unit"],
+            None if plain["clock"] is None else Clock(*plain["clock"]),
+            NaValues.checked(value_from_plain(plain["na_values"])),
+            {name: Spread.from_plain(spread) for name, spread in plain["spreads"]},
             {code: Probe.from_plain(probe) for code, probe in plain["probes"].items()},
             tuple(plain["looked_up"]),
         )

@@ -2,7 +2,8 @@
 
 import ast
 import operator
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from types import CodeType
@@ -35,6 +36,7 @@ _NEIGHBOURS = {
     *("cumcount", "rolling", "expanding", "ewm", "ffill", "bfill", "interpolate"),
 }
 _ORDERED = _NEIGHBOURS | {"duplicated", "sort", "argsort", "sort_values", "factorize", "ngroup"}
+_ASKS_FOR_NAN = re.compile(r"\b(nan|NA|coerce)\b|(?<!\bnp)\.(where|mask)\(")
 _LIBRARIES = {"np", "numpy", "pd", "pandas", "stats"}
 _BUILTINS = {"min", "max", "sum"}
 _REMEMBERING = {"bs", "cr", "cc", "C"}  # only their first argument is read again for new data
@@ -56,19 +58,29 @@ def _unboxed(value: Any) -> Any:
     return value
 
 
-def _operate(notes: list[str], name: str, left: Any, right: Any) -> Any:
-    """Python's ^ or +, with a note where R and arithmetic would give something else."""
+def _operate(doubts: list[str], name: str, left: Any, right: Any) -> Any:
+    """Python's ^ or +, with a doubt where R and arithmetic would give something else."""
     value = getattr(operator, name)(left, right)
     flags = _is_boolean(left) and _is_boolean(right)
     if name == "xor" and not flags:
-        notes.append("takes ^ as Python's exclusive or. For a power write **, as in I(x ** 2).")
+        doubts.append("takes ^ as Python's exclusive or, for which write np.bitwise_xor.")
     if name == "add" and flags and np.ndim(value):
-        notes.append("adds booleans, which gives their logical or. To count, write 1 * a + 1 * b.")
+        doubts.append("adds booleans. To count them write 1 * a + 1 * b, and for either a | b.")
     return value
 
 
 def _is_boolean(value: Any) -> bool:
     return isinstance(value, bool) or getattr(getattr(value, "dtype", None), "kind", "") == "b"
+
+
+def functions_of(calls: Sequence[str]) -> tuple[str, ...]:
+    """Of calls of lag() and diff()."""
+    return tuple(name for name in LAGS if any(call.startswith(name) for call in calls))
+
+
+def lag_functions(scope: Scope) -> tuple[str, ...]:
+    """A function of the caller's that is named diff makes an ordinary term."""
+    return (LAG,) if callable(scope.value(DIFF)) else LAGS
 
 
 def column_of(node: ast.AST) -> ast.Subscript | None:
@@ -82,15 +94,17 @@ def column_of(node: ast.AST) -> ast.Subscript | None:
 class _Renamer(ast.NodeTransformer):
     """Parts called names from variables, so a column may be named C, and resolves Q("...")."""
 
-    def __init__(self, source: str, own: set[str], lags: bool, parts: frozenset[str]) -> None:
+    def __init__(
+        self, source: str, own: set[str], lags: tuple[str, ...], parts: frozenset[str]
+    ) -> None:
         self._source = source
         self._parts = parts
         self._own = own
-        self._takes_lags = lags
+        self._lag_functions = lags
         self.lags: list[str] = []
         self.functions: list[str] = []
         self.variables: list[str] = []
-        self.notes: list[str] = []
+        self.doubts: list[str] = []
 
     def _variable(self, name: str, node: ast.AST) -> ast.AST:
         if name not in self.variables:
@@ -131,7 +145,7 @@ class _Renamer(ast.NodeTransformer):
                 side.col_offset == node.col_offset or side.end_col_offset == node.end_col_offset
             )
             if unbracketed and isinstance(getattr(side, "op", None), ast.BitAnd | ast.BitOr):
-                self.notes.append(
+                self.doubts.append(
                     "applies & or | before it compares. Put each comparison in brackets, as in "
                     "(x > 1) & b."
                 )
@@ -146,7 +160,7 @@ class _Renamer(ast.NodeTransformer):
                 raise FormulaError(f'In {self._source}, Q needs a name in quotes: Q("my column").')
             name: Any = node.args[0].value
             return self._variable(name, node)
-        if function.id in LAGS and self._takes_lags:
+        if function.id in self._lag_functions:
             self.lags.append(str(ast.get_source_segment(self._source, node)))
             return self._variable(self.lags[-1], node)
         self.functions.append(function.id)
@@ -165,19 +179,24 @@ class Expression:
     bare: str | None  # the variable, if the code is nothing else
     categorized: str | None  # the variable x, if the code is C(x, ...) and has no other x
     dependences: tuple["Dependence", ...]
-    notes: tuple[str, ...]  # as those of a Recorder
-    lags: tuple[str, ...]  # those of the variables that are calls of lag()
+    doubts: tuple[str, ...]  # as those of a Recorder
+    lags: tuple[str, ...]  # those of the variables that are calls of lag() or diff()
+
+    @property
+    def asks_for_nan(self) -> bool:
+        """Whether it leaves rows out on purpose, as np.log(y.where(y > 0)) does."""
+        return bool(_ASKS_FOR_NAN.search(self.code))
 
     def stateful_calls(self, scope: Scope) -> int:
         return sum(is_stateful(scope.function(name)) for name in self.functions)
 
     def evaluate(self, columns: Mapping[str, Any], scope: Scope, recorder: Recorder) -> Any:
-        expression = parse_expression(self.code, bool(self.lags), scope.parts)
+        expression = parse_expression(self.code, functions_of(self.lags), scope.parts)
         return expression._evaluate(columns, scope, recorder)
 
     def _evaluate(self, columns: Mapping[str, Any], scope: Scope, recorder: Recorder) -> Any:
-        namespace: dict[str, Any] = {_OPERATOR: partial(_operate, recorder.notes)}
-        recorder.notes.extend(self.notes)
+        namespace: dict[str, Any] = {_OPERATOR: partial(_operate, recorder.doubts)}
+        recorder.doubts.extend(self.doubts)
         for position, name in enumerate(self.variables):
             value = columns[name] if name in columns else scope.value(name)
             namespace[f"{_VARIABLE}{position}"] = self._require(name, value)
@@ -187,7 +206,8 @@ class Expression:
                 function = recorder.wrap(function, name)
             namespace[_FUNCTION + name] = function
         try:
-            with np.errstate(all="ignore"):  # NaN and infinity are reported by row afterwards
+            # NaN and infinity are reported by row afterwards.
+            with np.errstate(all="ignore", invalid="call", call=recorder.note_invalid):
                 return _unboxed(eval(self.compiled, namespace))
         except (PartLearned, DiffsMixedError, MemoryError):
             raise
@@ -203,17 +223,17 @@ class Expression:
         if hasattr(np, name):
             remedy = f"Did you mean np.{name}?"
         if name in LAGS:
-            remedy = "For lags within domains, name the column of times as time=."
+            remedy = "For lags and differences within domains, name the column of times as time=."
         raise FormulaError(f"{self.code} uses {name!r}, which is not defined. {remedy}")
 
 
-@lru_cache(maxsize=1024)
+@lru_cache(maxsize=8192)
 def parse_expression(
-    code: str, lags: bool = False, parts: frozenset[str] = frozenset()
+    code: str, lags: tuple[str, ...] = (), parts: frozenset[str] = frozenset()
 ) -> Expression:
     """Compile the code without running it.
 
-    Each of its `parts` is a variable, and with `lags` so is each call of lag() or diff().
+    Each of its `parts` is a variable, and so is each call of a function in `lags`.
     """
     try:
         tree = ast.parse(code, mode="eval")
@@ -251,7 +271,7 @@ def parse_expression(
         variables[0] if isinstance(body, ast.Name) else None,
         variables[0] if categorized else None,
         found,
-        tuple(renamer.notes),
+        tuple(renamer.doubts),
         tuple(renamer.lags),
     )
 
@@ -263,7 +283,8 @@ class Dependence:
     variables: frozenset[str]
     ordered: bool  # on the rows' order or neighbours, and not only on a summary of them
     remembered: bool  # in a setting that the fit keeps, such as a spline's knots
-    neighbours: bool = False  # on the rows before or after, with no groupby to keep domains apart
+    neighbours: bool = False  # on the rows before or after
+    grouped: bool = False  # by a groupby
 
 
 def dependences(node: ast.AST, remembered: bool = False) -> Iterator[Dependence]:
@@ -276,8 +297,8 @@ def dependences(node: ast.AST, remembered: bool = False) -> Iterator[Dependence]
         name = name.removeprefix("nan")
         if subject is not None and _pools(name, node) and not _across_columns(node, subject):
             grouped = any(getattr(part, "attr", "") == "groupby" for part in ast.walk(subject))
-            neighbours = name in _NEIGHBOURS and not grouped
-            yield Dependence(_variables(subject), name in _ORDERED, remembered, neighbours)
+            variables = _variables(subject)
+            yield Dependence(variables, name in _ORDERED, remembered, name in _NEIGHBOURS, grouped)
         if getattr(node.func, "id", None) in _REMEMBERING and node.args:
             settings = [*node.args[1:], *node.keywords]
     for child in ast.iter_child_nodes(node):

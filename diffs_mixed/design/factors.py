@@ -12,9 +12,19 @@ import pandas as pd
 
 from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import Column, not_numbers, number_column, read_column
-from diffs_mixed.design.expression import LAGS, Categories, Dependence, Expression, parse_expression
+from diffs_mixed.design.expression import (
+    LAG,
+    LAGS,
+    Categories,
+    Dependence,
+    Expression,
+    functions_of,
+    lag_functions,
+    parse_expression,
+)
 from diffs_mixed.design.formula import Formula
 from diffs_mixed.design.frames import aligned_series, names_in, reindexed, suggestion
+from diffs_mixed.design.labels import with_merged_labels
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.design.scope import ABSENT, Scope
 from diffs_mixed.design.transforms import PartLearned, Recorder, State
@@ -36,12 +46,12 @@ class Factor:
     rowwise: bool = True  # False if its value depends on other rows
     levels: pd.Index | None = None  # None if numeric
     width: int = 1
-    # Those of its columns that are calls of lag(), each with the data's columns that it reads.
+    # Its columns that are calls of lag() or diff(), each with the data's columns that it reads.
     lags: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     @property
     def expression(self) -> Expression:
-        return parse_expression(self.code, bool(self.lags))
+        return parse_expression(self.code, functions_of([code for code, _ in self.lags]))
 
     def stateful_calls(self, scope: Scope) -> int:
         return 0 if self.bare else self.expression.stateful_calls(scope)
@@ -56,8 +66,8 @@ class Factor:
         """What it takes from the caller and not from the data. See `Scope.parts`."""
         if self.bare and not self.lags:
             return set()
-        whole = parse_expression(self.code, False, parts)
-        functions = {*whole.functions} - {*(LAGS if self.lags else ())}
+        whole = parse_expression(self.code, (), parts)
+        functions = {*whole.functions} - {LAG if self.lags else None}
         return functions | ({*whole.variables} - {*stored_columns([self])})
 
     def require_rowwise(self, action: str) -> None:
@@ -77,6 +87,8 @@ class Evaluated:
     column: Column
     declared: Categories | None = None  # the arguments of C(), without the data
     notes: tuple[str, ...] = ()  # warnings
+    doubts: tuple[str, ...] = ()  # reasons not to fit it
+    is_partial: bool = False  # whether a NaN from complete rows is a fault, as that of log(-1)
 
 
 def _is_flat_list(value: Any) -> bool:
@@ -112,8 +124,9 @@ def bind_factors(
     Only a model that is `timed` has lags; in another, lag may be a function of the caller's.
     """
     known, factors = names_in(frame), []
+    functions = lag_functions(Scope({n: namespace[n] for n in LAGS if n in namespace}))
     for code in (*formula.factors, formula.response):
-        expression = parse_expression(code, timed)
+        expression = parse_expression(code, functions if timed else ())
         columns = _columns_read(expression, [*known, *expression.lags], namespace)
         lags = tuple(
             (call, _columns_read(parse_expression(call), known, namespace))
@@ -178,7 +191,7 @@ def evaluate_factors(
 ) -> dict[str, Evaluated]:
     """Evaluate each factor once, learning any state it lacks; nothing if no row is usable.
 
-    Rows on which a term is undefined leave `data`. Stateful terms come last, so that they
+    Rows in which a term is NaN leave `data`. Stateful terms come last, so that they
     learn from the rows that stay. `probe` asks which terms depend on other rows.
     """
     if not data.counts.usable:
@@ -190,7 +203,7 @@ def evaluate_factors(
         else:
             result = _compute(data, factor, scope, probe)
             if result.column.missing is not None:
-                data.exclude_undefined(factor.code, result.column.missing)
+                data.exclude(factor.code, result.column.missing, undefined=result.is_partial)
             if not data.counts.usable:
                 return {}
         results[factor.code] = result
@@ -220,7 +233,9 @@ def _run(
 ) -> tuple[Column, Categories | None]:
     expression = factor.expression
     inputs = {
-        name: data.columns[name].series(positions, keep_codes=name == expression.categorized)
+        name: data.columns[name].series(positions, keep_codes=True)
+        if name == expression.categorized
+        else with_merged_labels(data.columns[name], name).series(positions)
         for name in factor.columns
     }
     # Only a term that looks beyond its row can meet the caller's pandas objects, which align.
@@ -321,8 +336,14 @@ def _evaluate(
             f"{factor.code} gave {length:,} values for {data.counts.usable:,} rows. "
             "A term must give one value a row, from columns of the data."
         )
-    notes = tuple(f"{factor.code} {note}" for note in recorder.notes)
-    return Evaluated(replace(factor, states=tuple(recorder.states)), column, declared, notes)
+    notes, doubts = (
+        tuple(f"{factor.code} {text}" for text in texts)
+        for texts in (recorder.notes, recorder.doubts)
+    )
+    # A shift has no value in a domain's first row, and the caller's array may have gaps.
+    partial = (factor.rowwise or recorder.met_invalid) and not factor.expression.asks_for_nan
+    factor = replace(factor, states=tuple(recorder.states))
+    return Evaluated(factor, column, declared, notes, doubts, partial)
 
 
 def _is_rowwise(data: ModelFrame, factor: Factor, scope: Scope, whole: Column) -> bool:

@@ -6,15 +6,16 @@ import numbers
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import patsy
 
 from diffs_mixed.design.expression import parse_expression
+from diffs_mixed.design.terms import Term, read_terms
 from diffs_mixed.design.wording import QUOTED, literal
 from diffs_mixed.exceptions import FormulaError, InputTypeError, OptionError
 
-Term = tuple[str, ...]  # the code of each factor; none for the intercept
 EvalEnv = int | patsy.EvalEnvironment
 Namespace = Any  # the caller's variables, read by `name in namespace` and `namespace[name]`
 
@@ -31,6 +32,11 @@ class Formula:
     random: tuple[Term, ...] | None  # None: the same columns as the heterogeneous part
     offsets: tuple[str, ...] = ()  # the code inside each offset()
     membership: tuple[Term, ...] = ()  # of the logit for the subgroup, with its intercept
+
+    @cached_property
+    def membership_only(self) -> set[str]:
+        """The code of the factors that no other part has."""
+        return {*self.factors} - {*replace(self, membership=()).factors}
 
     @property
     def factors(self) -> list[str]:
@@ -56,6 +62,10 @@ def _marks(text: str) -> Iterator[tuple[str, int, tuple[int, ...]]]:
 def _split(text: str, separator: str) -> list[str]:
     cuts = [at for mark, at, opened in _marks(text) if mark == separator and not opened]
     return [text[a + 1 : b].strip() for a, b in zip([-1, *cuts], [*cuts, len(text)], strict=True)]
+
+
+def has_response(text: str) -> bool:
+    return len(_split(text, "~")) > 1
 
 
 def parts_of(text: str) -> list[str]:
@@ -107,15 +117,7 @@ def _terms(part: str, role: str) -> tuple[Term, ...]:
         )
     if part == "." or re.search(r"(^|[+\s])\.($|[-+\s])", re.sub(r"\(.*\)", "", part)):
         raise FormulaError("A dot for all other columns is not supported. Name each column.")
-    try:
-        parsed = patsy.ModelDesc.from_formula(part)
-    except Exception as error:  # patsy lets the tokenizer's own errors through
-        reason = getattr(error, "message", error)
-        raise FormulaError(
-            f"Cannot read the {role} part of the formula, {part!r}: {reason}. "
-            'Put arithmetic in I(...) and unusual column names in Q("...").'
-        ) from error
-    return tuple(tuple(factor.code for factor in term.factors) for term in parsed.rhs_termlist)
+    return read_terms(part, role)
 
 
 def _with_quoted_names(text: str, namespace: Namespace) -> str:
@@ -163,8 +165,8 @@ def parse_formula(text: str, namespace: Namespace = ()) -> Formula:
             "put a logical or in I(...)."
         )
     responses = [term for term in _terms(left, "response") if term]
-    if len(responses) != 1 or len(responses[0]) != 1:
-        raise FormulaError(f"The response {left!r} must be one column. Put arithmetic in I(...).")
+    if not responses:
+        raise FormulaError(f"The response {left!r} must be one column.")
     common = _terms(parts[0], "global")
     heterogeneous = _terms(parts[1], "heterogeneous") if len(parts) > 1 else ((),)
     if len(parts) == 1 and () not in common:

@@ -41,6 +41,10 @@ def _table_to_pandas(table: Any) -> Any:
     """A column that pandas cannot hold becomes one of lists, which is refused only if used."""
     try:
         return to_pandas(table)
+    except ImportError as error:
+        raise InputTypeError(
+            "A polars frame is read through pyarrow: pip install pyarrow."
+        ) from error
     except Exception:
         if not hasattr(table, "select"):
             raise
@@ -114,6 +118,9 @@ def named_series(frame: pd.DataFrame, name: Hashable, role: str) -> pd.Series:
         series = frame[name]
         if isinstance(series, pd.DataFrame):
             raise InputError(f"The data have several columns named {name!r}. Keep or rename one.")
+        if isinstance(series.dtype, pd.ArrowDtype) and "_view" in str(series.dtype):
+            # pandas cannot take rows of these.
+            return series.array.__arrow_array__().to_pandas().set_axis(series.index)
         return series
     if name in frame.index.names:
         return pd.Series(frame.index.get_level_values(name), copy=False)

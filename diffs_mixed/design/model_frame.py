@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from diffs_mixed._text import counted
 from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import (
     Column,
@@ -21,7 +22,9 @@ from diffs_mixed.design.columns import (
     sort_order,
 )
 from diffs_mixed.design.frames import aligned_series, is_name, named_series, names_in
-from diffs_mixed.design.time import read_times
+from diffs_mixed.design.labels import known_level, merged
+from diffs_mixed.design.missing_codes import NaValues
+from diffs_mixed.design.time import Clock, read_times
 from diffs_mixed.exceptions import InputError, InputTypeError
 
 
@@ -31,6 +34,11 @@ class Roles(NamedTuple):
     groups: Any
     weights: Any = None
     time: Any = None
+    na_values: NaValues = NaValues()
+    by_domain: tuple[str, ...] = ()  # columns for which one row of a domain speaks for all
+    # By which new rows are read: the fit's clock, and its spelling of the domains.
+    clock: Clock | None = None
+    domains: pd.Index | None = None
 
 
 @dataclass(frozen=True)
@@ -87,7 +95,9 @@ def _parts(groups: Any, frame: pd.DataFrame) -> list[tuple[Any, pd.Series]]:
     return [(getattr(p, "name", None), aligned_series(p, frame.index, "groups")) for p in parts]
 
 
-def _sorted_codes(series: pd.Series, name: str) -> tuple[Array, pd.Index, pd.Index | None]:
+def _sorted_codes(
+    series: pd.Series, name: str, known: pd.Index | None
+) -> tuple[Array, pd.Index, pd.Index | None]:
     if str(series.dtype).startswith("dictionary"):
         column = read_column(series, name).coded(name)
         codes, labels, ordered = column.values, column.labels, column.ordered
@@ -95,6 +105,9 @@ def _sorted_codes(series: pd.Series, name: str) -> tuple[Array, pd.Index, pd.Ind
     else:
         codes, labels = factorize(series, name)
         ordered = bool(getattr(series.dtype, "ordered", False))
+    if labels.dtype.kind == "f" and len(labels):
+        _require_exact(labels, name)
+    codes, labels = merged(codes, labels, name, known)
     order = labels if ordered else None
     used = np.flatnonzero(occurring(codes, len(labels)) & ~labels.isna())
     if not ordered:
@@ -106,19 +119,30 @@ def _sorted_codes(series: pd.Series, name: str) -> tuple[Array, pd.Index, pd.Ind
     return recode(codes, new_of_old), labels[used], order
 
 
-def read_domains(groups: Any, frame: pd.DataFrame) -> DomainCodes:
-    parts = _parts(groups, frame)
+def _require_exact(labels: pd.Index, name: str) -> None:
+    size = np.abs(labels.dropna().to_numpy()).max(initial=0)
+    if np.isinf(size):
+        raise InputError(f"{name!r} holds infinite values. Give those rows a label, or NaN.")
+    if np.spacing(size) > 1:
+        raise InputError(
+            f"{name!r} holds long ids as floating-point numbers, such as {size:.0f}, which have "
+            "lost their last digits. Read them as text or as 'Int64', with the reader's dtype=."
+        )
+
+
+def read_domains(roles: Roles, frame: pd.DataFrame) -> DomainCodes:
+    parts = _parts(roles.groups, frame)
     names = [name for name, _ in parts]
     shown = ["groups" if name is None else str(name) for name in names]
-    coded = [_sorted_codes(series, text) for (_, series), text in zip(parts, shown, strict=True)]
+    coded = [
+        _sorted_codes(series, shown[j], known_level(roles.domains, j, len(parts)))
+        for j, (_, series) in enumerate(parts)
+    ]
     missing = {
         text: codes < 0
         for text, (codes, _, _) in zip(shown, coded, strict=True)
         if codes.min(initial=0) < 0
     }
-    for text, (_, labels, _) in zip(shown, coded, strict=True):
-        if labels.dtype.kind == "f" and np.isinf(labels).any():
-            raise InputError(f"{text!r} holds infinite values. Give those rows a label, or NaN.")
     if len(parts) == 1:
         codes, labels, order = coded[0]
         return DomainCodes(codes, labels.rename(names[0]), missing, order)
@@ -146,7 +170,7 @@ class RowCounts:
     total: int = 0
     missing_rows: int = 0
     zero_weight_rows: int = 0
-    missing: dict[str, int] = field(default_factory=dict)  # by column
+    missing: dict[str, int] = field(default_factory=dict)  # by column or term
     undefined: dict[str, int] = field(default_factory=dict)  # by term that made NaN of its inputs
 
     @property
@@ -166,13 +190,19 @@ class RowCounts:
         )
 
     def check(self, missing: str, lags: Iterable[str] = ()) -> None:
-        """Refuse data without usable rows, and gaps if the user asked for that.
+        """Refuse undefined terms, data without usable rows, and gaps if the user asked for that.
 
         A domain's first rows never have `lags`, so those are not held against the data.
         """
-        gaps_by_name = sorted((self.missing | self.undefined).items(), key=lambda item: -item[1])
+        for term, count in self.undefined.items():
+            raise InputError(
+                f"{term} is undefined (NaN) in {counted(count, 'complete row')}, and the other "
+                "rows alone could give a biased fit. Use a transform that suits all values, or "
+                "leave those rows out on purpose, as in np.log(x.where(x > 0))."
+            )
+        gaps_by_name = sorted(self.missing.items(), key=lambda item: -item[1])
         gaps = ", ".join(f"{name!r} in {count:,}" for name, count in gaps_by_name)
-        if missing == "raise" and (self.missing | self.undefined).keys() - set(lags):
+        if missing == "raise" and self.missing.keys() - set(lags):
             raise InputError(
                 f"Of {self.total:,} rows, values are missing from {gaps}. "
                 "Fill them in, or pass missing='drop' to leave those rows out."
@@ -189,6 +219,17 @@ class RowCounts:
             )
 
 
+def filled_within_domains(frame: pd.DataFrame, roles: Roles, used: list[str]) -> pd.DataFrame:
+    """A column that describes whole domains is often filled in only at the first visit."""
+    for name in {*roles.by_domain} & {*used}:
+        series = named_series(frame, name, "The formula's")
+        if series.hasnans and roles.groups is not None:
+            series, frame = series.reset_index(drop=True), frame.copy(deep=False)
+            firsts = series.groupby(read_domains(roles, frame).codes).transform("first")
+            frame[name] = series.mask(series.isna(), firsts).array
+    return frame
+
+
 class ModelFrame:
     """Columns at their full length, and a mask of the rows still usable.
 
@@ -202,7 +243,7 @@ class ModelFrame:
         roles: Roles,
         for_prediction: bool = False,
     ) -> None:
-        groups, weights, time = roles
+        groups, weights, time = roles.groups, roles.weights, roles.time
         self.frame = frame
         self.counts = RowCounts(len(frame))
         self.keep: Array | None = None  # None while every row is usable
@@ -211,9 +252,9 @@ class ModelFrame:
         }
         self.domains: DomainCodes | None = None
         if groups is not None or not for_prediction:
-            self.domains = read_domains(groups, frame)
+            self.domains = read_domains(roles, frame)
         self.weights_name, self.weights = _read_weights(weights, frame)
-        self.times = None if time is None else read_times(frame, time)
+        self.times = None if time is None else read_times(frame, time, roles.clock)
 
         gaps = {name: column.missing for name, column in self.columns.items()}
         if self.domains is not None:
@@ -248,10 +289,10 @@ class ModelFrame:
     def among_usable(self, mask: Array) -> Array:
         return mask if self.keep is None else mask & self.keep
 
-    def exclude_undefined(self, term: str, mask: Array) -> None:
-        count = self._exclude(mask)
-        if count:
-            self.counts.undefined[term] = count
+    def exclude(self, term: str, mask: Array, undefined: bool) -> None:
+        """The rows in which a term is NaN: missing, or `undefined` although its inputs are not."""
+        if count := self._exclude(mask):
+            (self.counts.undefined if undefined else self.counts.missing)[term] = count
             self.counts.missing_rows += count
 
     def refuse_infinite(self, column: Column, name: str) -> None:

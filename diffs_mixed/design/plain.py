@@ -14,6 +14,8 @@ import pandas as pd
 
 from diffs_mixed.exceptions import StorageError
 
+Zone = str | float | None  # a time zone's name, or its offset in seconds if it has none
+
 _FROM_TEXT: dict[str, Callable[[str], Any]] = {
     "float": float,
     "bytes": bytes.fromhex,
@@ -142,7 +144,7 @@ def _content(labels: pd.Index) -> dict[str, Any]:
         return {"kind": "period", "freq": labels.freqstr, "values": labels.asi8.tolist()}
     if isinstance(labels, pd.DatetimeIndex):
         ticks = {"unit": labels.unit, "values": labels.asi8.tolist()}
-        return {"kind": "datetime", "zone": _zone_to_plain(labels), **ticks}
+        return {"kind": "datetime", "zone": zone_to_plain(labels.tz), **ticks}
     if isinstance(labels, pd.TimedeltaIndex):
         return {"kind": "timedelta", "unit": labels.unit, "values": labels.asi8.tolist()}
     dtype = labels.dtype
@@ -153,9 +155,7 @@ def _content(labels: pd.Index) -> dict[str, Any]:
     return {"kind": "object", "values": value_to_plain(labels.tolist())}
 
 
-def _zone_to_plain(labels: pd.DatetimeIndex) -> str | float | None:
-    """A zone's name, or its offset in seconds if it has none."""
-    zone = labels.tz
+def zone_to_plain(zone: Any) -> Zone:
     if zone is None:
         return None
     name = getattr(zone, "key", None) or getattr(zone, "zone", None)
@@ -164,6 +164,11 @@ def _zone_to_plain(labels: pd.DatetimeIndex) -> str | float | None:
     if hasattr(zone, "_filename"):  # dateutil knows a zone only by its file
         return "dateutil/" + zone._filename.rpartition("zoneinfo/")[2]
     return (zone.utcoffset(None) or datetime.timedelta()).total_seconds()
+
+
+def zone_from_plain(zone: Zone) -> Any:
+    is_offset = isinstance(zone, float | int)
+    return datetime.timezone(datetime.timedelta(seconds=float(zone or 0))) if is_offset else zone
 
 
 def labels_from_plain(plain: dict[str, Any]) -> pd.Index:
@@ -185,9 +190,7 @@ def _index(plain: dict[str, Any]) -> pd.Index:
             return pd.PeriodIndex.from_ordinals(ordinals, freq=plain["freq"])
         case "datetime":
             times = pd.Index(np.array(plain["values"], np.int64).view(f"M8[{plain['unit']}]"))
-            zone = plain["zone"]
-            if isinstance(zone, float | int):
-                zone = datetime.timezone(datetime.timedelta(seconds=zone))
+            zone = zone_from_plain(plain["zone"])
             return times if zone is None else times.tz_localize("UTC").tz_convert(zone)
         case "timedelta":
             return pd.Index(np.array(plain["values"], np.int64).view(f"m8[{plain['unit']}]"))

@@ -13,9 +13,10 @@ import pandas as pd
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import read_column
-from diffs_mixed.design.expression import LAGS, Categories, parse_expression
+from diffs_mixed.design.expression import Categories, parse_expression
 from diffs_mixed.design.factors import Factor, as_column, stored_columns
 from diffs_mixed.design.frames import named_series
+from diffs_mixed.design.lags import unlagged
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.design.plain import (
     labels_from_plain,
@@ -102,7 +103,7 @@ def _made_up(sample: pd.Series, name: str, seed: int) -> pd.Index:
 
 def _values(factor: Factor, inputs: Mapping[str, pd.Index], scope: Scope) -> Array:
     if factor.lags:
-        scope = scope.including(dict.fromkeys(LAGS, lambda x, n=1: x))
+        scope = unlagged(scope)
     columns = {name: pd.Series(values, copy=True) for name, values in inputs.items()}
     recorder = Recorder(factor.states, learn=False)
     value = parse_expression(factor.code).evaluate(columns, scope, recorder)

@@ -11,7 +11,7 @@ from diffs_mixed._text import counted, listed
 from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import union
 from diffs_mixed.design.model_frame import ModelFrame
-from diffs_mixed.design.wild_values import Extent, extent
+from diffs_mixed.design.wild_values import Extent, about, extent
 
 _SAMPLED_VALUES = 1024  # without a tie among so many, no value holds a pile
 _PILE_SHARE = 0.05
@@ -66,13 +66,13 @@ class ResponseProfile:
                 )
 
     def wild_note(self, name: str) -> str | None:
-        """Names any value that is likely a missing-value code, and its domains."""
+        """Names any value that may be a slip, and its domains."""
         if not (wild := self.extent.wild_values()):
             return None
         return (
-            f"The response {name!r} holds {listed([f'{value:.10g}' for value in wild])} in "
+            f"The response {name!r} holds {about(wild)} in "
             f"{counted(len(self.suspect_domains), 'domain')}: {listed(self.suspect_domains)}. Its "
-            f"other values lie between {self.extent.low:.4g} and {self.extent.high:.4g}. If that "
+            f"other values lie between {self.extent.low:.2g} and {self.extent.high:.2g}. If that "
             "is an error or a missing-value code, set it to NaN; robust=True sets wild rows aside."
         )
 

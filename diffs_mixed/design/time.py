@@ -1,5 +1,9 @@
-"""Each row's time, and the rows that come before it in its domain."""
+"""Each row's time, and the rows that come before it in its domain.
 
+In a time zone, whole days go by the zone's calendar and shorter steps by instants.
+"""
+
+import re
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,51 +13,141 @@ from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import read_column
 from diffs_mixed.design.frames import named_series
+from diffs_mixed.design.plain import Zone, zone_from_plain, zone_to_plain
 from diffs_mixed.exceptions import InputError
 
 NUMBERS, DAYS = "numbers", "dates"
+WALL_CLOCK = "wall clock"  # the zone of a file that recorded none: times are read as they show
 _SAME = 1e-9  # of a lag, within which two times are one
+_SECONDS = 86_400
+_LENGTHS = {"day": 1, "hour": 1 / 24, "minute": 60 / _SECONDS, "second": 1 / _SECONDS}
+
+# Dates typed as numbers. The digits after the group start again when the group moves on.
+_YEAR, _MONTH, _DAY = r"(?:1[89]|2[01])\d\d", "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
+_TYPED_DATES = [
+    rf"({_YEAR})\.?[1-4]",  # quarters
+    rf"({_YEAR})\.(?:1|{_MONTH})",
+    rf"({_YEAR})(?:0[1-9]|[1-4]\d|5[0-3])",  # months and weeks
+    rf"({_YEAR})[0-3]\d\d",  # days of the year
+    rf"((?:{_YEAR}|\d\d){_MONTH}){_DAY}",
+    rf"({_YEAR}{_MONTH}{_DAY})[0-2]\d",
+    rf"({_YEAR}{_MONTH}{_DAY}[0-2]\d)(?:[0-5]\d){{1,2}}",
+]
+
+
+class Clock(NamedTuple):
+    """How times are counted: dates in days, and periods one by one."""
+
+    unit: str  # NUMBERS, DAYS, or the dtype of the periods
+    zone: Zone = None
+
+    def on_the_wall(self, values: Array) -> Array:
+        """What the zone's clocks show at these instants."""
+        if self.zone in (None, WALL_CLOCK):
+            return values
+        seconds = np.nan_to_num(values * _SECONDS).round().astype(np.int64)
+        instants = pd.DatetimeIndex(seconds.view("M8[s]"), tz="UTC")
+        local = instants.tz_convert(zone_from_plain(self.zone)).tz_localize(None)
+        return values + (local.asi8 - seconds) / _SECONDS
+
+    def elapsed(self, later: Array, earlier: Array) -> Array:
+        """A day with a change of the clocks is still one."""
+        if self.zone in (None, WALL_CLOCK):
+            return later - earlier
+        shown = self.on_the_wall(later) - self.on_the_wall(earlier)
+        days = shown.round()
+        return np.where((days != 0) & (np.abs(shown - days) < _SAME), days, later - earlier)
+
+    def worded(self, gap: float) -> str:
+        if self.unit == NUMBERS:
+            return f"{gap:.4g}"
+        units = _LENGTHS if self.unit == DAYS else {"period": 1}
+        unit = next((name for name, length in units.items() if gap > 0.999 * length), [*units][-1])
+        count = f"{gap / units[unit]:.4g}"
+        return f"{count} {unit}{'s' * (count != '1')}"
+
+    def __str__(self) -> str:
+        return self.unit if self.zone in (None, WALL_CLOCK) else f"{self.unit} in a time zone"
 
 
 class Times(NamedTuple):
-    """A column of times as numbers: dates in days, and periods counted one by one."""
-
     name: Any
-    unit: str  # NUMBERS, DAYS, or the dtype of the periods
+    clock: Clock
     values: Array  # (n,) NaN where missing
     written: pd.Series  # as the user has them, for messages
 
 
-def read_times(frame: pd.DataFrame, name: Any) -> Times:
+def read_times(frame: pd.DataFrame, name: Any, clock: Clock | None = None) -> Times:
+    """`clock` is that of the fit, if these are new rows."""
     series = named_series(frame, name, "time")
     if isinstance(series.dtype, pd.CategoricalDtype):
         series = series.astype(object).infer_objects()
+    found, values = _counted(series, name, clock is not None and clock.zone == WALL_CLOCK)
+    if clock is not None and str(found) != str(clock) and not np.isnan(values).all():
+        raise InputError(
+            f"The time {name!r} holds {found}, but the fit's held {clock}. Convert it to the same."
+        )
+    return Times(name, clock or found, values, series)
+
+
+def _counted(series: pd.Series, name: Any, drops_zone: bool) -> tuple[Clock, Array]:
     if isinstance(series.dtype, pd.PeriodDtype):
-        ordinals = np.where(series.isna(), np.nan, series.array.asi8)
-        return Times(name, str(series.dtype), ordinals, series)
+        return Clock(str(series.dtype)), np.where(series.isna(), np.nan, series.array.asi8)
     column = read_column(series, str(name))
     if column.kind == "number" and not column.infinite:
         values = column.values.astype(float)
         if column.missing is not None:
             values[column.missing] = np.nan
-        return Times(name, NUMBERS, values, series)
-    if column.kind == "date" and (days := _days(column.labels)) is not None:
-        return Times(name, DAYS, np.append(days, np.nan)[column.values], series)
+        return Clock(NUMBERS), values
+    if column.kind == "date" and (found := _days(column.labels, drops_zone)):
+        return found[0], np.append(found[1], np.nan)[column.values]
     raise InputError(
         f"The time {name!r} must hold finite numbers or dates, but has {quoted(series[:3])}. "
         "Convert it, as with pd.to_numeric or pd.to_datetime."
     )
 
 
-def _days(labels: Any) -> Array | None:
-    values = pd.Index(labels.tolist())
+def _days(labels: Any, drops_zone: bool) -> tuple[Clock, Array] | None:
+    values, zone = labels if labels.dtype.kind in "mM" else pd.Index(labels.tolist()), None
     try:
         if values.dtype.kind != "m":
-            # By the clock on the wall, so that a day with a change to summer time is still one.
-            values = pd.DatetimeIndex(values).tz_localize(None) - pd.Timestamp(0).as_unit("s")
+            values = pd.DatetimeIndex(values)
+            zone = None if drops_zone else zone_to_plain(values.tz)
+            values = values.tz_localize(None) if zone is None else values.tz_convert(None)
+            values = values - pd.Timestamp(0).as_unit("s")
     except (TypeError, ValueError):
         return None
-    return np.asarray(values / pd.Timedelta(days=1).as_unit("s"), float)
+    return Clock(DAYS, zone), np.asarray(values / pd.Timedelta(days=1).as_unit("s"), float)
+
+
+def _refuse_typed_dates(times: Times, distinct: Array) -> None:
+    """From 201812 to 201901 is one step, and not 89."""
+    for pattern in _TYPED_DATES:
+        groups = set()
+        for value in distinct:
+            if not (match := re.fullmatch(pattern, f"{value:.14g}")):
+                break
+            groups.add(match.group(1))
+        else:
+            if len(groups) > 1 and len(np.unique(np.diff(distinct).round(6))) > 1:
+                raise InputError(
+                    f"The time {times.name!r} seems to hold dates typed as numbers, such as "
+                    f"{distinct[-1]:.14g}, whose steps are uneven. Make it a period or a date: for "
+                    f"months, pd.to_datetime(data[{times.name!r}], format='%Y%m').dt.to_period('M')"
+                    ". If they are plain numbers, subtract the first."
+                )
+
+
+def _refuse_days_for_months(times: Times, distinct: Array, n: float) -> None:
+    """Months, quarters and years have no one length, so a lag in days would miss some."""
+    days = pd.DatetimeIndex(np.floor(times.clock.on_the_wall(distinct)).astype("M8[D]"))
+    monthly = days.is_month_end.all() or days.day.nunique() == 1
+    if monthly and days.is_unique and len(np.unique(np.diff(days))) > 1:
+        raise InputError(
+            f"The time {times.name!r} holds one date a month, quarter or year, and these are not "
+            f"always {n:g} days apart. Make it a period, as with "
+            f"data[{times.name!r}].dt.to_period('M'), and give the lag in periods."
+        )
 
 
 class Timeline:
@@ -66,11 +160,12 @@ class Timeline:
         if not later.all():
             ranks = np.lexsort((values, codes))
             order, codes, values = order[ranks], codes[ranks], values[ranks]
-        self.order, self._codes, self._values = order, codes, values
-        self._length = len(times.values)
+        self.order, self._codes, self._values, self._times = order, codes, values, times
         self.follows = np.r_[False, codes[1:] == codes[:-1]][: len(order)]  # a row of its domain
         self.gaps = np.full(len(order), np.inf)
-        np.subtract(values[1:], values[:-1], out=self.gaps[1:], where=self.follows[1:])
+        np.copyto(
+            self.gaps[1:], times.clock.elapsed(values[1:], values[:-1]), where=self.follows[1:]
+        )
         if (repeats := np.flatnonzero(self.gaps == 0)).size:
             first = repeats[:1]
             raise InputError(
@@ -79,19 +174,33 @@ class Timeline:
                 "in all). Lags and AR(1) errors need one row a time: drop or average the repeats, "
                 "or check groups=."
             )
+        if times.clock.unit == NUMBERS and len(values) and values.min() > 1800:
+            _refuse_typed_dates(times, np.sort(pd.unique(values)))
 
     def lagged(self, n: float) -> Array:
         """For each row of the frame, the position of its domain's row at time − n, or −1."""
-        times, ranks = np.unique(self._values, return_inverse=True)
+        clock, (instants, ranks) = self._times.clock, np.unique(self._values, return_inverse=True)
+        if clock.unit == DAYS and n:
+            _refuse_days_for_months(self._times, instants, n)
+        found = self._earlier(instants, ranks, n)
+        if clock.zone is not None and n % 1 == 0:
+            shown, of_instant = np.unique(
+                clock.on_the_wall(instants).round(10), return_inverse=True
+            )
+            by_calendar = self._earlier(shown, of_instant[ranks], n)
+            found = np.where(by_calendar >= 0, by_calendar, found)
+        positions = np.full(len(self._times.values), -1)
+        positions[self.order] = found
+        return positions
+
+    def _earlier(self, times: Array, ranks: Array, n: float) -> Array:
+        """By sorted row, whose time is at `ranks` of the distinct `times`."""
         slack = _SAME * abs(n) + 4 * np.spacing(np.abs(times))
         earlier = np.searchsorted(times, times - n - slack).clip(max=max(len(times) - 1, 0))
         exists = np.abs(times[earlier] - (times - n)) <= slack
         keys, wanted = (
             self._codes.astype(np.int64) * len(times) + r for r in (ranks, earlier[ranks])
         )
-        found = np.searchsorted(keys, wanted).clip(max=max(len(keys) - 1, 0))
-        positions = np.full(self._length, -1)
-        positions[self.order] = np.where(
-            exists[ranks] & (keys[found] == wanted), self.order[found], -1
-        )
-        return positions
+        order = np.argsort(keys, kind="stable")  # the wall clock can go back
+        found = order[np.searchsorted(keys[order], wanted).clip(max=max(len(keys) - 1, 0))]
+        return np.where(exists[ranks] & (keys[found] == wanted), self.order[found], -1)

@@ -251,7 +251,8 @@ class Recorder:
     """Gives each stateful call of one evaluation its state, by order of execution.
 
     A call past the known states learns from the rows at hand; `by_part` says those are not all.
-    `notes` gathers warnings, each the end of a sentence that starts with the term.
+    `notes` gathers warnings, and `doubts` reasons not to fit the term. Each is the end of a
+    sentence that starts with the term.
     """
 
     def __init__(
@@ -259,9 +260,14 @@ class Recorder:
     ) -> None:
         self.states = list(states)
         self.notes: list[str] = []
+        self.doubts: list[str] = []
+        self.met_invalid = False  # an operation such as log(-1)
         self._learn = learn
         self._by_part = by_part
         self._calls = 0
+
+    def note_invalid(self, *_: Any) -> None:
+        self.met_invalid = True
 
     def wrap(self, function: Any, name: str) -> Callable[..., Any]:
         # By class, since pickling may have copied the function.

@@ -1,9 +1,8 @@
-"""Values of a covariate that lie so far from the others that they are likely codes or slips.
+"""Values that are no usual code for "missing", but lie so far out that they may be slips.
 
 A long tail thins out by degrees, so what marks a wild value is the empty stretch before it.
 """
 
-import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,14 +13,7 @@ from diffs_mixed._typing import Array
 
 _SAMPLED_VALUES = 256
 _GAP = 1000  # times as far from the middle as any nearer value
-_GAP_OF_NINES = 10  # enough for 99, -999 or 999.9
 _SMALLEST = 99  # below this, the others are more likely zeros with rounding errors
-
-
-def _gap_needed(value: float) -> float:
-    if not _SMALLEST <= abs(value) < np.inf:
-        return np.inf
-    return _GAP_OF_NINES if re.fullmatch(r"-?9+(\.9+)?", f"{value:.7g}") else _GAP
 
 
 @dataclass(frozen=True)
@@ -39,7 +31,8 @@ class Extent:
     def wild_values(self) -> list[float]:
         """A suspect of one partition may be ordinary among all."""
         middle, reach = self.low / 2 + self.high / 2, self.high / 2 - self.low / 2
-        return [v for v in sorted(self.suspects) if abs(v - middle) > _gap_needed(v) * reach / 2]
+        far = (v for v in sorted(self.suspects) if abs(v - middle) > _GAP * reach / 2)
+        return [value for value in far if _SMALLEST <= abs(value) < np.inf]
 
     @property
     def is_constant(self) -> bool:
@@ -49,10 +42,15 @@ class Extent:
         if not (wild := self.wild_values()):
             return None
         return (
-            f"{name!r} holds {listed([f'{value:.10g}' for value in wild])}, while its other "
-            f"values lie between {self.low:.4g} and {self.high:.4g}. Such rows decide its "
-            "coefficient alone. If that is an error or a missing-value code, set it to NaN."
+            f"{name!r} holds {about(wild)}, while its other values lie between {self.low:.2g} and "
+            f"{self.high:.2g}. Such rows decide its coefficient alone. If that is an error or a "
+            "code for a missing value, set it to NaN or declare it in na_values=."
         )
+
+
+def about(values: list[float]) -> str:
+    """Rounded, since a fit keeps its notes and must keep no row."""
+    return "about " + listed(list(dict.fromkeys(f"{value:.2g}" for value in values)))
 
 
 def extent(values: Array, keep: Array | None, ends: tuple[float, float] | None = None) -> Extent:
@@ -68,17 +66,15 @@ def extent(values: Array, keep: Array | None, ends: tuple[float, float] | None =
         return Extent(low, high)
     middle = float(sample[len(sample) // 2])
     typical = float(np.sort(np.abs(sample.astype(float) - middle))[len(sample) // 2])
-    if all(abs(end - middle) <= _gap_needed(end) * typical for end in (low, high)):
+    if max(middle - low, high - middle) <= _GAP * typical:
         return Extent(low, high)
 
     distinct = np.unique(values if keep is None else values[keep]).astype(float)
     distances = np.abs(distinct - middle)
     outer = np.flatnonzero(distances >= typical)
     outer = outer[distances[outer].argsort(kind="stable")]
-    ratios = distances[outer[1:]] / distances[outer[:-1]]
-    for at in np.flatnonzero(ratios > _GAP_OF_NINES):
-        beyond = distinct[outer[at + 1 :]]
-        if ratios[at] > min(map(_gap_needed, beyond[:_SAMPLED_VALUES])):
-            ordinary = distinct[distances <= distances[outer[at]]]
+    for at in np.flatnonzero(distances[outer[1:]] > _GAP * distances[outer[:-1]]):
+        beyond, ordinary = distinct[outer[at + 1 :]], distinct[distances <= distances[outer[at]]]
+        if np.abs(beyond[0]) >= _SMALLEST:
             return Extent(float(ordinary[0]), float(ordinary[-1]), frozenset(beyond.tolist()))
     return Extent(low, high)

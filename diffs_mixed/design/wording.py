@@ -25,7 +25,6 @@ _FROM_R = {
     r"\bp(min|max)\(": "For pmin and pmax write np.minimum and np.maximum.",
     r"(?<![.\w])cut\(": "For cut write pd.cut.",
     r"\binteraction\(": "For interaction(a, b) write a:b.",
-    r"(?<![.\w])(lag|diff)\(": "Write x.groupby(g).shift() or .diff(), where g is the domain.",
     r"\boffset\(": "offset(x) is a term by itself, in the first or second part.",
 }
 

@@ -22,7 +22,7 @@ _HIGHEST_Z = 6.0  # these three are for a typical gap
 _HIGHEST_START = 2.5
 _HIGHEST_SCANNED = 1.5
 _SCAN_STEP = 0.75
-_MOSTLY_ONES = 1.5  # a typical gap; below it, whole gaps of 1 are so many that they settle ρ
+_MOSTLY_ONES = 1.5  # beats in a typical gap; below it, single beats are so many that they settle ρ
 _LEAST_GAP = 1e-6  # of a typical one: tanh(z) must keep its digits
 _WIDTH = 0.02  # of the finite differences
 _MOST_STEPS = 30
@@ -47,10 +47,13 @@ class Decorrelations:
             )
         self._step = max(self._spacing.shortest, _LEAST_GAP * self._spacing.typical)
         top = self._from_typical(_HIGHEST_Z)
-        self.bounds = (-top if self._spacing.allows_negative else 0.0, top)
+        self.bounds = (-top if self._spacing.beat else 0.0, top)
 
     def decay(self, z: float) -> Decay:
-        return Decay(float(np.tanh(z)), self._step)
+        return self._decay(float(np.tanh(z)))
+
+    def _decay(self, correlation: float) -> Decay:
+        return Decay(correlation, self._step, self._spacing.beat or 1.0, self._spacing.usual)
 
     def _from_typical(self, z: float) -> float:
         return float(np.arctanh(np.tanh(z) ** (self._step / self._spacing.typical)))
@@ -58,13 +61,13 @@ class Decorrelations:
     def _scan(self) -> list[float]:
         """Further starts: gaps of several sizes give the likelihood plateaus and lesser peaks."""
         spacing = self._spacing
-        if spacing.is_regular or (spacing.whole and spacing.typical < _MOSTLY_ONES):
+        if spacing.is_regular or spacing.typical < _MOSTLY_ONES * (spacing.beat or 0):
             return []
         sizes = np.arange(self._from_typical(_HIGHEST_SCANNED), 0.1, -_SCAN_STEP)
         return [z for z in (*sizes, *-sizes) if z > self.bounds[0]]
 
     def _summarise(self, correlation: float, by_domain: bool = True) -> Summaries:
-        rows = self._rows.decorrelated(Decay(correlation, self._step))
+        rows = self._rows.decorrelated(self._decay(correlation))
         by_domain &= self._plain.within_by_domain is not None
         return rows.summarise(self._basis.transform, by_domain)
 
@@ -96,8 +99,10 @@ class Decorrelations:
         """The z at the peak near `start`, or at the highest peak `anywhere`."""
         loglik, further = cache(loglik), self._scan() if anywhere else []
         z = _highest(loglik, [start, *further], self.bounds)
+        if further and abs(z) < 2 * _WIDTH:  # uneven gaps make a plateau of 0, beside any peak
+            z = max(z, _highest(loglik, further, self.bounds), key=loglik)
         # Where odd gaps are few, the peaks at ρ and −ρ differ too little for a grid to rank them.
-        if further and self._spacing.allows_negative and loglik(-z) > loglik(z):
+        if further and self._spacing.beat and loglik(-z) > loglik(z):
             return _highest(loglik, [-z], self.bounds)
         return z
 

@@ -42,7 +42,11 @@ class Anchors:
         carried: Array | float = 0.0
         anchor = None if self.means is None else self.means[:, positions]
         if self.last is not None and self.decay is not None and rows.times is not None:
-            gaps, weights = rows.times[at] - self.last.times[positions], rows.weights[at]
+            assert rows.clock is not None
+            gaps, weights = (
+                rows.clock.elapsed(rows.times[at], self.last.times[positions]),
+                rows.weights[at],
+            )
             correlation = self.decay.over(np.where(gaps > 0, gaps, np.inf))
             earlier = self.last.weights[positions]
             _require_last_rows(rows, at[np.isnan(earlier) & (np.abs(correlation) > _FADED)])

@@ -15,6 +15,7 @@ from diffs_mixed.lmm.differences import OwnEstimates
 from diffs_mixed.lmm.reduced import Reduced
 from diffs_mixed.prediction.placement import Placement
 from diffs_mixed.prediction.uncertainty import variance_dfs
+from diffs_mixed.rows.reading import require_no_codes
 from diffs_mixed.rows.source import Rows
 
 RULES = ("likelihood", "residual", "nearest")
@@ -38,8 +39,9 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, Misfit]:
         or bool(estimate.variances.own_scale.any())
         or (fit.grouping.sharing or Sharing()).resid_var == "subgroup"
     )
-    if fit.outliers is not None:
-        source = fit.outliers.screen.weigh(source)[0]
+    weighed = None if fit.outliers is None else fit.outliers.screen.weigh(source)[0]
+    require_no_codes(source, weighed)
+    source = weighed or source
     last, basis = None, fit.problem.basis
     if fit.serial is not None:
         source, last = source.decorrelated(fit.serial.decay), source.last_rows()

@@ -12,6 +12,8 @@ from diffs_mixed import _linalg as la
 from diffs_mixed._text import counted, quoted
 from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
+from diffs_mixed.design.labels import respelt
+from diffs_mixed.design.model_frame import display_name
 from diffs_mixed.exceptions import UnseenDomainWarning
 from diffs_mixed.prediction.anchors import Anchors
 from diffs_mixed.rows.source import EncodedRows
@@ -116,6 +118,7 @@ class Means:
 
 def positions_among(domains: pd.Index, labels: pd.Index) -> Array:
     """Of each label among the domains, or −1."""
+    labels = respelt(labels, display_name(domains), domains)
     if domains.nlevels != labels.nlevels:
         domains, labels = domains.to_flat_index(), labels.to_flat_index()
     return domains.get_indexer(labels)

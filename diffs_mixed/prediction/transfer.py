@@ -32,7 +32,13 @@ class TransferResults:
         self, predictor: Predictor, data: Any, assign: str, groups: Any, weights: Any
     ) -> None:
         one_of("assign", assign, RULES)
-        source = read_new(predictor.spec, data, groups=groups, weights=weights)
+        source = read_new(
+            predictor.spec,
+            data,
+            groups=groups,
+            weights=weights,
+            domains=predictor.fit.problem.domains,
+        )
         with tuned_numpy():
             self._placement, self._misfit = place(predictor.fit, source, assign)
         self._predictor = predictor.including(self._placement, source)

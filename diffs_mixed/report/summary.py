@@ -35,7 +35,7 @@ def summarize(
             tables[0] = replace(tables[0], title=str(title))
         if count > 1 and findings.fit.grouping.prior is not None:
             tables.append(log_odds_section(*membership_tables(findings.fit), alpha))
-        tables.append(_variances(findings))
+        tables.append(_variances(findings, spec))
         if findings.fit.estimate.variances.sharing != SHARED:
             tables += _variances_by_subgroup(findings)
         if count <= MOST_DIAGNOSED:
@@ -163,7 +163,7 @@ def _many_subgroups(findings: Findings) -> list[Section]:
     return tables
 
 
-def _variances(findings: Findings) -> Section:
+def _variances(findings: Findings, spec: Encoding) -> Section:
     estimate, psi = findings.fit.estimate, findings.cov_re.to_numpy()
     deviations = np.sqrt(np.diag(psi))
     correlations = psi / np.where(psi != 0, np.outer(deviations, deviations), np.nan)
@@ -183,12 +183,9 @@ def _variances(findings: Findings) -> Section:
     ]
     rows.append(["  Residual", figure(findings.scale), figure(findings.scale**0.5), *[""] * across])
     if (serial := findings.fit.serial) is not None:
-        decay = serial.decay
-        line = f"  AR(1) errors: rho = {figure(decay.rho)}"
-        # In units of time that are far from the gaps, ρ reads as 0 or 1.
-        if decay.step != 1 and decay.correlation:
-            line += f"; the correlation halves in a time of {decay.half_life:.3g}"
-        rows.append([line])
+        assert spec.clock is not None
+        apart = f"{spec.clock.worded(serial.decay.usual_gap)} apart in {spec.time}"
+        rows.append([f"  AR(1) errors: rho = {figure(serial.decay.rho)} for rows {apart}"])
     kind = "held fixed" if estimate.assumptions.psi is not None else str(estimate.structure)
     title = (
         f"Variances ({kind})"

@@ -1,12 +1,14 @@
 """What a fit has in place of its rows, once it is loaded, updated or stripped of them."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import pandas as pd
 
 from diffs_mixed._typing import Array
 from diffs_mixed.design.layout import Layout
+from diffs_mixed.design.missing_codes import Spread
 from diffs_mixed.exceptions import StorageError
 from diffs_mixed.rows.source import Dropped, Rows
 
@@ -21,12 +23,14 @@ class AbsentRows:
     dropped: Dropped
     notes: tuple[str, ...]
     why: str = "were not saved with this fit"
+    spans: Array | None = None
     index: None = None
     wild_response: str | None = None
+    coded_responses: Mapping[str, Spread] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Rows, why: str) -> "AbsentRows":
-        return cls(rows.layout, rows.domains, rows.nobs, rows.dropped, rows.notes, why)
+        return cls(rows.layout, rows.domains, rows.nobs, rows.dropped, rows.notes, why, rows.spans)
 
     def _refuse(self, what: str, remedy: str = "Fit the model to the data again") -> NoReturn:
         raise StorageError(f"{what} the training rows, which {self.why}. {remedy}.")

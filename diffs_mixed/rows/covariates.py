@@ -13,6 +13,9 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.expression import parse_expression
 from diffs_mixed.design.formula import Namespace, membership_terms
 from diffs_mixed.design.frames import as_frame
+from diffs_mixed.design.labels import respelt
+from diffs_mixed.design.missing_codes import NaValues, Spread
+from diffs_mixed.design.model_frame import display_name
 from diffs_mixed.design.scope import ABSENT, Scope
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.rows.reading import read_frame
@@ -26,20 +29,28 @@ def rows_of(data: Any, encoding: Encoding, groups: Any) -> Rows:
     groups = encoding.groups if groups is None else groups
     if groups is None:
         raise InputError("The model's domains were not given as a column name. Pass groups.")
-    return _read(data if is_dask(data) else as_frame(data), groups, None, {})
+    return _read(data if is_dask(data) else as_frame(data), groups, None, {}, encoding.na_values)
 
 
-def _read(frame: Any, groups: Any, terms: str | None, namespace: Namespace) -> Rows:
-    frame = frame.assign(**{_FILLER: 0.0})
+def _read(
+    frame: Any, groups: Any, terms: str | None, namespace: Namespace, codes: NaValues
+) -> Rows:
+    frame = frame.assign(**{_FILLER: 0.5})
     return read_frame(
-        f"{_FILLER} ~ 1", frame, groups=groups, membership=terms, namespace=namespace
+        f"{_FILLER} ~ 1",
+        frame,
+        groups=groups,
+        na_values=codes.given,
+        membership=terms,
+        namespace=namespace,
     )[1]
 
 
 def _by_position(rows: Rows, name: Any, domains: pd.Index) -> pd.Series:
     """On the positions of the fit's `domains` that have a value."""
     values = rows.domain_values(name, complete=False)
-    positions = domains.to_flat_index().get_indexer(values.index.to_flat_index())
+    labels = respelt(values.index, display_name(domains), domains)
+    positions = domains.to_flat_index().get_indexer(labels.to_flat_index())
     if (positions < 0).all():
         raise InputError(
             f"No domain of the fit has a value of {name!r}. Its domains look like "
@@ -48,19 +59,27 @@ def _by_position(rows: Rows, name: Any, domains: pd.Index) -> pd.Series:
     return values.set_axis(positions)[positions >= 0].sort_index()
 
 
-def read_outcome(rows: Rows, name: Any, domains: pd.Index) -> tuple[Array, Array]:
+def read_outcome(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> tuple[Array, Array]:
     """The positions (m,) of the domains that have it, and its values."""
     values = _by_position(rows, name, domains)
     column = read_column(values, str(name))
     require_numbers(column, str(name), "An outcome")
     if column.infinite:
         raise InputError(f"{name!r} is infinite in some domains. Correct that, or make it NaN.")
+    if (
+        column.kind == "number"
+        and not codes.has_none(name)
+        and (spread := Spread.of(column)).codes()
+    ):
+        raise spread.error(name)
     if np.ptp(column.values.astype(float)) == 0:
         raise InputError(f"{name!r} is the same in all domains, so there is nothing to compare.")
     return values.index.to_numpy(), column.values.astype(float)
 
 
-def read_terms(rows: Rows, terms: str, domains: pd.Index, namespace: Namespace) -> pd.DataFrame:
+def read_terms(
+    rows: Rows, terms: str, domains: pd.Index, namespace: Namespace, na_values: NaValues
+) -> pd.DataFrame:
     """The terms' columns, on the positions of the domains that have them all."""
     codes = {code for term in membership_terms(terms, namespace) for code in term}
     variables = sorted(
@@ -76,4 +95,4 @@ def read_terms(rows: Rows, terms: str, domains: pd.Index, namespace: Namespace) 
     frame = pd.concat([frame, *columns], axis=1, join="inner")
     if frame.empty and columns:
         raise InputError(f"No domain has all the columns of {terms!r}. Leave out the emptiest.")
-    return _read(frame, np.asarray(frame.index), terms, namespace).membership_columns()
+    return _read(frame, np.asarray(frame.index), terms, namespace, na_values).membership_columns()

@@ -13,14 +13,17 @@ import pandas as pd
 
 from diffs_mixed._extras import import_extra, is_dask
 from diffs_mixed._parallel import progress, spans, tuned_numpy
+from diffs_mixed._text import quoted
 from diffs_mixed.design.factors import Factor, lags_of, learn_next_states, stored_columns
 from diffs_mixed.design.frames import is_name, named_series, names_in
 from diffs_mixed.design.model_frame import Roles, group_names
 from diffs_mixed.design.pickling import pickled_without
 from diffs_mixed.design.scope import Scope
 from diffs_mixed.design.transforms import State, merge_states
-from diffs_mixed.exceptions import InputTypeError
-from diffs_mixed.rows.partition import Contents, Partition
+from diffs_mixed.exceptions import InputError, InputTypeError
+from diffs_mixed.rows import shuffling
+from diffs_mixed.rows.contents import Contents
+from diffs_mixed.rows.partition import Partition
 
 _FAN_IN = 4  # a merge holds this many summaries at once
 _PASSED = "(groups)", "(weights)"  # the columns that hold an argument's values
@@ -32,7 +35,7 @@ class DaskFrame:
 
     def __init__(self, data: Any, roles: Roles) -> None:
         self._data, *names = _with_named_arguments(data, roles.groups, roles.weights)
-        self.roles = Roles(names[0], names[1], roles.time)
+        self.roles = roles._replace(groups=names[0], weights=names[1])
         self.frame = self._data._meta  # the columns, without rows
         self._whole_domains = False
         if roles.time is not None:
@@ -65,7 +68,17 @@ class DaskFrame:
         if learn:
             factors = self._learn_states(factors, scope)
         job = partial(Partition.scan, factors=factors, scope=scope, learn=learn)
-        return self.reduce(factors, job, operator.add, "Finding domains")
+        found = self.reduce(factors, job, operator.add, "Finding domains")
+        contents = found.in_one_spelling(self.roles.domains)
+        if contents is not found:
+            self.roles = self.roles._replace(domains=contents.all_domains)
+        for name, domains in contents.unfilled.items():
+            if (split := domains.isin(contents.domains)).any():
+                raise InputError(
+                    f"{name!r} is missing in some rows of domain {quoted(domains[split])}, and "
+                    "given in another partition. Fill it in throughout each domain."
+                )
+        return contents
 
     def _learn_states(self, factors: Sequence[Factor], scope: Scope) -> Sequence[Factor]:
         """One pass for each stateful call that a factor chains."""
@@ -83,7 +96,10 @@ class DaskFrame:
     def map(self, factors: Sequence[Factor], job: Job, meta: Any) -> Any:
         """A lazy Series or DataFrame like `meta`, on the frame's index."""
         empty = meta.iloc[:0].set_axis(self.frame.index)
-        return self._select(factors).map_partitions(_call_on, self._node(job), meta=empty)
+        data, node = self._unshuffled(factors), self._node(job)
+        if not self._needs_shuffle(factors):
+            return data.map_partitions(_call_on, node, meta=empty)
+        return shuffling.map_by_domain(data, self._groups, _call_on, node, empty)
 
     def reduce(
         self,
@@ -126,19 +142,21 @@ class DaskFrame:
     def _groups(self) -> list[Any]:
         return self.roles.groups if isinstance(self.roles.groups, list) else [self.roles.groups]
 
+    def _needs_shuffle(self, factors: Sequence[Factor]) -> bool:
+        return bool(self._whole_domains or lags_of(factors)) and self._data.npartitions > 1
+
     def _select(self, factors: Sequence[Factor], *also: Any) -> Any:
+        data = self._unshuffled(factors, *also)
+        return shuffling.by_domain(data, self._groups) if self._needs_shuffle(factors) else data
+
+    def _unshuffled(self, factors: Sequence[Factor], *also: Any) -> Any:
         """Only what is used, so that Parquet reads nothing else."""
         used = self._used(factors, *also)
         steps = self._data.expr.walk() if hasattr(self._data, "expr") else ()
         if any(type(step).__name__ == "Categorize" for step in steps):
             # Dask's optimiser fails when it moves a choice of columns past categorize().
-            data = self._data.map_partitions(operator.getitem, used, meta=self.frame[used])
-        else:
-            data = self._data[used]
-        if (self._whole_domains or lags_of(factors)) and data.npartitions > 1:
-            # By tasks, since the other ways order the rows differently from run to run.
-            return data.shuffle(self._groups, shuffle_method="tasks")
-        return data
+            return self._data.map_partitions(operator.getitem, used, meta=self.frame[used])
+        return self._data[used]
 
     def _node(self, job: Job) -> Any:
         """One node of the graph, so that what the job carries is not copied into each task."""
@@ -174,6 +192,8 @@ def _with_named_arguments(data: Any, groups: Any, weights: Any) -> tuple[Any, An
 
 
 def _on_partition(job: Job, roles: Roles, frame: pd.DataFrame) -> Any:
+    if roles.domains is not None:  # an index builds its hash table on first use, so is not shared
+        roles = roles._replace(domains=roles.domains.copy(deep=True))
     return job(Partition(frame, roles, alone=False))
 
 

@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -13,12 +13,14 @@ from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import sort_order
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.frames import named_series, names_in
+from diffs_mixed.design.missing_codes import Spread
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.rows.absent import AbsentRows
+from diffs_mixed.rows.contents import Contents
 from diffs_mixed.rows.crossproducts import check_summary_size
 from diffs_mixed.rows.dask_frame import DaskFrame
 from diffs_mixed.rows.memory import MemoryRows, locate, merge_triangles, varies_error
-from diffs_mixed.rows.partition import Contents, Partition
+from diffs_mixed.rows.partition import Partition
 from diffs_mixed.rows.serial import Decay, LastRows, Spacing
 from diffs_mixed.rows.source import DomainDesign, Dropped, EncodedRows, Summaries
 
@@ -35,6 +37,7 @@ class DaskRows:
     dropped = Dropped()
     notes: tuple[str, ...] = ()
     wild_response: str | None = None
+    spans: Array | None = None
 
     def __init__(self, data: DaskFrame, encoding: Encoding, contents: Contents) -> None:
         self._data, self._encoding = data, encoding
@@ -42,6 +45,7 @@ class DaskRows:
         found, order = contents.domains, contents.order
         ranks = sort_order(found) if order is None else order.get_indexer(found).argsort()
         self.domains = found[ranks]
+        self.coded_responses: Mapping[str, Spread] = {}
         self._triangle: Array | None = None
         self._views: tuple[Callable[[MemoryRows], MemoryRows], ...] = ()
 
@@ -156,8 +160,7 @@ class DaskRows:
 
 def _ask_rows(encoding: Encoding, ask: Callable[[MemoryRows], Any], part: Partition) -> Any:
     """None if the partition has no usable row."""
-    contents = part.scan(encoding.factors, encoding.scope, learn=False)
-    return ask(part.rows(encoding)) if contents.counts.usable else None
+    return ask(part.rows(encoding)) if part.evaluate(encoding.factors, encoding.scope) else None
 
 
 def _ask_view(

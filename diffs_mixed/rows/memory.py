@@ -1,6 +1,7 @@
 """The rows of one pandas frame, held without a copy."""
 
 import copy
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -15,6 +16,8 @@ from diffs_mixed.design.columns import factorize, occurring, recode
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import stored_columns
 from diffs_mixed.design.frames import aligned_series
+from diffs_mixed.design.labels import merged
+from diffs_mixed.design.missing_codes import Spread
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.rows.arrangement import arrange
@@ -32,6 +35,7 @@ class MemoryRows:
     dropped = Dropped()
     notes: tuple[str, ...] = ()
     wild_response: str | None = None
+    spans: Array | None = None
 
     def __init__(
         self, data: ModelFrame, values: dict[str, Array], encoding: Encoding, show_progress: bool
@@ -43,13 +47,13 @@ class MemoryRows:
         self._arrangement = arrange(self._codes, len(self.domains))
         self._weights = None if data.weights is None else data.weights.values
         self._times, self._decay = data.times, Decay(0.0, 1.0)
+        self.coded_responses: Mapping[str, Spread] = {}
         self._order = TimeOrder(self._codes, self.domains, data.times)
         watched = dict(values)
         if self._weights is not None:
             watched[data.weights_name] = self._weights
-        self._snapshot = Snapshot(
-            data.frame, watched, [*stored_columns(encoding.factors), encoding.time]
-        )
+        used = [*stored_columns(encoding.factors), encoding.time, *self.domains.names]
+        self._snapshot = Snapshot(data.frame, watched, used)
 
     @property
     def index(self) -> pd.Index:
@@ -139,7 +143,7 @@ class MemoryRows:
         rows._arrangement = arrange(rows._codes, len(rows.domains))
         rows._order = TimeOrder(rows._codes, rows.domains, self._times)
         rows.nobs = int(rows._keep.sum())
-        rows.wild_response = None
+        rows.wild_response, rows.coded_responses, rows.spans = None, {}, None
         return rows
 
     def during(self, first: float, last: float) -> "MemoryRows":
@@ -229,6 +233,7 @@ class MemoryRows:
             membership=encoding.build_membership(values, at, count)
             if self.layout.membership
             else None,
+            clock=encoding.clock,
         )
 
     def domain_design(self, domain: Any) -> DomainDesign:
@@ -257,6 +262,11 @@ class MemoryRows:
         table = pd.DataFrame({name: self._snapshot.column(name).array for name in names})
         return table if self._keep is None else table[self._keep]
 
+    def used_columns(self) -> pd.DataFrame:
+        """Those that the model reads, in all rows."""
+        names = (name for name in self._snapshot.names if name in self._snapshot.used)
+        return pd.DataFrame({name: self._snapshot.column(name).array for name in names})
+
     def domain_values(self, column: Any, complete: bool = True) -> pd.Series:
         if isinstance(column, pd.Series):
             series, column = aligned_series(column, self.index, "subgroups"), "subgroups"
@@ -264,8 +274,10 @@ class MemoryRows:
             series = self._snapshot.column(column)
             if complete:  # as given subgroups, which a refit reads again
                 self._snapshot.used.add(column)
+            else:
+                series = self._encoding.na_values.blanked_series(series, column)
         positions, counts = self._arrangement.positions(0, self.nobs), self._arrangement.counts
-        codes, labels = factorize(series, column)
+        codes, labels = merged(*factorize(series, column), column)
         codes, starts = codes[positions], np.cumsum(counts) - counts
         high = np.maximum.reduceat(codes, starts)
         if complete and (lacking := np.minimum.reduceat(codes, starts) < 0).any():
@@ -278,7 +290,9 @@ class MemoryRows:
             raise varies_error(column, self.domains[differs])
         domains, high = self.domains[high >= 0], high[high >= 0]
         if isinstance(series.dtype, pd.CategoricalDtype):
-            values = pd.Categorical.from_codes(high, dtype=series.dtype).remove_unused_categories()
+            values = pd.Categorical.from_codes(
+                high, labels, series.dtype.ordered
+            ).remove_unused_categories()
             return pd.Series(values, domains, name=column)
         return pd.Series(labels[high], domains, name=column)
 

@@ -1,7 +1,8 @@
 """Reading one pandas frame: all the data if they are in memory, or one partition of them."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,58 +11,29 @@ import pandas as pd
 from diffs_mixed._parallel import spans, thread_map
 from diffs_mixed._warn import warn
 from diffs_mixed.design.coding import Observed, observe
-from diffs_mixed.design.columns import Column, union
+from diffs_mixed.design.columns import Column, occurring, read_column
 from diffs_mixed.design.encoding import Encoding
-from diffs_mixed.design.factors import Factor, columns_of, evaluate_factors, lags_of
+from diffs_mixed.design.factors import Factor, columns_of, evaluate_factors, lags_of, stored_columns
+from diffs_mixed.design.frames import named_series
 from diffs_mixed.design.lags import with_lags
-from diffs_mixed.design.model_frame import ModelFrame, Roles, RowCounts, column_name, group_names
-from diffs_mixed.design.probes import Probe, probe
-from diffs_mixed.design.response import ResponseProfile, profile
+from diffs_mixed.design.misreadings import refuse_wrong_neighbours
+from diffs_mixed.design.missing_codes import Spread
+from diffs_mixed.design.model_frame import (
+    ModelFrame,
+    Roles,
+    column_name,
+    filled_within_domains,
+    group_names,
+)
+from diffs_mixed.design.probes import probe
+from diffs_mixed.design.response import profile
 from diffs_mixed.design.scope import Scope
 from diffs_mixed.design.wild_values import Extent, extent
-from diffs_mixed.exceptions import DiffsMixedWarning, InputError
+from diffs_mixed.exceptions import DiffsMixedWarning, FormulaError
+from diffs_mixed.rows.contents import Contents, time_spans
 from diffs_mixed.rows.crossproducts import chunk_rows
 from diffs_mixed.rows.memory import MemoryRows
 from diffs_mixed.rows.source import EncodedRows
-
-
-@dataclass(frozen=True)
-class Contents:
-    """What must be known of all the rows before any can be encoded. It adds over partitions."""
-
-    counts: RowCounts
-    all_domains: pd.Index
-    domains: pd.Index  # those with a usable row
-    order: pd.Index | None  # the categories, if the domains are an ordered categorical
-    observed: list[Observed]  # by factor; none if no row is usable or the encoding is known
-    notes: tuple[str, ...]  # warnings from evaluating the terms
-    extents: dict[str, Extent]  # by numeric covariate; none if the encoding is known
-    response: ResponseProfile | None  # None where `observed` is empty
-    time_unit: str | None
-    probes: dict[str, Probe]  # by factor; none if the encoding is known
-
-    def __add__(self, other: "Contents") -> "Contents":
-        observed = self.observed or other.observed
-        if self.observed and other.observed:
-            observed = [a + b for a, b in zip(self.observed, other.observed, strict=True)]
-        extents = self.extents | other.extents
-        for name in self.extents.keys() & other.extents.keys():
-            extents[name] = self.extents[name] + other.extents[name]
-        response = self.response or other.response
-        if self.response and other.response:
-            response = self.response + other.response
-        return Contents(
-            self.counts + other.counts,
-            union(self.all_domains, other.all_domains),
-            union(self.domains, other.domains),
-            self.order,
-            observed,
-            tuple(dict.fromkeys(self.notes + other.notes)),
-            extents,
-            response,
-            self.time_unit or other.time_unit,
-            other.probes | self.probes,
-        )
 
 
 class Partition:
@@ -73,41 +45,87 @@ class Partition:
 
     def argument_names(self) -> tuple[Any, Any]:
         """Under which new data have their groups and weights; None for values that were passed."""
-        groups, weights, _ = self.roles
-        return group_names(groups, self.frame), column_name(weights, self.frame)
+        roles = self.roles
+        return group_names(roles.groups, self.frame), column_name(roles.weights, self.frame)
 
     def model_frame(
         self, factors: Sequence[Factor], scope: Scope, for_prediction: bool = False
     ) -> ModelFrame:
-        frame = self.frame
+        frame, roles = self.frame, self.roles
+        undefined: dict[str, int] = {}
+        if roles.na_values.given:
+            ids, weights = self._names_of_groups(), column_name(roles.weights, frame)
+            names = [*stored_columns(factors), *ids, *{weights, roles.time} - {None}]
+            frame = roles.na_values.blanked(frame, names, ids)
+        frame = filled_within_domains(frame, roles, stored_columns(factors))
         if calls := lags_of(factors):
-            frame = with_lags(frame, calls, self.roles.groups, self.roles.time, scope)
-        return ModelFrame(frame, columns_of(factors), self.roles, for_prediction)
+            frame, undefined = with_lags(frame, calls, roles, scope)
+        data = ModelFrame(frame, columns_of(factors), roles, for_prediction)
+        data.counts.undefined |= undefined
+        return data
+
+    def _names_of_groups(self) -> list[Any]:
+        names = self.argument_names()[0]
+        return names if isinstance(names, list) else [names] * (names is not None)
+
+    def evaluate(self, factors: Sequence[Factor], scope: Scope, learn: bool = False) -> int:
+        """The count of usable rows. With `learn`, the factors find their states."""
+        self._data = data = self.model_frame(factors, scope)
+        for factor in factors if learn else ():
+            if factor.dependences():
+                refuse_wrong_neighbours(factor, data, self.argument_names()[0])
+        self._evaluated = evaluate_factors(data, factors, scope, probe=learn)
+        return data.counts.usable
 
     def scan(self, factors: Sequence[Factor], scope: Scope, learn: bool) -> Contents:
-        """Evaluate the factors. With `learn`, also find their states, levels and widths."""
-        self._data = data = self.model_frame(factors, scope)
-        self._evaluated = evaluate_factors(data, factors, scope, probe=learn)
-        observed = []
+        """Evaluate the factors. With `learn`, also find their levels and widths."""
+        self.evaluate(factors, scope, learn)
+        data, observed, response = self._data, [], None
         for code, value in self._evaluated.items() if learn else ():
+            for doubt in value.doubts:
+                raise FormulaError(doubt)
             if not self._alone:
                 value.factor.require_rowwise("computed by partition")
             observed.append(observe(value, data, response=code == factors[-1].code))
-        assert data.domains is not None
-        labels, order = data.domains.labels, data.domains.order
-        notes = tuple(note for value in self._evaluated.values() for note in value.notes)
-        extents = self._extents(observed[:-1])
-        response = None
         if observed:
             response = profile(self._evaluated[factors[-1].code].column.values, data)
-        usable = data.usable_domains[1]
-        unit = (
-            data.times.unit if data.times is not None and data.times.written.notna().any() else None
-        )
-        probes = {o.factor.code: p for o in observed if (p := probe(o.factor, data, scope))}
+        assert data.domains is not None
+        domains, times = data.domains, data.times
+        unfilled = {
+            name: domains.labels[occurring(domains.codes[lacking], len(domains.labels))]
+            for name in self.roles.by_domain
+            if name in data.columns and (lacking := data.columns[name].missing) is not None
+        }
         return Contents(
-            data.counts, labels, usable, order, observed, notes, extents, response, unit, probes
+            counts=data.counts,
+            all_domains=domains.labels,
+            domains=data.usable_domains[1],
+            order=domains.order,
+            notes=tuple(note for value in self._evaluated.values() for note in value.notes),
+            spreads=self._spreads(data, factors),
+            unfilled=unfilled,
+            clock=times.clock if times is not None and times.written.notna().any() else None,
+            spans=None if times is None else time_spans(*data.usable_domains, times.values),
+            observed=observed,
+            extents=self._extents(observed[:-1]),
+            response=response,
+            probes={o.factor.code: p for o in observed if (p := probe(o.factor, data, scope))},
         )
+
+    def _spreads(self, data: ModelFrame, factors: Sequence[Factor]) -> dict[str, Spread]:
+        """A code is no fault as a level of C(x), or where the formula names it, as in x == 999."""
+        spreads, computed = {}, [f for f in factors if not f.bare or f.lags]
+        named = {abs(float(n)) for f in computed for n in re.findall(r"\b\d+\.?\d*", f.code)}
+        quantities = [f for f in factors if f.bare or not f.expression.categorized]
+        lagged = {name for names in lags_of(factors).values() for name in names}
+        ids = self._names_of_groups()
+        for name in (name for name in stored_columns(quantities) if name not in ids):
+            column = data.columns.get(name) or read_column(named_series(data.frame, name, ""), name)
+            if column.kind == "number" and not self.roles.na_values.has_none(name):
+                spread = Spread.of(column, None if name in lagged else data.keep)
+                suspects = frozenset(v for v in spread.suspects if abs(v) not in named)
+                spreads[name] = replace(spread, suspects=suspects)
+        return spreads
 
     def _extents(self, covariates: Sequence[Observed]) -> dict[str, Extent]:
         """Of each numeric term or, since a spline hides a wild value, of the columns under it."""
@@ -124,8 +142,7 @@ class Partition:
         }
 
     def rows(self, encoding: Encoding) -> MemoryRows:
-        """Of the values that `scan` found."""
-        _require_unit(encoding, self._data)
+        """Of the values that `evaluate` found."""
         values = encoding.conform(self._data, self._evaluated)
         return MemoryRows(self._data, values, encoding, show_progress=self._alone)
 
@@ -133,7 +150,8 @@ class Partition:
         """Every row, usable or not. Only without its `response` is the offset known."""
         factors = encoding.factors if response else encoding.factors[:-1]
         data = self.model_frame(factors, encoding.scope, for_prediction=True)
-        _require_unit(encoding, data)
+        for name, spread in encoding.judged(self._spreads(data, encoding.factors[:-1])).items():
+            raise spread.error(name)
         evaluated = evaluate_factors(data, factors, encoding.scope, False)
         for note in dict.fromkeys(note for value in evaluated.values() for note in value.notes):
             warn(note, DiffsMixedWarning)
@@ -170,14 +188,15 @@ class Partition:
             membership[:, at] = encoding.build_membership(values, at, data.counts.usable)
         weighted = data.weights is not None or not encoding.weighted
         return EncodedRows(
-            index, complete, design, weights, codes, labels, offset, times, membership, weighted
-        )
-
-
-def _require_unit(encoding: Encoding, data: ModelFrame) -> None:
-    times = data.times
-    if times is not None and times.unit != encoding.time_unit and not np.isnan(times.values).all():
-        raise InputError(
-            f"The time {times.name!r} holds {times.unit}, but the fit's held {encoding.time_unit}. "
-            "Convert it to the same."
+            index,
+            complete,
+            design,
+            weights,
+            codes,
+            labels,
+            offset,
+            times,
+            membership,
+            weighted,
+            encoding.clock,
         )

@@ -17,7 +17,6 @@ from diffs_mixed._extras import is_dask
 from diffs_mixed._typing import Array
 from diffs_mixed._warn import warn
 from diffs_mixed.design.coding import learn_columns
-from diffs_mixed.design.columns import lookalike_note
 from diffs_mixed.design.constants import narrowed
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import (
@@ -35,9 +34,11 @@ from diffs_mixed.design.formula import (
     with_membership,
 )
 from diffs_mixed.design.frames import as_frame, frame_of_arrays, learn_arrays, names_in
+from diffs_mixed.design.labels import lookalike_note
 from diffs_mixed.design.lags import scarce_lags
 from diffs_mixed.design.layout import INTERCEPT, Layout
-from diffs_mixed.design.misreadings import misreadings
+from diffs_mixed.design.misreadings import refuse_misread_terms
+from diffs_mixed.design.missing_codes import NaValues, Spread
 from diffs_mixed.design.model_frame import Roles, column_name, display_name, require_groups
 from diffs_mixed.design.scope import Scope
 from diffs_mixed.design.wording import remedies
@@ -50,11 +51,12 @@ from diffs_mixed.exceptions import (
     OptionError,
     OutlierWarning,
 )
+from diffs_mixed.rows.contents import Contents
 from diffs_mixed.rows.crossproducts import check_summary_size
 from diffs_mixed.rows.dask_frame import DaskFrame
 from diffs_mixed.rows.dask_rows import DaskRows
 from diffs_mixed.rows.memory import MemoryRows
-from diffs_mixed.rows.partition import Contents, Partition
+from diffs_mixed.rows.partition import Partition
 from diffs_mixed.rows.source import Dropped, EncodedRows, Rows, no_weights_error
 
 _ORIGIN_ROWS = 100
@@ -67,6 +69,7 @@ def read_frame(
     groups: Any,
     weights: Any = None,
     missing: str = "drop",
+    na_values: Any = None,
     time: Any = None,
     membership: str | None = None,
     domain_effects: bool = False,
@@ -74,9 +77,10 @@ def read_frame(
 ) -> tuple[Encoding, Rows]:
     """Learn a formula's encoding from the training rows."""
     _check_missing_option(missing)
+    codes = NaValues.checked(na_values)
     data = data if is_dask(data) else as_frame(data)
     with _suggesting_remedies(formula, getattr(data, "columns", ())):
-        written = parsed = parse_formula(formula, namespace)
+        parsed = parse_formula(formula, namespace)
         if membership is not None:
             parsed = with_membership(parsed, membership, namespace)
         if flag("domain_effects", domain_effects):
@@ -85,27 +89,33 @@ def read_frame(
         if not is_dask(data):
             data = with_outside_columns(parsed, data, namespace)
         time = _time_name(time, data)
-        opened = _open(data, Roles(groups, weights, time))
+        opened = _open(data, Roles(groups, weights, time, codes))
         names = opened.argument_names()
         refuse_groups_as_term(parsed, names[0])
         factors = bind_factors(parsed, opened.frame, namespace, timed=time is not None)
+        others = [f for f in factors if f.code not in parsed.membership_only]
+        by_domain = {*stored_columns(factors)}.difference(stored_columns(others))
+        opened.roles = opened.roles._replace(by_domain=tuple(by_domain))
         outside = set().union(*(factor.outside_names() for factor in factors))
         scope = Scope.capture(outside, namespace, [len(opened.frame)] * (not is_dask(data)))
         contents = opened.scan(factors, scope, learn=True)
-    doubts = scarce_lags(list(lags_of(factors)), contents.counts, time, contents.time_unit)
+    doubts = scarce_lags(list(lags_of(factors)), contents.counts, time, contents.clock)
     contents.counts.check(missing, lags_of(factors))
 
     columns, name = learn_columns(parsed, contents.observed), display_name(contents.domains)
+    refuse_misread_terms(parsed, columns[0])
     scope = narrowed(scope, columns[0], [contents.counts.total, contents.counts.usable])
     encoding = replace(
         Encoding(*columns, scope, formula, name, *names, missing),
         offsets=parsed.offsets,
         weighted=weights is not None,
         time=time,
-        time_unit=contents.time_unit,
+        clock=contents.clock,
+        na_values=codes,
         probes=contents.probes,
     )
-    encoding = _with_constant(encoding, contents)
+    coded = _coded_responses(encoding, contents)
+    encoding = _as_learned(encoding, contents)
     _check_size(encoding.layout, contents)
     rows = _rows(opened, encoding, contents)
     if domain_effects:
@@ -119,8 +129,7 @@ def read_frame(
         at = len(rows.layout.local) + rows.layout.common.index(INTERCEPT)
         encoding = encoding.without_columns([at])
         rows = _rows(opened, encoding, contents)
-    doubts += misreadings(written, encoding.factors, encoding.groups)
-    return encoding, _with_notes(rows, contents, encoding.factors, doubts)
+    return encoding, _with_notes(rows, contents, coded, encoding.factors, doubts)
 
 
 def _time_name(time: Any, data: Any) -> Any:
@@ -168,6 +177,7 @@ def read_arrays(
     exog_re: Any = None,
     weights: Any = None,
     missing: str = "drop",
+    na_values: Any = None,
 ) -> tuple[Encoding, Rows]:
     """The encoding of arrays is known from their columns' names."""
     _check_missing_option(missing)
@@ -178,34 +188,57 @@ def read_arrays(
     encoding = Encoding(
         factors, layout, recipes, Scope({}), None, "", None, None, missing, arguments
     )
-    opened = Partition(frame, Roles(groups, weights))
+    opened = Partition(frame, Roles(groups, weights, na_values=NaValues.checked(na_values)))
     contents = opened.scan(factors, encoding.scope, learn=True)
     encoding = replace(
-        _with_constant(encoding, contents),
+        encoding,
         groups_name=display_name(contents.domains),
         weighted=weights is not None,
+        na_values=opened.roles.na_values,
     )
-    return encoding, _checked_rows(encoding, opened, contents)
+    coded = _coded_responses(encoding, contents)
+    encoding = _as_learned(encoding, contents)
+    return encoding, _checked_rows(encoding, opened, contents, coded)
 
 
-def _with_constant(encoding: Encoding, contents: Contents) -> Encoding:
-    """A column of ones is the intercept, whatever it is called."""
+def _coded_responses(encoding: Encoding, contents: Contents) -> dict[str, Spread]:
+    """Codes in a term are refused. Those in the response wait, since robust=True may mend them."""
+    coded = encoding.judged(contents.spreads)
+    for name in stored_columns(encoding.factors[:-1]):
+        if name in coded:
+            raise coded[name].error(name)
+    return coded
+
+
+def _as_learned(encoding: Encoding, contents: Contents) -> Encoding:
+    """With the columns' spreads, and its intercept: a column of ones, whatever it is called."""
     layout, extents = encoding.layout, contents.extents
     constants = (
         name
         for name in (*layout.random, *layout.columns)
         if (extents[name].is_constant if name in extents else name == INTERCEPT)
     )
-    return replace(encoding, layout=replace(layout, constant=next(constants, None)))
+    spreads = {n: s.blurred() for n, s in contents.spreads.items() if s.count}
+    return replace(
+        encoding, layout=replace(layout, constant=next(constants, None)), spreads=spreads
+    )
 
 
-def read_new(encoding: Encoding, data: Any, *, groups: Any = None, weights: Any = None) -> Rows:
-    """New rows, with their response."""
-    opened = _open(*_new_data(encoding, data, groups, weights, response=True))
+def read_new(
+    encoding: Encoding,
+    data: Any,
+    *,
+    groups: Any = None,
+    weights: Any = None,
+    domains: pd.Index | None = None,
+) -> Rows:
+    """New rows, with their response. They take the spelling of the known `domains`."""
+    frame, roles = _new_data(encoding, data, groups, weights, response=True)
+    opened = _open(frame, roles._replace(domains=domains))
     if encoding.weighted and opened.roles.weights is None:
         raise no_weights_error("Learning from new rows")
     contents = opened.scan(encoding.factors, encoding.scope, learn=False)
-    return _checked_rows(encoding, opened, contents)
+    return _checked_rows(encoding, opened, contents, _coded_responses(encoding, contents))
 
 
 def encode_new(
@@ -273,10 +306,12 @@ def _rows(
     return opened.rows(encoding)
 
 
-def _checked_rows(encoding: Encoding, opened: Partition | DaskFrame, contents: Contents) -> Rows:
+def _checked_rows(
+    encoding: Encoding, opened: Partition | DaskFrame, contents: Contents, coded: dict[str, Spread]
+) -> Rows:
     contents.counts.check(encoding.missing, lags_of(encoding.factors))
     _check_size(encoding.layout, contents)
-    return _with_notes(_rows(opened, encoding, contents), contents)
+    return _with_notes(_rows(opened, encoding, contents), contents, coded)
 
 
 def _check_size(layout: Layout, contents: Contents) -> None:
@@ -313,11 +348,16 @@ def _new_data(
             "The model's domains were not given as a column name, so the new data need "
             "their own. Pass groups."
         )
-    return frame, Roles(groups if need_groups else None, weights, time)
+    groups, by_domain = groups if need_groups else None, encoding.membership_only()
+    return frame, Roles(groups, weights, time, encoding.na_values, by_domain, encoding.clock)
 
 
 def _with_notes(
-    rows: Rows, contents: Contents, factors: Sequence[Factor] = (), doubts: Sequence[str] = ()
+    rows: Rows,
+    contents: Contents,
+    coded: dict[str, Spread],
+    factors: Sequence[Factor] = (),
+    doubts: Sequence[str] = (),
 ) -> Rows:
     """Give the warnings, and record them and what was left out for the summary."""
     counts, lost = contents.counts, len(contents.all_domains) - len(contents.domains)
@@ -327,17 +367,27 @@ def _with_notes(
     notes |= dict.fromkeys([*doubts, *contents.notes], DiffsMixedWarning)
     wild = (extent.note(name) for name, extent in contents.extents.items())
     notes |= {text: OutlierWarning for text in wild if text}
-    for term, count in counts.undefined.items():
-        text = f"{term} is undefined (NaN) in {count:,} otherwise complete rows; they are left out."
-        notes[text] = DiffsMixedWarning
     for text, category in notes.items():
         warn(text, category)
-    rows.notes = tuple(notes)
+    rows.notes, rows.coded_responses = tuple(notes), coded
+    if contents.spans is not None:
+        rows.spans = contents.spans.reindex(rows.domains).to_numpy().T
     if contents.response is not None:
         rows.notes += (*contents.response.notes(rows.layout.response),)
         rows.wild_response = contents.response.wild_note(rows.layout.response)
     rows.dropped = Dropped(counts.missing_rows, counts.zero_weight_rows, lost)
     return rows
+
+
+def require_no_codes(rows: Rows, weighed: Rows | None = None) -> None:
+    """In the response. If the rows were `weighed` by robust=True, in those it left standing."""
+    for name, spread in rows.coded_responses.items():
+        if weighed is None:
+            raise spread.error(name, " robust=True can set a few such rows aside.")
+        standing = weighed.encoded().weights >= rows.encoded().weights
+        values = rows.columns([name])[name].to_numpy(float, na_value=np.nan)[standing]
+        if np.isclose(values[:, None], spread.codes(), 1e-6).any():
+            raise spread.error(name, " robust=True could not set all those rows aside.")
 
 
 def _check_missing_option(missing: Any) -> None:

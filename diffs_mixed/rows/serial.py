@@ -16,77 +16,93 @@ from diffs_mixed.rows.crossproducts import CHUNK_VALUES
 
 Design = Callable[[Array | slice, int], Array]  # (d, count) of the rows at positions in the frame
 
+_BINS = 2000  # of gaps, to a factor of e
+_JITTER = 0.11  # of a gap that is still a whole number of usual ones, as months of 28 days are
+_MOST_PARTS = 12  # of the shortest gap, in a unit of which all gaps are multiples
+
 
 class Decay(NamedTuple):
-    """Errors `step` apart have this `correlation`. ρ itself can underflow, as for times in ms."""
+    """Errors `step` apart correlate by the size of `correlation`.
+
+    If that is negative, the sign changes with each `beat` of time.
+    """
 
     correlation: float
     step: float
+    beat: float = 1.0
+    usual_gap: float = 1.0
 
     @property
     def rho(self) -> float:
-        """At a distance of 1."""
-        return float(np.sign(self.correlation) * abs(self.correlation) ** (1 / self.step))
-
-    @property
-    def half_life(self) -> float:
-        """The time in which a correlation that is not 0 halves."""
-        return float(self.step * np.log(0.5) / np.log(abs(self.correlation)))
+        """Across the usual gap."""
+        return float(self.over(np.array(self.usual_gap)))
 
     def over(self, gaps: Array) -> Array:
         """The correlation across positive `gaps`, which is 0 for an infinite one."""
         sizes = abs(self.correlation) ** (gaps / self.step)
         if self.correlation >= 0:
             return sizes
-        return sizes * np.cos(np.pi * (np.where(np.isfinite(gaps), gaps, 0) % 2))
+        return (
+            sizes * np.cos(np.pi * (np.where(np.isfinite(gaps), gaps / self.beat, 0) % 2)).round()
+        )
 
 
 @dataclass(frozen=True)
 class Spacing:
     """The gaps between a domain's successive rows. It adds over partitions."""
 
-    count: int
-    log_sum: float
+    bins: pd.DataFrame  # the count and sum of nearly equal gaps, in order
     shortest: float
     longest: float
-    whole: bool  # whether all are whole numbers
-    odd: bool  # whether any is an odd one
 
     @classmethod
     def of(cls, gaps: Array) -> "Spacing":
-        extremes = float(gaps.min(initial=np.inf)), float(gaps.max(initial=0))
-        kinds = np.array(extremes[:1]) if extremes[0] == extremes[1] else gaps
-        whole, odd = bool((kinds % 1 == 0).all()), bool((kinds % 2 == 1).any())
-        return cls(
-            len(gaps),
-            float(np.log(kinds).sum() * len(gaps) / max(len(kinds), 1)),
-            *extremes,
-            whole,
-            odd,
-        )
+        shortest, longest = float(gaps.min(initial=np.inf)), float(gaps.max(initial=0))
+        kinds, repeats = (gaps[:1], len(gaps)) if shortest == longest else (gaps, 1)
+        bins = pd.Series(kinds).groupby((_BINS * np.log(kinds)).round()).agg(["count", "sum"])
+        return cls(bins * repeats, shortest, longest)
 
     def __add__(self, other: "Spacing") -> "Spacing":
-        return Spacing(
-            self.count + other.count,
-            self.log_sum + other.log_sum,
-            min(self.shortest, other.shortest),
-            max(self.longest, other.longest),
-            self.whole and other.whole,
-            self.odd or other.odd,
-        )
+        bins = self.bins.add(other.bins, fill_value=0).sort_index()
+        return Spacing(bins, min(self.shortest, other.shortest), max(self.longest, other.longest))
+
+    @property
+    def count(self) -> int:
+        return int(self.bins["count"].sum())
 
     @property
     def is_regular(self) -> bool:
-        return self.shortest == self.longest
+        return self.longest <= self.shortest * (1 + 1e-9)
 
-    @property
+    @cached_property
+    def _gaps(self) -> Array:
+        return (self.bins["sum"] / self.bins["count"]).to_numpy()
+
+    @cached_property
     def typical(self) -> float:
-        return self.shortest if self.is_regular else float(np.exp(self.log_sum / self.count))
+        return float(np.exp(np.average(np.log(self._gaps), weights=self.bins["count"])))
+
+    @cached_property
+    def _median(self) -> float:
+        return float(self._gaps[np.searchsorted(self.bins["count"].cumsum(), self.count / 2)])
 
     @property
-    def allows_negative(self) -> bool:
-        """Across even gaps alone, the sign of ρ has no effect."""
-        return self.whole and self.odd
+    def usual(self) -> float:
+        """The median gap; rounded if few have just that, and then by choice to 1."""
+        if 10 * self.bins["count"].max() > self.count:
+            return float(f"{self._median:.9g}")
+        return 1.0 if 2 / 3 < self._median < 3 / 2 else float(f"{self._median:.2g}")
+
+    @cached_property
+    def beat(self) -> float | None:
+        """The time of which all gaps are multiples, or nearly so. Without one, ρ has no sign."""
+        for parts in range(1, _MOST_PARTS + 1):
+            beats = self._gaps * parts / self._gaps[0]
+            if (np.abs(beats - beats.round()) <= 0.01).all():
+                return float(self._gaps[0] / parts)
+        beats = self._gaps / self._median
+        near = np.abs(beats - beats.round()) <= (_JITTER * beats.round()).clip(max=0.3)
+        return self._median if near.all() else None
 
 
 @dataclass(frozen=True)

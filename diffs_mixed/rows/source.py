@@ -1,5 +1,6 @@
 """What the estimators may ask of the rows, wherever those live."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
@@ -9,6 +10,8 @@ import pandas as pd
 from diffs_mixed._typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.layout import Layout
+from diffs_mixed.design.missing_codes import Spread
+from diffs_mixed.design.time import Clock
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.rows.crossproducts import check_summary_size
 from diffs_mixed.rows.serial import Decay, LastRows, Spacing
@@ -101,6 +104,7 @@ class EncodedRows:
     times: Array | None = None  # (n,) if the rows have them
     membership: Array | None = None  # (columns, n) of the membership, if the rows have those
     has_weights: bool = True  # False if the fit is weighted and these rows are not
+    clock: Clock | None = None  # of the times
 
 
 def no_weights_error(what: str) -> InputError:
@@ -118,7 +122,9 @@ class Rows(Protocol):
     nobs: int
     dropped: Dropped
     notes: tuple[str, ...]  # for the summary: the warnings given while reading, and the like
-    wild_response: str | None  # a sentence on any response that looks like a missing-value code
+    wild_response: str | None  # a sentence on any response that looks like a slip
+    coded_responses: Mapping[str, Spread]  # the response's columns that hold codes for "missing"
+    spans: Array | None  # (2, M) each domain's first and last time
 
     @property
     def index(self) -> pd.Index | None:

@@ -60,6 +60,7 @@ def _values(fit: Fit, source: Rows) -> Values:
         "dropped/incomplete_rows": source.dropped.missing_rows,
         "dropped/zero_weight_rows": source.dropped.zero_weight_rows,
         "dropped/domains": source.dropped.domains,
+        "time_spans": source.spans,
         "reading_notes": source.notes,
         "notes": fit.notes,
         **{f"options/{name}": value for name, value in options.items() if name != "subgroups"},
@@ -83,6 +84,7 @@ def _values(fit: Fit, source: Rows) -> Values:
         "assumptions/fixed_residual_variance": variances.scale,
         "partition/subgroup_of_domain": grouping.labels,
         "partition/given_names": grouping.names,
+        "partition/numbers": fit.numbers,
         "partition/selection": grouping.selection,
         "partition/subgroup_of_component": grouping.components,
         "partition/penalized_coefficients": grouping.penalized_params,
@@ -126,6 +128,8 @@ def _values(fit: Fit, source: Rows) -> Values:
         values |= {
             "serial/correlation": serial.decay.correlation,
             "serial/step": serial.decay.step,
+            "serial/beat": serial.decay.beat,
+            "serial/usual_gap": serial.decay.usual_gap,
             "serial/last_times": serial.last.times,
         }
     if (outliers := fit.outliers) is not None:
@@ -188,6 +192,7 @@ def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, AbsentRows
             np.arange(estimate.n_subgroups)
             if saved["transfer/sets"] is None
             else saved["transfer/sets"],
+            saved["partition/numbers"],
         )
         _require_consistent(fit)
     dropped = Dropped(
@@ -196,7 +201,11 @@ def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, AbsentRows
         domains=saved["dropped/domains"],
     )
     nobs, notes = int(problem.data.row_counts.sum()), saved["reading_notes"]
-    return fit, spec, AbsentRows(spec.layout, problem.domains, nobs, dropped, notes)
+    return (
+        fit,
+        spec,
+        AbsentRows(spec.layout, problem.domains, nobs, dropped, notes, spans=saved["time_spans"]),
+    )
 
 
 def _sizes(layout: Layout) -> dict[str, int]:
@@ -276,7 +285,7 @@ def _serial(saved: Values) -> SerialErrors | None:
     last = LastRows.at(saved["serial/last_times"], len(saved["transform"]))
     if saved["serial/last_rows"] is not None:
         last = LastRows(last.times, saved["serial/last_weights"], saved["serial/last_rows"])
-    return SerialErrors(Decay(saved["serial/correlation"], saved["serial/step"]), last)
+    return SerialErrors(Decay(*(saved[f"serial/{name}"] for name in Decay._fields)), last)
 
 
 def _grouping(saved: Values, problem: Problem) -> Grouping:
@@ -384,6 +393,7 @@ def _require_consistent(fit: Fit) -> None:
         "components": np.isin(components, every).all()
         and (grouping.mixture is None or grouping.components is not None),
         "sets": np.isin(transfer_sets(fit), every).all(),
+        "numbers": fit.numbers is None or (np.diff(fit.numbers, prepend=0) > 0).all(),
         "domains": fit.problem.domains.is_unique,
         "row counts": ((data.rank >= 0) & (data.rank <= data.u) & (data.row_counts >= 1)).all(),
         "intercepts": _length(data.absorbed)

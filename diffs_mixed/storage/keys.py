@@ -82,6 +82,7 @@ KEYS: dict[str, Kind | Optional] = {
     "dropped/incomplete_rows": COUNT,
     "dropped/zero_weight_rows": COUNT,
     "dropped/domains": COUNT,
+    "time_spans": Optional(Numbers("ends", M), "the domains' first and last times are not known"),
     "reading_notes": TEXTS,
     "notes": NOTES,
     # Each fit option but `subgroups`, which the partition gives. A new one needs only its line.
@@ -120,6 +121,8 @@ KEYS: dict[str, Kind | Optional] = {
     "membership/logits_root": Optional(Numbers(K, T, None), _NO_PRIOR),
     "serial/correlation": Optional(NUMBER, _INDEPENDENT),
     "serial/step": Optional(NUMBER, _INDEPENDENT),
+    "serial/beat": Optional(NUMBER, _INDEPENDENT),
+    "serial/usual_gap": Optional(NUMBER, _INDEPENDENT),
     "serial/last_times": Optional(Numbers(M), _INDEPENDENT),
     # Only files of version 2 have these two, in the user's units.
     "serial/last_weights": Optional(Numbers(M), _NO_ROWS),
@@ -138,6 +141,7 @@ KEYS: dict[str, Kind | Optional] = {
     "assumptions/fixed_residual_variance": Optional(NUMBER, "σ² was estimated"),
     "partition/subgroup_of_domain": Numbers(M, dtype=INTEGER),
     "partition/given_names": Optional(Labels(K), "the subgroups were found, not given"),
+    "partition/numbers": Optional(Numbers(K, dtype=INTEGER), "no update has kept their numbers"),
     "partition/selection": Frame(),
     "partition/subgroup_of_component": Optional(Numbers(COMPONENTS, dtype=INTEGER), _NO_MIXTURE),
     "partition/penalized_coefficients": Optional(Frame(), "the method has no penalty"),

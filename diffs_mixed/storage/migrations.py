@@ -58,6 +58,10 @@ def _from_version_2(document: dict[str, Any], arrays: dict[str, Array]) -> Conte
         usable += len(arrays[document["summaries/row_counts"]])
     total = usable + document["dropped/incomplete_rows"] + document["dropped/zero_weight_rows"]
     encoding = encoding_from_version_2(document["encoding"], [total, usable])
+    if "serial/step" in document:  # ρ was for a distance of 1, even where that made it vanish
+        step = document["serial/step"]
+        vanishes = step < 1 and abs(document["serial/correlation"]) ** (1 / step) == 0
+        document = document | {"serial/beat": 1.0, "serial/usual_gap": step if vanishes else 1.0}
     return document | {"encoding": encoding}, arrays
 
 

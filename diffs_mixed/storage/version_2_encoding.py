@@ -12,7 +12,11 @@ def encoding_from_version_2(plain: dict[str, Any], lengths: list[int]) -> dict[s
             nodes = ast.walk(ast.parse(factor["code"], mode="eval"))
             columns = {*factor["columns"], *(c for _, read in factor["lags"] for c in read)}
             names |= {node.id for node in nodes if isinstance(node, ast.Name)} - columns
+    unit = plain["time_unit"]
     return plain | {
+        "clock": None if unit is None else [unit, "wall clock" if unit == "dates" else None],
+        "na_values": None,
+        "spreads": [],
         "looked_up": sorted(names - plain["constants"].keys()),
         "lengths": lengths,
         "probes": {},

@@ -135,7 +135,11 @@ def test_the_default_fit_gets_the_same_correction(results):
         (lambda r: r.fit_membership("x"), InputError, "varies within"),
         (lambda r: r.fit_membership("ww"), InputError, "Did you mean 'w'"),
         (lambda r: r.compare_outcome("s", PEOPLE.assign(s="a")), InputError, "An outcome"),
-        (lambda r: r.compare_outcome("w", DATA.astype({"domain": str})), InputError, "look like"),
+        (
+            lambda r: r.compare_outcome("w", DATA.assign(domain=-1 - DATA.index)),
+            InputError,
+            "look like",
+        ),
         (lambda r: r.fit(n_subgroups=1).compare_outcome("w"), IdentificationError, "one subgroup"),
         (lambda r: r.compare_outcome("s", PEOPLE.assign(s=1.0)), InputError, "same in all"),
         (lambda r: r.predict(DATA, subgroup=0), OptionError, "It has 1, 2"),

@@ -29,21 +29,21 @@ def test_one_heavy_domain_is_one_precise_domain(weight):
 
 
 @pytest.mark.parametrize("n_rows", [1, 20])
-def test_a_code_in_a_covariate_is_named_and_the_optimum_reached(n_rows):
-    data = DATA.assign(z1=DATA["z1"].mask(DATA.index < n_rows, 9_999_999))
-    with pytest.warns(OutlierWarning, match="'z1' holds 9999999"):
+def test_a_slip_in_a_covariate_is_named_and_the_optimum_reached(n_rows):
+    data = DATA.assign(z1=DATA["z1"].mask(DATA.index < n_rows, 9_999_000))
+    with pytest.warns(OutlierWarning, match="'z1' holds about 1e"):
         results = fit(data, subgroups=TRUTH.subgroups)
     for multiple in 0.5, 1, 2:
         assert results.llf >= results.fit(cov_re=multiple * TRUTH.cov_re).llf - 1e-3
 
 
-def test_a_domain_of_codes_is_named_and_not_called_an_exact_fit():
-    data = DATA.assign(y=DATA["y"].mask(DATA["domain"] == 7, 9_999_999))
-    with pytest.raises(InputError, match="holds 9999999 in 1 domain: 7"):
+def test_a_domain_of_slips_is_named_and_not_called_an_exact_fit():
+    data = DATA.assign(y=DATA["y"].mask(DATA["domain"] == 7, 9_999_000))
+    with pytest.raises(InputError, match=r"holds about 1e.07 in 1 domain: 7"):
         fit(data)
     assert agreement(fit(data, robust=True).subgroups.drop(7), TRUTH.subgroups.drop(7)) == 1
-    with pytest.warns(OutlierWarning, match="holds -999 in 1 domain: 7"):
-        fit(data.replace(9_999_999, -999))
+    with pytest.warns(OutlierWarning, match=r"holds about -2e.04 in 1 domain: 7"):
+        fit(data.replace(9_999_000, -20_000))
 
 
 @pytest.mark.parametrize("name", ["const", "one"])

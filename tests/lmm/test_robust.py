@@ -7,7 +7,7 @@ from statsmodels.datasets import randhie
 import diffs_mixed
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
-from diffs_mixed.exceptions import OptionError, OutlierWarning
+from diffs_mixed.exceptions import InputError, OptionError, OutlierWarning
 from tests.dense import agreement
 
 TRUTH = simulate(n_domains=150, n_subgroups=3, gap=9, n_rows=10)
@@ -30,8 +30,10 @@ def test_codes_are_set_aside_as_if_their_rows_were_absent():
 
 
 def test_without_it_the_subgroups_are_lost_and_the_warning_names_it():
+    with pytest.raises(InputError, match=r"-999.*robust=True"):
+        fit(DIRTY)
     with pytest.warns(OutlierWarning, match="robust=True"):
-        results = fit(DIRTY)
+        results = fit(DIRTY, na_values=[])
     assert agreement(results.subgroups, TRUTH.subgroups) < 0.5
     assert results.outliers is None
     assert results.fit(robust=True).n_subgroups == 3

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from diffs_mixed import mixed_transfer
+from diffs_mixed import load, mixed_transfer
 from diffs_mixed.exceptions import InputError, OptionError
 from diffs_mixed.lmm import gls, reml, serial
 from tests.longitudinal import panel
@@ -109,11 +109,11 @@ def test_a_few_odd_gaps_decide_the_sign_of_rho(seed):
 
 
 @pytest.mark.parametrize(
-    ("step", "module", "shortcut"), [(1, serial, "_MOSTLY_ONES"), (0.5, reml, "_SHARE_OF_LOSS")]
+    ("jitter", "module", "shortcut"), [(0, serial, "_MOSTLY_ONES"), (0.5, reml, "_SHARE_OF_LOSS")]
 )
-def test_shortcuts_to_rho_save_passes_and_keep_the_answer(monkeypatch, step, module, shortcut):
+def test_shortcuts_to_rho_save_passes_and_keep_the_answer(monkeypatch, jitter, module, shortcut):
     data = panel(size=200, rho=0.6, spread=0.4).sample(frac=0.8, random_state=0)
-    data["year"] *= step
+    data["year"] += jitter * np.random.default_rng(0).random(len(data))
     monkeypatch.setattr(gls, "solve", passes := Mock(wraps=gls.solve))
     quick, fewer = fit(data), passes.call_count
     monkeypatch.setattr(module, shortcut, 0)
@@ -141,17 +141,56 @@ def test_a_forecast_is_the_best_linear_predictor_with_its_error(options):
     pd.testing.assert_series_equal(results.predict(past), results.fittedvalues)
 
 
-def test_the_unit_of_time_changes_only_rho():
-    years = fit(GAPS)
-    start = pd.Timestamp("2020-03-01", tz="Europe/Paris").tz_localize(None)
-    weeks = (start + pd.to_timedelta(7 * (GAPS["year"] - 2000), "D")).dt.tz_localize("Europe/Paris")
-    months = pd.PeriodIndex.from_ordinals(GAPS["year"], freq="M")
-    for times, step in (weeks, 7), (months, 1), (GAPS["year"] / 1e6, 1e-6):
-        other = fit(GAPS.assign(year=times))
-        assert other.llf == pytest.approx(years.llf, abs=1e-4)
-        assert other.rho == pytest.approx(years.rho ** (1 / step), abs=1e-3)
-    half_life = 7 * np.log(0.5) / np.log(years.rho)
-    assert f"halves in a time of {half_life:.3g}" in str(fit(GAPS.assign(year=weeks)).summary())
+def in_paris(days):
+    return (pd.Timestamp("2020-03-01") + pd.to_timedelta(days, "D")).dt.tz_localize("Europe/Paris")
+
+
+@pytest.mark.parametrize("rho", [0.6, -0.5])
+@pytest.mark.parametrize(
+    ("clock", "gap", "words"),
+    [
+        (lambda k: 2000 + 2 * k, 2, "2"),
+        (lambda k: k / 1e6, 1e-6, "1e-06"),
+        (lambda k: pd.PeriodIndex.from_ordinals(k, freq="M"), 1, "1 period"),
+        (lambda k: in_paris(7 * k), 7, "7 days"),
+        (lambda k: in_paris(27.875 + 0 * k) + pd.to_timedelta(k, "h"), 1 / 24, "1 hour"),
+        (lambda k: in_paris(237.875 + 0 * k) + pd.to_timedelta(k, "h"), 1 / 24, "1 hour"),
+        (lambda k: pd.Timestamp("2024") + pd.to_timedelta(k, "s"), 1 / 86400, "1 second"),
+    ],
+)
+def test_the_unit_of_time_changes_only_the_gap(rho, clock, gap, words):
+    data = panel(rho=rho).sample(frac=0.8, random_state=0)
+    years, other = fit(data), fit(data.assign(year=clock(data["year"] - 2000)))
+    assert (other.llf, other.rho) == pytest.approx((years.llf, years.rho), abs=1e-3)
+    assert (years.rho_gap, other.rho_gap) == pytest.approx((1, gap))
+    assert f"for rows {words} apart" in str(other.summary())
+
+
+@pytest.mark.parametrize("months", [1, 24])
+def test_a_negative_rho_survives_the_uneven_calendar(months):
+    data = panel(rho=-0.5)
+    dates = pd.PeriodIndex.from_ordinals(months * (data["year"] - 2000), freq="M").to_timestamp()
+    assert fit(data.assign(year=dates)).rho == pytest.approx(fit(data).rho, abs=0.02)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_a_weak_correlation_is_not_lost_on_the_plateau_at_zero(seed):
+    data = at_gaps(np.linspace(0.5, 2.5, 50), 0.08, 0, seed)
+    results = fit(data, "y ~ 1 | 1")
+    assert all(dense(results, data, r)[2] < results.llf + 0.01 for r in np.arange(0, 0.3, 0.02))
+
+
+def test_a_forecast_does_not_depend_on_the_zone_of_the_new_rows(tmp_path):
+    data = REGULAR.assign(year=in_paris(REGULAR["year"] - 1982))  # the clocks change on day 28
+    past, future = data[REGULAR["year"] <= 2010], data[REGULAR["year"] >= 2010]
+    want = fit(REGULAR.query("year <= 2010")).predict(REGULAR.query("year >= 2010"))
+    (results := fit(past)).save(tmp_path / "fit")
+    for each in results, load(tmp_path / "fit"):
+        for zone in "Europe/Paris", "UTC", "Asia/Kolkata":
+            got = each.predict(future.assign(year=future["year"].dt.tz_convert(zone)))
+            np.testing.assert_allclose(got, want, atol=1e-5)
+        with pytest.raises(InputError, match="dates in a time zone"):
+            each.predict(future.assign(year=future["year"].dt.tz_localize(None)))
 
 
 def test_serial_errors_make_false_subgroups_only_if_they_are_ignored():

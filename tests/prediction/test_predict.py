@@ -93,11 +93,10 @@ def test_unseen_domains_get_the_population_mean_and_one_warning(results):
     assert_allclose(predicted[1:], results.predict(rows.drop(columns="domain"), "population")[1:])
 
 
-def test_labels_of_another_type_are_not_taken_for_the_fits(results):
-    for groups in (DATA["domain"].astype(str), ["domain", "kind"]):
-        with pytest.warns(UnseenDomainWarning, match="look like 0, 1"):
-            predicted = results.predict(DATA, groups=groups)
-        assert_allclose(predicted, results.predict(level="population"))
+def test_labels_of_two_columns_are_not_taken_for_the_fits(results):
+    with pytest.warns(UnseenDomainWarning, match="look like 0, 1"):
+        predicted = results.predict(DATA, groups=["domain", "kind"])
+    assert_allclose(predicted, results.predict(level="population"))
 
 
 @pytest.mark.parametrize("convert", [pl.from_pandas, pa.table, pd.DataFrame.convert_dtypes])

@@ -1,6 +1,7 @@
 """Keeping a fit current, checking its transfer, and the habits of statsmodels."""
 
 import pickle
+from functools import partial
 
 import dask.dataframe as dd
 import numpy as np
@@ -10,7 +11,7 @@ import statsmodels.formula.api as smf
 
 from diffs_mixed import load, mixed_transfer, validation
 from diffs_mixed.datasets import simulate
-from diffs_mixed.exceptions import InputError, LabelWarning, OptionError, StorageError
+from diffs_mixed.exceptions import InputError, OptionError, StorageError
 from diffs_mixed.prediction import hedging
 from diffs_mixed.rows.memory import MemoryRows
 from tests.longitudinal import cohort, panel
@@ -70,9 +71,42 @@ def test_what_an_update_cannot_do_is_refused(options, change, error, words):
         old.update(DATA[LATER].assign(**change))
 
 
-def test_labels_of_another_type_do_not_double_the_domains_in_silence():
-    with pytest.warns(LabelWarning):
-        fit().update(DATA[:20].astype({"domain": str}))
+@pytest.mark.parametrize("options", [{}, {"method": "mixture", "n_subgroups": 3}])
+def test_subgroups_keep_their_numbers(options, tmp_path):
+    data = panel(size=60, slopes=(1, 4, 7)).query("domain < 40 or kind == 2")
+    fit = partial(mixed_transfer, "y ~ v | x", groups="domain", domain_effects=True, **options)
+    first, whole = fit(data.query("domain < 40")), fit(data)
+    assert (whole.subgroups[:40] != first.subgroups).any()
+    (updated := first.update(data.query("domain >= 40"))).save(tmp_path / "fit")
+    for each in updated, load(tmp_path / "fit"), load(tmp_path / "fit").fit(seed=1):
+        assert (each.subgroups[:40] == first.subgroups).all()
+    for name in "alpha", "alpha_se":
+        got, want = (getattr(each, name).loc[each.subgroups] for each in (updated, whole))
+        np.testing.assert_allclose(got, want, rtol=1e-3)
+    got, want = (each.get_prediction(data, "population").se_mean for each in (updated, whole))
+    np.testing.assert_allclose(got, want, rtol=1e-3)
+
+
+def test_a_number_is_not_passed_on_when_its_subgroup_goes():
+    first = mixed_transfer("y ~ v | x", panel(slopes=(1, 7, 7.01)), groups="domain", n_subgroups=3)
+    updated = first.update(panel(1, slopes=(1, 7, 7.01))).fit(n_subgroups=2)
+    table = pd.crosstab(first.subgroups, updated.subgroups)
+    assert all(table[number].idxmax() == number for number in updated.alpha.index)
+
+
+@pytest.mark.parametrize("formula", ["y ~ v | x", "y ~ lag(v) | x"])
+def test_rows_that_the_fit_has_are_refused(formula, tmp_path):
+    data = panel()
+    fit = partial(mixed_transfer, formula, groups="domain", time="year", subgroups="kind")
+    fit(data.query("year < 2004")).save(tmp_path / "fit")
+    back = "lag" in formula
+    second = data.query(f"{2004 - back} <= year < 2008")
+    load(tmp_path / "fit").update(second).save(tmp_path / "fit")
+    for again in data, second, data.query("domain == 3 and year > 2005"):
+        with pytest.raises(InputError, match="could count twice"):
+            load(tmp_path / "fit").update(again)
+    updated = load(tmp_path / "fit").update(data.query(f"year >= {2008 - back}"))
+    assert updated.llf == pytest.approx(fit(data).llf)
 
 
 def test_cross_validation_equals_fitting_each_fold_by_hand(monkeypatch):

@@ -58,14 +58,13 @@ def test_weights_as_a_frame_are_aligned():
     np.testing.assert_allclose(fit(SHUFFLED, weights=DATA[["w"]]).params, want)
 
 
-@pytest.mark.filterwarnings("ignore:.*undefined")
 @pytest.mark.parametrize("column", ["x", "count"])
-@pytest.mark.filterwarnings("ignore:.*from one domain into the next")
 def test_lags_see_the_rows_that_are_left_out(column):
     data = DATA.assign(count=pd.array(DATA.index % 7, "Int64"))
     data.loc[5, "y"] = data.loc[50, column] = np.nan
-    lags = data.assign(a=data[column].shift(1), b=data[column].shift(2))
-    got = fit(data, f"y ~ {column} + {column}.shift(1) + {column}.shift(2) | z")
+    by_domain, shift = data.groupby("g")[column], f"{column}.groupby(g).shift"
+    lags = data.assign(a=by_domain.shift(1), b=by_domain.shift(2))
+    got = fit(data, f"y ~ {column} + {shift}(1) + {shift}(2) | z")
     np.testing.assert_allclose(got.params, fit(lags, f"y ~ {column} + a + b | z").params)
 
 

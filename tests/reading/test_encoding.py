@@ -86,9 +86,8 @@ def test_encode():
 
 
 @pytest.mark.parametrize(
-    "term", ["I(x - x.mean())", "I(x > x.median())", "x.cumsum()", "pd.cut(x, 3)"]
+    "term", ["I(x - x.mean())", "I(x > x.median())", "x.groupby(g).cumsum()", "pd.cut(x, 3)"]
 )
-@pytest.mark.filterwarnings("ignore:.*from one domain into the next")
 def test_terms_that_depend_on_other_rows_fit_but_do_not_predict(term):
     encoding, rows = read(panel(), f"y ~ {term}")
     assert rows.nobs == 240

@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 from diffs_mixed import mixed_transfer
-from diffs_mixed.exceptions import DiffsMixedError, DiffsMixedWarning
-from tests.reading.frames import fit, panel
+from diffs_mixed.exceptions import DiffsMixedError, LimitError
+from tests.reading.frames import fit, panel, read
 
 pytestmark = pytest.mark.filterwarnings("error::diffs_mixed.exceptions.DiffsMixedWarning")
 DATA = panel().assign(n=np.arange(240) % 7, a=lambda d: d["w"] > 1, b=lambda d: d["z"] > 0)
@@ -31,18 +31,43 @@ def refusal(data, formula, **options):
         ("y ~ x*x", "I(x * x)", "y ~ I(x * x)"),
         ("y - x ~ z", "I(y - x)", "I(y - x) ~ z"),
         ("y + 1 ~ z", "I(y + 1)", "I(y + 1) ~ z"),
-        ("y ~ x - w", "I(a - b)", "y ~ I(x - w)"),
-        ("y ~ x / w", "I(a / b)", "y ~ I(x / w)"),
+        ("y ~ x - w", "I(x - w)", "y ~ I(x - w)"),
+        ("y ~ x / w", "I(x / w)", "y ~ I(x / w)"),
         ("y ~ I(a + b)", "1 * a + 1 * b", "y ~ I(1 * a + 1 * b)"),
         ("y ~ I(n > 1 & b)", "(x > 1) & b", "y ~ I((n > 1) & b)"),
         ("y ~ x.cumsum()", "x.groupby(g).shift()", "y ~ x.groupby(g).cumsum()"),
     ],
 )
-def test_likely_misreadings_are_fitted_and_told(typed, remedy, meant):
-    with pytest.warns(DiffsMixedWarning, match=re.escape(remedy)):
-        results = fit(DATA, typed)
-    assert remedy in " ".join(str(results.summary()).split())
-    assert not np.allclose(fit(DATA, meant).fittedvalues, results.fittedvalues)
+def test_likely_misreadings_are_refused_with_a_spelling_that_works(typed, remedy, meant):
+    assert remedy in refusal(DATA, typed)
+    assert fit(DATA, meant).nobs == len(DATA)
+
+
+@pytest.mark.parametrize("part", ["z + -1", "-1 + z", "z + (-1)", "z + (w - 1) - w", "1 + z + 0"])
+def test_each_way_to_drop_the_intercept(part):
+    assert list(fit(DATA, f"y ~ x | {part}").alpha) == ["z"]
+
+
+def test_a_formula_reaches_the_limit_of_columns():
+    names = [f"x{j}" for j in range(2001)]
+    data = pd.DataFrame(np.random.default_rng(0).normal(size=(6, 2001)), columns=names)
+    data = data.assign(y=np.arange(6), g=np.arange(6) // 3)
+    assert len(read(data, "y ~ " + " + ".join(names[:1999]))[0].layout.common) == 1999
+    with pytest.raises(LimitError, match="2,000"):
+        read(data, "y ~ " + " + ".join(names))
+
+
+@pytest.mark.parametrize(
+    "term", ["np.log(x)", "np.sqrt(x - x.mean())", "lag(x ** 0.5)", "kind.map({'a': 1, 'b': 2})"]
+)
+def test_a_term_that_is_undefined_on_complete_rows_is_refused(term):
+    assert "undefined" in refusal(DATA.assign(t=DATA.index), f"y ~ {term}", time="t")
+
+
+def test_a_shift_must_follow_the_times():
+    data, formula = DATA.assign(t=DATA.index), "y ~ x.groupby(g).shift()"
+    assert fit(data, formula, time="t").llf == pytest.approx(fit(data, "y ~ lag(x)", time="t").llf)
+    assert "lag(x)" in refusal(data[::-1], formula, time="t")
 
 
 @pytest.mark.parametrize(
@@ -55,11 +80,8 @@ def test_sound_formulas_get_no_warning(terms):
 
 def test_the_suggested_lag_stays_within_domains():
     groups = ["lea", "my school"]
-    with pytest.warns(DiffsMixedWarning) as caught:
-        fit(DATA, "y ~ x.shift()", groups=groups)
-    term = re.search(r"as in (.*)\.$", str(caught[0].message)).group(1)
-    with pytest.warns(DiffsMixedWarning, match="undefined .* in 20 "):
-        got = fit(DATA, f"y ~ {term}", groups=groups)
+    term = re.search(r"as in (.*)\.$", refusal(DATA, "y ~ x.shift()", groups=groups)).group(1)
+    got = fit(DATA, f"y ~ {term}", groups=groups)
     assert got.llf == pytest.approx(fit(DATA.assign(x=DATA.groupby("g")["x"].shift()), "y ~ x").llf)
 
 
@@ -151,5 +173,4 @@ def test_value_labelled_stata_columns(labels, tmp_path):
         )
     assert fit(labelled, "y ~ C(n)").llf == pytest.approx(fit(DATA, "y ~ C(n)").llf)
     if len(labels) == 1:
-        with pytest.warns(DiffsMixedWarning, match="each number gets its own column"):
-            fit(labelled, "y ~ n")
+        assert "each number would get its own column" in refusal(labelled, "y ~ n")

@@ -139,10 +139,19 @@ def test_contrasts_count_the_declared_levels(contrast, kept, categorical):
     assert_allclose(columns(encoding, data), want[:, 1:][:, kept], atol=1e-12)
 
 
-def test_a_reference_level_without_rows_is_told():
-    with pytest.warns(DiffsMixedWarning, match="'none', which has no usable row"):
-        results = fit(DATA, "y ~ C(kind, Treatment(0), levels=['none', 'a', 'b', 'c'])")
-    assert_allclose(results.beta, fit(DATA, "y ~ kind").beta)
+def test_a_reference_level_without_rows_is_refused():
+    with pytest.raises(FormulaError, match=r"'none', which has no usable row. Name one of 'a'"):
+        fit(DATA, "y ~ C(kind, Treatment(0), levels=['none', 'a', 'b', 'c'])")
+
+
+@pytest.mark.parametrize("term", ["summed(kind)", "patsy.builtins.C(kind, Sum)", "C(C(kind, Sum))"])
+def test_categories_from_any_route_to_patsy(term):
+    import patsy
+
+    def summed(values):
+        return patsy.builtins.C(values, patsy.Sum)
+
+    assert_allclose(fit(DATA, f"y ~ {term}").params, fit(DATA, "y ~ C(kind, Sum)").params)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,6 @@
-"""Labels that look alike, columns that are not used, and values that are wild."""
+"""Columns that are not used, and values that are wild."""
 
-from functools import partial
+from unittest.mock import Mock
 
 import dask.dataframe as dd
 import numpy as np
@@ -9,12 +9,12 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from diffs_mixed import MixedTransferModel, load
+from diffs_mixed import load
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.wild_values import extent
 from diffs_mixed.exceptions import (
     InputError,
-    LabelWarning,
+    InputTypeError,
     LimitError,
     OutlierWarning,
 )
@@ -22,28 +22,7 @@ from tests.reading.frames import fit, panel, read
 
 pytestmark = pytest.mark.filterwarnings("error::diffs_mixed.exceptions.DiffsMixedWarning")
 DATA = panel()
-
-
-@pytest.mark.parametrize(
-    ("first", "second"),
-    [(int, str), (float, str), (int, "{:03}".format), (str, "{}.0".format), (float, "{} ".format)],
-)
-@pytest.mark.parametrize("other", [19, "other"])
-def test_labels_that_differ_by_type(first, second, other):
-    if other == "other" and second(1) == "001":
-        other = 20
-    labels = [other if g == 19 else (first, second)[i % 2](g) for i, g in enumerate(DATA["g"])]
-    data = DATA.assign(clinic=pd.Series(labels, dtype=object))
-    same_name = (first, second) == (int, str)
-    told = partial(pytest.raises, InputError) if same_name else partial(pytest.warns, LabelWarning)
-    with told(match=r"C\(clinic\)' differ only by type"):
-        read(data, "y ~ C(clinic)")
-    with pytest.warns(LabelWarning, match="'clinic'") as caught:
-        read(data, groups="clinic")
-    remedy = str(caught[0].message).rpartition("clean them with ")[2][:-1]
-    code = f"column{remedy}" if remedy.startswith(".") else f"{remedy}(column)"
-    cleaned = eval(code, {"pd": pd, "column": data["clinic"]})
-    assert len(read(data.assign(clinic=cleaned), groups="clinic")[1].domains) == 20
+VIEW = getattr(pa, "string_view", pa.string)()  # from pyarrow 16
 
 
 def test_levels_do_not_follow_the_rows():
@@ -71,6 +50,9 @@ def test_levels_do_not_follow_the_rows():
         lambda: pl.from_pandas(DATA).with_columns(u=pl.lit(1, pl.Int128), v=pl.struct("x", "z")),
         lambda: pa.table(DATA).append_column("u", pa.array([2**31 - 1] * 240, pa.date32())),
         lambda: pa.table(DATA).append_column("z", pa.array([[1]] * 240)),
+        lambda: DATA.assign(
+            kind=pd.arrays.ArrowExtensionArray(pa.array(DATA["kind"].tolist(), VIEW))
+        ),
         lambda: dd.from_pandas(DATA, 4).categorize(["kind"]),
         lambda: dd.from_pandas(DATA.assign(u="unused"), 4).categorize(["u", "g"]),
     ],
@@ -80,6 +62,13 @@ def test_unused_columns_and_categorize_do_not_matter(make):
     got, want = fit(data, formula), fit(DATA, formula)
     np.testing.assert_allclose(got.params, want.params, atol=1e-7)
     np.testing.assert_allclose(np.asarray(got.predict(data)), want.fittedvalues, atol=1e-7)
+
+
+def test_a_polars_frame_asks_for_pyarrow(monkeypatch):
+    frame = pl.from_pandas(DATA)
+    monkeypatch.setattr(pl.DataFrame, "to_pandas", Mock(side_effect=ModuleNotFoundError))
+    with pytest.raises(InputTypeError, match="pip install pyarrow"):
+        fit(frame)
 
 
 def test_weights_whose_logs_cancel_are_remembered(tmp_path):
@@ -93,30 +82,10 @@ def test_weights_whose_logs_cancel_are_remembered(tmp_path):
 @pytest.mark.parametrize("term", ["x", "center(x)", "poly(x, 2)", "I(x * 1):w"])
 @pytest.mark.parametrize("partitions", [0, 3])
 def test_a_wild_covariate_is_named(term, partitions):
-    data = DATA.assign(x=DATA["x"].mask(DATA.index == 5, 9_999_999))
-    with pytest.warns(OutlierWarning, match=r"x.*' holds 9999999, while"):
+    data = DATA.assign(x=DATA["x"].mask(DATA.index == 5, 1_234_567))
+    with pytest.warns(OutlierWarning, match=r"x.*' holds about 1.2e\+06, while"):
         read(dd.from_pandas(data, partitions) if partitions else data, f"y ~ {term}")
     assert read(data.assign(y=data["y"].mask(data.index == 5)), f"y ~ {term}")[1].notes == ()
-
-
-def test_a_wild_column_of_an_array_is_named():
-    x = DATA["x"].mask(DATA.index == 5, -999)
-    with pytest.warns(OutlierWarning, match="'x' holds -999"):
-        MixedTransferModel(DATA["y"], x, np.ones(240), DATA["g"])
-
-
-@pytest.mark.parametrize("size", [200, 20_000])
-@pytest.mark.parametrize("share", [0, 0.3])
-@pytest.mark.parametrize(
-    ("low", "high", "codes"),
-    [(18, 90, [999]), (1, 6, [99]), (0, 2, [9999]), (1990, 2020, [-99]), (0, 9, [9999998, -88888])],
-)
-def test_codes(low, high, codes, share, size):
-    rng = np.random.default_rng(0)
-    values = rng.integers(low, high, size)
-    count = int(share * size) + 2
-    values[rng.choice(size, count, replace=False)] = np.resize(codes, count)
-    assert all(str(code) in extent(values, None).note("x") for code in codes)
 
 
 @pytest.mark.parametrize(
