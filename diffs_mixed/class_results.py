@@ -12,6 +12,7 @@ from diffs_mixed._text import counted
 from diffs_mixed._warn import warn
 from diffs_mixed.coefficient_results import CoefficientResults
 from diffs_mixed.design.formula import EvalEnv, caller_environment
+from diffs_mixed.design.missing_codes import NaValues
 from diffs_mixed.exceptions import IdentificationWarning
 from diffs_mixed.fitting import run
 from diffs_mixed.inference import classification
@@ -83,6 +84,9 @@ class ClassResults(CoefficientResults):
             return self.model._source
         return covariates.rows_of(data, self.model._spec, groups)
 
+    def _codes(self, na_values: Any) -> NaValues:
+        return self.model._spec.na_values if na_values is None else NaValues.checked(na_values)
+
     def _second_step_notes(self, n_domains: int, method: str) -> tuple[str, ...]:
         left_out = len(self._fit.labels) - n_domains
         notes = (
@@ -94,7 +98,13 @@ class ClassResults(CoefficientResults):
         return notes if left_out else notes[:1]
 
     def fit_membership(
-        self, terms: str, data: Any = None, *, groups: Any = None, eval_env: EvalEnv = 0
+        self,
+        terms: str,
+        data: Any = None,
+        *,
+        groups: Any = None,
+        na_values: Any = None,
+        eval_env: EvalEnv = 0,
     ) -> MembershipResults:
         """A multinomial logit for the subgroup, which leaves the subgroups as they are.
 
@@ -105,13 +115,13 @@ class ClassResults(CoefficientResults):
         data
             Any frame with the groups column, perhaps of one row a domain; by default the fit's.
             A domain that lacks a value in all its rows is left out.
-        groups, eval_env
-            As in :func:`mixed_transfer`.
+        groups, na_values, eval_env
+            As in :func:`mixed_transfer`. The first two are by default the fit's.
         """
         namespace, fit = caller_environment(eval_env).namespace, self._fit
         rows = self._rows_with_covariates(data, groups)
         table = covariates.read_terms(
-            rows, terms, fit.problem.domains, namespace, self.model._spec.na_values
+            rows, terms, fit.problem.domains, namespace, self._codes(na_values)
         )
         names, columns = tuple(table.columns), table.to_numpy().T
         basis = replace(fit.problem.basis, terms_map=orthonormal_terms(columns, names))
@@ -125,7 +135,7 @@ class ClassResults(CoefficientResults):
         return MembershipResults(*tables, len(table), notes)
 
     def compare_outcome(
-        self, column: Any, data: Any = None, *, groups: Any = None
+        self, column: Any, data: Any = None, *, groups: Any = None, na_values: Any = None
     ) -> OutcomeComparison:
         """The mean of a later outcome in each subgroup, corrected for wrong labels.
 
@@ -133,12 +143,12 @@ class ClassResults(CoefficientResults):
         ----------
         column
             Of numbers or booleans, with one value a domain.
-        data, groups
+        data, groups, na_values
             As in `fit_membership`.
         """
         rows, names = self._rows_with_covariates(data, groups), self._fit.names
         domains, values = covariates.read_outcome(
-            rows, column, self._fit.problem.domains, self.model._spec.na_values
+            rows, column, self._fit.problem.domains, self._codes(na_values)
         )
         with tuned_numpy():
             means, covariance = self._two_steps.outcome_means(domains, values)

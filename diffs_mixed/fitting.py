@@ -5,11 +5,11 @@ from functools import partial
 
 from diffs_mixed._parallel import tuned_numpy
 from diffs_mixed.design.encoding import Encoding
-from diffs_mixed.exceptions import IdentificationWarning, OptionError, StorageError
+from diffs_mixed.exceptions import OptionError, StorageError
 from diffs_mixed.fit import Fit
 from diffs_mixed.fit_notes import wild_row_notes
 from diffs_mixed.lmm.covariance import variance_model
-from diffs_mixed.methods.base import Grouping, Method, Note, Problem
+from diffs_mixed.methods.base import Grouping, Method, Problem
 from diffs_mixed.methods.known import known_partition
 from diffs_mixed.methods.registry import method_for
 from diffs_mixed.options import FitOptions, known_covariance
@@ -77,8 +77,11 @@ def _beside_dummies(
     """
     try:
         absorbed = with_dummies_absorbed(spec, reductions.source)
-    except StorageError:
-        return partial(_with_caution, method)
+    except StorageError as error:
+        raise StorageError(
+            "A search beside a dummy for each domain needs the training rows. Fit them again with "
+            "domain_effects=True in place of the dummies, which needs none later."
+        ) from error
     if absorbed is None:
         return None
     inner = run(absorbed[0], Reductions(absorbed[1]), replace(options, cov_type="nonrobust"))
@@ -93,12 +96,3 @@ def _beside_dummies(
         notes=found.notes,
     )
     return lambda _: grouping
-
-
-def _with_caution(method: Method, problem: Problem) -> Grouping:
-    grouping = method.find(problem)
-    text = (
-        "Without the rows, the search cannot allow for the errors of the domains' dummies, and may "
-        "miss subgroups. Fit the data again."
-    )
-    return replace(grouping, notes=(*grouping.notes, Note(text, IdentificationWarning)))

@@ -250,6 +250,11 @@ def test_a_loaded_fit_refits_from_its_summaries(case, tmp_path):
     )
 
 
+def test_a_search_beside_dummies_is_not_repeated_without_the_rows(tmp_path):
+    with pytest.raises(StorageError, match="domain_effects=True"):
+        reloaded(fit_of("dummies"), tmp_path).fit(reml=False)
+
+
 def test_a_loaded_fit_bootstraps_as_the_original(results, saved):
     loaded = load(saved)
     pd.testing.assert_series_equal(loaded.bootstrap(40).bse, results.bootstrap(40).bse)

@@ -21,7 +21,8 @@ _CONVENTIONAL = re.compile(
     r"-?(9+[6-9]|99+\.9+|8{3,}|7{3,})|-88|-77|32767|-3276[78]|65535|2147483647|-214748364[78]"
 )
 _SAMPLED_VALUES = 512
-_LEAST_GAP, _MOST_GAP = 2, 9  # before a code, in ranges of the other values
+_LEAST_GAP = 2  # before a code, in ranges of the other values
+_LONGEST_TAIL = 5  # the last value's distance from the median over the ninth decile's
 
 
 @dataclass(frozen=True)
@@ -138,14 +139,15 @@ class Spread:
         return [v for v in sorted(self.suspects) if self.low < self.high and self._is_far(v)]
 
     def _is_far(self, value: float) -> bool:
+        """The longer the tail on its side, the wider the gap must be."""
         if value < 0 <= self.low:
             return True
         lower, middle, upper = self.deciles
         end, decile = (self.high, upper) if value > self.high else (self.low, lower)
-        tail = abs(end - middle) / max(abs(decile - middle), min(self.high - self.low, 1.0) / 2)
-        # A tail of whole numbers lands on a short code too often for any gap to settle it.
-        ranges = np.clip(tail * tail / 2, _LEAST_GAP, np.inf if abs(value) < 100 else _MOST_GAP)
-        return bool(max(value - self.high, self.low - value) > ranges * (self.high - self.low))
+        span, reach = self.high - self.low, abs(end - middle)
+        tail = min(reach / max(abs(decile - middle), min(span, 1.0)), _LONGEST_TAIL)
+        gap = max(value - self.high, self.low - value)
+        return bool(gap > max(_LEAST_GAP * span, tail**2 * reach))
 
     def blurred(self) -> "Spread":
         """What a fit keeps to judge new rows by: rounded, so that it holds no row's value."""
@@ -166,7 +168,7 @@ class Spread:
         codes = [f"{value:.12g}" for value in self.codes()]
         return InputError(
             f"{name!r} holds {listed(codes)}, a usual code for a missing value, while its other "
-            f"values lie between {self.low:.4g} and {self.high:.4g}. Set it to NaN, or fit with "
-            f"na_values={{{name!r}: [{', '.join(codes)}]}}; if it is a real value, fit with "
+            f"values lie between {self.low:.4g} and {self.high:.4g}. Set it to NaN, or pass "
+            f"na_values={{{name!r}: [{', '.join(codes)}]}}; if it is a real value, pass "
             f"na_values={{{name!r}: []}}.{remedy}"
         )

@@ -8,7 +8,7 @@ import pandas as pd
 
 from diffs_mixed._typing import Array
 from diffs_mixed.design.layout import Layout
-from diffs_mixed.design.missing_codes import Spread
+from diffs_mixed.design.missing_codes import NaValues, Spread
 from diffs_mixed.exceptions import StorageError
 from diffs_mixed.rows.source import Dropped, Rows
 
@@ -62,6 +62,8 @@ class AbsentRows:
     def domain_design(self, domain: Any) -> NoReturn:
         self._refuse("domain_design needs")
 
-    def domain_values(self, column: str, complete: bool = True) -> NoReturn:
+    def domain_values(self, column: str, gaps: NaValues | None = None) -> NoReturn:
         remedy = "Give subgroups as a mapping from domain to label"
-        self._refuse(f"Reading {column!r} needs", remedy if complete else "Pass a frame as data=")
+        self._refuse(
+            f"Reading {column!r} needs", remedy if gaps is None else "Pass a frame as data="
+        )

@@ -46,9 +46,9 @@ def _read(
     )[1]
 
 
-def _by_position(rows: Rows, name: Any, domains: pd.Index) -> pd.Series:
+def _by_position(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> pd.Series:
     """On the positions of the fit's `domains` that have a value."""
-    values = rows.domain_values(name, complete=False)
+    values = rows.domain_values(name, codes)
     labels = respelt(values.index, display_name(domains), domains)
     positions = domains.to_flat_index().get_indexer(labels.to_flat_index())
     if (positions < 0).all():
@@ -61,7 +61,7 @@ def _by_position(rows: Rows, name: Any, domains: pd.Index) -> pd.Series:
 
 def read_outcome(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> tuple[Array, Array]:
     """The positions (m,) of the domains that have it, and its values."""
-    values = _by_position(rows, name, domains)
+    values = _by_position(rows, name, domains, codes)
     column = read_column(values, str(name))
     require_numbers(column, str(name), "An outcome")
     if column.infinite:
@@ -88,7 +88,7 @@ def read_terms(
     scope, known = Scope.capture(variables, namespace), rows.column_names
     frame = pd.DataFrame(index=pd.RangeIndex(len(domains)))
     columns = [
-        _by_position(rows, name, domains)
+        _by_position(rows, name, domains, na_values)
         for name in variables
         if name in known or scope.value(name) is ABSENT
     ]

@@ -13,7 +13,7 @@ from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import sort_order
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.frames import named_series, names_in
-from diffs_mixed.design.missing_codes import Spread
+from diffs_mixed.design.missing_codes import NaValues, Spread
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.contents import Contents
@@ -151,9 +151,9 @@ class DaskRows:
     def columns(self, names: list[Any]) -> NoReturn:
         raise InputTypeError("The rows came from a Dask frame. Pass some in memory as data=.")
 
-    def domain_values(self, column: str, complete: bool = True) -> pd.Series:
+    def domain_values(self, column: str, gaps: NaValues | None = None) -> pd.Series:
         named_series(self._data.frame, column, "The column")
-        ask = partial(MemoryRows.domain_values, column=column, complete=complete)
+        ask = partial(MemoryRows.domain_values, column=column, gaps=gaps)
         values = self._reduce(ask, _merge_values, column)
         return values.iloc[np.argsort(_positions(values.index, self.domains))]
 

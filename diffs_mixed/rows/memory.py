@@ -17,7 +17,7 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import stored_columns
 from diffs_mixed.design.frames import aligned_series
 from diffs_mixed.design.labels import merged
-from diffs_mixed.design.missing_codes import Spread
+from diffs_mixed.design.missing_codes import NaValues, Spread
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.rows.arrangement import arrange
@@ -267,20 +267,20 @@ class MemoryRows:
         names = (name for name in self._snapshot.names if name in self._snapshot.used)
         return pd.DataFrame({name: self._snapshot.column(name).array for name in names})
 
-    def domain_values(self, column: Any, complete: bool = True) -> pd.Series:
+    def domain_values(self, column: Any, gaps: NaValues | None = None) -> pd.Series:
         if isinstance(column, pd.Series):
             series, column = aligned_series(column, self.index, "subgroups"), "subgroups"
         else:
             series = self._snapshot.column(column)
-            if complete:  # as given subgroups, which a refit reads again
+            if gaps is None:  # as given subgroups, which a refit reads again
                 self._snapshot.used.add(column)
             else:
-                series = self._encoding.na_values.blanked_series(series, column)
+                series = gaps.blanked_series(series, column)
         positions, counts = self._arrangement.positions(0, self.nobs), self._arrangement.counts
         codes, labels = merged(*factorize(series, column), column)
         codes, starts = codes[positions], np.cumsum(counts) - counts
         high = np.maximum.reduceat(codes, starts)
-        if complete and (lacking := np.minimum.reduceat(codes, starts) < 0).any():
+        if gaps is None and (lacking := np.minimum.reduceat(codes, starts) < 0).any():
             raise InputError(
                 f"{column!r} has missing values in domain {quoted(self.domains[lacking][:3])}. "
                 "Fill them in, or remove those rows."

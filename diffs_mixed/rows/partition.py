@@ -151,7 +151,7 @@ class Partition:
         factors = encoding.factors if response else encoding.factors[:-1]
         data = self.model_frame(factors, encoding.scope, for_prediction=True)
         for name, spread in encoding.judged(self._spreads(data, encoding.factors[:-1])).items():
-            raise spread.error(name)
+            raise spread.error(name, " New rows are read with the fit's na_values.")
         evaluated = evaluate_factors(data, factors, encoding.scope, False)
         for note in dict.fromkeys(note for value in evaluated.values() for note in value.notes):
             warn(note, DiffsMixedWarning)

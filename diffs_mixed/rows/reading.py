@@ -204,9 +204,10 @@ def read_arrays(
 def _coded_responses(encoding: Encoding, contents: Contents) -> dict[str, Spread]:
     """Codes in a term are refused. Those in the response wait, since robust=True may mend them."""
     coded = encoding.judged(contents.spreads)
+    remark = " New rows are read with the fit's na_values." * bool(encoding.spreads)
     for name in stored_columns(encoding.factors[:-1]):
         if name in coded:
-            raise coded[name].error(name)
+            raise coded[name].error(name, remark)
     return coded
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from diffs_mixed._typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.layout import Layout
-from diffs_mixed.design.missing_codes import Spread
+from diffs_mixed.design.missing_codes import NaValues, Spread
 from diffs_mixed.design.time import Clock
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.rows.crossproducts import check_summary_size
@@ -185,9 +185,9 @@ class Rows(Protocol):
     def columns(self, names: list[Any]) -> pd.DataFrame:
         """Some of the data's columns in the usable rows, in the order of `encoded`."""
 
-    def domain_values(self, column: Any, complete: bool = True) -> pd.Series:
+    def domain_values(self, column: Any, gaps: NaValues | None = None) -> pd.Series:
         """By domain, the one value that a column has there.
 
-        Unless it must be `complete`, rows may lack it, and a domain where all do is left out.
+        With `gaps`, rows may lack it or hold those codes, and a domain where all do is left out.
         A source with an `index` also takes a Series on it.
         """

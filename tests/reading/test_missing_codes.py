@@ -103,6 +103,8 @@ def test_later_outcomes_and_membership_terms():
             np.testing.assert_allclose(ask(declared, rows), ask(plain, blank))
             with pytest.raises(InputError, match="'outcome' holds 999"):
                 ask(plain, rows)
+    got = plain.compare_outcome("outcome", na_values=[999]).means
+    np.testing.assert_allclose(got, declared.compare_outcome("outcome").means)
     with pytest.raises(InputError, match="'outcome' holds 999"):
         mixed_transfer("y ~ x | t", data, membership="outcome", **options)
 
