@@ -360,8 +360,15 @@ class MixedTransferResults(PanelResults):
             If the fit's partition was given, the labels of new domains.
         """
         updating.require_updatable(self._fit)
+        lone = self.model._source.lone
+        known = self._domains if lone is None else self._domains.append(lone.index)
         rows = read_new(
-            self.model._spec, data, groups=groups, weights=weights, domains=self._domains
+            self.model._spec,
+            data,
+            groups=groups,
+            weights=weights,
+            domains=known,
+            to_fit=True,
         )
         options = replace(
             self._fit.problem.options, subgroups=updating.known_labels(self._fit, rows, subgroups)

@@ -9,6 +9,7 @@ import numpy as np
 from diffs_mixed.exceptions import ConvergenceWarning
 from diffs_mixed.fit import Fit
 from diffs_mixed.lmm import reml, serial
+from diffs_mixed.lmm.reduced import total_products
 from diffs_mixed.lmm.residuals import residual_sums
 from diffs_mixed.methods.base import Grouping, Note, Problem
 from diffs_mixed.reductions import Reduction
@@ -45,9 +46,8 @@ def fit_with_ar1(
         if np.array_equal(labels, fit.labels):
             break
     notes = (*fit.notes, _AT_THE_LIMIT) if abs(z) > reductions.bounds[1] - 0.1 else fit.notes
-    return replace(
-        fit, serial=SerialErrors(reductions.decay(z), reduction.rows.last_rows()), notes=notes
-    )
+    last, products = reduction.rows.last_rows(), total_products(reduction.data)
+    return replace(fit, serial=SerialErrors(reductions.decay(z), last, products), notes=notes)
 
 
 def _profile(

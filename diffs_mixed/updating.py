@@ -19,6 +19,7 @@ from diffs_mixed.lmm.residuals import residual_sums, sums_at
 from diffs_mixed.reductions import Reduction, reduction_of, with_terms
 from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.contents import NEVER
+from diffs_mixed.rows.lone import lone_spans, lone_summaries
 from diffs_mixed.rows.memory import varies_error
 from diffs_mixed.rows.reading import require_no_codes
 from diffs_mixed.rows.source import Dropped, Rows
@@ -46,6 +47,13 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
     old, known = reduction_of(fit, old_rows), fit.problem.domains
     new = new_rows.summarise(old.basis.transform, old.data.within_by_domain is not None)
     total = as_summaries(old.data, known) + new
+    waiting = [rows.lone for rows in (old_rows, new_rows) if rows.lone is not None]
+    lone, joining = pd.concat(waiting) if waiting else None, None
+    if lone is not None:
+        joins = lone.index.isin(new.domains)
+        joining = lone[joins]
+        lone = None if joins.all() else lone[~joins]
+        total += lone_summaries(joining, old.basis.transform, old.data.u, new.rest is not None)
     if np.array_equal(sort_order(known), np.arange(len(known))):  # or else the user's order stays
         total = total.in_order(sort_order(total.domains))
     domains = total.domains.set_names(known.names)
@@ -56,9 +64,12 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
         notes += (lookalikes,)
     dropped = Dropped(*np.add(astuple(old_rows.dropped), astuple(new_rows.dropped)).tolist())
     nobs, notes = int(total.counts.sum()), tuple(dict.fromkeys(notes))
-    spans = _time_spans(domains, (old_rows.spans, at_old), (new_rows.spans, at_new))
+    parts = [(old_rows.spans, at_old), (new_rows.spans, at_new)]
+    if joining is not None and old_rows.spans is not None:
+        parts.append((lone_spans(joining), domains.get_indexer(joining.index)))
+    spans = _time_spans(domains, *parts)
     why = "an update does not keep"
-    rows = AbsentRows(old_rows.layout, domains, nobs, dropped, notes, why, spans)
+    rows = AbsentRows(old_rows.layout, domains, nobs, dropped, notes, why, spans, lone)
 
     basis, data = orthonormal_reduction(total, rows.layout, old.basis.transform)
     if rows.layout.membership:
@@ -77,14 +88,14 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
 
 
 def _time_spans(domains: pd.Index, *parts: tuple[Array | None, Array]) -> Array | None:
-    """(2, M) from those of the old rows and of the new, each with its domains' positions."""
+    """(2, M) from those of the old rows, the new and any more, each with its positions."""
     if all(spans is None for spans, _ in parts):
         return None
-    first, last = both = np.full((2, 2, len(domains)), [[[NEVER]], [[-NEVER]]])
+    first, last = both = np.full((2, len(parts), len(domains)), [[[NEVER]], [[-NEVER]]])
     for j, (spans, at) in enumerate(parts):
         if spans is not None:
             both[:, j][:, at] = spans
-    if (overlap := first.max(axis=0) <= last.min(axis=0)).any():
+    if (overlap := ((first <= last[1]) & (first[1] <= last)).sum(axis=0) > 1).any():
         raise InputError(
             f"The new rows of domain {quoted(domains[overlap])} reach into the times that the fit "
             "already has there, so rows could count twice. Pass only each domain's later rows, and "

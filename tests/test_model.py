@@ -8,7 +8,7 @@ from statsmodels.iolib.summary2 import summary_col
 
 from diffs_mixed import MixedTransferModel, mixed_transfer
 from diffs_mixed.datasets import simulate
-from diffs_mixed.exceptions import DiffsMixedError
+from diffs_mixed.exceptions import DiffsMixedError, InputError, OptionError
 from tests import dense
 
 TRUTH = simulate(n_domains=60, n_rows=12, gap=8, seed=0)
@@ -113,3 +113,15 @@ def test_bad_options_are_named(results, options, message):
 def test_an_unknown_domain_is_named(results):
     with pytest.raises(DiffsMixedError, match="no domain '3'"):
         results.standardized_difference(1, "3")
+
+
+@pytest.mark.parametrize("unit", [1e100, 1e-100])
+def test_scales_that_cannot_be_squared_are_refused(unit):
+    data = simulate(n_domains=30).data
+    with pytest.raises(InputError, match="Change their units"):
+        mixed_transfer(
+            "y ~ 1 | z1", data.assign(y=data["y"] * unit, z1=data["z1"] / unit), groups="domain"
+        )
+    for options in {"cov_re": 1e300}, {"scale": unit}:
+        with pytest.raises(OptionError, match="units"):
+            mixed_transfer("y ~ 1 | z1", data, groups="domain", **options)

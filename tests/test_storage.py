@@ -59,6 +59,7 @@ CASES = {
     "panel": ("y ~ lag(x1) | z1", {"time": "t", "domain_effects": True, "correlation": "ar1"}),
     "serial": ("I(y + 5 * np.sin(t / 2)) ~ x1 + x2 | z1", {"time": "t"}),
     "updated": (PLAIN, {"time": "t", "na_values": {"x1": [-99]}}),
+    "lone": (PLAIN, {"data": DATA[11:], "domain_effects": True}),
     "dummies": ("y ~ x1 + C(domain) | 0 + z1", {"n_subgroups": 2}),
     "slices": (PLAIN, {"n_subgroups": 4}),
     "kmeans": (PLAIN, {"method": "kmeans", "re_var": "common"}),

@@ -36,6 +36,7 @@ class Roles(NamedTuple):
     time: Any = None
     na_values: NaValues = NaValues()
     by_domain: tuple[str, ...] = ()  # columns for which one row of a domain speaks for all
+    absorbs: bool = False  # whether each domain has its own intercept
     # By which new rows are read: the fit's clock, and its spelling of the domains.
     clock: Clock | None = None
     domains: pd.Index | None = None

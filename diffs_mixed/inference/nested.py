@@ -1,12 +1,13 @@
 """The likelihood-ratio test of two nested fits."""
 
 import numpy as np
+import pandas as pd
 from scipy import stats
 
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fit import Fit
-from diffs_mixed.lmm.reduced import as_summaries
+from diffs_mixed.lmm.reduced import total_products
 
 
 def likelihood_ratio(
@@ -23,7 +24,7 @@ def likelihood_ratio(
 def _obstacle(full: Fit, restricted: Fit, first: Encoding, second: Encoding) -> str | None:
     a, b = first.layout, second.layout
     if (a.response, first.offsets) != (b.response, second.offsets) or not _same_rows(
-        full, restricted
+        full, restricted, None not in (first.formula, second.formula)
     ):
         return "their rows, responses or weights differ. Drop the incomplete rows before both."
     if any(
@@ -60,16 +61,32 @@ def _obstacle(full: Fit, restricted: Fit, first: Encoding, second: Encoding) -> 
     return None
 
 
-def _same_rows(first: Fit, second: Fit) -> bool:
+def _same_rows(first: Fit, second: Fit, by_name: bool) -> bool:
+    """By the cross-products of the response and, `by_name`, of the columns that both have."""
     a, b = first.problem, second.problem
     if not (a.domains.equals(b.domains) and np.array_equal(a.data.row_counts, b.data.row_counts)):
         return False
-    if first.serial or second.serial or a.data.absorbed is not None or b.data.absorbed is not None:
-        return True
-    return bool(np.isclose(_response_squares(first), _response_squares(second), rtol=1e-8, atol=0))
+    if a.basis.layout.absorbs_intercepts != b.basis.layout.absorbs_intercepts:
+        return True  # and not nested
+    left, right = _products(first), _products(second)
+    names = left.index.intersection(right.index) if by_name else left.index[-1:]
+    left, right = (products.loc[names, names].to_numpy() for products in (left, right))
+    sizes = np.sqrt(np.diag(left))
+    return bool((np.abs(left - right) <= 1e-7 * np.outer(sizes, sizes)).all())
 
 
-def _response_squares(fit: Fit) -> float:
-    summaries = as_summaries(fit.error_model.unweigh(fit.problem.data), fit.problem.domains)
-    top, y = summaries.local.sum(axis=-1), np.linalg.inv(fit.problem.basis.transform)[:, -1]
-    return float(y @ np.block([[top], [top[:, len(top) :].T, summaries.rest_total]]) @ y)
+def _products(fit: Fit) -> pd.DataFrame:
+    """Of the fixed columns and the response, in the user's units and with the user's weights."""
+    basis = fit.problem.basis
+    if fit.serial is None:
+        products = total_products(fit.error_model.unweigh(fit.problem.data))
+    elif fit.serial.products is not None:
+        products = fit.serial.products
+    else:
+        raise OptionError(
+            "A file of format 2 cannot show that a fit with AR(1) errors has the same rows as "
+            "another. Fit it again."
+        )
+    at = [*basis.fixed_positions, -1]
+    inverse, names = np.linalg.inv(basis.transform[at][:, at]), np.array(basis.layout.columns)[at]
+    return pd.DataFrame(inverse.T @ products[at][:, at] @ inverse, names, names)

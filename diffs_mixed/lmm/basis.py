@@ -115,12 +115,19 @@ def rounding_floor(norms: Array, transform: Array) -> Array:
 
 
 def _require_moderate(rows: Array, layout: Layout) -> None:
-    for name, size in zip(layout.columns, np.abs(rows).max(axis=0), strict=True):
+    sizes = np.abs(rows).max(axis=0)
+    for name, size in zip(layout.columns, sizes, strict=True):
         if size and not 1 / LARGEST < size < LARGEST:
             raise InputError(
                 f"The values of {name!r}, with any weights, are too "
                 f"{'small' if size < 1 else 'large'} to be squared in floating point. Change its "
                 f"units, so that their size is between {1 / LARGEST:g} and {LARGEST:g}."
+            )
+    for name, size in zip(layout.columns, sizes, strict=True):
+        if size and sizes[-1] and not 1 / LARGEST < sizes[-1] / size < LARGEST:
+            raise InputError(
+                f"The sizes of {name!r} and of the response differ by a factor over {LARGEST:g}, "
+                "so the coefficient cannot be squared in floating point. Change their units."
             )
 
 

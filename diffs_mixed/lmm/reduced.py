@@ -241,6 +241,14 @@ def as_summaries(data: Reduced, domains: pd.Index) -> Summaries:
     return uncentred(summaries, data.absorbed)
 
 
+def total_products(data: Reduced) -> Array:
+    """(d, d) over all rows, about any absorbed intercepts."""
+    columns = la.transpose(data.rows)
+    products = la.summed_product(columns, columns)
+    products[data.u :, data.u :] += data.within
+    return products
+
+
 def some_domains(data: Reduced, domains: Array) -> Reduced:
     """A copy of some, which may repeat. Sums that are not kept by domain are shared out."""
     counts, rank = data.counts[domains], data.rank[domains]

@@ -7,7 +7,7 @@ import pandas as pd
 
 from diffs_mixed._typing import Array
 from diffs_mixed.exceptions import IdentificationError
-from diffs_mixed.likelihood.maximum import Contest, climb, contest
+from diffs_mixed.likelihood.maximum import Contest, climb, contest, require_size
 from diffs_mixed.likelihood.parameters import Model, Parameters
 from diffs_mixed.lmm import covariance, gls, identification
 from diffs_mixed.lmm.covariance import Sharing
@@ -29,15 +29,16 @@ def asked_sharing(options: FitOptions) -> Sharing:
 
 
 def find(problem: Problem) -> Grouping:
-    options = problem.options
+    options, sharing = problem.options, asked_sharing(problem.options)
+    least = problem.variances.structure or covariance.ISOTROPIC
+    require_searchable_count(options.n_subgroups)
+    require_size(problem.data, Model(problem.variances, least, sharing), options.n_subgroups or 1)
     count, notes = (options.n_subgroups, ()) if options.n_subgroups else _default_count(problem)
-    require_searchable_count(count)
     if count > 1 and count >= problem.data.n_domains:
         raise IdentificationError(
             f"A mixture of {count} subgroups needs more than {problem.data.n_domains} domains. "
             "Ask for fewer subgroups."
         )
-    sharing = asked_sharing(options)
     maxima, n_starts = best_maxima(problem.data, problem.evidence, count, sharing, options.seed)
     selection = pd.DataFrame(
         {

@@ -66,7 +66,8 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, Misfit]:
     placement = Placement(
         fit, source.domains, data, ratios, labels, membership, rule == "likelihood", last
     )
-    return placement, _misfit(fit, distances, own.rank, labels)
+    misfit = _misfit(fit, distances, own.rank, labels)
+    return replace(placement, fits_none=misfit.fits_none), misfit
 
 
 def _chi2_distances(own: OwnEstimates, alpha: Array) -> Array:

@@ -7,14 +7,18 @@ Where no gap separates subgroups, their cuts are partly chance, and hard labels 
 from dataclasses import replace
 
 import numpy as np
+from scipy.special import softmax
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
 from diffs_mixed.fit import Fit
 from diffs_mixed.inference.separation import separation
+from diffs_mixed.lmm import domainwise
+from diffs_mixed.lmm.reduced import some_domains
 from diffs_mixed.prediction.placement import Placement
 
 _WEIGHT = 0.5  # of the coarser count; nothing favours either
+_WIDTHS = 10.0 ** np.arange(10)  # multiples of the population's covariance
 
 
 def transfer_sets(fit: Fit) -> Array:
@@ -28,32 +32,79 @@ def transfer_sets(fit: Fit) -> Array:
 
 
 def hedged(placement: Placement, sets: Array) -> Placement | None:
-    """With one more component for each set of several subgroups, of their mean and spread."""
-    fit, membership = placement.fit, placement.membership
-    members = sets == np.flatnonzero(np.bincount(sets) > 1)[:, None]
-    if membership is None or not placement.averaged or not len(members):
+    """With wider components beside the subgroups, or None if no domain needs one."""
+    if placement.membership is None or not placement.averaged:
         return None
-    estimate, variances, u = fit.estimate, fit.estimate.variances, placement.data.u
-    shares, alpha = members * fit.sizes / (members @ fit.sizes)[:, None], estimate.solution.alpha
-    gaps = np.pad(alpha - (shares @ alpha)[:, None], ((0, 0), (0, 0), (0, u - alpha.shape[1])))
+    wider = _for_strangers(_for_sets(placement, sets), placement)
+    return None if wider is placement else wider
+
+
+def _for_sets(placement: Placement, sets: Array) -> Placement:
+    """One for each set of several subgroups."""
+    members = sets == np.flatnonzero(np.bincount(sets) > 1)[:, None]
+    if not len(members):
+        return placement
+    kept = placement.membership * (1 - _WEIGHT * members.any(axis=0))[:, None]
+    membership = np.vstack([kept, _WEIGHT * members @ placement.membership])
+    return replace(_with_more(placement, *_pooled(placement.fit, members)), membership=membership)
+
+
+def _for_strangers(placement: Placement, plain: Placement) -> Placement:
+    """A domain that fits no subgroup gets the population, as widely spread as its rows ask."""
+    if plain.fits_none is None or not plain.fits_none.any():
+        return placement
+    assert placement.membership is not None
+    everyone = np.ones((len(_WIDTHS), len(plain.fit.sizes)))
+    alpha, spread, scales, like = _pooled(plain.fit, everyone)
+    # So that it can grow in any direction, even where the fit's domains are all alike.
+    spread += scales[0] * np.diag(np.arange(plain.data.u) < plain.data.q)
+    wider = _with_more(placement, alpha, spread * _WIDTHS[:, None, None], scales, like)
+    estimate, strangers = wider.fit.estimate, np.flatnonzero(plain.fits_none)
+    deviances = domainwise.deviances(
+        some_domains(plain.data, strangers),
+        estimate.variances,
+        estimate.solution.alpha,
+        estimate.solution.beta,
+    )
+    membership = np.pad(placement.membership * ~plain.fits_none, ((0, len(_WIDTHS)), (0, 0)))
+    membership[-len(_WIDTHS) :, strangers] = softmax(-deviances[-len(_WIDTHS) :] / 2, axis=0)
+    return replace(wider, membership=membership)
+
+
+def _pooled(fit: Fit, members: Array) -> tuple[Array, Array, Array, Array]:
+    """For J sets of subgroups, marked in (J, K): the mean α (J, q), the covariance (J, u, u) of the
+    local coefficients, σ² (J,), and the largest subgroup (J,)."""
+    variances, alpha = fit.estimate.variances, fit.estimate.solution.alpha
+    shares, extra = (
+        members * fit.sizes / (members @ fit.sizes)[:, None],
+        fit.problem.data.u - alpha.shape[1],
+    )
+    gaps = np.pad(alpha - (shares @ alpha)[:, None], ((0, 0), (0, 0), (0, extra)))
     own = variances.design @ variances.psi @ variances.design.T
-    wide = np.einsum("jk,jkab->jab", shares, own + gaps[..., None] * gaps[:, :, None])
-    scales = np.append(variances.scales, shares @ variances.scales)
-    like = np.append(np.arange(len(alpha)), shares.argmax(axis=1))
+    spread = np.einsum("jk,jkab->jab", shares, own + gaps[..., None] * gaps[:, :, None])
+    return shares @ alpha, spread, shares @ variances.scales, shares.argmax(axis=1)
+
+
+def _with_more(
+    placement: Placement, alpha: Array, spread: Array, scales: Array, like: Array
+) -> Placement:
+    """With the components that `_pooled` describes. Its membership is yet to be extended."""
+    estimate = placement.fit.estimate
+    variances, solution = estimate.variances, estimate.solution
+    own = variances.design @ variances.psi @ variances.design.T
+    scales, rows = np.append(variances.scales, scales), np.append(np.arange(len(own)), like)
     variances = replace(
         variances,
-        design=np.eye(u),
-        factors=np.array([*map(la.root_of, np.concatenate([own, wide]) / scales[:, None, None])]),
+        design=np.eye(placement.data.u),
+        factors=np.array([*map(la.root_of, np.concatenate([own, spread]) / scales[:, None, None])]),
         scales=scales,
-        own_psi=variances.own_psi[like],
-        own_scale=variances.own_scale[like],
+        own_psi=variances.own_psi[rows],
+        own_scale=variances.own_scale[rows],
         sharing=variances.sharing._replace(re_var="subgroup"),
     )
-    solution = replace(estimate.solution, alpha=np.vstack([alpha, shares @ alpha]))
-    kept = membership * (1 - _WEIGHT * members.any(axis=0))[:, None]
+    null = None if solution.null is None else solution.null[rows]
+    solution = replace(solution, alpha=np.vstack([solution.alpha, alpha]), null=null)
+    fit = replace(placement.fit, estimate=replace(estimate, solution=solution, variances=variances))
     return replace(
-        placement,
-        fit=replace(fit, estimate=replace(estimate, solution=solution, variances=variances)),
-        membership=np.vstack([kept, _WEIGHT * members @ membership]),
-        like=like,
+        placement, fit=fit, like=rows if placement.like is None else placement.like[rows]
     )

@@ -34,6 +34,7 @@ class Placement:
     last: LastRows | None = None  # under AR(1) errors
     stands_for: Array | None = None  # for domains without rows, which of the fit's they are like
     like: Array | None = None  # (K,) if `fit` has added components, the subgroup each is most like
+    fits_none: Array | None = None  # (m,) for new domains
 
     def anchors(self, level: str) -> Anchors:
         absorbed, means, basis = self.data.absorbed, None, self.fit.problem.basis

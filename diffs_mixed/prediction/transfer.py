@@ -48,8 +48,8 @@ class TransferResults:
         if len(strangers):
             warn(
                 f"No subgroup fits {counted(len(strangers), 'new domain')}: {listed(strangers)}. "
-                "Their predictions are drawn toward domains unlike them. Check their rows, or "
-                "refit with them included; see the column 'fits_none' of domains.",
+                "By default their own rows predict them, and the subgroups hardly help. Check "
+                "those rows, or refit with them included; see the column 'fits_none' of domains.",
                 MisfitWarning,
             )
 

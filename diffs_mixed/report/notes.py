@@ -13,6 +13,7 @@ from diffs_mixed.inference.sandwich import Clustered
 from diffs_mixed.lmm.error_models import DomainErrors
 from diffs_mixed.lmm.unequal_variances import clear_spread
 from diffs_mixed.mixture.tuning import TUNING
+from diffs_mixed.rows.lone import lone_note
 from diffs_mixed.rows.source import Rows
 
 MOST_DIAGNOSED = 100  # subgroups whose diagnostics the summary computes
@@ -28,6 +29,7 @@ def summary_notes(findings: Findings, source: Rows, timed: bool) -> list[str]:
     fit = findings.fit
     return [
         *source.notes,
+        *([] if source.lone is None else [lone_note(source.lone)]),
         *(note.text for note in fit.notes if note.category is not None),
         *_on_serial_correlation(fit, timed),
         *_on_residuals(findings),

@@ -122,7 +122,13 @@ class _EscapedTable(SimpleTable):
     def of(cls, section: Section) -> "_EscapedTable":
         rows = [[*map(one_line, r), *[""] * (section.n_columns - len(r))] for r in section.rows]
         header = list(map(one_line, section.header))
-        return cls(rows, header, title=section.title, celltype=_EscapedCell)
+        return cls(rows, header, title=one_line(section.title), celltype=_EscapedCell)
+
+    def as_html(self, **fmt_dict: Any) -> str:
+        """statsmodels writes the caption as it stands."""
+        table = copy.copy(self)
+        table.title = html_text(self.title)
+        return str(SimpleTable.as_html(table, **fmt_dict))
 
     def as_csv(self, **fmt_dict: Any) -> str:
         title = [[self.title]] if self.title else []

@@ -24,13 +24,23 @@ class AbsentRows:
     notes: tuple[str, ...]
     why: str = "were not saved with this fit"
     spans: Array | None = None
+    lone: pd.DataFrame | None = None
     index: None = None
     wild_response: str | None = None
     coded_responses: Mapping[str, Spread] = field(default_factory=dict)
 
     @classmethod
     def of(cls, rows: Rows, why: str) -> "AbsentRows":
-        return cls(rows.layout, rows.domains, rows.nobs, rows.dropped, rows.notes, why, rows.spans)
+        return cls(
+            rows.layout,
+            rows.domains,
+            rows.nobs,
+            rows.dropped,
+            rows.notes,
+            why,
+            rows.spans,
+            rows.lone,
+        )
 
     def _refuse(self, what: str, remedy: str = "Fit the model to the data again") -> NoReturn:
         raise StorageError(f"{what} the training rows, which {self.why}. {remedy}.")
@@ -39,7 +49,7 @@ class AbsentRows:
         self._refuse("A refit with these options needs")
 
     pilot_rows = triangular_factor = summarise = _refuse_refit
-    reweighted = encoded_by = decorrelated = during = _refuse_refit
+    reweighted = encoded_by = decorrelated = among = during = _refuse_refit
     sample = times = spacing = last_rows = membership_columns = _refuse_refit
 
     @property

@@ -2,7 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,8 @@ import pandas as pd
 from diffs_mixed._typing import Array
 from diffs_mixed.design.coding import Observed
 from diffs_mixed.design.columns import union
-from diffs_mixed.design.labels import respelt
 from diffs_mixed.design.missing_codes import Spread
-from diffs_mixed.design.model_frame import RowCounts, display_name
+from diffs_mixed.design.model_frame import RowCounts
 from diffs_mixed.design.probes import Probe
 from diffs_mixed.design.response import ResponseProfile
 from diffs_mixed.design.time import Clock
@@ -29,6 +28,7 @@ class Contents:
     counts: RowCounts
     all_domains: pd.Index
     domains: pd.Index  # those with a usable row
+    lone: pd.Index  # those with just one, under `Roles.absorbs`
     order: pd.Index | None  # the categories, if the domains are an ordered categorical
     notes: tuple[str, ...]  # warnings from evaluating the terms
     spreads: dict[str, Spread]  # by numeric column that might hold codes for "missing"
@@ -52,6 +52,10 @@ class Contents:
             self.counts + other.counts,
             union(self.all_domains, other.all_domains),
             union(self.domains, other.domains),
+            union(
+                self.lone[~self.lone.isin(other.domains)],
+                other.lone[~other.lone.isin(self.domains)],
+            ),
             self.order,
             tuple(dict.fromkeys(self.notes + other.notes)),
             _joined(self.spreads, other.spreads, operator.add),
@@ -63,18 +67,6 @@ class Contents:
             response,
             other.probes | self.probes,
         )
-
-    def in_one_spelling(self, known: pd.Index | None) -> "Contents":
-        """Each partition chose its own, among labels that print alike."""
-        name = display_name(self.domains)
-        spelt = respelt(self.all_domains, name, known).unique()
-        if spelt.equals(self.all_domains):
-            return self
-        spans = self.spans
-        if spans is not None:
-            spans = _widest(spans.set_axis(respelt(spans.index, name, spelt)))
-        domains = respelt(self.domains, name, spelt).unique()
-        return replace(self, all_domains=spelt, domains=domains, spans=spans)
 
 
 def _joined(a: Mapping[str, Any], b: Mapping[str, Any], join: Callable[..., Any]) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from diffs_mixed._parallel import progress, spans, tuned_numpy
 from diffs_mixed._text import quoted
 from diffs_mixed.design.factors import Factor, lags_of, learn_next_states, stored_columns
 from diffs_mixed.design.frames import is_name, named_series, names_in
-from diffs_mixed.design.model_frame import Roles, group_names
+from diffs_mixed.design.labels import respelt
+from diffs_mixed.design.model_frame import Roles, display_name, group_names
 from diffs_mixed.design.pickling import pickled_without
 from diffs_mixed.design.scope import Scope
 from diffs_mixed.design.transforms import State, merge_states
@@ -68,10 +69,14 @@ class DaskFrame:
         if learn:
             factors = self._learn_states(factors, scope)
         job = partial(Partition.scan, factors=factors, scope=scope, learn=learn)
-        found = self.reduce(factors, job, operator.add, "Finding domains")
-        contents = found.in_one_spelling(self.roles.domains)
-        if contents is not found:
-            self.roles = self.roles._replace(domains=contents.all_domains)
+        contents = self.reduce(factors, job, operator.add, "Finding domains")
+        # Each partition chose its own spelling, among labels that print alike.
+        found = contents.all_domains
+        if not (spelt := respelt(found, display_name(found), self.roles.domains).unique()).equals(
+            found
+        ):
+            self.roles = self.roles._replace(domains=spelt)
+            contents = self.reduce(factors, job, operator.add, "Finding domains")
         for name, domains in contents.unfilled.items():
             if (split := domains.isin(contents.domains)).any():
                 raise InputError(

@@ -38,6 +38,7 @@ class DaskRows:
     notes: tuple[str, ...] = ()
     wild_response: str | None = None
     spans: Array | None = None
+    lone: pd.DataFrame | None = None
 
     def __init__(self, data: DaskFrame, encoding: Encoding, contents: Contents) -> None:
         self._data, self._encoding = data, encoding
@@ -82,7 +83,7 @@ class DaskRows:
         return self._ask_first(MemoryRows.pilot_rows)
 
     def _ask_first(self, ask: Callable[[MemoryRows], Any]) -> Any:
-        job = partial(_ask_rows, self._encoding, ask)
+        job = partial(_ask_rows, self._encoding, partial(_ask_view, self._views, ask))
         if (answer := self._data.first_partition(self._encoding.factors, job)) is None:
             raise InputError(_CHANGED)
         return answer
@@ -111,6 +112,13 @@ class DaskRows:
     def decorrelated(self, decay: Decay) -> "DaskRows":
         return self._in_whole_domains(partial(MemoryRows.decorrelated, decay=decay))
 
+    def among(self, marked: Array) -> "DaskRows":
+        rows = copy.copy(self)
+        rows.domains, rows._triangle = self.domains[marked], None
+        rows._views += (partial(_among, rows.domains),)
+        rows.nobs = rows._reduce(_size, _add_sizes)[0]
+        return rows
+
     def during(self, first: float, last: float) -> "DaskRows":
         rows = self._in_whole_domains(partial(MemoryRows.during, first=first, last=last))
         rows.nobs, found = rows._reduce(_size, _add_sizes)
@@ -135,7 +143,9 @@ class DaskRows:
 
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> Any:
         """A lazy Dask Series."""
-        job = partial(_combine, self._encoding, self.domains, shared, by_domain, add_offset)
+        job = partial(
+            _combine, self._encoding, self._views, self.domains, shared, by_domain, add_offset
+        )
         return self._data.map(self._encoding.factors, job, pd.Series(dtype=float))
 
     def domain_design(self, domain: Any) -> DomainDesign:
@@ -174,6 +184,10 @@ def _ask_view(
     return ask(rows)
 
 
+def _among(domains: pd.Index, rows: MemoryRows) -> MemoryRows:
+    return rows.among(rows.domains.isin(domains))
+
+
 def _size(rows: MemoryRows) -> tuple[int, pd.Index]:
     return rows.nobs, rows.domains
 
@@ -196,6 +210,7 @@ def _positions(wanted: pd.Index, among: pd.Index) -> Array:
 
 def _combine(
     encoding: Encoding,
+    views: Sequence[Callable[[MemoryRows], MemoryRows]],
     domains: pd.Index,
     shared: Array,
     by_domain: Array,
@@ -205,7 +220,7 @@ def _combine(
     def ask(rows: MemoryRows) -> pd.Series:
         return rows.combine(shared, by_domain[:, _positions(rows.domains, domains)], add_offset)
 
-    values = _ask_rows(encoding, ask, part)
+    values = _ask_rows(encoding, partial(_ask_view, views, ask), part)
     return pd.Series(index=part.frame.index[:0], dtype=float) if values is None else values
 
 

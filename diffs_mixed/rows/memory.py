@@ -36,6 +36,7 @@ class MemoryRows:
     notes: tuple[str, ...] = ()
     wild_response: str | None = None
     spans: Array | None = None
+    lone: pd.DataFrame | None = None
 
     def __init__(
         self, data: ModelFrame, values: dict[str, Array], encoding: Encoding, show_progress: bool
@@ -145,6 +146,9 @@ class MemoryRows:
         rows.nobs = int(rows._keep.sum())
         rows.wild_response, rows.coded_responses, rows.spans = None, {}, None
         return rows
+
+    def among(self, marked: Array) -> "MemoryRows":
+        return self.only(marked[self._codes])
 
     def during(self, first: float, last: float) -> "MemoryRows":
         assert self._times is not None

@@ -91,6 +91,8 @@ class Partition:
             response = profile(self._evaluated[factors[-1].code].column.values, data)
         assert data.domains is not None
         domains, times = data.domains, data.times
+        codes, usable = data.usable_domains
+        lone = usable[np.bincount(codes[codes >= 0]) == 1] if self.roles.absorbs else usable[:0]
         unfilled = {
             name: domains.labels[occurring(domains.codes[lacking], len(domains.labels))]
             for name in self.roles.by_domain
@@ -99,13 +101,14 @@ class Partition:
         return Contents(
             counts=data.counts,
             all_domains=domains.labels,
-            domains=data.usable_domains[1],
+            domains=usable,
+            lone=lone,
             order=domains.order,
             notes=tuple(note for value in self._evaluated.values() for note in value.notes),
             spreads=self._spreads(data, factors),
             unfilled=unfilled,
             clock=times.clock if times is not None and times.written.notna().any() else None,
-            spans=None if times is None else time_spans(*data.usable_domains, times.values),
+            spans=None if times is None else time_spans(codes, usable, times.values),
             observed=observed,
             extents=self._extents(observed[:-1]),
             response=response,

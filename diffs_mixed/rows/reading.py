@@ -55,6 +55,7 @@ from diffs_mixed.rows.contents import Contents
 from diffs_mixed.rows.crossproducts import check_summary_size
 from diffs_mixed.rows.dask_frame import DaskFrame
 from diffs_mixed.rows.dask_rows import DaskRows
+from diffs_mixed.rows.lone import without_lone
 from diffs_mixed.rows.memory import MemoryRows
 from diffs_mixed.rows.partition import Partition
 from diffs_mixed.rows.source import Dropped, EncodedRows, Rows, no_weights_error
@@ -95,7 +96,9 @@ def read_frame(
         factors = bind_factors(parsed, opened.frame, namespace, timed=time is not None)
         others = [f for f in factors if f.code not in parsed.membership_only]
         by_domain = {*stored_columns(factors)}.difference(stored_columns(others))
-        opened.roles = opened.roles._replace(by_domain=tuple(by_domain))
+        opened.roles = opened.roles._replace(
+            by_domain=tuple(by_domain), absorbs=bool(domain_effects)
+        )
         outside = set().union(*(factor.outside_names() for factor in factors))
         scope = Scope.capture(outside, namespace, [len(opened.frame)] * (not is_dask(data)))
         contents = opened.scan(factors, scope, learn=True)
@@ -129,7 +132,8 @@ def read_frame(
         at = len(rows.layout.local) + rows.layout.common.index(INTERCEPT)
         encoding = encoding.without_columns([at])
         rows = _rows(opened, encoding, contents)
-    return encoding, _with_notes(rows, contents, coded, encoding.factors, doubts)
+    noted = _with_notes(rows, contents, coded, encoding.factors, doubts)
+    return encoding, without_lone(noted, contents.lone)
 
 
 def _time_name(time: Any, data: Any) -> Any:
@@ -232,14 +236,24 @@ def read_new(
     groups: Any = None,
     weights: Any = None,
     domains: pd.Index | None = None,
+    to_fit: bool = False,
 ) -> Rows:
-    """New rows, with their response. They take the spelling of the known `domains`."""
+    """New rows, with their response. They take the spelling of the known `domains`.
+
+    Rows that are `to_fit` lose their new domains of one row, as those of a fit do.
+    """
     frame, roles = _new_data(encoding, data, groups, weights, response=True)
-    opened = _open(frame, roles._replace(domains=domains))
+    opened = _open(
+        frame,
+        roles._replace(domains=domains, absorbs=to_fit and encoding.layout.absorbs_intercepts),
+    )
     if encoding.weighted and opened.roles.weights is None:
         raise no_weights_error("Learning from new rows")
     contents = opened.scan(encoding.factors, encoding.scope, learn=False)
-    return _checked_rows(encoding, opened, contents, _coded_responses(encoding, contents))
+    rows = _checked_rows(encoding, opened, contents, _coded_responses(encoding, contents))
+    return without_lone(
+        rows, contents.lone[~contents.lone.isin([] if domains is None else domains)]
+    )
 
 
 def encode_new(
@@ -350,7 +364,7 @@ def _new_data(
             "their own. Pass groups."
         )
     groups, by_domain = groups if need_groups else None, encoding.membership_only()
-    return frame, Roles(groups, weights, time, encoding.na_values, by_domain, encoding.clock)
+    return frame, Roles(groups, weights, time, encoding.na_values, by_domain, clock=encoding.clock)
 
 
 def _with_notes(
@@ -361,7 +375,10 @@ def _with_notes(
     doubts: Sequence[str] = (),
 ) -> Rows:
     """Give the warnings, and record them and what was left out for the summary."""
-    counts, lost = contents.counts, len(contents.all_domains) - len(contents.domains)
+    counts, lost = (
+        contents.counts,
+        len(contents.all_domains) - len(contents.domains),
+    )
     lookalikes = [lookalike_note(rows.domains, display_name(rows.domains))]
     lookalikes += [lookalike_note(f.levels, f.code) for f in factors if f.levels is not None]
     notes: dict[str, type[Warning]] = {text: LabelWarning for text in lookalikes if text}

@@ -1,7 +1,7 @@
 """Rows in the order of time, for errors that follow an AR(1) process."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -185,6 +185,7 @@ class SerialErrors:
 
     decay: Decay
     last: LastRows
+    products: Array | None  # (d, d) of the working columns as they were, to know the rows by
 
     def without_rows(self) -> "SerialErrors":
-        return SerialErrors(self.decay, LastRows.at(self.last.times, len(self.last.design)))
+        return replace(self, last=LastRows.at(self.last.times, len(self.last.design)))

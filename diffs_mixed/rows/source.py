@@ -125,6 +125,7 @@ class Rows(Protocol):
     wild_response: str | None  # a sentence on any response that looks like a slip
     coded_responses: Mapping[str, Spread]  # the response's columns that hold codes for "missing"
     spans: Array | None  # (2, M) each domain's first and last time
+    lone: pd.DataFrame | None  # of domains that are not among `domains`; see `rows.lone`
 
     @property
     def index(self) -> pd.Index | None:
@@ -150,6 +151,9 @@ class Rows(Protocol):
 
     def decorrelated(self, decay: Decay) -> "Rows":
         """Whose `summarise` takes from each row what AR(1) errors carry over from the last."""
+
+    def among(self, marked: Array) -> "Rows":
+        """Only the rows of the domains that are `marked` (M,)."""
 
     def during(self, first: float, last: float) -> "Rows":
         """Only the rows with such times, and the domains that have any."""

@@ -61,6 +61,7 @@ def _values(fit: Fit, source: Rows) -> Values:
         "dropped/zero_weight_rows": source.dropped.zero_weight_rows,
         "dropped/domains": source.dropped.domains,
         "time_spans": source.spans,
+        "lone_domains": source.lone,
         "reading_notes": source.notes,
         "notes": fit.notes,
         **{f"options/{name}": value for name, value in options.items() if name != "subgroups"},
@@ -130,6 +131,7 @@ def _values(fit: Fit, source: Rows) -> Values:
             "serial/step": serial.decay.step,
             "serial/beat": serial.decay.beat,
             "serial/usual_gap": serial.decay.usual_gap,
+            "serial/products": serial.products,
             "serial/last_times": serial.last.times,
         }
     if (outliers := fit.outliers) is not None:
@@ -204,7 +206,15 @@ def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, AbsentRows
     return (
         fit,
         spec,
-        AbsentRows(spec.layout, problem.domains, nobs, dropped, notes, spans=saved["time_spans"]),
+        AbsentRows(
+            spec.layout,
+            problem.domains,
+            nobs,
+            dropped,
+            notes,
+            spans=saved["time_spans"],
+            lone=saved["lone_domains"],
+        ),
     )
 
 
@@ -285,7 +295,9 @@ def _serial(saved: Values) -> SerialErrors | None:
     last = LastRows.at(saved["serial/last_times"], len(saved["transform"]))
     if saved["serial/last_rows"] is not None:
         last = LastRows(last.times, saved["serial/last_weights"], saved["serial/last_rows"])
-    return SerialErrors(Decay(*(saved[f"serial/{name}"] for name in Decay._fields)), last)
+    return SerialErrors(
+        Decay(*(saved[f"serial/{name}"] for name in Decay._fields)), last, saved["serial/products"]
+    )
 
 
 def _grouping(saved: Values, problem: Problem) -> Grouping:

@@ -83,6 +83,7 @@ KEYS: dict[str, Kind | Optional] = {
     "dropped/zero_weight_rows": COUNT,
     "dropped/domains": COUNT,
     "time_spans": Optional(Numbers("ends", M), "the domains' first and last times are not known"),
+    "lone_domains": Optional(Frame(), "no domain of one row waits for an update"),
     "reading_notes": TEXTS,
     "notes": NOTES,
     # Each fit option but `subgroups`, which the partition gives. A new one needs only its line.
@@ -124,6 +125,7 @@ KEYS: dict[str, Kind | Optional] = {
     "serial/beat": Optional(NUMBER, _INDEPENDENT),
     "serial/usual_gap": Optional(NUMBER, _INDEPENDENT),
     "serial/last_times": Optional(Numbers(M), _INDEPENDENT),
+    "serial/products": Optional(Numbers(D, D), "the rows cannot be compared with another fit's"),
     # Only files of version 2 have these two, in the user's units.
     "serial/last_weights": Optional(Numbers(M), _NO_ROWS),
     "serial/last_rows": Optional(Numbers(D, M), _NO_ROWS),

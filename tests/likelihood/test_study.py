@@ -8,9 +8,17 @@ import pytest
 import statsmodels.formula.api as smf
 
 from diffs_mixed import load, mixed_transfer
-from diffs_mixed.exceptions import IdentificationError, InputError, OptionError, StorageError
+from diffs_mixed.datasets import simulate
+from diffs_mixed.exceptions import (
+    IdentificationError,
+    InputError,
+    LimitError,
+    OptionError,
+    StorageError,
+)
 from diffs_mixed.inference.two_step import TwoSteps
-from tests.longitudinal import cohort
+from diffs_mixed.methods.base import Problem
+from tests.longitudinal import cohort, panel
 
 DATA = cohort(size=200)
 PEOPLE = DATA.groupby("domain").first()
@@ -181,3 +189,27 @@ def test_the_plot_draws_each_curve_at_the_values_that_it_states(formula, x):
     for k, line in zip((1, 2), figure.axes[0].lines[1::2], strict=True):
         assert line.get_ydata()[-1] == pytest.approx(fitted.predict(last, subgroup=k).item())
     plt.close(figure)
+
+
+@pytest.mark.parametrize("options", [{}, {"domain_effects": True}, {"correlation": "ar1"}])
+def test_a_likelihood_ratio_needs_the_same_rows(options, tmp_path):
+    data = panel(rho=0.4)
+    options = {"groups": "domain", "time": "year", "method": "gls", "reml": False, **options}
+    mixed_transfer("y ~ v | x", data, **options).save(tmp_path / "fit")
+    full = load(tmp_path / "fit")
+    assert full.compare_lr_test(mixed_transfer("y ~ 1 | x", data[::-1], **options))[2] == 1
+    backwards = data.groupby("domain")["y"].transform(lambda y: y.to_numpy()[::-1])
+    for other in (
+        data.assign(y=1.3 * data["y"]),
+        data.assign(y=backwards),
+        data.assign(x=-data["x"]),
+    ):
+        with pytest.raises(OptionError, match="rows, responses or weights differ"):
+            full.compare_lr_test(mixed_transfer("y ~ 1 | x", other, **options))
+
+
+def test_too_many_random_columns_are_refused_before_the_search(monkeypatch):
+    monkeypatch.setattr(Problem, "evidence", None)
+    data = simulate(n_domains=60, n_rows=60).data.assign(k=lambda d: d.index % 52)
+    with pytest.raises(LimitError, match="50 random columns"):
+        mixed_transfer("y ~ 1 | C(k)", data, groups="domain", method="mixture")

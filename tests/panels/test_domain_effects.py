@@ -20,7 +20,7 @@ from diffs_mixed.methods import least_squares
 from tests.dense import agreement
 from tests.longitudinal import panel
 
-DATA = panel().sample(frac=0.7, random_state=0).query("domain != 0 or year == 2002")
+DATA = panel().sample(frac=0.7, random_state=0)
 
 
 def fit(formula="y ~ v | x | 0", data=DATA, **options):
@@ -58,13 +58,14 @@ def test_random_slopes_equal_those_beside_dummies():
 @pytest.mark.parametrize("shift", [0, 1e3, 1e9])
 def test_the_origin_of_a_column_changes_nothing(shift):
     moved = fit(data=DATA.assign(x=DATA["x"] + shift))
-    assert agreement(moved.subgroups[1:], np.arange(1, 30) % 2) == 1
+    assert agreement(moved.subgroups, np.arange(30) % 2) == 1
     np.testing.assert_allclose(moved.params, fit().params, rtol=1e-5)
 
 
 def test_dummies_find_the_same_subgroups():
-    coded = fit("y ~ v + C(domain) | 0 + x | 0", DATA.assign(x=DATA["x"] + 5), domain_effects=False)
-    pd.testing.assert_frame_equal(coded.membership, fit().membership, atol=1e-6)
+    data = DATA.query("domain != 0 or year == 2002")
+    coded = fit("y ~ v + C(domain) | 0 + x | 0", data.assign(x=data["x"] + 5), domain_effects=False)
+    pd.testing.assert_frame_equal(coded.membership[1:], fit(data=data).membership, atol=0.02)
     assert coded.bootstrap(5).bse.notna().all()
 
 
@@ -185,3 +186,29 @@ def test_shaking_the_best_partitions_lowers_the_squares(monkeypatch):
 
 def test_least_squares_chooses_the_count():
     assert fit(data=panel(), method="least-squares").n_subgroups == 2
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, lambda d: dd.from_pandas(d, 4)], ids=["", "dask"])
+def test_domains_of_one_row_do_not_count(make):
+    data, lone = panel(), panel(1, size=100, length=1).assign(domain=lambda d: d["domain"] + 100)
+    options = {"groups": "domain", "domain_effects": True, "method": "mixture", "n_subgroups": 2}
+    options["time"] = "year"
+    want = mixed_transfer("y ~ v | x", data, **options)
+    both = pd.concat([data, lone]).sort_values("year", ignore_index=True)
+    with pytest.warns(DiffsMixedWarning, match="100 domains of one row"):
+        fitted = mixed_transfer("y ~ v | x", make(both), **options)
+        first = mixed_transfer("y ~ v | x", data.query("year < 2011"), **options)
+        updated = first.update(
+            make(pd.concat([lone, data.query("year == 2011")], ignore_index=True))
+        )
+    for got in fitted, updated:
+        assert (got.nobs, got.entropy, got.bic) == pytest.approx(
+            (want.nobs, want.entropy, want.bic)
+        )
+    assert "100 domains of one row" in " ".join(updated.summary().notes)
+    second = panel(1, size=100, length=1).assign(domain=lone["domain"], x=lone["v"], year=2001)
+    whole = mixed_transfer("y ~ v | x", pd.concat([both, second]), **options)
+    assert updated.update(second).llf == pytest.approx(whole.llf)
+    with pytest.raises(InputError, match="count twice"):
+        updated.update(pd.concat([lone, second]))
+    np.testing.assert_allclose(fitted.transfer(lone).predict(), lone["y"])

@@ -36,13 +36,15 @@ def fit(data=DATA, formula="y ~ x | t", **options):
 )
 def test_an_update_equals_the_fit_to_all_rows(options):
     whole, old = fit(**options), fit(DATA[~LATER], **options)
+    before = old.nobs
     halves = DATA[LATER][::2], dd.from_pandas(DATA[LATER][1::2], npartitions=2)
     updated = old.update(halves[0]).update(halves[1], subgroups=options.get("subgroups"))
-    assert (updated.nobs, old.nobs) == (len(DATA), (~LATER).sum())
+    assert (updated.nobs, old.nobs) == (whole.nobs, before)
     assert updated.llf == pytest.approx(whole.llf, abs=1e-5)
     pd.testing.assert_series_equal(updated.subgroups, whole.subgroups)
     pd.testing.assert_frame_equal(updated.conf_int(), whole.conf_int(), atol=1e-4)
-    np.testing.assert_allclose(updated.predict(DATA), whole.fittedvalues, atol=1e-4)
+    used = DATA.loc[whole.fittedvalues.index]
+    np.testing.assert_allclose(updated.predict(used), whole.fittedvalues, atol=1e-4)
 
 
 def test_a_wide_design_is_updated_without_products_by_domain(monkeypatch, tmp_path):

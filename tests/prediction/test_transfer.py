@@ -158,3 +158,17 @@ def test_subgroups_help_most_when_few_rows_are_shown():
     assert (few["transfer"] < few["no subgroups"]).all()
     assert (few["no subgroups"] < few["own fit"]).all()
     assert_allclose(table.loc[100], truth.scale, rtol=0.15)
+
+
+@pytest.mark.parametrize("shift", [30, 60, 5000])
+@pytest.mark.parametrize("formula", ["y ~ x1 + x2 | z1", "y ~ x1 + x2 | z1 | 0"])
+def test_a_domain_that_fits_no_subgroup_is_predicted_by_its_own_rows(formula, shift):
+    data = simulate(n_domains=120, n_subgroups=2, n_rows=20, seed=4).data
+    results = mixed_transfer(formula, data.query("domain < 60"), groups="domain", n_subgroups=2)
+    new = data.query("domain >= 60").assign(y=lambda d: d["y"] + shift)
+    shown = new.groupby("domain").cumcount() < 5
+    with pytest.warns(MisfitWarning):
+        prediction = results.transfer(new[shown]).get_prediction(new[~shown])
+    (low, high), y = prediction.conf_int(obs=True).T, new["y"][~shown]
+    assert ((low < y) & (y < high)).mean() > 0.9
+    assert np.median(high - low) < 8 * results.scale**0.5

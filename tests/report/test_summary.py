@@ -11,6 +11,7 @@ import pytest
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
 from diffs_mixed.report.escapes import csv_text
+from diffs_mixed.report.render import Section, Summary
 from tests import dense
 
 
@@ -158,3 +159,9 @@ def test_dropped_rows_and_domains_are_counted():
     truth.data.loc[:11, "x1"] = np.nan
     notes = dense.fit(truth).summary().notes
     assert "Dropped: 12 rows with missing values, 1 domain with no row left." in notes
+
+
+def test_a_tables_caption_stays_text():
+    table = Summary([Section("<b>\n\\input", ["a"], [["1"]])], []).tables[0]
+    assert "&lt;b&gt;" in table.as_html()
+    assert "\n\\input" not in table.as_latex_tabular()
