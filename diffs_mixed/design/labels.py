@@ -15,7 +15,7 @@ from diffs_mixed._typing import Array
 from diffs_mixed.design.columns import Column, recode
 from diffs_mixed.exceptions import InputError
 
-_INVISIBLE = re.compile("[\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
+_INVISIBLE = re.compile("[\x00\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 _MAY_PRINT_OTHERWISE = r"^ | $|[^\x20-\x7e]"
 _TOUCHED_BY_FOLDING = r"\.0$|[^\x00-\x40\x5b-\x7f]"  # 7.0, capitals, non-ASCII
 

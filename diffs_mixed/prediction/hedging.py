@@ -19,6 +19,7 @@ from diffs_mixed.prediction.placement import Placement
 
 _WEIGHT = 0.5  # of the coarser count; nothing favours either
 _WIDTHS = 10.0 ** np.arange(10)  # multiples of the population's covariance
+_STRANGE = 1e-6  # their prior is small, as a slight fault of the model makes a Gaussian misfit
 
 
 def transfer_sets(fit: Fit) -> Array:
@@ -66,8 +67,12 @@ def _for_strangers(placement: Placement, plain: Placement) -> Placement:
         estimate.solution.alpha,
         estimate.solution.beta,
     )
-    membership = np.pad(placement.membership * ~plain.fits_none, ((0, len(_WIDTHS)), (0, 0)))
-    membership[-len(_WIDTHS) :, strangers] = softmax(-deviances[-len(_WIDTHS) :] / 2, axis=0)
+    count, sizes = len(plain.fit.sizes), plain.fit.sizes
+    priors = np.append(sizes / sizes.sum(), _STRANGE * _WIDTHS**-2)  # as of a Student t with 4 df
+    logs = np.log(priors)[:, None] - np.delete(deviances, np.s_[count : -len(_WIDTHS)], axis=0) / 2
+    added = np.zeros((len(_WIDTHS), plain.data.n_domains))
+    added[:, strangers] = softmax(logs, axis=0)[count:]
+    membership = np.vstack([placement.membership * (1 - added.sum(axis=0)).clip(0), added])
     return replace(wider, membership=membership)
 
 
