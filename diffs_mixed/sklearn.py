@@ -1,5 +1,6 @@
 """The model as a scikit-learn regressor. This module needs the `sklearn` extra."""
 
+import contextlib
 from typing import Any, Self
 
 import numpy as np
@@ -7,9 +8,11 @@ import pandas as pd
 
 from diffs_mixed._extras import import_extra
 from diffs_mixed._typing import Array
+from diffs_mixed.design.columns import number_column
 from diffs_mixed.design.factors import lags_of
 from diffs_mixed.design.formula import environment_of, has_response
-from diffs_mixed.design.frames import as_frame, named_series
+from diffs_mixed.design.frames import as_frame, named_series, names_in
+from diffs_mixed.design.missing_codes import Spread
 from diffs_mixed.exceptions import FormulaError, InputError
 from diffs_mixed.model import mixed_transfer
 from diffs_mixed.rows.memory import MemoryRows
@@ -103,7 +106,12 @@ class MixedTransferRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over the rows that have a response and a prediction."""
         _validation.check_consistent_length(X, y, sample_weight)
-        y = _validation.column_or_1d(y).astype(float)
+        _validation.check_is_fitted(self, "results_")
+        spec = self.results_.model._spec
+        name, y = spec.layout.response, pd.Series(_validation.column_or_1d(y))
+        y = spec.na_values.blanked_series(y, name).to_numpy(float, na_value=np.nan)
+        if name in spec.spreads and (coded := spec.judged({name: Spread.of(number_column(y))})):
+            raise coded[name].error(name)
         predicted = self._predict(X, y)
         if not (scored := ~np.isnan(y + predicted)).any():
             raise InputError("No row has both a response and all its terms, so none can be scored.")
@@ -115,7 +123,8 @@ class MixedTransferRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type
         _validation.check_is_fitted(self, "results_")
         frame, model = self._frame(X, reset=False), self.results_.model
         size = len(frame)
-        if lags_of(model._spec.factors) and isinstance(model._source, MemoryRows):
+        named = model._spec.groups is not None
+        if named and lags_of(model._spec.factors) and isinstance(model._source, MemoryRows):
             keys = [*self.results_.subgroups.index.names, self.time]
             frame = _with_earlier(frame.assign(**{model.endog_names: y}), model._source, keys)
         if model._spec.weighted and self.correlation:  # new rows are taken to be like the last
@@ -157,6 +166,11 @@ class MixedTransferRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type
 def _with_earlier(frame: pd.DataFrame, fitted: MemoryRows, keys: list[Any]) -> pd.DataFrame:
     """The frame's rows, and then the fitted ones at other domains and times."""
     old = fitted.used_columns()
-    new = pd.DataFrame({name: named_series(frame, name, "The formula's").array for name in old})
+    old = old[[name for name in old if name in keys or name in names_in(frame)]]
+    new = pd.DataFrame({name: named_series(frame, name, "The column").array for name in old})
+    for name in keys:  # ids that were read as text, or times in another zone
+        if new[name].dtype.kind not in "iuf" and old[name].dtype.kind in "iuM":
+            with contextlib.suppress(ValueError, TypeError):
+                new[name] = new[name].astype(old[name].dtype)
     repeated = pd.MultiIndex.from_frame(old[keys]).isin(pd.MultiIndex.from_frame(new[keys]))
     return pd.concat([new, old[~repeated]], ignore_index=True)

@@ -85,6 +85,14 @@ def test_lags_reach_back_into_the_fitted_rows():
     assert np.isfinite(model.score(rows, data["y"]))
 
 
+def test_codes_in_the_scored_response():
+    coded, blank = (DATA["y"].mask(DATA.index % 17 == 0, value) for value in (-99, np.nan))
+    model = MixedTransferRegressor("x | t", groups="domain", na_values=[-99]).fit(X, coded)
+    assert model.score(X, coded) == model.score(X, blank)
+    with pytest.raises(InputError, match="-99"):
+        model.set_params(na_values=None).fit(X, DATA["y"]).score(X, coded)
+
+
 def test_a_response_in_the_formula_is_refused():
     with pytest.raises(FormulaError, match="without a response"):
         MixedTransferRegressor("y ~ x | t", groups="domain").fit(X, DATA["y"])

@@ -45,6 +45,7 @@ class Encoding:
     clock: Clock | None = None
     na_values: NaValues = field(default_factory=NaValues)
     spreads: Mapping[str, Spread] = field(default_factory=dict)  # by column, roughly
+    forms: Mapping[str, str] = field(default_factory=dict)  # by column; see `labels.form_of`
     probes: Mapping[str, Probe] = field(default_factory=dict)  # by factor
     looked_up: tuple[str, ...] = ()  # the names that a loaded fit took from where it was loaded
 
@@ -175,6 +176,7 @@ class Encoding:
             "clock": None if self.clock is None else list(self.clock),
             "na_values": value_to_plain(self.na_values.given),
             "spreads": [[name, spread.to_plain()] for name, spread in self.spreads.items()],
+            "forms": [*map(list, self.forms.items())],
             "constants": {name: value_to_plain(self.scope.value(name)) for name in constants},
             "looked_up": sorted({*self.looked_up, *self._unsaved_names()}),
             "lengths": list(self.scope.lengths),
@@ -209,6 +211,7 @@ class Encoding:
             None if plain["clock"] is None else Clock(*plain["clock"]),
             NaValues.checked(value_from_plain(plain["na_values"])),
             {name: Spread.from_plain(spread) for name, spread in plain["spreads"]},
+            dict(plain["forms"]),
             {code: Probe.from_plain(probe) for code, probe in plain["probes"].items()},
             tuple(plain["looked_up"]),
         )

@@ -212,8 +212,9 @@ class Expression:
         except (PartLearned, DiffsMixedError, MemoryError):
             raise
         except Exception as error:
+            doubts = "".join(f" It {doubt}" for doubt in self.doubts)
             raise FormulaError(
-                f"Cannot evaluate {self.code}: {type(error).__name__}: {error}."
+                f"Cannot evaluate {self.code}: {type(error).__name__}: {error}.{doubts}"
             ) from error
 
     def _require(self, name: str, value: Any) -> Any:
@@ -296,7 +297,7 @@ def dependences(node: ast.AST, remembered: bool = False) -> Iterator[Dependence]
         name, subject = _called(node)
         name = name.removeprefix("nan")
         if subject is not None and _pools(name, node) and not _across_columns(node, subject):
-            grouped = any(getattr(part, "attr", "") == "groupby" for part in ast.walk(subject))
+            grouped = isinstance(subject, ast.Call) and _called(subject)[0] == "groupby"
             variables = _variables(subject)
             yield Dependence(variables, name in _ORDERED, remembered, name in _NEIGHBOURS, grouped)
         if getattr(node.func, "id", None) in _REMEMBERING and node.args:

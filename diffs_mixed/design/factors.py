@@ -24,7 +24,7 @@ from diffs_mixed.design.expression import (
 )
 from diffs_mixed.design.formula import Formula
 from diffs_mixed.design.frames import aligned_series, names_in, reindexed, suggestion
-from diffs_mixed.design.labels import with_merged_labels
+from diffs_mixed.design.labels import in_form, with_merged_labels
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.design.scope import ABSENT, Scope
 from diffs_mixed.design.transforms import PartLearned, Recorder, State
@@ -59,7 +59,7 @@ class Factor:
     def dependences(self, remembered: bool = False) -> list[Dependence]:
         """Where its code is seen to use other rows; with `remembered`, in settings too."""
         found = () if self.bare else self.expression.dependences
-        of_columns = (d for d in found if not d.variables.isdisjoint(self.columns))
+        of_columns = (d for d in found if not d.variables.isdisjoint(stored_columns([self])))
         return [d for d in of_columns if remembered or not d.remembered]
 
     def outside_names(self, parts: frozenset[str] = frozenset()) -> set[str]:
@@ -235,7 +235,7 @@ def _run(
     inputs = {
         name: data.columns[name].series(positions, keep_codes=True)
         if name == expression.categorized
-        else with_merged_labels(data.columns[name], name).series(positions)
+        else _for_code(data, name).series(positions)
         for name in factor.columns
     }
     # Only a term that looks beyond its row can meet the caller's pandas objects, which align.
@@ -262,10 +262,17 @@ def _run(
     return column, declared
 
 
+def _for_code(data: ModelFrame, name: str) -> Column:
+    return with_merged_labels(in_form(data.columns[name], data.forms.get(name), name), name)
+
+
 def _on_rows(value: Any, index: pd.Index, factor: Factor, scope: Scope) -> Any:
     """A term's Series or DataFrame in the order of the rows."""
     if value.index.equals(index):
         return value
+    if value.index.nlevels > index.nlevels:  # groupby().rolling() puts its keys first
+        keys = list(range(value.index.nlevels - index.nlevels))
+        return reindexed(value.droplevel(keys), index, factor.code)
     outside = (n for n in factor.expression.variables if n not in factor.columns)
     labelled = any(isinstance(scope.value(name), pd.Series | pd.DataFrame) for name in outside)
     if labelled or not value.index.equals(pd.RangeIndex(len(index))):

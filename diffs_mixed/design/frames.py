@@ -159,7 +159,7 @@ def aligned_series(values: Any, index: pd.Index, role: str) -> pd.Series:
 
 def reindexed(values: Any, index: pd.Index, role: str) -> Any:
     """The rows of a Series or DataFrame that have these labels."""
-    remedy = "Make it a column of the data, or pass .to_numpy() to match by position."
+    remedy = "Make it a column of the data, or pass .to_numpy() if it is in the rows' order."
     if not values.index.is_unique:
         raise InputError(f"{role} has repeated index labels unlike the data's. {remedy}")
     comparable = values.index.nlevels == index.nlevels

@@ -12,9 +12,10 @@ import pandas as pd
 
 from diffs_mixed._text import quoted
 from diffs_mixed._typing import Array
-from diffs_mixed.design.columns import Column, recode
+from diffs_mixed.design.columns import Column, Kind, recode, require_numbers
 from diffs_mixed.exceptions import InputError
 
+NUMBERS, CLEAN_TEXT = "numbers", "clean text"
 _INVISIBLE = re.compile("[\x00\u00ad\u200b\u200e\u200f\u202a-\u202e\u2060\ufeff]")
 _MAY_PRINT_OTHERWISE = r"^ | $|[^\x20-\x7e]"
 _TOUCHED_BY_FOLDING = r"\.0$|[^\x00-\x40\x5b-\x7f]"  # 7.0, capitals, non-ASCII
@@ -124,6 +125,28 @@ def with_merged_labels(column: Column, name: str, known: pd.Index | None = None)
         return column
     codes, labels = merged(column.values, column.labels, name, known)
     return replace(column, values=codes, labels=labels)
+
+
+def form_of(column: Column) -> str | None:
+    """What code that compares the column with a constant relies on, if it can be restored."""
+    if column.labels is None:
+        return NUMBERS
+    is_text = column.labels.inferred_type == "string"
+    odd = column.labels[column.labels.str.contains(_MAY_PRINT_OTHERWISE)] if is_text else []
+    return CLEAN_TEXT if is_text and {*map(printed, odd)} <= {*column.labels} else None
+
+
+def in_form(column: Column, form: str | None, name: str) -> Column:
+    """New rows as the fit's were, since to Python "a " is not "a" and "1" is not 1."""
+    if form == NUMBERS:
+        require_numbers(column, name, "A column that was fitted as numbers")
+    if form != CLEAN_TEXT:
+        return column
+    column = column.coded(name)
+    assert column.labels is not None
+    codes, labels = pd.factorize(pd.Index([*map(printed, column.labels)]))
+    kind: Kind = "category" if column.kind == "category" else "text"
+    return replace(column, kind=kind, values=recode(column.values, codes), labels=labels)
 
 
 def lookalike_note(labels: pd.Index, name: str) -> str | None:

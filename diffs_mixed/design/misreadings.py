@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from diffs_mixed.design.factors import Factor
+from diffs_mixed.design.factors import Factor, stored_columns
 from diffs_mixed.design.formula import Formula, parts_of
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.design.terms import refuse_ratios
@@ -45,7 +45,7 @@ def refuse_wrong_neighbours(factor: Factor, data: ModelFrame, groups: Any) -> No
         if all(isinstance(name, str) for name in names):
             keys = ", ".join(map(as_term, names))
             keys = f"[{keys}]" if len(names) > 1 else keys
-            example = f"{as_term(factor.columns[0])}.groupby({keys}).shift()"
+            example = f"{as_term(stored_columns([factor])[0])}.groupby({keys}).shift()"
             remedy = f"For the rows' order, group first, as in {example}."
         raise FormulaError(
             f"{factor.code} runs down the whole frame, from one domain into the next. "

@@ -1,6 +1,6 @@
 """The model frame: the columns, domains and weights that a model uses, and the usable rows."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -37,9 +37,10 @@ class Roles(NamedTuple):
     na_values: NaValues = NaValues()
     by_domain: tuple[str, ...] = ()  # columns for which one row of a domain speaks for all
     absorbs: bool = False  # whether each domain has its own intercept
-    # By which new rows are read: the fit's clock, and its spelling of the domains.
+    # By which new rows are read: the fit's clock, and its spelling of the domains and columns.
     clock: Clock | None = None
     domains: pd.Index | None = None
+    forms: Mapping[str, str] | None = None  # see `labels.form_of`
 
 
 @dataclass(frozen=True)
@@ -245,7 +246,7 @@ class ModelFrame:
         for_prediction: bool = False,
     ) -> None:
         groups, weights, time = roles.groups, roles.weights, roles.time
-        self.frame = frame
+        self.frame, self.forms = frame, roles.forms or {}
         self.counts = RowCounts(len(frame))
         self.keep: Array | None = None  # None while every row is usable
         self.columns = {

@@ -75,9 +75,10 @@ def read_terms(part: str, role: str) -> tuple[Term, ...]:
     for node, before, after in evaluator.operations():
         plain = node.type in ("-", "**") and node.args[1].type in ("ZERO", "ONE")
         if before == after and not plain:
+            sign = node.type.replace(":", "*")
             raise FormulaError(
                 f"In {_text(node)}, {node.type} acts on terms and changes nothing. For arithmetic "
-                f"write I({_text(node.args[0]).rpartition('+')[2].strip()} {node.type} "
+                f"write I({_text(node.args[0]).rpartition('+')[2].strip()} {sign} "
                 f"{_text(node.args[1])}), or else leave it out."
             )
     return tuple(tuple(factor.code for factor in term.factors) for term in description.rhs_termlist)

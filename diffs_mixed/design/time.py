@@ -18,21 +18,25 @@ from diffs_mixed.exceptions import InputError
 
 NUMBERS, DAYS = "numbers", "dates"
 WALL_CLOCK = "wall clock"  # the zone of a file that recorded none: times are read as they show
-_SAME = 1e-9  # of a lag, within which two times are one
+_SAME = 1e-9  # of a day
+_ROUNDED = 0.02  # of a step, by which times such as 2018.083 may be off
 _SECONDS = 86_400
 _LENGTHS = {"day": 1, "hour": 1 / 24, "minute": 60 / _SECONDS, "second": 1 / _SECONDS}
 
 # Dates typed as numbers. The digits after the group start again when the group moves on.
 _YEAR, _MONTH, _DAY = r"(?:1[89]|2[01])\d\d", "(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"
-_TYPED_DATES = [
-    rf"({_YEAR})\.?[1-4]",  # quarters
-    rf"({_YEAR})\.(?:1|{_MONTH})",
-    rf"({_YEAR})(?:0[1-9]|[1-4]\d|5[0-3])",  # months and weeks
-    rf"({_YEAR})[0-3]\d\d",  # days of the year
-    rf"((?:{_YEAR}|\d\d){_MONTH}){_DAY}",
-    rf"({_YEAR}{_MONTH}{_DAY})[0-2]\d",
-    rf"({_YEAR}{_MONTH}{_DAY}[0-2]\d)(?:[0-5]\d){{1,2}}",
-]
+_TYPED_DATES = {
+    rf"({_YEAR})[1-4]": "for quarters, 4 * (t // 10) + t % 10",
+    rf"({_YEAR})\.[1-4]": "for quarters, 4 * (t // 1) + (10 * (t % 1)).round()",
+    rf"({_YEAR})\.(?:1|{_MONTH})": "for months, 12 * (t // 1) + (100 * (t % 1)).round()",
+    rf"({_YEAR}){_MONTH}": "for months, 12 * (t // 100) + t % 100",
+    rf"({_YEAR})(?:0[1-9]|[1-4]\d|5[0-3])": "for weeks, t.rank(method='dense') if none is absent",
+    rf"({_YEAR})[0-3]\d\d": "pd.to_datetime(t.astype(str), format='%Y%j')",
+    rf"({_YEAR}{_MONTH}){_DAY}": "pd.to_datetime(t.astype(str), format='%Y%m%d')",
+    rf"(\d\d{_MONTH}){_DAY}": "pd.to_datetime(t.astype(str), format='%y%m%d')",
+    rf"({_YEAR}{_MONTH}{_DAY})[0-2]\d": "pd.to_datetime(t.astype(str), format='%Y%m%d%H')",
+    rf"({_YEAR}{_MONTH}{_DAY}[0-2]\d)(?:[0-5]\d){{1,2}}": "pd.to_datetime(t.astype(str))",
+}
 
 
 class Clock(NamedTuple):
@@ -122,7 +126,7 @@ def _days(labels: Any, drops_zone: bool) -> tuple[Clock, Array] | None:
 
 def _refuse_typed_dates(times: Times, distinct: Array) -> None:
     """From 201812 to 201901 is one step, and not 89."""
-    for pattern in _TYPED_DATES:
+    for pattern, remedy in _TYPED_DATES.items():
         groups = set()
         for value in distinct:
             if not (match := re.fullmatch(pattern, f"{value:.14g}")):
@@ -132,9 +136,9 @@ def _refuse_typed_dates(times: Times, distinct: Array) -> None:
             if len(groups) > 1 and len(np.unique(np.diff(distinct).round(6))) > 1:
                 raise InputError(
                     f"The time {times.name!r} seems to hold dates typed as numbers, such as "
-                    f"{distinct[-1]:.14g}, whose steps are uneven. Make it a period or a date: for "
-                    f"months, pd.to_datetime(data[{times.name!r}], format='%Y%m').dt.to_period('M')"
-                    ". If they are plain numbers, subtract the first."
+                    f"{distinct[-1]:.14g}, whose steps are uneven. Make it a period, a date or a "
+                    f"count of steps. With t for that column: {remedy}. If they are plain numbers, "
+                    "subtract the first."
                 )
 
 
@@ -174,12 +178,25 @@ class Timeline:
                 "in all). Lags and AR(1) errors need one row a time: drop or average the repeats, "
                 "or check groups=."
             )
+        self._require_digits(self.gaps.min(initial=np.inf))
         if times.clock.unit == NUMBERS and len(values) and values.min() > 1800:
             _refuse_typed_dates(times, np.sort(pd.unique(values)))
+
+    def _require_digits(self, step: float) -> None:
+        if len(self._values) and step < 100 * np.spacing(
+            max(self._values.max(), -self._values.min())
+        ):
+            raise InputError(
+                f"The times in {self._times.name!r} are too large for a step of "
+                f"{self._times.clock.worded(step)} to show. Count them from the first, in the unit "
+                "of your lags."
+            )
 
     def lagged(self, n: float) -> Array:
         """For each row of the frame, the position of its domain's row at time − n, or −1."""
         clock, (instants, ranks) = self._times.clock, np.unique(self._values, return_inverse=True)
+        if n:
+            self._require_digits(abs(n))
         if clock.unit == DAYS and n:
             _refuse_days_for_months(self._times, instants, n)
         found = self._earlier(instants, ranks, n)
@@ -195,7 +212,8 @@ class Timeline:
 
     def _earlier(self, times: Array, ranks: Array, n: float) -> Array:
         """By sorted row, whose time is at `ranks` of the distinct `times`."""
-        slack = _SAME * abs(n) + 4 * np.spacing(np.abs(times))
+        slack = _ROUNDED * np.diff(times).min(initial=abs(n))
+        slack = np.maximum(slack, 4 * np.spacing(np.abs(times)))
         earlier = np.searchsorted(times, times - n - slack).clip(max=max(len(times) - 1, 0))
         exists = np.abs(times[earlier] - (times - n)) <= slack
         keys, wanted = (

@@ -140,6 +140,7 @@ class Predictor:
                 pd.Series(dtype=float),
                 groups=groups,
                 need_groups=self._needs_groups(level),
+                domains=self.fit.problem.domains,
             )
         rows = self.encode(data, level, groups, None)
         return means.of(rows, means.match(rows))
@@ -178,7 +179,14 @@ class Predictor:
         if data is None:
             return self.source.encoded()
         need_groups = self._needs_groups(level)
-        return encode_new(self.spec, data, groups=groups, weights=weights, need_groups=need_groups)
+        return encode_new(
+            self.spec,
+            data,
+            groups=groups,
+            weights=weights,
+            need_groups=need_groups,
+            domains=self.fit.problem.domains,
+        )
 
 
 def _check_request(data: Any, level: str, groups: Any, weights: Any) -> None:

@@ -40,6 +40,7 @@ class Contents:
     extents: dict[str, Extent]  # by numeric covariate
     response: ResponseProfile | None
     probes: dict[str, Probe]  # by factor
+    forms: dict[str, str | None]  # by column that a term computes with
 
     def __add__(self, other: "Contents") -> "Contents":
         observed = self.observed or other.observed
@@ -66,6 +67,7 @@ class Contents:
             _joined(self.extents, other.extents, operator.add),
             response,
             other.probes | self.probes,
+            _joined(self.forms, other.forms, lambda a, b: a if a == b else None),
         )
 
 

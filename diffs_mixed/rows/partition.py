@@ -15,6 +15,7 @@ from diffs_mixed.design.columns import Column, occurring, read_column
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import Factor, columns_of, evaluate_factors, lags_of, stored_columns
 from diffs_mixed.design.frames import named_series
+from diffs_mixed.design.labels import form_of
 from diffs_mixed.design.lags import with_lags
 from diffs_mixed.design.misreadings import refuse_wrong_neighbours
 from diffs_mixed.design.missing_codes import Spread
@@ -93,6 +94,9 @@ class Partition:
         domains, times = data.domains, data.times
         codes, usable = data.usable_domains
         lone = usable[np.bincount(codes[codes >= 0]) == 1] if self.roles.absorbs else usable[:0]
+        computed = [
+            o.factor for o in observed if not (o.factor.bare or o.factor.expression.categorized)
+        ]
         unfilled = {
             name: domains.labels[occurring(domains.codes[lacking], len(domains.labels))]
             for name in self.roles.by_domain
@@ -112,6 +116,7 @@ class Partition:
             observed=observed,
             extents=self._extents(observed[:-1]),
             response=response,
+            forms={n: form_of(data.columns[n]) for n in columns_of(computed)},
             probes={o.factor.code: p for o in observed if (p := probe(o.factor, data, scope))},
         )
 

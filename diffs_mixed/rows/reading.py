@@ -116,6 +116,7 @@ def read_frame(
         clock=contents.clock,
         na_values=codes,
         probes=contents.probes,
+        forms={name: form for name, form in contents.forms.items() if form},
     )
     coded = _coded_responses(encoding, contents)
     encoding = _as_learned(encoding, contents)
@@ -247,6 +248,11 @@ def read_new(
         frame,
         roles._replace(domains=domains, absorbs=to_fit and encoding.layout.absorbs_intercepts),
     )
+    if to_fit and encoding.time is not None and roles.time is None:
+        raise InputError(
+            f"The new rows lack the time {encoding.time!r}, which shows whether the fit already "
+            "has them. Include that column."
+        )
     if encoding.weighted and opened.roles.weights is None:
         raise no_weights_error("Learning from new rows")
     contents = opened.scan(encoding.factors, encoding.scope, learn=False)
@@ -263,12 +269,13 @@ def encode_new(
     groups: Any = None,
     weights: Any = None,
     need_groups: bool = True,
+    domains: pd.Index | None = None,
 ) -> EncodedRows:
     """Rows to predict, which need no response."""
     if is_dask(data):
         raise InputTypeError("This needs the rows in memory. Call .compute() on the Dask frame.")
     frame, roles = _new_data(encoding, data, groups, weights, need_groups)
-    return Partition(frame, roles).encode(_as_available(encoding, frame))
+    return Partition(frame, roles._replace(domains=domains)).encode(_as_available(encoding, frame))
 
 
 def encode_observed(encoding: Encoding, data: Any, groups: Any, weights: Any) -> EncodedRows | None:
@@ -288,12 +295,14 @@ def map_encoded(
     groups: Any = None,
     weights: Any = None,
     need_groups: bool = True,
+    domains: pd.Index | None = None,
 ) -> Any:
     """Lazily apply `function` to each encoded partition of a Dask frame.
 
     It returns a Series or DataFrame like `meta` on the rows' index, also for no rows.
     """
-    opened = DaskFrame(*_new_data(encoding, data, groups, weights, need_groups))
+    frame, roles = _new_data(encoding, data, groups, weights, need_groups)
+    opened = DaskFrame(frame, roles._replace(domains=domains))
     encoding = _as_available(encoding, opened.frame)
     return opened.map(encoding.factors[:-1], partial(_on_encoded, function, encoding), meta)
 
@@ -364,7 +373,15 @@ def _new_data(
             "their own. Pass groups."
         )
     groups, by_domain = groups if need_groups else None, encoding.membership_only()
-    return frame, Roles(groups, weights, time, encoding.na_values, by_domain, clock=encoding.clock)
+    return frame, Roles(
+        groups,
+        weights,
+        time,
+        encoding.na_values,
+        by_domain,
+        clock=encoding.clock,
+        forms=encoding.forms,
+    )
 
 
 def _with_notes(

@@ -66,7 +66,10 @@ class Snapshot:
 
     def __getstate__(self) -> dict[str, Any]:
         kept = [at for at, name in enumerate(self._frame.columns) if name in self.used]
-        frame = self._frame.iloc[:, kept]
+        frame = self._frame.iloc[:, kept].copy(deep=False)
+        for at, (_, series) in enumerate(list(frame.items())):
+            if isinstance(series.dtype, pd.CategoricalDtype):
+                frame.isetitem(at, series.cat.remove_unused_categories())
         frame.attrs = {}
         prints = {name: p for name, p in self._column_prints.items() if name in self.used}
         return vars(self) | {"_frame": frame, "_column_prints": prints}

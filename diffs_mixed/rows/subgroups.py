@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from diffs_mixed.design.labels import respelt
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.rows.source import Rows
 
@@ -14,6 +15,8 @@ def labels_by_domain(subgroups: Any, source: Rows) -> pd.Series:
     if isinstance(subgroups, Mapping):
         # Plain keys, since a MultiIndex would pad tuples of unequal length.
         keys = pd.Index(list(subgroups), tupleize_cols=False)
+        if source.domains.nlevels == 1:
+            keys = respelt(keys, "subgroups", source.domains)
         return pd.Series(list(subgroups.values()), keys)
     if isinstance(subgroups, pd.Series) and not _is_on_rows(subgroups, source):
         return subgroups

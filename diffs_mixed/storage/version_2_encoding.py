@@ -17,6 +17,7 @@ def encoding_from_version_2(plain: dict[str, Any], lengths: list[int]) -> dict[s
         "clock": None if unit is None else [unit, "wall clock" if unit == "dates" else None],
         "na_values": None,
         "spreads": [],
+        "forms": [],
         "looked_up": sorted(names - plain["constants"].keys()),
         "lengths": lengths,
         "probes": {},

@@ -1,12 +1,14 @@
 """Lags and differences go by the times, however those are written."""
 
+import re
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import pytest
 
 from diffs_mixed import mixed_transfer
-from diffs_mixed.exceptions import InputError
+from diffs_mixed.exceptions import FormulaError, InputError
 from tests.longitudinal import panel
 
 DATA = panel(size=10, length=60).assign(k=lambda d: d["year"] - 2000)
@@ -63,8 +65,12 @@ def test_days_go_by_the_calendar_and_hours_by_instants(start):
 def test_dates_typed_as_numbers_are_refused_where_steps_matter(time):
     assert fit("v", time).nobs == len(DATA)
     for term, options in ("lag(v)", {}), ("v", {"correlation": "ar1"}):
-        with pytest.raises(InputError, match="period"):
+        with pytest.raises(InputError, match="period") as refusal:
             fit(term, time, **options)
+    remedy = re.search(r"column: (?:for \w+, )?(.*?)( if none.*)?\. If", str(refusal.value))[1]
+    mended = eval(remedy, {"t": time, "pd": pd})
+    mended = mended.dt.to_period("M") if mended.dtype.kind == "M" else mended
+    assert fit("lag(v)", mended).llf == pytest.approx(fit("lag(v)").llf)
 
 
 def test_a_lag_in_days_between_months_is_refused():
@@ -98,3 +104,24 @@ def test_groups_that_were_a_dask_series_are_asked_for_again():
         results.predict(lazy)
     got = results.predict(lazy, groups=2 * lazy["domain"])
     np.testing.assert_allclose(got.compute(), results.fittedvalues.compute())
+
+
+@pytest.mark.parametrize("digits", [3, 8])
+def test_rounded_times_lose_no_rows(digits):
+    time = (2000 + DATA["k"] / 12).round(digits)
+    assert fit("lag(v, 1 / 12)", time).llf == pytest.approx(fit("lag(v)").llf)
+
+
+def test_a_step_that_rounding_would_hide_is_refused():
+    with pytest.raises(InputError, match="too large for a step of 1 "):
+        fit("lag(v)", 10**18 + 10**12 * DATA["k"])
+
+
+def test_windows_stay_within_domains():
+    data = DATA.sort_values("k")
+    want = data.assign(m=data.groupby("domain")["v"].rolling(2).mean().droplevel(0))
+    got = fit("v.groupby(domain).rolling(2).mean()", data=data)
+    assert got.llf == pytest.approx(fit("m", data=want).llf)
+    for term in "lag(v).cumsum()", "v.groupby(domain).shift().rolling(2).mean()":
+        with pytest.raises(FormulaError, match="from one domain into the next"):
+            fit(term, data=data)

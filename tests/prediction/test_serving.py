@@ -107,6 +107,8 @@ def test_rows_that_the_fit_has_are_refused(formula, tmp_path):
     for again in data, second, data.query("domain == 3 and year > 2005"):
         with pytest.raises(InputError, match="could count twice"):
             load(tmp_path / "fit").update(again)
+    with pytest.raises(InputError, match="'year'"):
+        load(tmp_path / "fit").update(data.drop(columns="year"))
     updated = load(tmp_path / "fit").update(data.query(f"year >= {2008 - back}"))
     assert updated.llf == pytest.approx(fit(data).llf)
 

@@ -43,7 +43,16 @@ def test_one_spelling_throughout_stays_as_the_user_has_it():
 def test_a_comparison_sees_all_spellings():
     mixed = DATA.assign(kind=DATA["kind"].mask(DATA.index < 50, DATA["kind"] + " "))
     formula = "y ~ I(kind == 'ñ a')"
-    assert fit(mixed, formula).llf == pytest.approx(fit(DATA, formula).llf)
+    results = fit(mixed, formula)
+    assert results.llf == pytest.approx(fit(DATA, formula).llf)
+    np.testing.assert_allclose(results.predict(mixed[:50]), results.fittedvalues[:50])
+    with pytest.raises(InputError, match="fitted as numbers"):
+        fit(DATA, "y ~ I(t == 1)").predict(DATA.astype({"t": str}))
+
+
+def test_the_keys_of_given_subgroups_may_be_spelt_otherwise():
+    results = fit(NUMBERED, subgroups={str(g): g % 2 for g in range(20)})
+    assert results.subgroups.tolist() == [0, 1] * 10
 
 
 @pytest.mark.parametrize(
