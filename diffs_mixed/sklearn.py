@@ -6,15 +6,15 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._extras import import_extra
-from diffs_mixed._typing import Array
+from diffs_mixed.api.model import mixed_transfer
+from diffs_mixed.base.extras import import_extra
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import number_column
 from diffs_mixed.design.factors import lags_of
 from diffs_mixed.design.formula import environment_of, has_response
 from diffs_mixed.design.frames import as_frame, named_series, names_in
 from diffs_mixed.design.missing_codes import Spread
 from diffs_mixed.exceptions import FormulaError, InputError
-from diffs_mixed.model import mixed_transfer
 from diffs_mixed.rows.memory import MemoryRows
 
 __all__ = ["MixedTransferRegressor"]

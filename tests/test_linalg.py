@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from diffs_mixed import _linalg as la
+from diffs_mixed.base import linalg as la
 
 
 def gram_matrices(size, rank):

@@ -9,7 +9,8 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from diffs_mixed import _parallel, _processes
+from diffs_mixed.base import parallel as _parallel
+from diffs_mixed.base import processes as _processes
 from diffs_mixed.exceptions import OptionError, WorkerError
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from diffs_mixed._extras import import_extra
+from diffs_mixed.base.extras import import_extra
 from diffs_mixed.exceptions import MissingExtraError
 
 try:

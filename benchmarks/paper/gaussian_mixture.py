@@ -5,7 +5,7 @@ import pandas as pd
 from sklearn.mixture import GaussianMixture
 
 from diffs_mixed import MixedTransferModel
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 
 _PATIENCE = 5  # counts tried beyond the best, as for k-means
 _RESTARTS = 3

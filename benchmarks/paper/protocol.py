@@ -11,8 +11,8 @@ import pandas as pd
 
 from benchmarks.paper import gaussian_mixture
 from diffs_mixed import MixedTransferModel
+from diffs_mixed.api.results import MixedTransferResults
 from diffs_mixed.exceptions import DiffsMixedError, DiffsMixedWarning
-from diffs_mixed.results import MixedTransferResults
 
 DEFAULT = "diffs"
 UNAIDED = (

@@ -7,7 +7,7 @@ import pandas as pd
 
 from benchmarks.paper.protocol import Trial, placed_error, split, squared_error
 from benchmarks.real_data import NOAA_FORMULA, data_file
-from diffs_mixed.results import MixedTransferResults
+from diffs_mixed.api.results import MixedTransferResults
 
 NOAA, MICROARRAY = "NOAA", "microarray"
 _SHOWN_ROWS = 6

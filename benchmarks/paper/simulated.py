@@ -6,8 +6,8 @@ import pandas as pd
 from sklearn.metrics import adjusted_rand_score, normalized_mutual_info_score
 
 from benchmarks.paper.protocol import Trial, placed_error, split, squared_error
+from diffs_mixed.api.results import MixedTransferResults
 from diffs_mixed.datasets import Simulation, simulate
-from diffs_mixed.results import MixedTransferResults
 
 BASE = {"M": 50, "S": 5, "p=q": 10, "n": 100}
 LEVELS = {

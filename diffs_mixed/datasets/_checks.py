@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from diffs_mixed._arguments import number_between, whole_number
-from diffs_mixed._typing import Array
+from diffs_mixed.base.arguments import number_between, whole_number
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import InputTypeError, OptionError
 
 

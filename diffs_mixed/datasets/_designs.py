@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial.distance import pdist
 from scipy.special import erf
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from diffs_mixed._extras import import_extra
+from diffs_mixed.base.extras import import_extra
 from diffs_mixed.datasets._nclimdiv_files import ELEMENTS, Element, read_files
 from diffs_mixed.exceptions import DownloadError, InputError, InputTypeError, OptionError
 

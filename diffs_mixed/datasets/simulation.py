@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._arguments import flag, number_between, whole_number
-from diffs_mixed._typing import Array
+from diffs_mixed.base.arguments import flag, number_between, whole_number
+from diffs_mixed.base.typing import Array
 from diffs_mixed.datasets._checks import check_each, check_row_range, check_shares
 from diffs_mixed.datasets._designs import Draw, draw_panel, draw_paper
 from diffs_mixed.exceptions import OptionError

@@ -7,8 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._parallel import long_range, long_spans, long_sum, thread_map
-from diffs_mixed._typing import Array
+from diffs_mixed.base.parallel import long_range, long_spans, long_sum, thread_map
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import InputError, InputTypeError
 
 Kind = Literal["number", "flag", "text", "category", "date"]

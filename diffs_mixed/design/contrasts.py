@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import patsy
 
-from diffs_mixed._text import quoted
-from diffs_mixed._typing import Array
+from diffs_mixed.base.text import quoted
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.factors import Factor
 from diffs_mixed.exceptions import FormulaError
 

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.coding import Recipe, conform
 from diffs_mixed.design.expression import parse_expression
 from diffs_mixed.design.factors import Evaluated, Factor, stored_columns

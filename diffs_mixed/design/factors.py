@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import Column, not_numbers, number_column, read_column
 from diffs_mixed.design.expression import (
     LAG,

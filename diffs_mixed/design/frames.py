@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._arguments import did_you_mean
-from diffs_mixed._text import quoted
+from diffs_mixed.base.arguments import did_you_mean
+from diffs_mixed.base.text import quoted
 from diffs_mixed.design.columns import read_column, require_numbers, with_sorted_levels
 from diffs_mixed.design.layout import INTERCEPT, MOST_COLUMNS, Layout
 from diffs_mixed.exceptions import InputError, InputTypeError, LimitError

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._arguments import number_between
+from diffs_mixed.base.arguments import number_between
 from diffs_mixed.design.columns import read_column
 from diffs_mixed.design.expression import DIFF, LAG, lag_functions, parse_expression
 from diffs_mixed.design.frames import named_series

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._parallel import long_range
-from diffs_mixed._text import listed
-from diffs_mixed._typing import Array
+from diffs_mixed.base.parallel import long_range
+from diffs_mixed.base.text import listed
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import Column, read_column
 from diffs_mixed.design.frames import named_series
 from diffs_mixed.exceptions import InputError, InputTypeError

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._text import counted
-from diffs_mixed._typing import Array
+from diffs_mixed.base.text import counted
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import (
     Column,
     by_row,

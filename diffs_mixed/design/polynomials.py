@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import patsy
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 
 
 def _recurrence(nodes: Array, weights: Array, count: int) -> tuple[Array, Array]:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._text import quoted
-from diffs_mixed._typing import Array
+from diffs_mixed.base.text import quoted
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import read_column
 from diffs_mixed.design.expression import Categories, parse_expression
 from diffs_mixed.design.factors import Factor, as_column, stored_columns

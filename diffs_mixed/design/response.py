@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._parallel import long_range
-from diffs_mixed._text import counted, listed
-from diffs_mixed._typing import Array
+from diffs_mixed.base.parallel import long_range
+from diffs_mixed.base.text import counted, listed
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import union
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.design.wild_values import Extent, about, extent

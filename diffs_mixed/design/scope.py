@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._copies import independent_copy
+from diffs_mixed.base.copies import independent_copy
 from diffs_mixed.design.pickling import is_as_long, pickled_without
 from diffs_mixed.design.plain import is_plain
 from diffs_mixed.design.transforms import FORMULA_FUNCTIONS

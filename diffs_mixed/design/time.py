@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._text import quoted
-from diffs_mixed._typing import Array
+from diffs_mixed.base.text import quoted
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import read_column
 from diffs_mixed.design.frames import named_series
 from diffs_mixed.design.plain import Zone, zone_from_plain, zone_to_plain

@@ -11,7 +11,7 @@ import numpy as np
 import patsy
 import patsy.builtins
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.layout import LARGEST
 from diffs_mixed.design.polynomials import poly, quadrature
 from diffs_mixed.exceptions import FormulaError

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from diffs_mixed._parallel import long_range
-from diffs_mixed._text import listed
-from diffs_mixed._typing import Array
+from diffs_mixed.base.parallel import long_range
+from diffs_mixed.base.text import listed
+from diffs_mixed.base.typing import Array
 
 _SAMPLED_VALUES = 256
 _GAP = 1000  # times as far from the middle as any nearer value

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._arguments import number_between
-from diffs_mixed._parallel import tuned_numpy
-from diffs_mixed._typing import Array
+from diffs_mixed.base.arguments import number_between
+from diffs_mixed.base.parallel import tuned_numpy
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import IdentificationError, OptionError
-from diffs_mixed.fit import Fit
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.refits import (
     FixedLabels,
     MixtureDraws,
@@ -19,7 +19,7 @@ from diffs_mixed.inference.refits import (
     WholeDomains,
 )
 from diffs_mixed.inference.resampling import DrawFailed, Draws
-from diffs_mixed.mixture.order import canonical_order
+from diffs_mixed.search.order import canonical_order
 
 _LEAST_DRAWS = 2  # for a standard error; an interval needs more
 _STABLE = 0.8

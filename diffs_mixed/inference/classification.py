@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 from scipy.special import entr
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._typing import Array
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.layout import INTERCEPT
-from diffs_mixed.fit import Fit
-from diffs_mixed.mixture.prior import Prior, separating_direction
+from diffs_mixed.engine.prior import Prior
+from diffs_mixed.fitting.fit import Fit
 
 
 def total_entropy(fit: Fit) -> float:
@@ -40,14 +40,3 @@ def log_odds(
 def membership_tables(fit: Fit) -> tuple[pd.DataFrame, pd.DataFrame]:
     basis = fit.problem.basis
     return log_odds(fit.prior, basis.terms_map, fit.names, basis.layout.membership)
-
-
-def separation_note(prior: Prior, terms: Array | None, columns: tuple[str, ...]) -> str | None:
-    direction = separating_direction(prior, terms)
-    if direction is None:
-        return None
-    return (
-        f"The membership column {columns[np.abs(direction[1:]).argmax()]!r}, perhaps with others, "
-        "separates the subgroups perfectly, so some log odds are infinite and their printed values "
-        "and errors mean nothing. Merge its rare levels, or leave it out."
-    )

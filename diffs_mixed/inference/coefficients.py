@@ -7,17 +7,16 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from diffs_mixed._arguments import number_between
-from diffs_mixed._text import listed
-from diffs_mixed._typing import Array
+from diffs_mixed.base.arguments import number_between
+from diffs_mixed.base.text import listed
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import IdentificationError
-from diffs_mixed.fit import Fit
+from diffs_mixed.fitting.fit import UNDETERMINED, Fit
 from diffs_mixed.inference.hypotheses import orthonormalised, wald_statistics
 from diffs_mixed.inference.sandwich import Clustered
 from diffs_mixed.inference.satterthwaite import ModelBased
 from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
 
-_UNDETERMINED = 1e-6  # the share of a contrast that may lie in the null space, as rounding
 _LEAST_JOINT_DF = 0.5  # below this, a sandwich has fewer domains' worth of rank than hypotheses
 
 
@@ -54,11 +53,9 @@ class Coefficients:
 
     fit: Fit
 
-    @cached_property
+    @property
     def names(self) -> pd.Index:
-        layout = self.fit.problem.basis.layout
-        own = (f"subgroup[{k}]:{term}" for k in self.fit.names for term in layout.heterogeneous)
-        return pd.Index([*layout.common, *own])
+        return self.fit.coefficient_names
 
     @cached_property
     def _solved(self) -> Array:
@@ -70,15 +67,7 @@ class Coefficients:
     @cached_property
     def _determined(self) -> Array:
         """(n,) 1 for a coefficient that the data determine, and NaN for another."""
-        null, (p, q) = (
-            self.fit.estimate.solution.null,
-            (self.fit.problem.data.p, self.fit.problem.data.q),
-        )
-        if null is None:
-            return np.ones(len(self._solved))
-        mapping = self.fit.problem.basis.fixed_map[:q, :q]
-        shares = np.linalg.norm(mapping @ null, axis=2) / np.linalg.norm(mapping, axis=1)
-        return np.r_[np.ones(p), np.where(shares.ravel() > _UNDETERMINED, np.nan, 1)]
+        return np.where(self.fit.is_undetermined, np.nan, 1.0)
 
     @cached_property
     def params(self) -> Array:
@@ -94,7 +83,7 @@ class Coefficients:
             on_alpha = matrix[:, p:].reshape(len(matrix), -1, q)
             working = on_alpha.swapaxes(0, 1) @ self.fit.problem.basis.fixed_map[:q, :q]
             sizes = np.linalg.norm(working, axis=2)
-            if (np.linalg.norm(working @ null, axis=2) > _UNDETERMINED * sizes).any():
+            if (np.linalg.norm(working @ null, axis=2) > UNDETERMINED * sizes).any():
                 raise IdentificationError(
                     "The hypothesis needs a coefficient that the data do not determine: "
                     f"{listed(self.names[np.isnan(self.params)])}. Leave that out."

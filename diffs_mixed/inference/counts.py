@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._arguments import whole_number
-from diffs_mixed._parallel import progress, tuned_numpy
+from diffs_mixed.base.arguments import whole_number
+from diffs_mixed.base.parallel import progress, tuned_numpy
+from diffs_mixed.engine.covariance import Sharing
+from diffs_mixed.engine.draws import draw_from
+from diffs_mixed.engine.maximum import climb
+from diffs_mixed.engine.params import Model, Parameters
+from diffs_mixed.engine.reduced import Reduced, some_domains
 from diffs_mixed.exceptions import InputTypeError, OptionError
-from diffs_mixed.fit import Fit
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.classification import (
     classification_table,
     relative_entropy,
@@ -18,14 +23,9 @@ from diffs_mixed.inference.classification import (
 )
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.inference.resampling import Draws
-from diffs_mixed.likelihood.draws import draw_from
-from diffs_mixed.likelihood.maximum import climb
-from diffs_mixed.likelihood.parameters import Model, Parameters
-from diffs_mixed.lmm.covariance import Sharing
-from diffs_mixed.lmm.reduced import Reduced, some_domains
 from diffs_mixed.methods.mixture import asked_sharing, best_maxima, start_at
-from diffs_mixed.mixture.evidence import gather_evidence
-from diffs_mixed.mixture.order import canonical_order
+from diffs_mixed.search.evidence import gather_evidence
+from diffs_mixed.search.order import canonical_order
 
 
 def compare_counts(

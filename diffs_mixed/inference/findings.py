@@ -6,12 +6,12 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.typing import Array
+from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.separation import Separation, separation
 from diffs_mixed.inference import own, tables
 from diffs_mixed.inference.coefficients import Coefficients
-from diffs_mixed.inference.separation import Separation, separation
 
 
 @dataclass(frozen=True, eq=False)

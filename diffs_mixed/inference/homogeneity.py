@@ -6,25 +6,26 @@ from functools import partial
 
 import numpy as np
 
-from diffs_mixed._parallel import tuned_numpy
-from diffs_mixed._typing import Array
+from diffs_mixed.base.options import known_covariance
+from diffs_mixed.base.parallel import tuned_numpy
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import draws
+from diffs_mixed.engine.covariance import VarianceModel
+from diffs_mixed.engine.reduced import Reduced, some_domains
 from diffs_mixed.exceptions import IdentificationError
-from diffs_mixed.fit import Fit
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.resampling import DrawFailed, Draws
-from diffs_mixed.lmm import draws
-from diffs_mixed.lmm.covariance import VarianceModel, variance_model
-from diffs_mixed.lmm.reduced import Reduced, some_domains
 from diffs_mixed.methods.base import Problem
 from diffs_mixed.methods.diffs import gain_over_one, has_room_for_two
-from diffs_mixed.mixture import noise, race
-from diffs_mixed.mixture.draws import draw_from_mixture
-from diffs_mixed.mixture.evidence import Evidence, gather_evidence
-from diffs_mixed.mixture.model import GAUSSIAN_DF, Mixture
-from diffs_mixed.mixture.order import canonical_order
-from diffs_mixed.mixture.population import Population, fit_population
-from diffs_mixed.mixture.search import pooled_start, search
-from diffs_mixed.mixture.tuning import TUNING
-from diffs_mixed.options import known_covariance
+from diffs_mixed.reduce.assumptions import variance_model
+from diffs_mixed.search import noise, race
+from diffs_mixed.search.draws import draw_from_mixture
+from diffs_mixed.search.evidence import Evidence, gather_evidence
+from diffs_mixed.search.model import GAUSSIAN_DF, Mixture
+from diffs_mixed.search.order import canonical_order
+from diffs_mixed.search.population import Population, fit_population
+from diffs_mixed.search.search import pooled_start, search
+from diffs_mixed.search.tuning import TUNING
 
 _SHAPE_NOTE = (
     "Flat-topped or curved clouds of domains can also lead to rejection. Whether a gap separates "

@@ -5,8 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from patsy import DesignInfo, PatsyError
 
-from diffs_mixed._text import listed
-from diffs_mixed._typing import Array
+from diffs_mixed.base.text import listed
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.inference.whitened import Contrasts
 

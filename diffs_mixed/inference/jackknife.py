@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._text import listed
-from diffs_mixed._typing import Array
+from diffs_mixed.base.options import FitOptions
+from diffs_mixed.base.text import listed
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import IdentificationError
-from diffs_mixed.fit import Fit
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.coefficients import Coefficients
-from diffs_mixed.options import FitOptions
 from diffs_mixed.rows.source import Rows
 
 

@@ -5,9 +5,9 @@ import pandas as pd
 from scipy import stats
 
 from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.engine.reduced import total_products
 from diffs_mixed.exceptions import OptionError
-from diffs_mixed.fit import Fit
-from diffs_mixed.lmm.reduced import total_products
+from diffs_mixed.fitting.fit import Fit
 
 
 def likelihood_ratio(

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.typing import Array
+from diffs_mixed.fitting.fit import Fit
 
 
 def own_tables(fit: Fit) -> tuple[pd.DataFrame, pd.DataFrame]:

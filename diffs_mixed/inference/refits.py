@@ -6,25 +6,26 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._typing import Array
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import draws, gls, reml, subgroup_reml
+from diffs_mixed.engine.covariance import VarianceModel
+from diffs_mixed.engine.draws import draw_from, draw_labels
+from diffs_mixed.engine.maximum import Maximum, climb
+from diffs_mixed.engine.params import Model, Parameters
+from diffs_mixed.engine.reduced import Reduced, some_domains
 from diffs_mixed.exceptions import IdentificationError
-from diffs_mixed.fit import Fit
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.resampling import DrawFailed
-from diffs_mixed.likelihood.draws import draw_from
-from diffs_mixed.likelihood.maximum import Maximum, climb
-from diffs_mixed.likelihood.parameters import Model, Parameters
-from diffs_mixed.lmm import draws, gls, identification, reml, subgroup_reml
-from diffs_mixed.lmm.basis import Basis
-from diffs_mixed.lmm.covariance import VarianceModel
-from diffs_mixed.lmm.reduced import Reduced, some_domains
 from diffs_mixed.methods.mixture import start_at
-from diffs_mixed.mixture import unequal
-from diffs_mixed.mixture.draws import draw_from_mixture, draw_labels
-from diffs_mixed.mixture.evidence import Evidence, gather_evidence
-from diffs_mixed.mixture.model import Mixture
-from diffs_mixed.mixture.moves import with_structure
-from diffs_mixed.mixture.posterior import likeliest, posterior
+from diffs_mixed.reduce import identification
+from diffs_mixed.reduce.basis import Basis
+from diffs_mixed.search import unequal
+from diffs_mixed.search.draws import draw_from_mixture
+from diffs_mixed.search.evidence import Evidence, gather_evidence
+from diffs_mixed.search.model import Mixture
+from diffs_mixed.search.moves import with_structure
+from diffs_mixed.search.posterior import likeliest, posterior
 
 # EM starts at the truth of the draw, so stopping early would understate the errors.
 _TOLERANCE = 1e-3

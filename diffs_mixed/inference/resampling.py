@@ -8,9 +8,9 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from diffs_mixed._arguments import whole_number
-from diffs_mixed._processes import process_map
-from diffs_mixed._warn import warn
+from diffs_mixed.base.arguments import whole_number
+from diffs_mixed.base.processes import process_map
+from diffs_mixed.base.warn import warn
 from diffs_mixed.exceptions import ConvergenceWarning, IdentificationError
 
 Result = TypeVar("Result")

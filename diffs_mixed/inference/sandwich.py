@@ -12,13 +12,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import spans, thread_map, tuned_numpy
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import spans, thread_map, tuned_numpy
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.reduced import whiten
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.satterthwaite import ModelBased
 from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
-from diffs_mixed.lmm.reduced import whiten
 
 _FULL_LEVERAGE = 1e-6  # short of 1
 _SMALL_LEVERAGE = 1e-3  # below this, three terms of a series replace the eigenvectors

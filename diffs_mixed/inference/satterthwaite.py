@@ -13,14 +13,14 @@ from operator import add
 
 import numpy as np
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import spans, thread_map, tuned_numpy
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import spans, thread_map, tuned_numpy
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import covariance, gls
+from diffs_mixed.engine.subgroup_deviance import SubgroupDeviance, split_by_subgroup
+from diffs_mixed.engine.subgroup_parameters import Parameters
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
-from diffs_mixed.lmm import covariance, gls
-from diffs_mixed.lmm.subgroup_deviance import SubgroupDeviance, split_by_subgroup
-from diffs_mixed.lmm.subgroup_parameters import Parameters
 
 # Past either limit the formula for balanced data stands in for the Hessian.
 _MOST_SPARE_DOMAINS = 20_000

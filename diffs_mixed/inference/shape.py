@@ -5,9 +5,9 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import chdtri
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.typing import Array
+from diffs_mixed.fitting.fit import Fit
 
 _DRAWS = 199
 _TAIL_DRAWS = 20

@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, chdtri
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import thread_map
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
-from diffs_mixed.inference.separation import Separation
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import thread_map
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.differences import squared_differences
+from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.separation import Separation
 from diffs_mixed.inference.shape import shape_pvalue
-from diffs_mixed.lmm.differences import squared_differences
 
 _PAIRS_A_TABLE = 2_000_000  # at q ≤ 4; fewer as a pair gets dearer
 _LEAST_PAIRS_A_ROW = 200

@@ -8,17 +8,17 @@ from functools import cached_property
 
 import numpy as np
 
-from diffs_mixed._text import listed
-from diffs_mixed._typing import Array
-from diffs_mixed._warn import warn
+from diffs_mixed.base.text import listed
+from diffs_mixed.base.typing import Array
+from diffs_mixed.base.warn import warn
+from diffs_mixed.engine.likelihood import Likelihood
+from diffs_mixed.engine.maximum import Maximum, climb
+from diffs_mixed.engine.params import Space
+from diffs_mixed.engine.prior import Prior, fit_logit, log_prior
+from diffs_mixed.engine.reduced import some_domains
 from diffs_mixed.exceptions import IdentificationError, IdentificationWarning
-from diffs_mixed.fit import Fit
-from diffs_mixed.likelihood.maximum import Maximum, climb
-from diffs_mixed.likelihood.mixture import Likelihood
-from diffs_mixed.likelihood.parameters import Space
-from diffs_mixed.lmm.reduced import some_domains
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.methods.mixture import start_at
-from diffs_mixed.mixture.prior import Prior, fit_logit, log_prior
 
 _CERTAIN = 1e-3  # wrong labels expected in all; fewer change no figure
 _KEPT = 0.8  # of a subgroup's members, which the first step should leave in it

@@ -10,9 +10,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import block_diag
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.typing import Array
+from diffs_mixed.fitting.fit import Fit
 
 
 class Contrasts(NamedTuple):

@@ -7,17 +7,17 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.options import FitOptions, refuse_conflicts
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.covariance import Sharing, VarianceModel
+from diffs_mixed.engine.params import Model, Parameters
+from diffs_mixed.engine.prior import Prior
+from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.exceptions import DiffsMixedWarning, LimitError, OptionError
-from diffs_mixed.likelihood.parameters import Model, Parameters
-from diffs_mixed.lmm.basis import Basis
-from diffs_mixed.lmm.covariance import Sharing, VarianceModel
-from diffs_mixed.lmm.reduced import Reduced
-from diffs_mixed.mixture.evidence import Evidence, gather_evidence
-from diffs_mixed.mixture.model import Mixture
-from diffs_mixed.mixture.prior import Prior
-from diffs_mixed.mixture.tuning import TUNING
-from diffs_mixed.options import FitOptions, refuse_conflicts
+from diffs_mixed.reduce.basis import Basis
+from diffs_mixed.search.evidence import Evidence, gather_evidence
+from diffs_mixed.search.model import Mixture
+from diffs_mixed.search.tuning import TUNING
 
 
 @dataclass(frozen=True)

@@ -3,14 +3,14 @@
 import numpy as np
 from scipy.spatial import KDTree
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._typing import Array
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.typing import Array
 from diffs_mixed.methods.base import Grouping, Problem
 from diffs_mixed.methods.fusion import Loss
 from diffs_mixed.methods.fusion_path import group_by_fusion
 from diffs_mixed.methods.scoring import Scorer
-from diffs_mixed.mixture.model import Mixture
-from diffs_mixed.mixture.search import search
+from diffs_mixed.search.model import Mixture
+from diffs_mixed.search.search import search
 
 CONCAVITY = 3.7  # γ: domains more than γλ apart do not attract each other
 

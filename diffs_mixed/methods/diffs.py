@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from diffs_mixed.lmm.reduced import some_domains
+from diffs_mixed.engine.covariance import Sharing
+from diffs_mixed.engine.prior import fit_logit
+from diffs_mixed.engine.reduced import some_domains
 from diffs_mixed.methods.base import (
     TOO_FEW_DOMAINS,
     Grouping,
@@ -17,18 +19,17 @@ from diffs_mixed.methods.base import (
 from diffs_mixed.methods.known import one_subgroup
 from diffs_mixed.methods.repair import filled, without_empty
 from diffs_mixed.methods.selection import selection_notes, selection_rows
-from diffs_mixed.mixture import race
-from diffs_mixed.mixture.evidence import Evidence
-from diffs_mixed.mixture.few_domains import has_subgroups
-from diffs_mixed.mixture.model import Mixture
-from diffs_mixed.mixture.order import canonical_order
-from diffs_mixed.mixture.posterior import likeliest, posterior, subgroup_densities
-from diffs_mixed.mixture.prior import fit_logit
-from diffs_mixed.mixture.search import search
-from diffs_mixed.mixture.settle import Outcome, finish, settle
-from diffs_mixed.mixture.sharing import Choices
-from diffs_mixed.mixture.stage import Stage
-from diffs_mixed.mixture.tuning import TUNING
+from diffs_mixed.search import race
+from diffs_mixed.search.evidence import Evidence
+from diffs_mixed.search.few_domains import has_subgroups
+from diffs_mixed.search.model import Mixture
+from diffs_mixed.search.order import canonical_order
+from diffs_mixed.search.posterior import likeliest, posterior, subgroup_densities
+from diffs_mixed.search.search import search
+from diffs_mixed.search.settle import Outcome, finish, settle
+from diffs_mixed.search.sharing import Choices
+from diffs_mixed.search.stage import Stage
+from diffs_mixed.search.tuning import TUNING
 
 
 def find(problem: Problem) -> Grouping:
@@ -46,7 +47,12 @@ def find(problem: Problem) -> Grouping:
         found, stages = _calibrated_search(problem)
     else:
         found, stages = search(evidence, seed, wanted)
-    weighed = settle(found, stages, Choices.of(evidence, problem.options), free_count=not wanted)
+    weighed = settle(
+        found,
+        stages,
+        Choices.of(evidence, Sharing(problem.options.re_var, problem.options.resid_var)),
+        free_count=not wanted,
+    )
     chosen = _finished(weighed[-1], found, stages[-1])
     rows = selection_rows(stages, weighed, chosen)
     selection, notes = pd.DataFrame(rows), () if wanted else selection_notes(rows, chosen, stages)

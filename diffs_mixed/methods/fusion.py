@@ -13,10 +13,10 @@ from scipy.linalg import cho_factor, cho_solve
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import pdist, squareform
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._typing import Array
-from diffs_mixed.lmm import gls
-from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import gls
+from diffs_mixed.engine.reduced import Reduced
 
 # The derivative of a concave penalty, from the distances and λ.
 Slope = Callable[[Array, float], Array | float]

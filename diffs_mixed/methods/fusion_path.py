@@ -6,8 +6,8 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._parallel import progress
-from diffs_mixed._typing import Array
+from diffs_mixed.base.parallel import progress
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import ConvergenceWarning, OptionError
 from diffs_mixed.methods import fusion
 from diffs_mixed.methods.base import Grouping, Note, Problem

@@ -5,8 +5,8 @@ import pandas as pd
 from scipy.cluster.vq import kmeans, vq
 from scipy.spatial.distance import cdist
 
-from diffs_mixed._parallel import progress
-from diffs_mixed._typing import Array
+from diffs_mixed.base.parallel import progress
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.methods.base import (
     TOO_FEW_DOMAINS,
@@ -16,7 +16,7 @@ from diffs_mixed.methods.base import (
     require_searchable_count,
 )
 from diffs_mixed.methods.scoring import Scorer, select
-from diffs_mixed.mixture.order import canonical_order
+from diffs_mixed.search.order import canonical_order
 
 MOST_DOMAINS = 100_000
 _RESTARTS = 20

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._text import counted, listed, quoted
+from diffs_mixed.base.text import counted, listed, quoted
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.methods.base import Grouping, Problem, only_candidate
 

@@ -9,11 +9,11 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import progress
-from diffs_mixed._typing import Array
-from diffs_mixed.lmm.block_arrow import eliminate
-from diffs_mixed.lmm.reduced import Reduced, some_domains
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import progress
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.block_arrow import eliminate
+from diffs_mixed.engine.reduced import Reduced, some_domains
 from diffs_mixed.methods.base import (
     TOO_FEW_DOMAINS,
     Grouping,
@@ -23,8 +23,8 @@ from diffs_mixed.methods.base import (
 )
 from diffs_mixed.methods.repair import filled
 from diffs_mixed.methods.scoring import Scorer, select
-from diffs_mixed.mixture.order import canonical_order
-from diffs_mixed.mixture.tuning import TUNING
+from diffs_mixed.search.order import canonical_order
+from diffs_mixed.search.tuning import TUNING
 
 MOST_DOMAINS = 100_000
 _STEP_ENTRIES = 600_000  # of the scores of all partitions that descend together

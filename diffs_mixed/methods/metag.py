@@ -7,7 +7,7 @@ its minimum is that of the last level alone, which is what is solved here; λ is
 
 import numpy as np
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 from diffs_mixed.methods.base import Grouping, Problem
 from diffs_mixed.methods.fusion import Loss
 from diffs_mixed.methods.fusion_path import group_by_fusion

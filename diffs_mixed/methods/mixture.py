@@ -5,22 +5,24 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.options import FitOptions
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import covariance, gls
+from diffs_mixed.engine.covariance import Sharing
+from diffs_mixed.engine.maximum import climb, require_size
+from diffs_mixed.engine.params import Model, Parameters
+from diffs_mixed.engine.prior import Prior, starting_logits
+from diffs_mixed.engine.reduced import Reduced
+from diffs_mixed.engine.reml import Estimate
+from diffs_mixed.engine.variances import Variances
 from diffs_mixed.exceptions import IdentificationError
-from diffs_mixed.likelihood.maximum import Contest, climb, contest, require_size
-from diffs_mixed.likelihood.parameters import Model, Parameters
-from diffs_mixed.lmm import covariance, gls, identification
-from diffs_mixed.lmm.covariance import Sharing
-from diffs_mixed.lmm.reduced import Reduced
-from diffs_mixed.lmm.reml import Estimate
-from diffs_mixed.lmm.variances import Variances
 from diffs_mixed.methods import diffs, repair
 from diffs_mixed.methods.base import Grouping, Note, Problem, require_searchable_count
-from diffs_mixed.mixture import race
-from diffs_mixed.mixture.evidence import Evidence
-from diffs_mixed.mixture.prior import Prior, starting_logits
-from diffs_mixed.mixture.search import opening_structure, pooled_start, search
-from diffs_mixed.options import FitOptions
+from diffs_mixed.reduce import identification
+from diffs_mixed.search import race
+from diffs_mixed.search.evidence import Evidence
+from diffs_mixed.search.search import opening_structure, pooled_start, search
+from diffs_mixed.search.starts import Contest, contest
 
 
 def asked_sharing(options: FitOptions) -> Sharing:
@@ -115,7 +117,7 @@ def estimate(problem: Problem, grouping: Grouping) -> tuple[Grouping, Estimate]:
         data,
         top.membership[order],
         problem.variances.design @ variances.factors,
-        identification.null_projectors(data, labels),
+        gls.null_projectors(data, labels),
     )
     joint_root = np.vstack([root[: data.p], *by_subgroup])
     solution = replace(

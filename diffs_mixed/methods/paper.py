@@ -3,12 +3,12 @@
 import numpy as np
 from scipy.special import chdtri
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._text import counted, listed
-from diffs_mixed._typing import Array
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.text import counted, listed
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.differences import difference_matrix
+from diffs_mixed.engine.domainwise import SeparateFits, separate_fits
 from diffs_mixed.exceptions import IdentificationError
-from diffs_mixed.lmm.differences import difference_matrix
-from diffs_mixed.lmm.domainwise import SeparateFits, separate_fits
 from diffs_mixed.methods.base import Grouping, Problem, only_candidate
 
 
@@ -35,7 +35,7 @@ def published_fits(problem: Problem) -> SeparateFits:
 
 
 def find(problem: Problem) -> Grouping:
-    own = published_fits(problem).own(problem.basis)
+    own = published_fits(problem).own(problem.data.q, problem.basis.fixed_map)
     threshold = float(chdtri(own.q, problem.options.nu))
     labels = threshold_rule(difference_matrix(own), threshold)
     selection = only_candidate(int(labels.max()) + 1, nu=problem.options.nu, threshold=threshold)

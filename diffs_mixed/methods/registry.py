@@ -1,7 +1,8 @@
 """The methods by name. A new method is a file beside this one and an entry here."""
 
-from diffs_mixed._arguments import one_of
-from diffs_mixed.lmm.differences import MOST_DOMAINS_FOR_ALL_PAIRS
+from diffs_mixed.base.arguments import one_of
+from diffs_mixed.base.options import FitOptions
+from diffs_mixed.engine.differences import MOST_DOMAINS_FOR_ALL_PAIRS
 from diffs_mixed.methods import (
     cd_fusion,
     diffs,
@@ -14,7 +15,6 @@ from diffs_mixed.methods import (
     paper,
 )
 from diffs_mixed.methods.base import Method
-from diffs_mixed.options import FitOptions
 
 METHODS = {
     method.name: method

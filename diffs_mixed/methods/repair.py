@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 from diffs_mixed.methods.base import Grouping
-from diffs_mixed.mixture.posterior import by_subgroup
+from diffs_mixed.search.posterior import by_subgroup
 
 
 def relabel(grouping: Grouping, new_labels: Array) -> Grouping:

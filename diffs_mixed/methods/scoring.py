@@ -5,15 +5,15 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._typing import Array
-from diffs_mixed.lmm.block_arrow import eliminate
-from diffs_mixed.mixture import race
-from diffs_mixed.mixture.evidence import Evidence
-from diffs_mixed.mixture.linkage import shrunk_estimates
-from diffs_mixed.mixture.model import Mixture
-from diffs_mixed.mixture.search import opening_structure, pooled_start
-from diffs_mixed.mixture.tuning import TUNING
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.block_arrow import eliminate
+from diffs_mixed.search import race
+from diffs_mixed.search.evidence import Evidence
+from diffs_mixed.search.linkage import shrunk_estimates
+from diffs_mixed.search.model import Mixture
+from diffs_mixed.search.search import opening_structure, pooled_start
+from diffs_mixed.search.tuning import TUNING
 
 _RIDGE = 1e-4  # holds a coefficient in place if no domain of its subgroup can see it
 

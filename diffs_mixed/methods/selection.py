@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from diffs_mixed.engine import covariance
 from diffs_mixed.exceptions import IdentificationWarning
-from diffs_mixed.lmm import covariance
 from diffs_mixed.methods.base import Note
-from diffs_mixed.mixture import race
-from diffs_mixed.mixture.evidence import Evidence
-from diffs_mixed.mixture.settle import Outcome
-from diffs_mixed.mixture.stage import Stage
-from diffs_mixed.mixture.tuning import TUNING
+from diffs_mixed.search import race
+from diffs_mixed.search.evidence import Evidence
+from diffs_mixed.search.settle import Outcome
+from diffs_mixed.search.stage import Stage
+from diffs_mixed.search.tuning import TUNING
 
 _WEAK_UP_TO = 30  # domains
 

@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from diffs_mixed._text import quoted
-from diffs_mixed._typing import Array
+from diffs_mixed.base.text import quoted
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import StorageError
 from diffs_mixed.rows.serial import Decay, LastRows
 from diffs_mixed.rows.source import EncodedRows, no_weights_error

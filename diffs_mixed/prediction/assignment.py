@@ -5,14 +5,14 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import chdtrc, fdtrc
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import thread_map
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
-from diffs_mixed.lmm import domainwise
-from diffs_mixed.lmm.covariance import Sharing
-from diffs_mixed.lmm.differences import OwnEstimates
-from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import thread_map
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import domainwise
+from diffs_mixed.engine.covariance import Sharing
+from diffs_mixed.engine.differences import OwnEstimates
+from diffs_mixed.engine.reduced import Reduced
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.prediction.placement import Placement
 from diffs_mixed.prediction.uncertainty import variance_dfs
 from diffs_mixed.rows.reading import require_no_codes

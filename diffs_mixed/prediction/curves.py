@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._arguments import did_you_mean
-from diffs_mixed._typing import Array
+from diffs_mixed.base.arguments import did_you_mean
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import lags_of, stored_columns
 from diffs_mixed.exceptions import InputError, OptionError

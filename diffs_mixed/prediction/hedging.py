@@ -9,12 +9,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import softmax
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
-from diffs_mixed.inference.separation import separation
-from diffs_mixed.lmm import domainwise
-from diffs_mixed.lmm.reduced import some_domains
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import domainwise
+from diffs_mixed.engine.reduced import some_domains
+from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.separation import separation
 from diffs_mixed.prediction.placement import Placement
 
 _WEIGHT = 0.5  # of the coarser count; nothing favours either

@@ -7,7 +7,7 @@ distant subgroups it covers far more than it claims.
 import numpy as np
 from scipy.special import ndtr, ndtri, stdtrit
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 from diffs_mixed.prediction.uncertainty import ErrorLaw
 
 _MOST_STEPS = 100

@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._text import counted, quoted
-from diffs_mixed._typing import Array
-from diffs_mixed._warn import warn
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.text import counted, quoted
+from diffs_mixed.base.typing import Array
+from diffs_mixed.base.warn import warn
 from diffs_mixed.design.labels import respelt
 from diffs_mixed.design.model_frame import display_name
 from diffs_mixed.exceptions import UnseenDomainWarning

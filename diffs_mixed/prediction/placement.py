@@ -7,12 +7,12 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import tuned_numpy
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
-from diffs_mixed.lmm import domainwise
-from diffs_mixed.lmm.reduced import Reduced
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import tuned_numpy
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import domainwise
+from diffs_mixed.engine.reduced import Reduced
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.prediction.anchors import Anchors
 from diffs_mixed.rows.serial import LastRows
 

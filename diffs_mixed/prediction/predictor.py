@@ -7,13 +7,13 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._arguments import one_of
-from diffs_mixed._extras import is_dask
-from diffs_mixed._text import quoted
-from diffs_mixed._typing import Array
+from diffs_mixed.base.arguments import one_of
+from diffs_mixed.base.extras import is_dask
+from diffs_mixed.base.text import quoted
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import OptionError
-from diffs_mixed.fit import Fit
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.whitened import Arrow
 from diffs_mixed.prediction.hedging import hedged, transfer_sets
 from diffs_mixed.prediction.means import ROUNDING, ByTerms, Means, positions_among

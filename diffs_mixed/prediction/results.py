@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._arguments import number_between
-from diffs_mixed._parallel import thread_map, tuned_numpy
-from diffs_mixed._typing import Array
+from diffs_mixed.base.arguments import number_between
+from diffs_mixed.base.parallel import thread_map, tuned_numpy
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import InputTypeError
 from diffs_mixed.prediction import uncertainty
 from diffs_mixed.prediction.intervals import interval

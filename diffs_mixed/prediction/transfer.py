@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._arguments import one_of
-from diffs_mixed._copies import independent_copy
-from diffs_mixed._parallel import tuned_numpy
-from diffs_mixed._text import counted, listed
-from diffs_mixed._warn import warn
+from diffs_mixed.base.arguments import one_of
+from diffs_mixed.base.copies import independent_copy
+from diffs_mixed.base.parallel import tuned_numpy
+from diffs_mixed.base.text import counted, listed
+from diffs_mixed.base.warn import warn
 from diffs_mixed.exceptions import MisfitWarning
 from diffs_mixed.prediction.assignment import RULES, place
 from diffs_mixed.prediction.predictor import Predictor

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from diffs_mixed._arguments import number_between
+from diffs_mixed.base.arguments import number_between
 from diffs_mixed.report.cells import (
     coefficient_header,
     coefficient_line,

@@ -5,16 +5,16 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import ndtri
 
-from diffs_mixed._text import counted, listed
-from diffs_mixed.fit import Fit
+from diffs_mixed.base.text import counted, listed
+from diffs_mixed.engine.unequal_variances import clear_spread
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.coefficients import Coefficients
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.inference.sandwich import Clustered
-from diffs_mixed.lmm.error_models import DomainErrors
-from diffs_mixed.lmm.unequal_variances import clear_spread
-from diffs_mixed.mixture.tuning import TUNING
+from diffs_mixed.reduce.error_models import DomainErrors
 from diffs_mixed.rows.lone import lone_note
 from diffs_mixed.rows.source import Rows
+from diffs_mixed.search.tuning import TUNING
 
 MOST_DIAGNOSED = 100  # subgroups whose diagnostics the summary computes
 _UNCERTAIN = 0.8

@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from diffs_mixed._parallel import tuned_numpy
-from diffs_mixed._text import counted
-from diffs_mixed._typing import Array
+from diffs_mixed.base.parallel import tuned_numpy
+from diffs_mixed.base.text import counted
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
-from diffs_mixed.fit import Fit
+from diffs_mixed.engine.covariance import SHARED
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.classification import membership_tables, relative_entropy
 from diffs_mixed.inference.findings import Findings
-from diffs_mixed.lmm.covariance import SHARED
 from diffs_mixed.report.cells import coefficient_header, coefficient_line, figure, probability
 from diffs_mixed.report.membership import log_odds_section
 from diffs_mixed.report.notes import MOST_DIAGNOSED, summary_notes

@@ -6,7 +6,7 @@ from typing import Any, NoReturn
 
 import pandas as pd
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.design.missing_codes import NaValues, Spread
 from diffs_mixed.exceptions import StorageError

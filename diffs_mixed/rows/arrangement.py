@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from diffs_mixed._parallel import long_spans, spans, thread_map
-from diffs_mixed._typing import Array
+from diffs_mixed.base.parallel import long_spans, spans, thread_map
+from diffs_mixed.base.typing import Array
 
 _SCAN_ROWS = 2**18
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.coding import Observed
 from diffs_mixed.design.columns import union
 from diffs_mixed.design.missing_codes import Spread

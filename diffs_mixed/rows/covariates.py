@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._extras import is_dask
-from diffs_mixed._text import quoted
-from diffs_mixed._typing import Array
+from diffs_mixed.base.extras import is_dask
+from diffs_mixed.base.text import quoted
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import read_column, require_numbers
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.expression import parse_expression

@@ -5,9 +5,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import thread_map, tuned_numpy
-from diffs_mixed._typing import Array
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import thread_map, tuned_numpy
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import LimitError
 from diffs_mixed.rows.arrangement import Arrangement
 from diffs_mixed.rows.segment_products import segment_products

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._extras import import_extra, is_dask
-from diffs_mixed._parallel import progress, spans, tuned_numpy
-from diffs_mixed._text import quoted
+from diffs_mixed.base.extras import import_extra, is_dask
+from diffs_mixed.base.parallel import progress, spans, tuned_numpy
+from diffs_mixed.base.text import quoted
 from diffs_mixed.design.factors import Factor, lags_of, learn_next_states, stored_columns
 from diffs_mixed.design.frames import is_name, named_series, names_in
 from diffs_mixed.design.labels import respelt

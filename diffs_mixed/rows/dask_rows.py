@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import sort_order
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.frames import named_series, names_in

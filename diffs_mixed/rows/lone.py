@@ -6,9 +6,9 @@ They say nothing of the model and count for nothing in it. Their sums wait for a
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._text import counted
-from diffs_mixed._typing import Array
-from diffs_mixed._warn import warn
+from diffs_mixed.base.text import counted
+from diffs_mixed.base.typing import Array
+from diffs_mixed.base.warn import warn
 from diffs_mixed.exceptions import DiffsMixedWarning, InputError
 from diffs_mixed.rows.contents import NEVER
 from diffs_mixed.rows.source import Rows, Summaries

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import block_diag
 
-from diffs_mixed._parallel import spans, thread_map, tuned_numpy
-from diffs_mixed._text import quoted
-from diffs_mixed._typing import Array
+from diffs_mixed.base.parallel import spans, thread_map, tuned_numpy
+from diffs_mixed.base.text import quoted
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import factorize, occurring, recode
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import stored_columns

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._parallel import spans, thread_map
-from diffs_mixed._warn import warn
+from diffs_mixed.base.parallel import spans, thread_map
+from diffs_mixed.base.warn import warn
 from diffs_mixed.design.coding import Observed, observe
 from diffs_mixed.design.columns import Column, occurring, read_column
 from diffs_mixed.design.encoding import Encoding

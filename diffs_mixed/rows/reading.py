@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._arguments import flag
-from diffs_mixed._extras import is_dask
-from diffs_mixed._typing import Array
-from diffs_mixed._warn import warn
+from diffs_mixed.base.arguments import flag
+from diffs_mixed.base.extras import is_dask
+from diffs_mixed.base.typing import Array
+from diffs_mixed.base.warn import warn
 from diffs_mixed.design.coding import learn_columns
 from diffs_mixed.design.constants import narrowed
 from diffs_mixed.design.encoding import Encoding

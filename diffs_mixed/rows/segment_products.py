@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.sparse import csr_array
 
-from diffs_mixed import _linalg as la
-from diffs_mixed._parallel import spans
-from diffs_mixed._typing import Array
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import spans
+from diffs_mixed.base.typing import Array
 
 _NARROW_UP_TO = 8  # columns; with more, BLAS repays a call for each segment
 _LEAST_BATCH_ROWS = 4000  # on average, to repay a call for each column

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._parallel import spans, thread_map
-from diffs_mixed._typing import Array
+from diffs_mixed.base.parallel import spans, thread_map
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.time import Timeline, Times
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.rows.crossproducts import CHUNK_VALUES

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._parallel import long_sum
-from diffs_mixed._typing import Array
+from diffs_mixed.base.parallel import long_sum
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.frames import named_series, names_in
 from diffs_mixed.exceptions import InputError, StorageError
 

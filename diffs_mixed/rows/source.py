@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.design.missing_codes import NaValues, Spread

@@ -16,8 +16,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from diffs_mixed._text import quoted
-from diffs_mixed._typing import Array
+from diffs_mixed.base.text import quoted
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import InputTypeError, StorageError
 from diffs_mixed.storage.migrations import VERSION, Contents, migrate
 

@@ -6,32 +6,32 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._text import quoted
-from diffs_mixed._typing import Array
-from diffs_mixed._warn import warn
+from diffs_mixed.base.options import FitOptions, checked_options, known_covariance
+from diffs_mixed.base.text import quoted
+from diffs_mixed.base.typing import Array
+from diffs_mixed.base.warn import warn
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.formula import Namespace
 from diffs_mixed.design.layout import Layout
+from diffs_mixed.engine.covariance import SHARED, Sharing, VarianceModel
+from diffs_mixed.engine.gls import Solution
+from diffs_mixed.engine.prior import Prior
+from diffs_mixed.engine.reduced import Reduced
+from diffs_mixed.engine.reml import Estimate
+from diffs_mixed.engine.unequal_variances import VariancePrior
+from diffs_mixed.engine.variances import Variances
 from diffs_mixed.exceptions import DiffsMixedWarning
-from diffs_mixed.fit import Fit
-from diffs_mixed.lmm.basis import Basis
-from diffs_mixed.lmm.covariance import SHARED, Sharing, VarianceModel
-from diffs_mixed.lmm.error_models import DomainErrors, ErrorModel, IndependentErrors, error_model
-from diffs_mixed.lmm.gls import Solution
-from diffs_mixed.lmm.reduced import Reduced
-from diffs_mixed.lmm.reml import Estimate
-from diffs_mixed.lmm.robust import Outliers, Screen
-from diffs_mixed.lmm.unequal_variances import VariancePrior
-from diffs_mixed.lmm.variances import Variances
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.methods.base import Grouping, Problem
 from diffs_mixed.methods.registry import method_for
-from diffs_mixed.mixture.model import ComponentVariances, Mixture
-from diffs_mixed.mixture.prior import Prior
-from diffs_mixed.options import FitOptions, checked_options, known_covariance
 from diffs_mixed.prediction.hedging import transfer_sets
+from diffs_mixed.reduce.basis import Basis
+from diffs_mixed.reduce.error_models import DomainErrors, ErrorModel, IndependentErrors, error_model
+from diffs_mixed.reduce.robust import Outliers, Screen
 from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.serial import Decay, LastRows, SerialErrors
 from diffs_mixed.rows.source import Dropped, Rows
+from diffs_mixed.search.model import ComponentVariances, Mixture
 from diffs_mixed.storage import keys
 from diffs_mixed.storage.archive import open_archive, write_archive
 from diffs_mixed.storage.kinds import Reading

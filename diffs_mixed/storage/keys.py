@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from diffs_mixed import exceptions
-from diffs_mixed._typing import Array
-from diffs_mixed.lmm.covariance import Sharing, Structure
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.covariance import Sharing, Structure
 from diffs_mixed.methods.base import Note
 from diffs_mixed.storage.kinds import (
     Converted,

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from diffs_mixed._typing import Array
+from diffs_mixed.base.typing import Array
 from diffs_mixed.storage.version_1_encoding import encoding_from_version_1
 from diffs_mixed.storage.version_2_encoding import encoding_from_version_2
 

@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from diffs_mixed.lmm import draws, gls
-from diffs_mixed.lmm.gls import solve_soft
-from diffs_mixed.lmm.reduced import reduce_summaries
-from diffs_mixed.mixture.draws import draw_labels
+from diffs_mixed.engine import draws, gls
+from diffs_mixed.engine.draws import draw_labels
+from diffs_mixed.engine.gls import solve_soft
+from diffs_mixed.reduce.reduction import reduce_summaries
 from diffs_mixed.rows.source import Summaries
 
 SIZES = np.array([1, 2, 3, 5, 8, 4])

@@ -10,9 +10,9 @@ from statsmodels.tools.numdiff import approx_fprime, approx_hess
 
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
+from diffs_mixed.engine import reml
+from diffs_mixed.engine.covariance import Structure
 from diffs_mixed.inference import satterthwaite
-from diffs_mixed.lmm import reml
-from diffs_mixed.lmm.covariance import Structure
 
 
 def fitted(truth, formula=None, **options):
@@ -70,7 +70,9 @@ def test_known_psi_matches_the_dense_expected_information():
 
 def test_a_factor_structure_matches_numerical_derivatives(monkeypatch):
     truth = simulate(n_domains=60, n_subgroups=2, n_rows=(8, 30), n_heterogeneous=4, n_global=1)
-    monkeypatch.setattr("diffs_mixed.stages._final_structure", lambda *_: Structure("diagonal", 1))
+    monkeypatch.setattr(
+        "diffs_mixed.fitting.stages._final_structure", lambda *_: Structure("diagonal", 1)
+    )
     results = fitted(truth)
     fit, estimate = results._fit, results._fit.estimate
     objective = reml.Objective(fit.problem.data, fit.labels, estimate.variances.design, True)

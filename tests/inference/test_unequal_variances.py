@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose
 from benchmarks.coverage_robust import coverage, right_counts
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
+from diffs_mixed.engine.unequal_variances import VariancePrior, clear_spread
 from diffs_mixed.exceptions import IdentificationError
-from diffs_mixed.lmm.unequal_variances import VariancePrior, clear_spread
 from diffs_mixed.methods.registry import METHODS
 
 

@@ -8,8 +8,9 @@ import pandas as pd
 import pytest
 
 from diffs_mixed import load, mixed_transfer
+from diffs_mixed.engine import gls, reml
 from diffs_mixed.exceptions import InputError, OptionError
-from diffs_mixed.lmm import gls, reml, serial
+from diffs_mixed.reduce import serial
 from tests.longitudinal import panel
 
 REGULAR = panel(rho=0.6, spread=0.4)

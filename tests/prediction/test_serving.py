@@ -9,9 +9,10 @@ import pandas as pd
 import pytest
 import statsmodels.formula.api as smf
 
-from diffs_mixed import load, mixed_transfer, validation
+from diffs_mixed import load, mixed_transfer
 from diffs_mixed.datasets import simulate
 from diffs_mixed.exceptions import InputError, OptionError, StorageError
+from diffs_mixed.prediction import cross_validation as validation
 from diffs_mixed.prediction import hedging
 from diffs_mixed.rows.memory import MemoryRows
 from tests.longitudinal import cohort, panel
@@ -48,7 +49,7 @@ def test_an_update_equals_the_fit_to_all_rows(options):
 
 
 def test_a_wide_design_is_updated_without_products_by_domain(monkeypatch, tmp_path):
-    monkeypatch.setattr("diffs_mixed.reductions.by_domain_is_cheap", lambda _: False)
+    monkeypatch.setattr("diffs_mixed.fitting.reductions.by_domain_is_cheap", lambda _: False)
     fit(DATA[~LATER]).save(tmp_path / "fit")
     updated = load(tmp_path / "fit").update(DATA[LATER])
     assert updated.llf == pytest.approx(fit().llf, abs=1e-6)

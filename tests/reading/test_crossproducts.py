@@ -47,7 +47,7 @@ def test_cross_products_are_those_of_each_domain(
     [[0], [0, 0, 0, 1, 2, 2, 2, 2, 3], [0, 0, 2, 2], [1, 1, 2], [-1, 0, 0, 1], [1, 0, -1, 1, 0]],
 )
 def test_rows_are_arranged_by_domain(monkeypatch, codes):
-    monkeypatch.setattr("diffs_mixed._parallel._LONG_SPAN", 3)
+    monkeypatch.setattr("diffs_mixed.base.parallel._LONG_SPAN", 3)
     codes = np.array(codes, np.int8)
     arrangement, usable = arrange(codes, int(codes.max()) + 1), np.sort(codes[codes >= 0])
     assert_array_equal(arrangement.counts, np.bincount(usable))

@@ -15,8 +15,8 @@ from scipy.stats import chi2
 
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
+from diffs_mixed.engine.differences import MOST_DOMAINS_FOR_ALL_PAIRS
 from diffs_mixed.exceptions import InputError, InputTypeError, MissingExtraError
-from diffs_mixed.lmm.differences import MOST_DOMAINS_FOR_ALL_PAIRS
 from diffs_mixed.report.plots import palette, plot_selection
 from diffs_mixed.report.plots.sampling import sample_domains, sample_pairs
 

@@ -3,9 +3,9 @@
 import numpy as np
 from scipy.special import chdtrc, chdtri
 
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
-from diffs_mixed.lmm.differences import squared_differences
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.differences import squared_differences
+from diffs_mixed.fitting.fit import Fit
 
 DELTA_LABEL = "Squared standardized difference ‖δ‖²"
 

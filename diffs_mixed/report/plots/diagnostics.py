@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import chdtr, chdtri
 
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
+from diffs_mixed.base.typing import Array
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.report.plots import chi2_scale
 from diffs_mixed.report.plots.figure import (
     INK,

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from diffs_mixed._extras import import_extra
+from diffs_mixed.base.extras import import_extra
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._text import counted, listed
-from diffs_mixed._typing import Array
+from diffs_mixed.base.text import counted, listed
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import InputError, InputTypeError
 
 _DEGREES = {"longitude": (-180, 360), "latitude": (-90, 90)}

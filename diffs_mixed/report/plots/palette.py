@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import TYPE_CHECKING, Any
 
-from diffs_mixed.fit import Fit
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.report.plots.figure import INK, LITERAL, matplotlib_module
 
 if TYPE_CHECKING:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
+from diffs_mixed.base.typing import Array
+from diffs_mixed.fitting.fit import Fit
 
 
 def sample_domains(fit: Fit, most: int, usable: Array | None = None) -> list[Array]:

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._text import counted
-from diffs_mixed.fit import Fit
+from diffs_mixed.base.text import counted
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.report.plots.figure import (
     INK,
     finish,

@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import chdtri
 
-from diffs_mixed._text import counted, listed
-from diffs_mixed._typing import Array
+from diffs_mixed.base.text import counted, listed
+from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import InputError, InputTypeError
-from diffs_mixed.fit import Fit
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.report.plots import palette
 from diffs_mixed.report.plots.figure import INK, LITERAL, finish, new_figure

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed._typing import Array
-from diffs_mixed.fit import Fit
+from diffs_mixed.base.typing import Array
+from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.prediction.curves import Curves
 from diffs_mixed.report.plots.figure import LITERAL, finish, matplotlib_module, new_figure
 from diffs_mixed.report.plots.palette import add_legend, colour, short_label

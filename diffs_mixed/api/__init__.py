@@ -1,0 +1,1 @@
+"""The model and its results: labelled views, with no mathematics."""

@@ -1,0 +1,256 @@
+"""The model: check the options, then run the stages in order."""
+
+import copy
+import os
+from typing import Any, Self
+
+from diffs_mixed.api.results import MixedTransferResults
+from diffs_mixed.base.options import FitOptions, checked_options
+from diffs_mixed.base.warn import warn
+from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.formula import EvalEnv, caller_environment
+from diffs_mixed.fitting.driver import require_possible, run
+from diffs_mixed.fitting.reductions import Reduction, Reductions, refittable
+from diffs_mixed.rows.reading import read_arrays, read_frame
+from diffs_mixed.rows.source import DomainDesign, Rows
+from diffs_mixed.storage.fits import read_fit
+
+
+class MixedTransferModel:
+    """A linear mixed model whose domains fall into subgroups.
+
+    In domain i, ``y = X β + Z α_k + R u + ε``, where k is the domain's subgroup,
+    ``u ~ N(0, Ψ)`` and ``ε ~ N(0, σ² / w)``.
+
+    Parameters
+    ----------
+    endog
+        The response.
+    exog
+        The global columns X, or None. No intercept is added.
+    exog_het
+        The heterogeneous columns Z.
+    groups
+        Each row's domain.
+    exog_re
+        The random columns R. Z by default; an array with no columns for none.
+    weights
+        Precision weights w. A row of weight zero is dropped.
+    missing
+        ``"drop"`` or ``"raise"``.
+    na_values
+        As in :func:`mixed_transfer`.
+    """
+
+    def __init__(
+        self,
+        endog: Any,
+        exog: Any,
+        exog_het: Any,
+        groups: Any,
+        exog_re: Any = None,
+        weights: Any = None,
+        missing: str = "drop",
+        na_values: Any = None,
+    ) -> None:
+        self._attach(
+            *read_arrays(endog, exog, exog_het, groups, exog_re, weights, missing, na_values)
+        )
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        data: Any,
+        *,
+        groups: Any,
+        weights: Any = None,
+        missing: str = "drop",
+        na_values: Any = None,
+        eval_env: EvalEnv = 0,
+        time: Any = None,
+        membership: str | None = None,
+        domain_effects: bool = False,
+    ) -> Self:
+        """Build a model from ``response ~ global | heterogeneous | random``.
+
+        The arguments are those of :func:`mixed_transfer`.
+        """
+        names = caller_environment(eval_env).namespace
+        model = cls.__new__(cls)
+        model._attach(
+            *read_frame(
+                formula,
+                data,
+                groups=groups,
+                weights=weights,
+                missing=missing,
+                na_values=na_values,
+                time=time,
+                membership=membership,
+                domain_effects=domain_effects,
+                namespace=names,
+            )
+        )
+        return model
+
+    def _attach(self, spec: Encoding, source: Rows) -> None:
+        self._spec, self._source = spec, source
+        self._reductions = Reductions(source)
+
+    def _without_rows(self, rows: Rows, reduction: Reduction | None) -> Self:
+        """A copy whose `rows` only describe the data. It fits from the `reduction`, if any."""
+        model = copy.copy(self)
+        model._attach(self._spec, rows)
+        if reduction is not None:
+            model._reductions.adopt(reduction)
+        return model
+
+    @property
+    def formula(self) -> str | None:
+        """The formula, or None for a model made from arrays."""
+        return self._spec.formula
+
+    @property
+    def endog_names(self) -> str:
+        """The name of the response."""
+        return self._spec.layout.response
+
+    def domain_design(self, domain: Any) -> DomainDesign:
+        """One domain's rows, as labelled ``y``, ``X``, ``Z``, ``R`` and ``weights``."""
+        return self._source.domain_design(domain)
+
+    def fit(self, **options: Any) -> MixedTransferResults:
+        """Find the subgroups and estimate the model.
+
+        Parameters
+        ----------
+        method : str, default "diffs"
+            Or ``"mixture"`` (maximum likelihood, as in lcmm), ``"least-squares"`` (the partition
+            with the least sum of squares), ``"diffs-paper"`` (as published), ``"gls"`` (one
+            subgroup), ``"kmeans"``, ``"cd-fusion"`` or ``"metag"``.
+        nu : float, default 0.001
+            Level of the χ² threshold, for ``"diffs-paper"`` and the diagnostics.
+        n_subgroups : int, optional
+            Fix the count.
+        require_gap : bool, default False
+            Merge found subgroups that no gap separates.
+        subgroups : column name, dict or Series, optional
+            A known partition, by column, as a Series on the data's rows, or from domain to label.
+        cov_structure : str, default "auto"
+            Of Ψ. ``"unstructured"``, ``"diagonal"`` and ``"isotropic"`` apply to the columns as
+            written.
+        cov_re : matrix or float, optional
+            A known Ψ, held fixed. One number stands for that multiple of the identity.
+        scale : float, optional
+            A known σ², held fixed.
+        reml : bool, default True
+            False for maximum likelihood.
+        cov_type : str, default "nonrobust"
+            Or ``"cluster"``: a sandwich by domain, corrected for few domains.
+        re_var : str, default "auto"
+            Whether Ψ is ``"common"`` to the subgroups, ``"proportional"`` (a multiple of one matrix
+            in each) or free in each ``"subgroup"``. ``"auto"`` leaves that to the default method's
+            search, and means ``"common"`` wherever there is none.
+        resid_var : str, default "auto"
+            Whether σ² is ``"common"``, one for each ``"subgroup"``, or one for each ``"domain"``,
+            shrunk together. ``"auto"`` chooses between the first two, as for `re_var`.
+        robust : bool, default False
+            Give wild responses, up to 5% of them, almost no weight. See ``results.outliers``.
+        correlation : str, optional
+            ``"ar1"``: a domain's errors correlate as ρ to the power of their distance in `time`.
+        seed : int, default 0
+            Of the search's samples and the diagnostics' simulations.
+        """
+        return self._fit(checked_options(options))
+
+    def _fit(self, options: FitOptions) -> MixedTransferResults:
+        fit = run(self._spec, self._reductions, options)
+        for note in fit.notes:
+            if note.category is not None:
+                warn(note.text, note.category)
+        return MixedTransferResults(self, fit)
+
+
+def mixed_transfer(
+    formula: str,
+    data: Any,
+    *,
+    groups: Any,
+    weights: Any = None,
+    missing: str = "drop",
+    na_values: Any = None,
+    eval_env: EvalEnv = 0,
+    time: Any = None,
+    membership: str | None = None,
+    domain_effects: bool = False,
+    **fit_options: Any,
+) -> MixedTransferResults:
+    """Find which domains behave alike, and estimate the mixed model given those subgroups.
+
+    Parameters
+    ----------
+    formula
+        ``response ~ global | heterogeneous | random``; the last two parts are optional.
+    data
+        A pandas, polars or Dask frame, or a pyarrow table.
+    groups
+        What identifies a domain: a column, an index level, a list of columns, an array or a Series.
+    weights
+        Precision weights: a column, an array or a Series.
+    missing
+        ``"drop"`` incomplete rows, or ``"raise"``.
+    na_values
+        Codes for "missing", as in pandas: a list, or a dict of lists by column. They also serve new
+        rows. An undeclared code such as -99 or 999 is refused; ``[]`` says that there are none.
+    eval_env
+        Where the formula's functions are looked up: frames above the caller, or a patsy
+        ``EvalEnvironment``.
+    time
+        The column or index level of each row's time, as numbers, dates or periods. It gives the
+        formula ``lag(x, n=1)`` and ``diff(x, n=1)``, and is needed for ``correlation="ar1"``.
+    membership
+        Terms, such as ``"male + age0"``, of a multinomial logit for the subgroup. They must be
+        constant within each domain.
+    domain_effects
+        Give each domain a fixed intercept, in place of the formula's intercept in every part.
+    **fit_options
+        See :meth:`MixedTransferModel.fit`.
+    """
+    options = checked_options(fit_options)
+    # So that a slip in the options is refused before the data are read.
+    require_possible(options, time is not None, membership is not None)
+    env = caller_environment(eval_env)
+    model = MixedTransferModel.from_formula(
+        formula,
+        data,
+        groups=groups,
+        weights=weights,
+        missing=missing,
+        na_values=na_values,
+        eval_env=env,
+        time=time,
+        membership=membership,
+        domain_effects=domain_effects,
+    )
+    return model._fit(options)
+
+
+def load(path: str | os.PathLike[str], eval_env: EvalEnv = 0) -> MixedTransferResults:
+    """Open a file from :meth:`MixedTransferResults.save`.
+
+    Loading runs no code from the file. Predicting and transferring evaluate its formula, so do
+    those only with a file that you trust.
+
+    Parameters
+    ----------
+    path
+        The file.
+    eval_env
+        Where the formula's functions are looked up: frames above the caller, or a patsy
+        ``EvalEnvironment``.
+    """
+    fit, spec, rows = read_fit(path, caller_environment(eval_env).namespace)
+    model = MixedTransferModel.__new__(MixedTransferModel)
+    model._attach(spec, rows)
+    return MixedTransferResults(model._without_rows(rows, refittable(fit, rows)), fit)

@@ -1,0 +1,887 @@
+"""Labelled views of a fit."""
+
+import copy
+import os
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+import pandas as pd
+from scipy import stats
+from statsmodels.base.model import LikelihoodModelResults
+from statsmodels.stats.contrast import ContrastResults
+
+from diffs_mixed.api.two_step_results import MembershipResults, OutcomeComparison
+from diffs_mixed.base.arguments import one_of, whole_number
+from diffs_mixed.base.copies import independent_copy
+from diffs_mixed.base.options import checked_options
+from diffs_mixed.base.parallel import tuned_numpy
+from diffs_mixed.base.text import counted, quoted
+from diffs_mixed.base.typing import Array
+from diffs_mixed.base.warn import warn
+from diffs_mixed.design.formula import EvalEnv, caller_environment
+from diffs_mixed.design.missing_codes import NaValues
+from diffs_mixed.engine.differences import difference_matrix, require_all_pairs
+from diffs_mixed.exceptions import IdentificationWarning, InputError, InputTypeError, OptionError
+from diffs_mixed.fitting import updating
+from diffs_mixed.fitting.driver import run
+from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.notes import separation_note
+from diffs_mixed.fitting.reductions import Reductions, refittable
+from diffs_mixed.inference import classification, own, tables
+from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
+from diffs_mixed.inference.counts import compare_counts
+from diffs_mixed.inference.findings import Findings
+from diffs_mixed.inference.homogeneity import HomogeneityTest, homogeneity_test
+from diffs_mixed.inference.hypotheses import read_hypothesis
+from diffs_mixed.inference.jackknife import half_panel_bias
+from diffs_mixed.inference.nested import likelihood_ratio
+from diffs_mixed.inference.two_step import TwoSteps
+from diffs_mixed.prediction.cross_validation import cross_validate
+from diffs_mixed.prediction.curves import subgroup_curves
+from diffs_mixed.prediction.placement import known_domains, shared_coefficients
+from diffs_mixed.prediction.predictor import Predictor
+from diffs_mixed.prediction.results import PredictionResults
+from diffs_mixed.prediction.transfer import TransferResults
+from diffs_mixed.reduce.basis import orthonormal_terms
+from diffs_mixed.report import plots
+from diffs_mixed.report.render import Summary
+from diffs_mixed.report.summary import summarize
+from diffs_mixed.rows import covariates
+from diffs_mixed.rows.absent import AbsentRows
+from diffs_mixed.rows.reading import read_new
+from diffs_mixed.rows.source import Rows
+from diffs_mixed.storage.fits import write_fit
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class MixedTransferResults(LikelihoodModelResults):
+    """A fitted model, from :func:`mixed_transfer` or :meth:`MixedTransferModel.fit`.
+
+    The diagnostics, and anything with a value for each row or each two domains, are computed when
+    first asked for.
+
+    Attributes
+    ----------
+    scale : float
+        The residual variance σ², averaged over the domains.
+    nobs : int
+        The number of rows used.
+    model : MixedTransferModel
+    """
+
+    def __init__(self, model: Any, fit: Fit) -> None:
+        self._fit = fit
+        self._layout = fit.problem.basis.layout
+        self._findings = Findings(fit)
+        self._coefficients = self._findings.coefficients
+        names = self._coefficients.names.tolist()
+        # statsmodels looks for the names on the model, but they differ from fit to fit.
+        self.model = copy.copy(model)
+        self.model.exog_names = names
+        self.model.data = SimpleNamespace(xnames=names, param_names=names, cov_names=names)
+        self.scale = self._findings.scale
+        self.nobs = int(fit.problem.data.row_counts.sum())
+        self.df_resid = self._coefficients.df_resid
+        fixed = (*self._layout.common, *self._layout.heterogeneous)
+        self.df_model = self._coefficients.rank - (self._layout.constant in fixed)  # as statsmodels
+        self.cov_type = fit.problem.options.cov_type
+        self.use_t = not fit.method.maximises_likelihood
+
+    # Coefficients and their tests, as statsmodels has them
+
+    def _labelled(self, values: Array) -> pd.Series:
+        return pd.Series(values, index=self._coefficients.names.copy(), copy=True)
+
+    def _by_global(self, values: Array) -> pd.Series:
+        values = self._coefficients.of_beta(values)
+        return pd.Series(values, index=list(self._layout.common), dtype=float, copy=True)
+
+    def _by_subgroup(self, values: Array) -> pd.DataFrame:
+        values, columns = self._coefficients.of_alpha(values), list(self._layout.heterogeneous)
+        return pd.DataFrame(values, index=self._fit.names.copy(), columns=columns, copy=True)
+
+    @property
+    def params(self) -> pd.Series:
+        """β, then each α_k, named as ``subgroup[1]:Intercept``."""
+        return self._labelled(self._coefficients.params)
+
+    fe_params = params
+
+    @property
+    def beta(self) -> pd.Series:
+        """The global coefficients."""
+        return self._by_global(self._coefficients.params)
+
+    @property
+    def alpha(self) -> pd.DataFrame:
+        """The heterogeneous coefficients, a row a subgroup."""
+        return self._by_subgroup(self._coefficients.params)
+
+    @property
+    def domain_scale(self) -> pd.Series:
+        """Each domain's residual variance: its subgroup's, unless ``resid_var="domain"``."""
+        values = self._findings.domain_scale
+        return pd.Series(values, index=self._fit.problem.domains.copy(), name="scale")
+
+    @property
+    def beta_se(self) -> pd.Series:
+        """Standard errors of `beta`."""
+        return self._by_global(self._coefficients.bse)
+
+    @property
+    def alpha_se(self) -> pd.DataFrame:
+        """Standard errors of `alpha`, conditional on the partition."""
+        return self._by_subgroup(self._coefficients.bse)
+
+    @property
+    def bse(self) -> pd.Series:
+        """Standard errors of `params`."""
+        return self._labelled(self._coefficients.bse)
+
+    bse_fe = bse
+
+    @property
+    def satterthwaite_df(self) -> pd.Series:
+        """The degrees of freedom behind `pvalues` and `conf_int`; infinite if no variance is
+        estimated. Under ``cov_type="cluster"`` they are Bell and McCaffrey's."""
+        return self._labelled(self._coefficients.df)
+
+    @property
+    def normalized_cov_params(self) -> pd.DataFrame:
+        """``cov_params()`` over `scale`."""
+        covariance, names = self._coefficients.covariance() / self.scale, self._coefficients.names
+        return pd.DataFrame(covariance, index=names.copy(), columns=names.copy())
+
+    def cov_params(
+        self,
+        r_matrix: Any = None,
+        column: Any = None,
+        scale: float | None = None,
+        cov_p: Any = None,
+        other: Any = None,
+    ) -> Any:
+        """The covariance of `params`, or as in statsmodels of some columns or contrasts."""
+        if cov_p is None:
+            cov_p = self.normalized_cov_params * (self.scale if scale is None else scale)
+        if r_matrix is None and column is None and other is None:
+            return cov_p
+        try:
+            if column is not None and np.asarray(column).dtype.kind in "UO":
+                column = self._positions_of(column)
+            cov_p = np.asarray(cov_p)
+            if column is None and self._fit.estimate.solution.null is not None:
+                # NaN would spread to the contrasts that do not need it.
+                for matrix in (m for m in (r_matrix, other) if m is not None):
+                    self._coefficients.contrast(np.atleast_2d(matrix))
+                cov_p = self._coefficients.errors.middle.dense(self._coefficients.roots)
+            return super().cov_params(r_matrix, column, scale, cov_p, other)
+        except (ValueError, IndexError) as error:
+            raise InputError(
+                f"cov_params takes names, positions or a matrix over the {len(self.params):,} "
+                f"coefficients: {error}"
+            ) from error
+
+    def _positions_of(self, names: Any) -> Array:
+        wanted = np.asarray(names, dtype=object)
+        positions = self._coefficients.names.get_indexer(wanted.ravel())
+        if (positions < 0).any():
+            raise ValueError(f"{quoted(wanted.ravel()[positions < 0])} is not in params.index.")
+        return positions.reshape(wanted.shape)
+
+    @property
+    def tvalues(self) -> pd.Series:
+        """`params` over `bse`."""
+        return self._labelled(self._coefficients.tvalues)
+
+    @property
+    def pvalues(self) -> pd.Series:
+        """Two-sided, on `satterthwaite_df`, and conditional on the partition."""
+        return self._labelled(self._coefficients.pvalues)
+
+    def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
+        """Intervals of level 1 − `alpha`, conditional on the partition."""
+        intervals = self._coefficients.intervals(alpha)
+        return pd.DataFrame(intervals, self._coefficients.names.copy(), columns=[0, 1])
+
+    def t_test(
+        self, r_matrix: Any, cov_p: Any = None, use_t: bool | None = None
+    ) -> ContrastResults:
+        """Test linear hypotheses one by one, given as a matrix or a string.
+
+        Each has its own degrees of freedom, in ``df_denom``. With a covariance of your own as
+        `cov_p` they are `df_resid`.
+        """
+        matrix, values = read_hypothesis(r_matrix, self.model.exog_names)
+        cov_p = _square("cov_p", cov_p, matrix.shape[1])
+        effect, sd = (
+            self._coefficients.contrast(matrix),
+            self._coefficients.contrast_sd(matrix, cov_p),
+        )
+        t = (effect - values) / sd
+        if not _flag("use_t", use_t, self.use_t):
+            return ContrastResults(
+                effect=effect, statistic=t, sd=sd, df_denom=np.inf, distribution="norm"
+            )
+        df = self._coefficients.contrast_df(matrix) if cov_p is None else np.array([self.df_resid])
+        return ContrastResults(effect=effect, t=t, sd=sd, df_denom=df if len(df) > 1 else df.item())
+
+    def wald_test(
+        self,
+        r_matrix: Any,
+        cov_p: Any = None,
+        invcov: Any = None,
+        use_f: bool | None = None,
+        df_constraints: int | None = None,
+        scalar: bool = True,
+    ) -> ContrastResults:
+        """Test linear hypotheses jointly, given as a matrix or a string.
+
+        An F test whose denominator degrees of freedom are lmerTest's, or under
+        ``cov_type="cluster"`` those of Hotelling's T²; a χ² test with ``use_f=False``. With a
+        covariance of your own as `cov_p` or `invcov` they are `df_resid`.
+        """
+        matrix, values = read_hypothesis(r_matrix, self.model.exog_names)
+        use_f, invcov = _flag("use_f", use_f, self.use_t), _square("invcov", invcov, len(matrix))
+        cov_p = _square("cov_p", cov_p, matrix.shape[1]) if invcov is None else None
+        test = self._coefficients.wald_test(matrix, values, cov_p, invcov, use_f)
+        rank, df = test.rank, test.df
+        if df_constraints is not None:
+            rank = whole_number("df_constraints", df_constraints, least=1)
+        statistic = test.statistic if scalar else np.full((1, 1), test.statistic)
+        if not use_f:
+            return ContrastResults(
+                statistic=statistic, df_denom=rank, distribution="chi2", dist_args=(rank,)
+            )
+        result = ContrastResults(F=test.f_factor * statistic / rank, df_denom=df, df_num=rank)
+        if np.isinf(df):  # where scipy's F distribution gives NaN
+            result.pvalue = np.squeeze(stats.chi2.sf(statistic, rank))
+        return result
+
+    def wald_test_terms(self, *args: Any, **options: Any) -> NoReturn:
+        """Not available: a term has a coefficient in each subgroup."""
+        raise OptionError(
+            "wald_test_terms is not available, as a term has a coefficient in each subgroup. Name "
+            "the coefficients in wald_test, such as 'x1 = 0, x2 = 0'."
+        )
+
+    def t_test_pairwise(self, *args: Any, **options: Any) -> NoReturn:
+        """Not available: see `t_test` and `separation_tests`."""
+        raise OptionError(
+            "t_test_pairwise is not available. Name the differences in t_test; separation_tests "
+            "compares subgroups, and pairwise_tests() domains."
+        )
+
+    def compare_lr_test(self, restricted: "MixedTransferResults") -> tuple[float, float, int]:
+        """The likelihood ratio against a nested fit to the same rows: statistic, p-value and df.
+
+        Fits that the χ² law cannot compare are refused. For a variance, the p-value is too large.
+        """
+        if not isinstance(restricted, MixedTransferResults):
+            raise InputTypeError(
+                f"restricted must be a fit of this package, not {type(restricted).__name__}."
+            )
+        return likelihood_ratio(
+            (self._fit, restricted._fit), (self.model._spec, restricted.model._spec)
+        )
+
+    @classmethod
+    def load(cls, fname: Any) -> NoReturn:
+        """Not available: statsmodels would unpickle the file. Use :func:`diffs_mixed.load`."""
+        raise OptionError("Saved fits are not pickles. Open them with diffs_mixed.load(path).")
+
+    # The fit and its subgroups
+
+    def fit(self, **options: Any) -> "MixedTransferResults":
+        """Refit with these options replaced and the others kept; with none, this same fit."""
+        if not options:
+            return self
+        return self.model._fit(checked_options(self._fit.problem.options.as_dict() | options))
+
+    @property
+    def method(self) -> str:
+        """The method that found the subgroups."""
+        return self._fit.problem.options.method
+
+    @property
+    def _domains(self) -> pd.Index:
+        return self._fit.problem.domains.copy()  # its name can be set
+
+    @property
+    def subgroups(self) -> pd.Series:
+        """The subgroup of each domain."""
+        return pd.Series(self._fit.names.take(self._fit.labels), self._domains, name="subgroup")
+
+    @property
+    def n_subgroups(self) -> int:
+        """The number of subgroups."""
+        return self._fit.estimate.n_subgroups
+
+    @property
+    def n_separated(self) -> int:
+        """The count left when subgroups that no gap separates are joined."""
+        return self._findings.n_separated
+
+    @property
+    def separated_subgroups(self) -> pd.Series:
+        """Each domain's set among the `n_separated`, numbered from 1 by decreasing size."""
+        sets = self._findings.separation.joined[self._fit.labels] + 1
+        return pd.Series(sets, self._domains, name="subgroup")
+
+    @property
+    def cov_re(self) -> pd.DataFrame:
+        """Ψ, the covariance of the random effects, averaged over the domains."""
+        return self._findings.cov_re
+
+    @property
+    def subgroup_cov_re(self) -> pd.DataFrame:
+        """Ψ by subgroup: ``.loc[k]`` is subgroup k's."""
+        names, each = list(self._layout.random), self._findings.subgroup_cov_re
+        index = pd.MultiIndex.from_product([self._fit.names, names])
+        return pd.DataFrame(np.concatenate(each), index, names)
+
+    @property
+    def subgroup_scale(self) -> pd.Series:
+        """σ² by subgroup."""
+        return pd.Series(self._findings.subgroup_scale, self._fit.names.copy(), name="scale")
+
+    @property
+    def outliers(self) -> pd.Index | None:
+        """Under ``robust=True``, the index labels of the rows that were all but left out."""
+        return None if self._fit.outliers is None else self._fit.outliers.index.copy()
+
+    @property
+    def llf(self) -> float:
+        """The log-likelihood of this partition, restricted under REML; or of the mixture."""
+        return self._fit.llf
+
+    @property
+    def aic(self) -> float:
+        """As lme4 gives it for this partition, which cannot compare partitions: see `selection`.
+
+        Under ``method="mixture"``, as lcmm gives it.
+        """
+        return self._findings.aic
+
+    @property
+    def bic(self) -> float:
+        """As lme4 gives it for this partition, which cannot compare partitions: see `selection`.
+
+        Under ``method="mixture"``, as lcmm gives it.
+        """
+        return self._findings.bic
+
+    @property
+    def converged(self) -> bool:
+        """Whether the method and the estimation of the variances both converged."""
+        return self._fit.estimate.converged and self._fit.grouping.converged
+
+    @property
+    def singular(self) -> bool:
+        """Whether the estimated Ψ is on the boundary: a zero variance or a perfect correlation."""
+        return self._fit.estimate.singular
+
+    @property
+    def random_effects(self) -> pd.DataFrame:
+        """The predicted u of each domain."""
+        effects = self._findings.random_effects
+        return pd.DataFrame(effects, index=self._domains, columns=list(self._layout.random))
+
+    # Latent classes: their count, certainty, causes and effects
+
+    @property
+    def entropy(self) -> float:
+        """Relative entropy: 1 if every label is certain, and 0 if none is better than a guess."""
+        return classification.relative_entropy(self._fit)
+
+    @property
+    def classification_table(self) -> pd.DataFrame:
+        """The mean probabilities (columns) of each subgroup's members (rows)."""
+        names = self._fit.names
+        table = classification.classification_table(self._fit)
+        return pd.DataFrame(table, names.copy(), names.rename("probability of"))
+
+    @property
+    def membership_params(self) -> pd.DataFrame:
+        """Log odds against the first subgroup: a row for each other one, and a column a term."""
+        return classification.membership_tables(self._fit)[0]
+
+    @property
+    def membership_bse(self) -> pd.DataFrame:
+        """Standard errors of `membership_params`."""
+        return classification.membership_tables(self._fit)[1]
+
+    def compare_counts(
+        self, counts: Iterable[int] = range(1, 6), n_boot: int = 0, seed: int = 0
+    ) -> pd.DataFrame:
+        """Fit ``method="mixture"`` at each count, with this fit's other options.
+
+        Parameters
+        ----------
+        counts
+            The table has a row for each: the log-likelihood, information criteria, entropy, the
+            smallest subgroup's share and the least diagonal entry of `classification_table`.
+        n_boot
+            With so many draws, add the bootstrap likelihood-ratio test against one subgroup fewer.
+        seed
+            Of those draws.
+        """
+        options = replace(
+            self._fit.problem.options, method="mixture", subgroups=None, require_gap=False
+        )
+        spec, reductions = self.model._spec, self.model._reductions
+        return compare_counts(
+            lambda count: run(spec, reductions, replace(options, n_subgroups=count)),
+            counts,
+            n_boot,
+            seed,
+        )
+
+    @cached_property
+    def _two_steps(self) -> TwoSteps:
+        return TwoSteps(self._fit)
+
+    def _rows_with_covariates(self, data: Any, groups: Any) -> Rows:
+        if data is None:
+            return self.model._source
+        return covariates.rows_of(data, self.model._spec, groups)
+
+    def _codes(self, na_values: Any) -> NaValues:
+        return self.model._spec.na_values if na_values is None else NaValues.checked(na_values)
+
+    def _second_step_notes(self, n_domains: int, method: str) -> tuple[str, ...]:
+        left_out = len(self._fit.labels) - n_domains
+        notes = (
+            "The labels are taken as right, since none is in doubt."
+            if self._two_steps.first is None
+            else f"By {method}, which allow for wrong labels and for the first step's errors.",
+            f"Left out for missing values: {counted(left_out, 'domain')}.",
+        )
+        return notes if left_out else notes[:1]
+
+    def fit_membership(
+        self,
+        terms: str,
+        data: Any = None,
+        *,
+        groups: Any = None,
+        na_values: Any = None,
+        eval_env: EvalEnv = 0,
+    ) -> MembershipResults:
+        """A multinomial logit for the subgroup, which leaves the subgroups as they are.
+
+        Parameters
+        ----------
+        terms
+            Such as ``"male + age0"``, each constant within a domain.
+        data
+            Any frame with the groups column, perhaps of one row a domain; by default the fit's.
+            A domain that lacks a value in all its rows is left out.
+        groups, na_values, eval_env
+            As in :func:`mixed_transfer`. The first two are by default the fit's.
+        """
+        namespace, fit = caller_environment(eval_env).namespace, self._fit
+        rows = self._rows_with_covariates(data, groups)
+        table = covariates.read_terms(
+            rows, terms, fit.problem.domains, namespace, self._codes(na_values)
+        )
+        names, columns = tuple(table.columns), table.to_numpy().T
+        basis = replace(fit.problem.basis, terms_map=orthonormal_terms(columns, names))
+        with tuned_numpy():
+            prior = self._two_steps.logit(table.index.to_numpy(), basis.terms(columns))
+        notes = self._second_step_notes(len(table), "Bakk and Kuha's two steps")
+        if names and (note := separation_note(prior, basis.terms(columns), names)):
+            warn(note, IdentificationWarning)
+            notes += (note,)
+        tables = classification.log_odds(prior, basis.terms_map, fit.names, names)
+        return MembershipResults(*tables, len(table), notes)
+
+    def compare_outcome(
+        self, column: Any, data: Any = None, *, groups: Any = None, na_values: Any = None
+    ) -> OutcomeComparison:
+        """The mean of a later outcome in each subgroup, corrected for wrong labels.
+
+        Parameters
+        ----------
+        column
+            Of numbers or booleans, with one value a domain.
+        data, groups, na_values
+            As in `fit_membership`.
+        """
+        rows, names = self._rows_with_covariates(data, groups), self._fit.names
+        domains, values = covariates.read_outcome(
+            rows, column, self._fit.problem.domains, self._codes(na_values)
+        )
+        with tuned_numpy():
+            means, covariance = self._two_steps.outcome_means(domains, values)
+        notes = self._second_step_notes(len(domains), "BCH weights")
+        if ((means < values.min() - 1e-9) | (means > values.max() + 1e-9)).any():
+            notes += (
+                "A corrected mean is outside the outcome's range, as unsure labels can cause.",
+            )
+        return OutcomeComparison(
+            pd.Series(means, names.copy(), name=column),
+            pd.DataFrame(covariance, names.copy(), names.copy()),
+            len(domains),
+            notes,
+        )
+
+    # Panels
+
+    @property
+    def rho(self) -> float | None:
+        """Under ``correlation="ar1"``, the correlation of errors that are `rho_gap` apart."""
+        return None if self._fit.serial is None else self._fit.serial.decay.rho
+
+    @property
+    def rho_gap(self) -> float | None:
+        """The distance in `time` that `rho` is for, in days for dates: the usual gap, often 1."""
+        return None if self._fit.serial is None else self._fit.serial.decay.usual_gap
+
+    @property
+    def domain_intercepts(self) -> pd.Series | None:
+        """Under ``domain_effects=True``, each domain's intercept."""
+        if not self._layout.absorbs_intercepts:
+            return None
+        placement = known_domains(self._fit)
+        values = placement.anchors("subgroup").intercepts(
+            shared_coefficients(self._fit), placement.coefficients("domain")
+        )
+        return pd.Series(values, placement.domains.copy(), name="Intercept")
+
+    def jackknife(self) -> pd.Series:
+        """`params` less the half-panel estimate of their bias, with the partition held.
+
+        That bias, of order 1/T, comes with an intercept for each domain beside a lagged response.
+        """
+        spec = self.model._spec
+        if spec.time is None:
+            raise OptionError("The jackknife splits the rows by time. Name that column as time=.")
+        return self.params - half_panel_bias(
+            self._fit,
+            self.model._source,
+            lambda rows, options: run(spec, Reductions(rows), options),
+        )
+
+    # Prediction
+
+    @cached_property
+    def _predictor(self) -> Predictor:
+        return Predictor.of(
+            self._fit, self.model._spec, self._coefficients.errors, self.model._source
+        )
+
+    @cached_property
+    def _fittedvalues(self) -> pd.Series:
+        return self.predict()
+
+    @property
+    def fittedvalues(self) -> pd.Series:
+        """Xβ + Zα + Ru for the rows used, on the data's index."""
+        return independent_copy(self._fittedvalues)
+
+    @cached_property
+    def _resid(self) -> pd.Series:
+        return self._predictor.residuals()
+
+    @property
+    def resid(self) -> pd.Series:
+        """The response minus `fittedvalues`."""
+        return independent_copy(self._resid)
+
+    def predict(
+        self,
+        data: Any = None,
+        level: str = "domain",
+        *,
+        groups: Any = None,
+        subgroup: Any = None,
+        exog: Any = None,
+    ) -> pd.Series:
+        """The predicted mean of each row, on the data's index; NaN for an incomplete row.
+
+        Parameters
+        ----------
+        data
+            A frame, which needs no response; by default the rows of the fit. A Dask frame gives a
+            lazy Series. For a model made from arrays, a dict of its arguments ``exog``,
+            ``exog_het``, ``exog_re`` and ``groups``.
+        level
+            ``"domain"`` for Xβ + Zα + Ru, ``"subgroup"`` for Xβ + Zα, or ``"population"`` for α
+            averaged over the domains, or over those with the row's membership terms. Unseen
+            domains get the last, with one warning.
+        groups
+            The rows' domains, if they are not under the name that the fit was given.
+        subgroup
+            Give this subgroup's mean curve Xβ + Zα_k in every row. `data` then needs no domains.
+        exog
+            statsmodels' name for `data`.
+        """
+        if exog is not None and data is not None:
+            raise OptionError("exog is another name for data. Pass only one of them.")
+        data = data if exog is None else exog
+        predictor, level = self._predictor_for(subgroup, level)
+        return predictor.predict(data, level, groups)
+
+    def _predictor_for(self, subgroup: Any, level: str) -> tuple[Predictor, str]:
+        if subgroup is None:
+            return self._predictor, level
+        one_of("level beside subgroup=:", level, ("domain", "subgroup"))
+        return self._predictor.of_subgroup(subgroup), "subgroup"
+
+    def get_prediction(
+        self,
+        data: Any = None,
+        level: str = "domain",
+        *,
+        groups: Any = None,
+        weights: Any = None,
+        subgroup: Any = None,
+    ) -> PredictionResults:
+        """`predict` with standard errors and intervals.
+
+        `weights` are those of new observations: by default the fit's column. If the fit is
+        weighted, intervals for an observation need them.
+        """
+        predictor, level = self._predictor_for(subgroup, level)
+        return PredictionResults(predictor, data, level, groups, weights)
+
+    def transfer(
+        self, data: Any, assign: str = "likelihood", *, groups: Any = None, weights: Any = None
+    ) -> TransferResults:
+        """Place new domains among the subgroups, from one row each or more, with no refit.
+
+        Parameters
+        ----------
+        data
+            Their rows, with the response. A domain that the fit knows is placed afresh, from
+            these rows alone.
+        assign
+            ``"likelihood"`` takes the most probable subgroup, and predicts with an average over
+            all. ``"residual"`` takes the one with the least squared error of Xβ + Zα, and
+            ``"nearest"`` the α nearest to the domain's own θ, as the paper does; these two predict
+            with that subgroup alone.
+        groups, weights
+            As in :func:`mixed_transfer`, if they are not under the names that the fit was given.
+        """
+        return TransferResults(self._predictor, data, assign, groups, weights)
+
+    # Diagnostics
+
+    @property
+    def membership(self) -> pd.DataFrame:
+        """The probability of each subgroup, by domain."""
+        return pd.DataFrame(
+            self._fit.membership.T, self._domains, self._fit.names.copy(), copy=True
+        )
+
+    @property
+    def domains(self) -> pd.DataFrame:
+        """By domain: its subgroup, rows, probability, and χ² distance from the subgroup."""
+        return independent_copy(self._findings.domain_table)
+
+    @property
+    def domain_params(self) -> pd.DataFrame:
+        """Each domain's own θ; NaN where its rows cannot estimate a coefficient."""
+        return independent_copy(self._findings.own_tables[0])
+
+    @property
+    def domain_bse(self) -> pd.DataFrame:
+        """Standard errors of `domain_params` as estimates of α, so with Ψ included."""
+        return independent_copy(self._findings.own_tables[1])
+
+    @property
+    def penalized_params(self) -> pd.DataFrame | None:
+        """By domain, the penalised estimates of a method that has them."""
+        params = self._fit.grouping.penalized_params
+        return None if params is None else independent_copy(params)
+
+    @property
+    def selection(self) -> pd.DataFrame:
+        """A row for each candidate that the method weighed; a lower criterion is better."""
+        return independent_copy(self._fit.grouping.selection)
+
+    @cached_property
+    def _delta(self) -> pd.DataFrame:
+        require_all_pairs(len(self._domains), "delta", "Use pairwise_tests(domains=[...]).")
+        delta = difference_matrix(self._fit.own)
+        return pd.DataFrame(delta, index=self._domains, columns=self._domains, copy=False)
+
+    @property
+    def delta(self) -> pd.DataFrame:
+        """‖δ_ij‖² for every two domains; limited to 10,000 domains."""
+        return independent_copy(self._delta)
+
+    def _positions(self, domains: Iterable[Any]) -> Array:
+        labels = list(domains) if pd.api.types.is_list_like(domains) else [domains]
+        if not all(map(pd.api.types.is_hashable, labels)):
+            raise InputTypeError(
+                "A domain is named by one label, or by a tuple if groups has several columns. "
+                f"The fit's domains are {quoted(self._domains[:3])}, ..."
+            )
+        # As tuples, so that one of another length is unknown and not matched in part.
+        wanted = pd.Index(labels, tupleize_cols=False)
+        positions = self._domains.to_flat_index().get_indexer(wanted)
+        if (positions < 0).any():
+            unknown = [labels[at] for at in np.flatnonzero(positions < 0)]
+            raise InputError(
+                f"The fit has no domain {quoted(unknown)}. Its domains are "
+                f"{quoted(self._domains[:3])}, ..."
+            )
+        return positions
+
+    def standardized_difference(self, i: Any, j: Any) -> pd.Series:
+        """The vector δ_ij of two domains, by the symmetric root of their covariance."""
+        delta = own.standardized_difference(self._fit, *self._positions([i, j]))
+        return pd.Series(delta, index=list(self._layout.heterogeneous))
+
+    def pairwise_tests(self, domains: Iterable[Any] | None = None) -> pd.DataFrame:
+        """The χ² test that two domains share α, for every two of `domains` (default: all)."""
+        everything = np.arange(len(self._domains))
+        positions = everything if domains is None else np.unique(self._positions(domains))
+        require_all_pairs(len(positions), "pairwise_tests", "Pass fewer as domains=[...].")
+        return tables.pairwise_table(self._fit, positions)
+
+    @property
+    def subgroup_tests(self) -> pd.DataFrame:
+        """By subgroup, whether it holds together."""
+        return independent_copy(self._findings.within_table)
+
+    @property
+    def separation_tests(self) -> pd.DataFrame:
+        """For each two subgroups, how far apart they are and whether a gap separates them."""
+        return independent_copy(self._findings.between_table)
+
+    # Reporting, saving and updating
+
+    def summary(self, alpha: float = 0.05, *, title: str | None = None) -> Summary:
+        """The fit on a page, as text, HTML or LaTeX, with intervals of level 1 − `alpha`."""
+        return summarize(self._findings, self.model._spec, self.model._source, alpha, title)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fit, without its rows, as one file of plain data for :func:`load`."""
+        write_fit(path, self._fit, self.model._spec, self.model._source)
+
+    def update(
+        self, data: Any, *, groups: Any = None, weights: Any = None, subgroups: Any = None
+    ) -> "MixedTransferResults":
+        """The fit to the old rows and these, with the same options. This fit stays as it is.
+
+        It needs no old rows, and keeps none. The search is run again, so domains can change
+        their subgroup, but the subgroups keep their numbers.
+
+        Parameters
+        ----------
+        data
+            New rows of known domains or of new ones. They are read by the fit's encoding.
+        groups, weights
+            As in :func:`mixed_transfer`, if they are not under the names that the fit was given.
+        subgroups
+            If the fit's partition was given, the labels of new domains.
+        """
+        updating.require_updatable(self._fit)
+        lone = self.model._source.lone
+        known = self._domains if lone is None else self._domains.append(lone.index)
+        rows = read_new(
+            self.model._spec,
+            data,
+            groups=groups,
+            weights=weights,
+            domains=known,
+            to_fit=True,
+        )
+        options = replace(
+            self._fit.problem.options, subgroups=updating.known_labels(self._fit, rows, subgroups)
+        )
+        with tuned_numpy():
+            reduction = updating.with_new_rows(self._fit, self.model._source, rows)
+        model = self.model._without_rows(reduction.rows, reduction)
+        model._spec = replace(model._spec, weighted=model._spec.weighted or weights is not None)
+        return model._fit(options)
+
+    def cross_validate(self, n_rows: int = 3, n_folds: int = 5, seed: int = 0) -> pd.DataFrame:
+        """Do subgroups help `transfer`? Hold out domains, show `n_rows` of each, score the rest.
+
+        The rows are this ``"fit"``, the mixed model with one subgroup (``"gls"``) and pooled least
+        squares (``"ols"``). The columns are ``rmse``, its standard error ``rmse_se``, that of its
+        difference from the first row, ``difference_se``, and the ``coverage`` of 95% intervals.
+        """
+        return cross_validate(
+            self._fit, self.model._spec, self.model._source, n_rows, n_folds, seed
+        )
+
+    def remove_data(self) -> None:
+        """Let go of the rows, so that a pickle holds none. The fit then acts as a loaded one."""
+        fit, source = self._fit, self.model._source
+        self.model._spec.require_no_rows()
+        if fit.grouping.names is not None:  # they may have been given row by row
+            options = replace(fit.problem.options, subgroups=self.subgroups)
+            fit = replace(fit, problem=replace(fit.problem, options=options))
+        if fit.serial is not None:
+            fit = replace(fit, serial=fit.serial.without_rows())
+        rows = AbsentRows.of(source, "remove_data() has removed")
+        model = self.model._without_rows(rows, refittable(fit, rows))
+        self.__dict__.clear()
+        MixedTransferResults.__init__(self, model, fit)
+
+    # Resampling
+
+    def homogeneity_test(self, n_boot: int = 199, seed: int = 0) -> HomogeneityTest:
+        """Are there subgroups at all? Repeats the search on draws from the one-subgroup fit."""
+        return homogeneity_test(self._fit, n_boot, seed)
+
+    def bootstrap(self, n_boot: int = 199, seed: int = 0) -> BootstrapResults:
+        """Intervals for β and α that allow for wrong labels, and each domain's stability."""
+        return bootstrap(self._fit, self.params, n_boot, seed)
+
+    # Plots
+
+    def plot_delta(self) -> "Figure":
+        """The heat map of ‖δ_ij‖², ordered by subgroup."""
+        return plots.plot_delta(self._fit)
+
+    def plot_subgroups(self, terms: Iterable[str] | None = None) -> "Figure":
+        """The domains' own estimates of `terms`, with each α_k and its spread."""
+        return plots.plot_subgroups(self._findings, terms)
+
+    def plot_trajectories(self, x: Any = None, data: Any = None) -> "Figure":
+        """Each subgroup's curve and 95% band against the column `x`, by default the fit's `time`.
+
+        Other covariates are held at typical values, which the caption states. `data` gives the
+        rows to draw, for a fit that is loaded or came from Dask.
+        """
+        spec = replace(self.model._spec.without_membership(), weighted=False)
+        rows = self.model._source if data is None else read_new(spec, data, domains=self._domains)
+        return plots.plot_trajectories(self._fit, subgroup_curves(self._predictor, rows, x))
+
+    def plot_diagnostics(self) -> "Figure":
+        """‖δ_ij‖² within and between subgroups against χ²."""
+        return plots.plot_diagnostics(self._fit)
+
+    def plot_selection(self) -> "Figure":
+        """The criterion by count."""
+        return plots.plot_selection(self._fit)
+
+    def plot_map(self, locations: pd.DataFrame) -> "Figure":
+        """The subgroups on a map, from `longitude` and `latitude` by domain."""
+        return plots.plot_map(self._fit, locations)
+
+
+def _flag(name: str, value: Any, default: bool) -> bool:
+    if value is not None and not isinstance(value, bool | np.bool_):
+        raise InputTypeError(f"{name} must be True, False or None, not {value!r}.")
+    return default if value is None else bool(value)
+
+
+def _square(name: str, given: Any, size: int) -> Array | None:
+    if given is None:
+        return None
+    matrix = np.asarray(given)
+    if matrix.shape != (size, size) or matrix.dtype.kind not in "iuf":
+        raise InputError(f"{name} must be a {size} × {size} matrix of numbers.")
+    return matrix

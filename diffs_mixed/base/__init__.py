@@ -1,0 +1,1 @@
+"""Options, small matrices, threads and wording."""

@@ -1,0 +1,1 @@
+"""The model's likelihood and its maximum. It sees only arrays."""

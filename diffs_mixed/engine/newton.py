@@ -1,0 +1,100 @@
+"""Newton's method for a log-likelihood that need not be concave, and the errors at its top."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.lapack import dpotrf, dpotrs
+
+from diffs_mixed.base.typing import Array
+
+_TOLERANCE = 1e-7  # log-likelihood still to be gained
+_MOST_STEPS = 200
+_FLAT = 1e-10  # an eigenvalue of the Hessian, scaled to a unit diagonal
+_MOST_DAMPING = 1e6
+
+
+class Derivatives(NamedTuple):
+    """Of a log-likelihood at one point."""
+
+    value: float
+    gradient: Array  # (n,)
+    hessian: Array  # (n, n)
+
+
+class CorrectedHessian:
+    """A Hessian (n, n) made positive, with BFGS corrections. Its inverse is never formed."""
+
+    def __init__(self, hessian: Array) -> None:
+        lower, failed = dpotrf(hessian.T, lower=True)
+        self._solve: Callable[[Array], Array] = lambda right: dpotrs(lower, right, lower=True)[0]
+        if failed or np.diag(lower).min() <= 1e-5 * np.diag(lower).max():
+            values, vectors = np.linalg.eigh(hessian)
+            values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max() + 1e-30)
+            self._solve = lambda right: vectors @ (right @ vectors / values)
+
+    def solve(self, right: Array) -> Array:
+        return self._solve(right)
+
+    def correct(self, step: Array, change: Array) -> None:
+        """Make it agree with the `change` in the slope over a `step`, if that curves upward."""
+        before, curvature = self._solve, step @ change
+
+        def solve(right: Array) -> Array:
+            along = step @ right / curvature
+            rest = before(right - along * change)
+            return rest + (along - change @ rest / curvature) * step
+
+        if curvature > 0:
+            self._solve = solve
+
+
+def _spectrum(hessian: Array) -> tuple[Array, Array]:
+    """Curvatures and their directions, whatever the units of the parameters."""
+    sizes = np.sqrt(np.abs(np.diag(hessian)))
+    sizes = sizes.clip(1e-8 * sizes.max(initial=0) + 1e-30)
+    values, vectors = np.linalg.eigh(-hessian / np.outer(sizes, sizes))
+    return values, vectors / sizes[:, None]
+
+
+def maximise(
+    evaluate: Callable[[Array], Derivatives | None],
+    start: Array,
+    longest_step: float,
+    tolerance: float = _TOLERANCE,
+    to_beat: float = -np.inf,
+) -> tuple[Array, Derivatives, bool]:
+    """The best point, its derivatives, and whether it is a maximum.
+
+    `evaluate` gives None outside the allowed region, in which `start` must lie. Steps are damped
+    as Levenberg and Marquardt's are. The search gives up once `to_beat` is clearly out of reach.
+    """
+    point, damping = start, 0.0
+    here = evaluate(point)
+    assert here is not None
+    for _ in range(_MOST_STEPS):
+        curvatures, directions = _spectrum(here.hessian)
+        slopes, sizes = here.gradient @ directions, np.abs(curvatures).clip(1e-7)
+        gain = float(slopes @ (slopes / sizes)) / 2
+        if gain < max(tolerance, 1e-13 * abs(here.value)):
+            return point, here, True
+        if curvatures[0] > 0 and gain < 0.1 and here.value + 10 * gain < to_beat:
+            break
+        while damping < _MOST_DAMPING:
+            step = directions @ (slopes / (sizes + damping))
+            if np.abs(step).max() <= longest_step:
+                there = evaluate(point + step)
+                if there is not None and there.value > here.value:
+                    break
+            damping = max(4 * damping, 0.01)
+        else:
+            return point, here, gain < 1e3 * tolerance  # rounding hides so small a gain
+        assert there is not None
+        point, here, damping = point + step, there, damping / 5 * (damping > 1e-4)
+    return point, here, False
+
+
+def covariance_root(hessian: Array) -> Array:
+    """(n, n) of the inverse information. A flat direction gets a huge variance, and not none."""
+    curvatures, directions = _spectrum(hessian)
+    return directions / np.sqrt(np.abs(curvatures).clip(_FLAT))

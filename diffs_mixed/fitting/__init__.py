@@ -1,0 +1,1 @@
+"""From a model's rows and options to a `Fit`."""

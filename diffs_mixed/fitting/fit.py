@@ -1,0 +1,229 @@
+"""A finished fit in working coordinates, and what follows from it by domain."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy.special import softmax
+
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import domainwise
+from diffs_mixed.engine.covariance import SHARED
+from diffs_mixed.engine.differences import OwnEstimates
+from diffs_mixed.engine.prior import Prior, fit_logit
+from diffs_mixed.engine.reduced import Reduced
+from diffs_mixed.engine.reml import Estimate
+from diffs_mixed.methods import paper
+from diffs_mixed.methods.base import Grouping, Method, Note, Problem
+from diffs_mixed.methods.registry import METHODS
+from diffs_mixed.reduce.error_models import ErrorModel
+from diffs_mixed.reduce.robust import Outliers
+from diffs_mixed.rows.serial import SerialErrors
+from diffs_mixed.search.posterior import by_subgroup, membership_of_rows, subgroup_densities
+
+UNDETERMINED = 1e-6  # the share of a contrast that may lie in the null space, as rounding
+
+
+@dataclass(frozen=True)
+class Fit:
+    problem: Problem
+    grouping: Grouping
+    estimate: Estimate
+    error_model: ErrorModel  # by which `problem.data` is already weighted
+    notes: tuple[Note, ...] = ()
+    outliers: Outliers | None = None  # under robust=True, by which `problem.data` is weighted too
+    serial: SerialErrors | None = None  # under AR(1) errors, which `problem.data` no longer has
+    lag_correlation: float | None = None  # of the residuals before that, if it is clear
+    transfer_sets: Array | None = None  # of a loaded fit; see `prediction.hedging`
+    numbers: Array | None = None  # (K,) of found subgroups, which an update has kept
+
+    @property
+    def method(self) -> Method:
+        return METHODS[self.problem.options.method]
+
+    @property
+    def labels(self) -> Array:
+        return self.estimate.labels
+
+    @cached_property
+    def sizes(self) -> Array:
+        return np.bincount(self.labels)
+
+    @cached_property
+    def names(self) -> pd.Index:
+        """Of the subgroups."""
+        names = self.grouping.names if self.numbers is None else pd.Index(self.numbers)
+        names = pd.RangeIndex(1, len(self.sizes) + 1) if names is None else names
+        return names.rename("subgroup")
+
+    @cached_property
+    def coefficient_names(self) -> pd.Index:
+        """Of β and then each α_k."""
+        layout = self.problem.basis.layout
+        own = (f"subgroup[{k}]:{term}" for k in self.names for term in layout.heterogeneous)
+        return pd.Index([*layout.common, *own])
+
+    @cached_property
+    def is_undetermined(self) -> Array:
+        """For each of those, whether the data leave it open."""
+        null, data = self.estimate.solution.null, self.problem.data
+        if null is None:
+            return np.zeros(len(self.coefficient_names), bool)
+        mapping = self.problem.basis.fixed_map[: data.q, : data.q]
+        shares = np.linalg.norm(mapping @ null, axis=2) / np.linalg.norm(mapping, axis=1)
+        return np.r_[np.zeros(data.p, bool), shares.ravel() > UNDETERMINED]
+
+    @cached_property
+    def separate(self) -> domainwise.SeparateFits | None:
+        """Under the published method, each domain's fit with its own β."""
+        return paper.published_fits(self.problem) if self.method.fits_domains_alone else None
+
+    @cached_property
+    def own(self) -> OwnEstimates:
+        if self.separate is not None:
+            return self.separate.own(self.problem.data.q, self.problem.basis.fixed_map)
+        estimate = self.estimate
+        return domainwise.own_estimates(
+            self.problem.data, estimate.variances, self.labels, estimate.solution.beta
+        )
+
+    @cached_property
+    def centres(self) -> Array:
+        """(K, q) the α_k in the coordinates of `own`."""
+        solution = self.estimate.solution
+        if self.separate is None:
+            return solution.alpha
+        q, mapping = self.problem.data.q, self.problem.basis.fixed_map
+        return solution.alpha + np.linalg.solve(mapping[:q, :q], mapping[:q, q:] @ solution.beta)
+
+    @property
+    def precision(self) -> Array:
+        """(q, q, M) of the domains' own estimates."""
+        assert self.own.precision is not None
+        return self.own.precision
+
+    @cached_property
+    def distances(self) -> Array:
+        """(M,) each domain's χ² distance from its subgroup."""
+        gaps = self.own.theta - self.centres[self.labels].T
+        return la.dot(gaps, la.matvec(self.precision, gaps)).clip(0)
+
+    @cached_property
+    def spherical_effects(self) -> Array:
+        """(c, M) the random effects, as multiples of the columns of the subgroup's factor."""
+        solution, factor = self.estimate.solution, self.estimate.variances.local_factor(self.labels)
+        alpha = solution.alpha[self.labels].T
+        return domainwise.random_effects(self.problem.data, factor, alpha, solution.beta)
+
+    @property
+    def is_certain(self) -> bool:
+        """Whether no label can be wrong."""
+        return self.grouping.names is not None or len(self.sizes) == 1
+
+    @cached_property
+    def membership(self) -> Array:
+        """(K, M) each domain's probability of each subgroup."""
+        if self.grouping.probabilities is not None:
+            return self.grouping.probabilities
+        return self._with_prior(self._densities(), self.problem.data.terms)
+
+    def membership_of(self, data: Reduced) -> Array:
+        """(K, m) for any domains, by the law that gave the fit's own their probabilities."""
+        mixture, components = self.grouping.mixture, self.grouping.components
+        if mixture is None or components is None:
+            return self._with_prior(self._gaussian_densities(data), data.terms)
+        design = self.problem.variances.design
+        by_component = membership_of_rows(data, design, mixture, self.mixture_beta)
+        return self._with_prior(by_subgroup(by_component, components) / self._shares, data.terms)
+
+    def _densities(self) -> Array:
+        """(K, M) up to a factor for each domain: the mixture's, or Gaussian about the final α_k."""
+        grouping = self.grouping
+        if self.is_certain:
+            return (self.labels == np.arange(len(self.sizes))[:, None]).astype(float)
+        if grouping.probabilities is not None:
+            return grouping.probabilities / grouping.probabilities.mean(axis=1, keepdims=True)
+        if grouping.mixture is not None:
+            assert grouping.components is not None
+            return subgroup_densities(self.problem.evidence, grouping.mixture, grouping.components)
+        if self.separate is None or self.estimate.variances.sharing != SHARED:
+            return self._gaussian_densities(self.problem.data)
+        gaps = (self.own.theta - centre[:, None] for centre in self.centres)
+        deviances = np.array([la.dot(g, la.matvec(self.precision, g)) for g in gaps])
+        return softmax(-deviances / 2, axis=0)
+
+    def _gaussian_densities(self, data: Reduced) -> Array:
+        variances, solution = self.estimate.variances, self.estimate.solution
+        deviances = domainwise.deviances(data, variances, solution.alpha, solution.beta)
+        return softmax(-deviances / 2, axis=0)
+
+    @property
+    def _shares(self) -> Array:
+        """(K, 1) of the law that places the domains."""
+        mixture, components = self.grouping.mixture, self.grouping.components
+        if mixture is None or components is None:
+            return self.sizes[:, None] / len(self.labels)
+        return by_subgroup(mixture.shares[:, None], components)
+
+    def _with_prior(self, densities: Array, terms: Array | None) -> Array:
+        prior = self.grouping.prior
+        joint = densities * (
+            self._shares if prior is None else prior.probabilities(terms).clip(1e-300)
+        )
+        return joint / joint.sum(axis=0)
+
+    @cached_property
+    def prior(self) -> Prior:
+        """The logit for the subgroup. Where the method has none, given the densities."""
+        return self.grouping.prior or fit_logit(self._densities(), self.problem.data.terms)
+
+    @cached_property
+    def population_shares(self) -> Array:
+        """(K,) for a domain of which nothing is known."""
+        if self.grouping.prior is None:
+            return self.sizes / len(self.labels)
+        return self.prior.probabilities(self.problem.data.terms).mean(axis=1)
+
+    @property
+    def mixture_beta(self) -> Array:
+        """(p,) the working β of the mixture, if one was fitted."""
+        assert self.grouping.mixture is not None
+        return self.problem.evidence.beta_at(self.grouping.mixture.gamma)
+
+    @cached_property
+    def probability(self) -> Array:
+        """(M,) of each domain's own subgroup."""
+        if self.grouping.names is not None:
+            return np.ones(len(self.labels))
+        return self.membership[self.labels, np.arange(len(self.labels))]
+
+    @cached_property
+    def members(self) -> list[Array]:
+        """Each subgroup's domains, in a seeded order that their names do not affect."""
+        order = np.lexsort((self.distances, self.labels))
+        rng = np.random.default_rng(self.problem.options.seed)
+        return [rng.permutation(part) for part in np.split(order, np.cumsum(self.sizes)[:-1])]
+
+    @property
+    def llf(self) -> float:
+        basis, data, estimate = self.problem.basis, self.problem.data, self.estimate
+        llf = (data.log_weight_sum - estimate.deviance) / 2 - data.nobs * np.log(basis.unit)
+        jacobian = basis.log_jacobian(estimate.n_subgroups, estimate.solution.null)
+        return float(llf + estimate.reml * jacobian)
+
+    @property
+    def n_params(self) -> int:
+        """Of the likelihood `llf`."""
+        estimate = self.estimate
+        in_errors = self.error_model.n_params(self.problem.data)
+        if in_errors is None:
+            in_errors = (
+                int(estimate.variances.own_scale.sum()) or estimate.assumptions.scale is None
+            )
+        in_prior = self.prior.logits[1:].size if self.method.maximises_likelihood else 0
+        in_psi = estimate.variances.n_psi_params(estimate.structure)
+        return (
+            estimate.solution.n_params + in_psi + in_errors + in_prior + (self.serial is not None)
+        )

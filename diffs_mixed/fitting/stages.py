@@ -1,0 +1,186 @@
+"""The stages of a fit, from reduced data to estimates."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from diffs_mixed.base.options import FitOptions
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import covariance, reml, subgroup_reml
+from diffs_mixed.engine.covariance import SHARED, Sharing, Structure, VarianceModel
+from diffs_mixed.exceptions import IdentificationWarning
+from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.notes import fit_notes
+from diffs_mixed.fitting.numbering import in_order, numbered_as_before
+from diffs_mixed.fitting.separation import separation
+from diffs_mixed.methods import diffs, mixture, paper, repair
+from diffs_mixed.methods.base import Grouping, Method, Note, Problem
+from diffs_mixed.methods.registry import METHODS
+from diffs_mixed.reduce import identification
+from diffs_mixed.reduce.error_models import ErrorModel, error_model
+
+Find = Callable[[Problem], Grouping]
+
+
+def fit_problem(
+    problem: Problem,
+    residual_sums: Array,
+    find: Find,
+    wild_response: str | None,
+    earlier: Array | None = None,
+) -> Fit:
+    """`wild_response` is what reading the rows had to say of slips; see `Reduction.earlier`."""
+    identification.require_digits_beside(wild_response, problem.data)
+    problem, errors = weigh_errors(problem, residual_sums)
+    problem = prepare_for(METHODS[problem.options.method], problem)
+    grouping = find(problem)
+    fit = Fit(problem, *estimate_partition(problem, grouping), errors)
+    if problem.options.require_gap:
+        fit = merge_unseparated(fit)
+    if earlier is not None and fit.grouping.names is None:
+        fit = numbered_as_before(fit, earlier)
+    if problem.data.terms is not None:
+        fit = replace(fit, grouping=replace(fit.grouping, prior=fit.prior))
+    grouping = repair.with_final_count(fit.grouping)
+    notes = fit_notes(fit, wanted_sharing(problem.options, grouping), wild_response)
+    return replace(fit, grouping=grouping, notes=tuple(dict.fromkeys([*grouping.notes, *notes])))
+
+
+def needs_products_by_domain(options: FitOptions) -> bool:
+    """Whether the fit reads each domain's own cross-products of [X y], and not just their sum."""
+    return (
+        METHODS[options.method].fits_domains_alone
+        or error_model(options).needs_products_by_domain
+        or options.cov_type == "cluster"
+        or options.resid_var == "subgroup"
+    )
+
+
+def weigh_errors(problem: Problem, residual_sums: Array) -> tuple[Problem, ErrorModel]:
+    """Learn the errors' model, and weight the rows by it."""
+    kind, variances = error_model(problem.options), problem.variances
+    if kind.estimates_weights:
+        identification.require_residual_variance(problem.data, variances, problem.basis.layout)
+    errors = kind.learn(problem.data, residual_sums)
+    if errors.scale is not None:
+        variances = replace(variances, scale=errors.scale)
+    return replace(problem, data=errors.weigh(problem.data), variances=variances), errors
+
+
+def prepare_for(method: Method, problem: Problem) -> Problem:
+    """Refuse data that the method cannot fit, and give it the variances if it needs them."""
+    if method.fits_domains_alone:
+        paper.require_full_rank(problem)
+        return _with_variances(problem)
+    identification.require_residual_variance(problem.data, problem.variances, problem.basis.layout)
+    return problem
+
+
+def merge_unseparated(fit: Fit) -> Fit:
+    """Merge subgroups, and estimate again, until a gap separates every two."""
+    while (joined := separation(fit).merged).max() + 1 < len(joined):
+        merged = repair.relabel(fit.grouping, joined)
+        note = Note(
+            f"{len(joined)} subgroups were merged into {joined.max() + 1} for want of a gap."
+        )
+        merged = replace(merged, notes=(*merged.notes, note))
+        fit = Fit(fit.problem, *estimate_partition(fit.problem, merged), fit.error_model)
+    return fit
+
+
+def _with_variances(problem: Problem) -> Problem:
+    """The published method needs Ψ and σ²; those not given come from the default fit."""
+    variances = problem.variances
+    if variances.psi is not None and variances.scale is not None:
+        return problem
+    identification.require_residual_variance(problem.data, variances, problem.basis.layout)
+    common = replace(problem, options=replace(problem.options, **SHARED._asdict()))
+    estimate = estimate_partition(common, diffs.find(common))[1]
+    psi = estimate.variances.psi[0]
+    fixed = replace(variances, structure=covariance.KNOWN, psi=psi, scale=estimate.scale)
+    return replace(problem, variances=fixed)
+
+
+def wanted_sharing(options: FitOptions, grouping: Grouping) -> Sharing:
+    """What the options ask for; where they say "auto", what the search chose, if it did."""
+    chosen = grouping.sharing or SHARED
+    resid_var = chosen.resid_var if options.resid_var == "auto" else options.resid_var
+    return Sharing(
+        re_var=chosen.re_var if options.re_var == "auto" else options.re_var,
+        resid_var="subgroup" if resid_var == "subgroup" else "common",
+    )
+
+
+def _assumptions(problem: Problem) -> VarianceModel:
+    """Those of the problem, without any borrowed variance that is wanted by subgroup."""
+    options, model = problem.options, problem.variances
+    if options.re_var not in ("auto", "common") and model.r:
+        named = None if options.cov_structure == "auto" else Structure(options.cov_structure)
+        model = replace(model, psi=None, structure=named)
+    return replace(model, scale=None) if options.resid_var == "subgroup" else model
+
+
+def estimate_partition(
+    problem: Problem, grouping: Grouping, hints: reml.Hints = reml.NO_HINTS
+) -> tuple[Grouping, reml.Estimate]:
+    """The estimates, with found subgroups numbered by decreasing size."""
+    if not METHODS[problem.options.method].maximises_likelihood:
+        return _given_labels(problem, grouping, hints)
+    if grouping.start is None:
+        grouping, given = _given_labels(problem, grouping)
+        grouping = replace(grouping, start=mixture.start_at(given, None, problem.data))
+    return mixture.estimate(problem, grouping)
+
+
+def _given_labels(
+    problem: Problem, grouping: Grouping, hints: reml.Hints = reml.NO_HINTS
+) -> tuple[Grouping, reml.Estimate]:
+    """REML or ML, and then GLS."""
+    data, variances = problem.data, _assumptions(problem)
+    rows = identification.subgroup_rows(data, grouping.labels)
+    identification.require_global_effects(
+        data, rows, problem.basis.layout, variances.scale is not None
+    )
+    count = rows.shape[-1]
+    if count == data.n_domains and variances.psi is None:
+        variances = replace(variances, psi=np.zeros((variances.r,) * 2), structure=covariance.KNOWN)
+        note = Note(
+            "Every domain is its own subgroup, so the data say nothing of the random effects. "
+            "Their covariance is set to zero, and the estimates hold for these domains only.",
+            IdentificationWarning,
+        )
+        grouping = replace(grouping, notes=(*grouping.notes, note))
+    structure = variances.structure or _final_structure(problem, variances, grouping, count)
+    sharing = wanted_sharing(problem.options, grouping)
+    if not subgroup_reml.is_within_limits(count, variances.r, structure, sharing):
+        # Only what the user asked for is worth an error.
+        sharing = wanted_sharing(problem.options, replace(grouping, sharing=None))
+    found = grouping.mixture
+    if hints.guess is None and found is not None and found.count == count:
+        hints = hints._replace(guess=found.psi / found.scale)
+    estimate = subgroup_reml.estimate(
+        data, grouping.labels, variances, structure, problem.options.reml, sharing, hints
+    )
+    return (grouping, estimate) if grouping.names is not None else _by_size(grouping, estimate)
+
+
+def _final_structure(
+    problem: Problem, variances: VarianceModel, grouping: Grouping, count: int
+) -> Structure:
+    n_domains = problem.data.n_domains
+    if variances.supports_unstructured(n_domains - count):
+        return covariance.UNSTRUCTURED
+    if grouping.mixture is not None:
+        return grouping.mixture.structure.final
+
+    def bic(structure: Structure) -> float:
+        fitted = reml.estimate(problem.data, grouping.labels, variances, structure, reml=True)
+        return fitted.deviance + structure.n_params(variances.r) * np.log(n_domains)
+
+    return min((s for s in variances.structures(n_domains - count + 1) if s == s.final), key=bic)
+
+
+def _by_size(grouping: Grouping, estimate: reml.Estimate) -> tuple[Grouping, reml.Estimate]:
+    order = np.lexsort((*estimate.solution.alpha.round(9).T[::-1], -np.bincount(grouping.labels)))
+    return in_order(grouping, estimate, order)

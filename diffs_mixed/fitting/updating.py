@@ -1,0 +1,150 @@
+"""New rows added to a fit's summaries, without its old rows."""
+
+from dataclasses import astuple
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed.base.text import quoted
+from diffs_mixed.base.typing import Array
+from diffs_mixed.base.warn import warn
+from diffs_mixed.design.columns import sort_order
+from diffs_mixed.design.labels import lookalike_note
+from diffs_mixed.design.model_frame import display_name
+from diffs_mixed.engine.residuals import sums_at
+from diffs_mixed.exceptions import InputError, LabelWarning, OptionError
+from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.reductions import Reduction, reduction_of, with_terms
+from diffs_mixed.reduce.reduction import (
+    as_summaries,
+    orthonormal_reduction,
+    reduce_summaries,
+    residual_sums,
+)
+from diffs_mixed.rows.absent import AbsentRows
+from diffs_mixed.rows.contents import NEVER
+from diffs_mixed.rows.lone import lone_spans, lone_summaries
+from diffs_mixed.rows.memory import varies_error
+from diffs_mixed.rows.reading import require_no_codes
+from diffs_mixed.rows.source import Dropped, Rows
+from diffs_mixed.rows.subgroups import labels_by_domain
+
+
+def require_updatable(fit: Fit) -> None:
+    for option, why, holds in (
+        ("correlation='ar1'", "the summaries hold for one ρ only", fit.serial is not None),
+        (
+            "robust=True",
+            "a row is judged beside the others of its domain",
+            fit.outliers is not None,
+        ),
+    ):
+        if holds:
+            raise OptionError(
+                f"update cannot honour {option} without the old rows, since {why}. Fit all the "
+                "rows again, or place new domains with transfer()."
+            )
+
+
+def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
+    require_no_codes(new_rows)
+    old, known = reduction_of(fit, old_rows), fit.problem.domains
+    new = new_rows.summarise(old.basis.transform, old.data.within_by_domain is not None)
+    total = as_summaries(old.data, known) + new
+    waiting = [rows.lone for rows in (old_rows, new_rows) if rows.lone is not None]
+    lone, joining = pd.concat(waiting) if waiting else None, None
+    if lone is not None:
+        joins = lone.index.isin(new.domains)
+        joining = lone[joins]
+        lone = None if joins.all() else lone[~joins]
+        total += lone_summaries(joining, old.basis.transform, old.data.u, new.rest is not None)
+    if np.array_equal(sort_order(known), np.arange(len(known))):  # or else the user's order stays
+        total = total.in_order(sort_order(total.domains))
+    domains = total.domains.set_names(known.names)
+    at_old, at_new = domains.get_indexer(known), domains.get_indexer(new.domains)
+    notes = (*old_rows.notes, *new_rows.notes)
+    if (lookalikes := lookalike_note(domains, display_name(domains))) and lookalikes not in notes:
+        warn(lookalikes, LabelWarning)
+        notes += (lookalikes,)
+    dropped = Dropped(*np.add(astuple(old_rows.dropped), astuple(new_rows.dropped)).tolist())
+    nobs, notes = int(total.counts.sum()), tuple(dict.fromkeys(notes))
+    parts = [(old_rows.spans, at_old), (new_rows.spans, at_new)]
+    if joining is not None and old_rows.spans is not None:
+        parts.append((lone_spans(joining), domains.get_indexer(joining.index)))
+    spans = _time_spans(domains, *parts)
+    why = "an update does not keep"
+    rows = AbsentRows(old_rows.layout, domains, nobs, dropped, notes, why, spans, lone)
+
+    basis, data = orthonormal_reduction(total, rows.layout, old.basis.transform)
+    if rows.layout.membership:
+        basis, data = with_terms(basis, data, _membership_columns(fit, new_rows, at_old, at_new))
+    if data.within_by_domain is not None:
+        sums = sums_at(data, data.within_fit.beta)
+    else:  # a wide design, where they serve only the notes: each part's about its own fit
+        sums = np.zeros(len(domains))
+        sums[at_old] = old.residual_sums
+        sums[at_new] += residual_sums(new_rows, old.basis, reduce_summaries(new, data.q))
+        sums *= (basis.transform[-1, -1] / old.basis.transform[-1, -1]) ** 2
+    earlier = np.zeros(len(domains), np.int64)
+    if fit.grouping.names is None:
+        earlier[at_old] = fit.names[fit.labels]
+    return Reduction(rows, basis, data, sums, None, old.lag_correlation, earlier)
+
+
+def _time_spans(domains: pd.Index, *parts: tuple[Array | None, Array]) -> Array | None:
+    """(2, M) from those of the old rows, the new and any more, each with its positions."""
+    if all(spans is None for spans, _ in parts):
+        return None
+    first, last = both = np.full((2, len(parts), len(domains)), [[[NEVER]], [[-NEVER]]])
+    for j, (spans, at) in enumerate(parts):
+        if spans is not None:
+            both[:, j][:, at] = spans
+    if (overlap := ((first <= last[1]) & (first[1] <= last)).sum(axis=0) > 1).any():
+        raise InputError(
+            f"The new rows of domain {quoted(domains[overlap])} reach into the times that the fit "
+            "already has there, so rows could count twice. Pass only each domain's later rows, and "
+            "the earlier ones that their lags need; to fill gaps, fit all the rows again."
+        )
+    return np.array([first.min(axis=0), last.max(axis=0)])
+
+
+def _membership_columns(fit: Fit, new_rows: Rows, at_old: Array, at_new: Array) -> Array:
+    mapping, terms = fit.problem.basis.terms_map, fit.problem.data.terms
+    assert mapping is not None and terms is not None
+    old, new = np.linalg.solve(mapping, terms)[1:], new_rows.membership_columns()
+    columns = np.full((len(old), max(at_old.max(), at_new.max()) + 1), np.nan)
+    columns[:, at_old] = old
+    for j, name in enumerate(new):
+        differs = np.abs(columns[j, at_new] - new[name]) > 1e-8 * np.abs(old[j]).max()
+        if differs.any():
+            raise varies_error(str(name), new.index[differs])
+    columns[:, at_new] = new.to_numpy().T
+    return columns
+
+
+def known_labels(fit: Fit, new_rows: Rows, given: Any) -> dict[Any, Any] | None:
+    """Of old domains and new, if the fit's partition was given. `given` labels the new rows."""
+    original = fit.problem.options.subgroups
+    if original is None:
+        if given is not None:
+            raise OptionError("The fit found its own subgroups, so update takes no subgroups=.")
+        return None
+    labels = dict(zip(fit.problem.domains, fit.names.take(fit.labels), strict=True))
+    if given is None and not isinstance(original, pd.Series):
+        given = (
+            original if isinstance(original, dict) or original in new_rows.column_names else None
+        )
+    new = {} if given is None else labels_by_domain(given, new_rows).to_dict()
+    if changed := [domain for domain, label in new.items() if labels.get(domain, label) != label]:
+        raise InputError(
+            f"The new rows put domain {quoted(changed[:3])} in another subgroup than the fit has. "
+            "Correct them; to move a domain, call fit(subgroups=...) after the update."
+        )
+    labels |= new
+    if lacking := [domain for domain in new_rows.domains if domain not in labels]:
+        raise InputError(
+            f"The fit's subgroups were given, and domain {quoted(lacking[:3])} has none. Pass "
+            "update a column name or a mapping as subgroups=."
+        )
+    return labels

@@ -1,1 +1,0 @@
-"""Internal: the Gaussian mixture's exact likelihood, its maximum and its information."""

@@ -1,1 +1,0 @@
-"""Internal: the linear mixed model for a given partition."""

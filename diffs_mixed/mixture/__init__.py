@@ -1,1 +1,0 @@
-"""Internal: the mixture of the domains' own estimates, and the search for it."""

@@ -1,0 +1,126 @@
+"""Cross-validation of transfer: hold out domains, show a few rows of each and score the rest."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed.base.arguments import whole_number
+from diffs_mixed.base.options import FitOptions, checked_options
+from diffs_mixed.base.parallel import progress, tuned_numpy
+from diffs_mixed.base.typing import Array
+from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.engine.reduced import some_domains
+from diffs_mixed.exceptions import IdentificationError, OptionError
+from diffs_mixed.fitting.driver import run
+from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.reductions import Reductions, reduction_of, with_terms
+from diffs_mixed.inference.coefficients import Coefficients
+from diffs_mixed.prediction.assignment import place
+from diffs_mixed.prediction.predictor import Predictor
+from diffs_mixed.prediction.results import PredictionResults
+from diffs_mixed.reduce.reduction import as_summaries, orthonormal_reduction
+from diffs_mixed.rows.memory import MemoryRows
+from diffs_mixed.rows.source import Rows
+from diffs_mixed.search.order import canonical_order
+
+
+def cross_validate(
+    fit: Fit, spec: Encoding, rows: Rows, n_rows: int, n_folds: int, seed: int
+) -> pd.DataFrame:
+    n_rows, n_folds = whole_number("n_rows", n_rows, 0), whole_number("n_folds", n_folds, 2)
+    n_domains, rng = len(fit.labels), np.random.default_rng(whole_number("seed", seed, 0))
+    if not isinstance(rows, MemoryRows):
+        raise OptionError(
+            "cross_validate needs the rows in memory. Fit a pandas frame, which for a Dask frame "
+            "may hold a sample of the domains."
+        )
+    if n_folds > n_domains:
+        raise OptionError(f"n_folds is {n_folds}, but there are only {n_domains} domains.")
+    folds = np.argsort(canonical_order(fit.problem.evidence, seed, n_domains)) % n_folds
+    codes = rows.domain_codes
+    shown = pd.Series(rng.random(len(codes))).groupby(codes).rank().to_numpy() <= n_rows
+    if not (scored := ~shown & (codes >= 0)).any():
+        raise OptionError(
+            f"No domain has more than n_rows={n_rows} rows, so none is left to score."
+        )
+    rivals, parts = _rivals(fit), []
+    with progress("Cross-validating", n_folds, "fold") as bar, tuned_numpy():
+        for fold in np.unique(folds[codes[scored]]):
+            held, kept = folds[codes] == fold, np.flatnonzero(folds != fold)
+            try:
+                training = _training(fit, rows.only(~held), kept)
+                fits = [run(spec, training, options) for options in rivals.values()]
+            except IdentificationError as error:
+                raise IdentificationError(
+                    f"Without the domains of one fold the model cannot be fitted. {error}"
+                ) from error
+            test = rows.only(held & shown), rows.only(held & scored)
+            parts.append([_score(each, spec, *test) for each in fits])
+            bar.update()
+    domains = np.concatenate([codes[scored & (folds[codes] == f)] for f in range(n_folds)])
+    return _table(np.concatenate(parts, axis=2), domains, list(rivals))
+
+
+def _rivals(fit: Fit) -> dict[str, FitOptions]:
+    options = fit.problem.options
+    if options.subgroups is not None:
+        labels = dict(zip(fit.problem.domains, fit.names.take(fit.labels), strict=True))
+        options = replace(options, subgroups=labels)
+    one = options.as_dict() | {"method": "gls", "n_subgroups": None, "subgroups": None}
+    one |= {"re_var": "auto", "resid_var": "domain" if options.resid_var == "domain" else "auto"}
+    pooled = one | {
+        "cov_re": 0.0,
+        "cov_structure": "auto",
+        "scale": None,
+        "resid_var": "auto",
+        "correlation": None,
+    }
+    return {"fit": options, "gls": checked_options(one), "ols": checked_options(pooled)}
+
+
+def _training(fit: Fit, rows: MemoryRows, kept: Array) -> Reductions:
+    """From the fit's summaries of the domains `kept`, where those do not depend on the others."""
+    reductions = Reductions(rows)
+    if (
+        fit.serial is None
+        and fit.outliers is None
+        and fit.problem.data.within_by_domain is not None
+    ):
+        whole = reduction_of(fit, rows)
+        summaries = as_summaries(some_domains(whole.data, kept), rows.domains)
+        basis, data = orthonormal_reduction(summaries, rows.layout, whole.basis.transform)
+        if rows.layout.membership:
+            basis, data = with_terms(basis, data, rows.membership_columns().to_numpy().T)
+        sums = whole.residual_sums[kept] * (whole.basis.unit / basis.unit) ** 2
+        reductions.adopt(whole._replace(basis=basis, data=data, residual_sums=sums))
+    return reductions
+
+
+def _score(fit: Fit, spec: Encoding, shown: MemoryRows, scored: MemoryRows) -> Array:
+    """(3, n) each scored row's weight, squared error, and whether its interval holds it."""
+    predictor = Predictor.of(fit, spec, Coefficients(fit).errors, scored)
+    if shown.nobs:
+        predictor = predictor.including(place(fit, shown, "likelihood")[0], scored)
+    level = "domain" if shown.nobs else "population"
+    prediction, rows = PredictionResults(predictor, None, level, None, None), scored.encoded()
+    y, (low, high) = rows.design[:, -1] + rows.offset, prediction.conf_int(obs=True).T
+    return np.array([rows.weights, (y - prediction.predicted_mean) ** 2, (low <= y) & (y <= high)])
+
+
+def _table(scores: Array, domains: Array, names: list[str]) -> pd.DataFrame:
+    """From scores (3 fits, 3, n), on the rows that every fit predicts. Domains are the units."""
+    usable = np.isfinite(scores).all(axis=(0, 1))
+    weights, squares, covered = scores[..., usable].swapaxes(0, 1)
+    shares, domains = weights / weights[0].sum(), pd.factorize(domains[usable])[0]
+    mse, size = (shares * squares).sum(axis=1), domains.max() + 1
+    by_domain = np.array([np.bincount(domains, row) for row in shares * (squares - mse[:, None])])
+    # By the delta method, each domain's part in the root mean square.
+    parts = by_domain / (2 * np.sqrt(mse))[:, None] * np.sqrt(size / max(size - 1, 1))
+    columns = {
+        "rmse": np.sqrt(mse),
+        "rmse_se": np.linalg.norm(parts, axis=1),
+        "difference_se": np.linalg.norm(parts - parts[0], axis=1),
+        "coverage": covered.mean(axis=1),
+    }
+    return pd.DataFrame(columns, names)

@@ -1,0 +1,1 @@
+"""From rows to a few numbers a domain, in working coordinates and under any weights."""

@@ -1,0 +1,166 @@
+"""From the rows' cross-products to `Reduced`, and back."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.linalg.lapack import dpotrf
+
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import thread_map
+from diffs_mixed.base.typing import Array
+from diffs_mixed.design.layout import Layout
+from diffs_mixed.engine.reduced import Reduced
+from diffs_mixed.engine.residuals import sums_at
+from diffs_mixed.exceptions import InputError
+from diffs_mixed.reduce.absorption import centred, uncentred
+from diffs_mixed.reduce.basis import Basis, orthonormalise, rounding_floor
+from diffs_mixed.reduce.identification import refuse_dependent
+from diffs_mixed.rows.source import Rows, Summaries
+
+_CROSS_PRODUCT_PRECISION = 3e-7  # about the root of the machine precision
+_CHEAP_ENTRIES = 2**23
+_WELL_CONDITIONED = 1e-3  # the least eigenvalue of correlations that cost few digits
+_WIDE = 200  # global columns
+
+
+def by_domain_is_cheap(source: Rows) -> bool:
+    """Whether each domain's cross-products of [X y] are small beside the data."""
+    entries = (len(source.layout.common) + 1) ** 2 * len(source.domains)
+    return entries <= max(_CHEAP_ENTRIES, 2 * source.nobs)
+
+
+def reduce_source(source: Rows, by_domain: bool) -> tuple[Basis, Reduced]:
+    """Choose the working coordinates and reduce the rows, as a rule in one pass over them."""
+    layout, at_once = source.layout, by_domain and len(source.layout.common) < _WIDE
+
+    def under(pilot: Array) -> tuple[Summaries, Array, Array]:
+        rough, _ = orthonormalise(pilot, layout, np.zeros(pilot.shape[1]))
+        floor = rounding_floor(np.linalg.norm(pilot, axis=0), rough)
+        return source.summarise(rough, at_once), rough, floor
+
+    pilot = source.pilot_rows()
+    summaries, rough, floor = under(pilot / np.sqrt(len(pilot)))
+    # Beyond memory the pilot is from one partition, which can be unlike the rest.
+    if source.index is None and not _is_well_conditioned(summaries, len(layout.heterogeneous)):
+        summaries, rough, floor = under(source.triangular_factor() / np.sqrt(source.nobs))
+    basis, data = orthonormal_reduction(summaries, layout, rough, floor)
+    if at_once or not by_domain:
+        return basis, data
+    # With many columns a second pass is cheaper than moving each domain's products to `basis`.
+    summaries = source.summarise(basis.transform, by_domain)
+    return basis, reduce_summaries(summaries, len(layout.heterogeneous))
+
+
+def _is_well_conditioned(summaries: Summaries, q: int) -> bool:
+    """For [Z E] and for [Z X y]; a column of E may well repeat one of X."""
+    total, u = _total(summaries), len(summaries.local)
+    sizes = np.sqrt(np.diag(total))
+    if not (np.isfinite(total).all() and sizes.all()):
+        return False
+    correlations = total / sizes / sizes[:, None]
+    parts = (correlations[np.ix_(at, at)] for at in (np.r_[:u], np.r_[:q, u : len(total)]))
+    return all(np.linalg.eigvalsh(part)[0] > _WELL_CONDITIONED for part in parts)
+
+
+def orthonormal_reduction(
+    summaries: Summaries, layout: Layout, rough: Array, floor: Array | float = 0.0
+) -> tuple[Basis, Reduced]:
+    """From summaries under the transform `rough`, which it overwrites.
+
+    That only conditions the cross-products; their totals fix the coordinates.
+    """
+    total = _total(summaries) / summaries.counts.sum()
+    if (overflowed := ~np.isfinite(np.diag(total))).any():
+        raise InputError(
+            f"Some values of {layout.columns[overflowed.argmax()]!r}, with any weights, are too "
+            "large beside the others to be squared. Correct them, or set them to NaN."
+        )
+    root = whole_root = _root(total)
+    summaries, absorbed = centred(summaries)
+    if absorbed is not None:
+        root = _root(_total(summaries) / max(summaries.counts.sum(), 1))
+    floor = np.maximum(floor, _CROSS_PRODUCT_PRECISION * np.linalg.norm(whole_root, axis=0))
+    exact, dependent = orthonormalise(root, layout, floor)
+    basis = Basis(layout, rough @ exact)
+    if dependent.any():
+        norms = np.linalg.norm(whole_root @ np.linalg.inv(rough), axis=0)
+        refuse_dependent(basis, dependent, norms)
+    if absorbed is not None:
+        absorbed[1:] = exact.T @ absorbed[1:]
+    # What is left is a random column within the span of Z: it needs no coordinate of its own.
+    exact[:, dependent] = 0
+    data = reduce_summaries(summaries, len(layout.heterogeneous), exact)
+    return basis, replace(data, absorbed=absorbed)
+
+
+def reduce_summaries(summaries: Summaries, q: int, transform: Array | None = None) -> Reduced:
+    """Reduce cross-products after a further triangular `transform`. Overwrites `summaries`."""
+    summaries, absorbed = centred(summaries)
+    local, rest, counts = summaries.local, summaries.rest, summaries.counts
+    u, d, n_domains = local.shape
+    rank = np.empty(n_domains, dtype=np.int64)
+    if transform is not None:
+        own, common = transform[:u, :u], transform[u:, u:]
+        shift = np.linalg.solve(own + np.diag(np.diag(own) == 0), transform[:u, u:])
+
+    def reduce_block(block: slice) -> Array:
+        products = local[..., block]
+        if transform is not None:
+            products = np.tensordot(own.T, products, 1)
+            products[:, :u] = la.times(products[:, :u], own)
+        rows, rank[block] = la.semidefinite_rows(products, counts[block])
+        explained = la.transpose(rows[:, u:])
+        total = la.summed_product(explained, explained)
+        if rest is not None:
+            rest[..., block] -= la.gram(rows[:, u:])
+        if transform is not None:
+            rows[:, u:] = la.times(rows, np.r_[shift, common])
+            if rest is not None:
+                rest[..., block] = la.congruence(common.T, rest[..., block])
+        local[..., block] = rows
+        return total
+
+    entries = max(u * d, 0 if rest is None else (d - u) ** 2)
+    within = summaries.rest_total - sum(
+        thread_map(reduce_block, la.domain_blocks(n_domains, entries))
+    )
+    if transform is not None:
+        within = common.T @ within @ common
+    return Reduced(local, rank, counts, within, rest, q, summaries.log_weight_sum, None, absorbed)
+
+
+def as_summaries(data: Reduced, domains: pd.Index) -> Summaries:
+    """The inverse of `reduce_summaries`."""
+    u, common = data.u, data.rows[:, data.u :]
+    local = la.matmul(la.transpose(data.rows[:, :u]), data.rows)
+    explained = la.transpose(common)
+    total = data.within + la.summed_product(explained, explained)
+    rest = None if data.within_by_domain is None else data.within_by_domain + la.gram(common)
+    summaries = Summaries(data.counts, local, total, rest, data.log_weight_sum, domains)
+    return uncentred(summaries, data.absorbed)
+
+
+def _total(summaries: Summaries) -> Array:
+    local = summaries.local
+    blocks = la.domain_blocks(local.shape[-1], local.shape[1])
+    parts = thread_map(lambda block: local[..., block].sum(axis=-1), blocks)
+    top = sum(parts, np.zeros(local.shape[:2]))
+    return np.block([[top], [top[:, len(top) :].T, summaries.rest_total]])
+
+
+def _root(total: Array) -> Array:
+    """Rows with these cross-products. Cholesky's are ten times faster, where there are any."""
+    upper, failed = dpotrf(total)
+    return la.root_of(total).T if failed else upper
+
+
+def residual_sums(source: Rows, basis: Basis, data: Reduced) -> Array:
+    """(M,) at the within-domain β, on `counts − rank` degrees of freedom."""
+    if data.within_by_domain is not None:
+        return sums_at(data, data.within_fit.beta)
+    # A wide design: a second pass is cheaper than all cross-products by domain.
+    transform = basis.with_residual(data.within_fit.beta)
+    return sums_at(
+        reduce_summaries(source.summarise(transform, by_domain=True), data.q), np.zeros(0)
+    )

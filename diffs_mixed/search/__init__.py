@@ -1,0 +1,1 @@
+"""Which domains belong together, and how many subgroups there are. It sees only arrays."""

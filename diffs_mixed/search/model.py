@@ -1,0 +1,196 @@
+"""The mixture θ̂_i ~ Σ_k π_k t_df(α_k, Ψ + σ² noise_i): its parameters and its posterior."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.covariance import Sharing, Structure
+from diffs_mixed.engine.prior import log_prior, starting_logits
+
+LEAST_DF = 3.0
+GAUSSIAN_DF = 2000.0  # as good as infinite
+TINY = 1e-300
+_SHARED_FIELDS = "psi", "diagonal", "gamma", "scale", "df"  # of all components, in `Batch`'s order
+
+
+@dataclass(frozen=True)
+class ComponentVariances:
+    """Ψ_k and σ_k² of each component, where they are not all shared.
+
+    Under a σ_k² of its own, a domain's residual variance is inverse gamma about it.
+    """
+
+    sharing: Sharing
+    psi: Array  # (K, r, r)
+    diagonal: Array  # (K, r)
+    scale: Array  # (K,)
+    noise_df: float = GAUSSIAN_DF  # of that inverse gamma
+
+    def take(self, components: Array) -> "ComponentVariances":
+        return replace(
+            self,
+            psi=self.psi[components],
+            diagonal=self.diagonal[components],
+            scale=self.scale[components],
+        )
+
+
+@dataclass(frozen=True)
+class Mixture:
+    """One candidate, in working coordinates."""
+
+    alpha: Array  # (K, q)
+    shares: Array  # (K,)
+    psi: Array  # (r, r) the scatter, which is the covariance times (df − 2) / df
+    diagonal: Array  # (r,) the D of its structure
+    gamma: Array  # (f,)
+    scale: float
+    df: float
+    structure: Structure
+    criterion: float = np.inf
+    converged: bool = False
+    unequal: ComponentVariances | None = None  # `psi` and `scale` are then typical values
+    logits: Array | None = None  # (K, t) under membership terms; `shares` are then their means
+
+    def logits_or_shares(self, width: int) -> Array:
+        """(K, width). A proposal with a new count has yet to learn the terms' effects."""
+        if self.logits is None or len(self.logits) != self.count:
+            return starting_logits(self.shares, width)
+        return self.logits
+
+    @property
+    def count(self) -> int:
+        return len(self.alpha)
+
+    @property
+    def sharing(self) -> Sharing:
+        return Sharing() if self.unequal is None else self.unequal.sharing
+
+    @property
+    def variances(self) -> ComponentVariances:
+        """By component, whether or not they differ."""
+        shared = ComponentVariances(
+            Sharing(), self.psi[None], self.diagonal[None], np.array([self.scale])
+        )
+        return self.unequal or shared.take(np.zeros(self.count, dtype=int))
+
+    def take(self, components: Array) -> "Mixture":
+        """Some of its components, with shares that sum to one."""
+        shares = self.shares[components]
+        unequal = self.unequal and self.unequal.take(components)
+        logits = (
+            None if self.logits is None else self.logits_or_shares(self.logits.shape[1])[components]
+        )
+        return replace(
+            self,
+            alpha=self.alpha[components],
+            shares=shares / shares.sum(),
+            unequal=unequal,
+            logits=logits,
+        )
+
+    @property
+    def tail_df(self) -> float:
+        """`df` as users see it: infinite where the tails are as good as Gaussian."""
+        return self.df if self.df < GAUSSIAN_DF / 10 else np.inf
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The parameters of B candidates; padding has a share of zero."""
+
+    alpha: Array
+    shares: Array
+    psi: Array
+    diagonal: Array
+    gamma: Array
+    scale: Array
+    df: Array
+    logits: Array | None = None
+
+    @classmethod
+    def of(cls, mixtures: list[Mixture]) -> "Batch":
+        shape = len(mixtures), max(m.count for m in mixtures)
+        alpha, shares = np.zeros((*shape, mixtures[0].alpha.shape[1])), np.zeros(shape)
+        for b, mixture in enumerate(mixtures):
+            alpha[b, : mixture.count], shares[b, : mixture.count] = mixture.alpha, mixture.shares
+        others = (np.array([getattr(m, name) for m in mixtures]) for name in _SHARED_FIELDS)
+        batch = cls(alpha, shares, *others)
+        for width in {m.logits.shape[1] for m in mixtures if m.logits is not None}:
+            logits = starting_logits(shares, width)
+            for b, mixture in enumerate(mixtures):
+                logits[b, : mixture.count] = mixture.logits_or_shares(width)
+            return replace(batch, logits=logits)
+        return batch
+
+    def select(self, keep: Array | slice, width: int) -> "Batch":
+        others = (getattr(self, name)[keep] for name in _SHARED_FIELDS)
+        batch = Batch(self.alpha[keep, :width], self.shares[keep, :width], *others)
+        return batch if self.logits is None else replace(batch, logits=self.logits[keep, :width])
+
+    def log_prior(self, terms: Array | None, block: slice) -> Array:
+        """(B, K, m or 1) for a block of the domains."""
+        if terms is None or self.logits is None:
+            return log_shares(self.shares)[..., None]
+        return log_prior(self.logits, terms[:, block])
+
+    def mixture(
+        self, b: int, count: int, structure: Structure, criterion: float, converged: bool
+    ) -> Mixture:
+        return Mixture(
+            self.alpha[b, :count],
+            self.shares[b, :count],
+            self.psi[b],
+            self.diagonal[b],
+            self.gamma[b],
+            float(self.scale[b]),
+            float(self.df[b]),
+            structure,
+            criterion,
+            converged,
+            logits=None if self.logits is None else self.logits[b, :count],
+        )
+
+
+def log_shares(shares: Array) -> Array:
+    """Their logarithms, with one for the padding that no domain can overcome."""
+    return np.where(shares > 0, np.log(shares + TINY), -1e9)
+
+
+def t_posterior(
+    distance: Array, rank: Array, df: Array | float, log_prior: Array
+) -> tuple[Array, Array, Array]:
+    """Bayes' rule for m domains and K Student t components.
+
+    Parameters
+    ----------
+    distance : (..., K, m)
+        Squared Mahalanobis distances.
+    rank : (m,)
+        The dimension of each domain's estimate.
+    df
+        The degrees of freedom, broadcast against `distance`.
+    log_prior : (..., K, m or 1)
+        The log shares, plus whatever else in the log density differs between components.
+
+    Returns
+    -------
+    membership : (..., K, m)
+    log_mixture : (..., m)
+        The log density, without the terms that all components share.
+    log_kernel : (..., K, m)
+        log(1 + distance / df).
+    """
+    log_kernel = distance / df
+    log_kernel += 1
+    np.log(log_kernel, out=log_kernel)
+    membership = log_kernel * (-0.5 * (df + rank))
+    membership += log_prior
+    top = membership.max(axis=-2)
+    membership -= top[..., None, :]
+    # Underflow is slow, and adds nothing.
+    np.exp(np.maximum(membership, -200, out=membership), out=membership)
+    total = membership.sum(axis=-2)
+    membership /= total[..., None, :]
+    return membership, top + np.log(total), log_kernel

@@ -1,0 +1,302 @@
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import Phase, given, settings
+from hypothesis import strategies as st
+
+from diffs_mixed import mixed_transfer
+from diffs_mixed.datasets import load_fertility, simulate
+from diffs_mixed.engine.covariance import DIAGONAL, ISOTROPIC, UNSTRUCTURED
+from diffs_mixed.search import em, moves, race, unequal
+from diffs_mixed.search.model import Batch
+from diffs_mixed.search.order import _at_ranks
+from diffs_mixed.search.search import _climb, _rivals_of_one_subgroup, pooled_start, search
+from diffs_mixed.search.stage import Stage
+from diffs_mixed.search.tuning import TUNING
+from tests import dense
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"design": "paper"},
+        {"n_domains": 100, "n_heterogeneous": 1, "gap": 8},
+        {"n_domains": 400, "n_subgroups": 12, "n_heterogeneous": 3, "gap": 8},
+        {"n_domains": 300, "tail_df": 5, "gap": 9},
+        {"n_domains": 8000, "shares": [600, 398, 2], "n_rows": 12, "gap": 10},
+    ],
+    ids=["paper", "intercept only", "twelve", "heavy tails", "rare"],
+)
+def test_clear_subgroups_are_recovered(design):
+    truth = simulate(**design, seed=0)
+    results = dense.fit(truth)
+    assert results.n_subgroups == len(truth.alpha)
+    assert dense.agreement(results.subgroups, truth.subgroups) > 0.95
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"n_domains": 18},
+        {"n_domains": 200, "tail_df": 5},
+        {"n_domains": 200, "n_rows": (1, 8)},
+        {"n_domains": 60, "n_heterogeneous": 8},
+    ],
+    ids=["few", "heavy tails", "tiny domains", "correlated slopes"],
+)
+def test_no_subgroups_are_invented(design):
+    counts = [dense.fit(simulate(n_subgroups=1, seed=s, **design)).n_subgroups for s in range(10)]
+    assert counts.count(1) >= 8
+
+
+def test_one_correlation_among_many_slopes_does_not_pass_for_two_subgroups():
+    # Too few domains for a rich Ψ: equal variances must be allowed a factor.
+    sets = (simulate(n_subgroups=1, n_domains=30, n_heterogeneous=12, seed=s) for s in range(20))
+    assert sum(dense.fit(truth).n_subgroups == 1 for truth in sets) >= 19
+
+
+def test_a_covariate_constant_within_domains_does_not_pass_for_subgroups():
+    truth = simulate(n_domains=200, n_subgroups=2, gap=8, seed=1)
+    truth.data["sector"] = truth.data["domain"] % 2
+    truth.data["y"] += 15 * truth.data["sector"]
+    results = dense.fit(truth, "y ~ x1 + x2 + sector | z1")
+    assert dense.agreement(results.subgroups, truth.subgroups) > 0.95
+    assert abs(results.beta["sector"] - 15) < 4 * results.beta_se["sector"]
+
+
+def test_a_domain_covariate_that_differs_between_subgroups_does_not_hide_them():
+    truth = simulate(n_domains=120, n_heterogeneous=1, gap=12, seed=0)
+    level = truth.alpha["Intercept"][truth.subgroups].to_numpy() / 12
+    wealth = level + np.random.default_rng(0).normal(size=120)
+    truth.data["wealth"] = wealth[truth.data["domain"]]
+    results = dense.fit(truth, "y ~ x1 + x2 + wealth")
+    assert dense.agreement(results.subgroups, truth.subgroups) == 1
+    assert abs(results.beta["wealth"]) < 4 * results.beta_se["wealth"]
+
+
+def test_require_gap_leaves_a_remote_domain_alone():
+    truth = simulate(n_domains=90, gap=10, seed=0)
+    truth.data["y"] += 300 * (truth.data["domain"] == 7)
+    results = dense.fit(truth, require_gap=True)
+    assert (results.n_subgroups, results.n_separated) == (4, 3)
+
+
+def lines(n_domains, n_rows, random_sd, seed=0):
+    """Two subgroups that differ in intercept and slope, with random intercepts only."""
+    rng = np.random.default_rng(seed)
+    domain = np.repeat(np.arange(n_domains), n_rows)
+    x, z, noise = rng.normal(size=(3, len(domain)))
+    effects = random_sd * rng.normal(size=n_domains)
+    y = x + (domain % 2) * (8 + 2 * z) + effects[domain] + noise / 2
+    return pd.DataFrame({"y": y, "x": x, "z": z, "domain": domain})
+
+
+@pytest.mark.parametrize(
+    ("random", "n_rows", "random_sd"), [("1", 8, 3), ("x + z", 8, 1), ("0", 5, 0), ("0", 1, 0)]
+)
+def test_random_terms_may_differ_from_the_heterogeneous(random, n_rows, random_sd):
+    results = mixed_transfer(
+        f"y ~ x | z | {random}", lines(200, n_rows, random_sd), groups="domain"
+    )
+    assert results.n_subgroups == 2
+    assert dense.agreement(results.subgroups, np.arange(200) % 2) > 0.9
+
+
+def test_a_binary_slope_that_is_constant_in_most_domains():
+    data = lines(300, 6, 1)
+    data["treated"] = (
+        np.where(data["domain"] % 5 == 0, data["z"] > 0, data["domain"] % 3 == 0) * 1.0
+    )
+    data["y"] += (data["domain"] % 2) * (3 * data["treated"] - 2 * data["z"])
+    results = mixed_transfer("y ~ x | treated", data, groups="domain")
+    assert dense.agreement(results.subgroups, np.arange(300) % 2) > 0.95
+    assert results.domain_params.loc[1].isna().tolist() == [False, True]
+    assert results.domain_params.loc[3].isna().all()
+
+
+def test_subgroups_along_one_slope_are_found_among_many():
+    truth = simulate(n_domains=200, n_subgroups=1, n_heterogeneous=6, seed=0)
+    kinds = np.arange(200) % 3
+    truth.data["y"] += 3.5 * kinds[truth.data["domain"]] * truth.data["z5"]
+    truth.data["y"] += 10 * np.random.default_rng(0).normal(size=200)[truth.data["domain"]]
+    assert dense.agreement(dense.fit(truth).subgroups, kinds) > 0.9
+
+
+def test_a_fixed_count_includes_a_subgroup_too_rare_for_the_sample():
+    truth = simulate(n_domains=20_000, shares=[6000, 3997, 3], n_rows=10, gap=14, seed=1)
+    found = dense.fit(truth, n_subgroups=3).subgroups
+    assert found.value_counts()[3] == truth.subgroups.value_counts()[3]
+
+
+def test_six_domains_are_calibrated_by_simulation():
+    far = [simulate(n_domains=6, n_subgroups=2, gap=15, seed=seed) for seed in range(3)]
+    assert sum(dense.fit(truth).n_subgroups == 2 for truth in far) >= 2
+    none = dense.fit(simulate(n_domains=6, n_subgroups=1, seed=0))
+    assert none.n_subgroups == 1
+    assert any("weak evidence" in note for note in none.summary().notes)
+
+
+@pytest.mark.parametrize("count", [1, 2, 7, 25, 39])
+def test_a_fixed_count_is_met_exactly(count):
+    results = dense.fit(simulate(n_domains=40, seed=2), n_subgroups=count)
+    assert results.subgroups.value_counts().sort_index().is_monotonic_decreasing
+    assert results.subgroups.nunique() == results.n_subgroups == count
+    assert results.selection.query("chosen")["n_subgroups"].tolist() == [count]
+
+
+def test_require_gap_joins_slices_and_keeps_kinds():
+    sliced = mixed_transfer("fertility ~ 1 | decade", load_fertility(), groups="country")
+    assert sliced.n_subgroups > 1
+    joined = sliced.fit(require_gap=True)
+    assert joined.n_subgroups == sliced.n_separated == 1
+    assert joined.selection.query("chosen")["n_subgroups"].tolist() == [1]
+    assert dense.fit(simulate(gap=8, seed=0), require_gap=True).n_subgroups == 3
+
+
+def test_fertility_falls_into_stages():
+    results = mixed_transfer("fertility ~ 1 | decade", load_fertility(), groups="country")
+    assert 4 <= results.n_subgroups <= 6
+    levels = results.alpha["Intercept"][results.subgroups[["Sweden", "Mexico", "Niger"]]]
+    assert levels.is_monotonic_increasing and levels.is_unique
+
+
+def test_the_answer_is_the_same_for_any_number_of_threads(monkeypatch):
+    truth = simulate(n_domains=30_000, n_rows=(2, 8), seed=0)
+    fits = []
+    for threads in "13":
+        monkeypatch.setenv("DIFFS_MIXED_THREADS", threads)
+        fits.append(dense.fit(truth))
+    pd.testing.assert_series_equal(fits[0].params, fits[1].params, check_exact=True)
+    pd.testing.assert_frame_equal(fits[0].domains, fits[1].domains, check_exact=True)
+
+
+units = st.sampled_from([1e-6, 0.01, 3.0, 1e6])
+origins = st.sampled_from([0.0, -7.0, 2020.0])
+
+
+@settings(max_examples=15, deadline=None, derandomize=True, database=None, phases=[Phase.generate])
+@given(
+    st.integers(0, 999), st.sampled_from([20, 90, 700]), st.tuples(*[st.tuples(units, origins)] * 3)
+)
+def test_order_names_units_and_origins_change_nothing(seed, n_domains, changes):
+    truth = simulate(n_domains=n_domains, n_heterogeneous=3, n_rows=(1, 20), gap=4, seed=seed)
+    data = truth.data.sample(frac=1, random_state=seed)
+    names = np.random.default_rng(seed).permutation(n_domains).astype(str)
+    data["domain"] = names[data["domain"]]
+    for column, (unit, origin) in zip(["y", "x1", "z1"], changes, strict=True):
+        data[column] = (data[column] + origin) * unit
+    before, after = dense.fit(truth), mixed_transfer(truth.formula, data, groups="domain")
+    np.testing.assert_array_equal(after.subgroups[names], before.subgroups)
+    np.testing.assert_allclose(after.resid.sort_index() / changes[0][0], before.resid, atol=1e-3)
+    np.testing.assert_allclose(after.membership.loc[names], before.membership, atol=1e-3)
+
+
+def test_a_sample_rules_out_what_lost_clearly_and_the_answer_stays(monkeypatch):
+    evidence = dense.fit(simulate(n_domains=900, n_heterogeneous=3, gap=8))._fit.problem.evidence
+    found, (first, last) = search(evidence, seed=0)
+    assert (found.count - 1, found.structure) in last.hopeless
+    assert all(count <= found.count for count, _ in last.hopeless)
+    assert not _rivals_of_one_subgroup(first)  # as even an unstructured Ψ is far behind
+    monkeypatch.setattr(Stage, "hopeless_on", lambda *_: set())
+    unspared, (_, whole) = search(evidence, seed=0)
+    assert len(whole.scores) > len(last.scores)
+    assert unspared.criterion == pytest.approx(found.criterion)
+
+
+def test_a_gain_that_more_domains_would_repay_is_not_ruled_out():
+    evidence = dense.fit(simulate(n_domains=2400, n_subgroups=1))._fit.problem.evidence
+    sample = evidence.take(np.arange(400))
+    leader = replace(pooled_start(sample, DIAGONAL), criterion=0.0)
+    stage = Stage(sample, sample, {1: leader}, scores={(1, UNSTRUCTURED): 3, (1, ISOTROPIC): 40})
+    assert stage.hopeless_on(evidence) == {(1, ISOTROPIC)}
+
+
+def test_the_worst_fitting_domains_are_found_across_blocks(monkeypatch):
+    monkeypatch.setattr("diffs_mixed.base.linalg._BLOCK_ENTRIES", 1)
+    rng = np.random.default_rng(0)
+    rank, distances = rng.integers(1, 4, 810), rng.chisquare(2, 810)
+    expected = np.argsort((rank - distances) / np.sqrt(rank))[:30]
+    np.testing.assert_array_equal(moves._worst_fitting(distances, rank, 30), expected)
+
+
+def test_a_gaussian_cloud_in_many_directions_promises_no_split():
+    points = np.random.default_rng(0).normal(size=(2, 100, 40))
+    points[1, :40, 0] += 9
+    points[1, 80:] = 0
+    scores, sides, _ = moves._best_divisions(points, np.array([100, 80]))
+    assert scores[0] < TUNING.clear_split < scores[1]
+    assert sorted(side.nonzero()[0].tolist() for side in sides[1]) == [
+        [*range(40)],
+        [*range(40, 80)],
+    ]
+
+
+def test_order_statistics_among_ties():
+    values = np.random.default_rng(0).integers(9, size=400).astype(float)
+    ranks = np.random.default_rng(1).permutation(400)[:25]
+    positions = _at_ranks(values, ranks)
+    assert len(set(positions)) == 25
+    np.testing.assert_array_equal(values[positions], np.sort(values)[ranks])
+
+
+def raced(monkeypatch, truth, **options):
+    """The counts and structures of each race that a fit runs."""
+    races, refine = [], race.refine
+
+    def recording(evidence, candidates, *args, **kwargs):
+        races.append([(mixture.count, mixture.structure) for mixture in candidates])
+        return refine(evidence, candidates, *args, **kwargs)
+
+    monkeypatch.setattr(race, "refine", recording)
+    return dense.fit(truth, **options), races
+
+
+def test_merges_alone_follow_a_merge_that_won(monkeypatch):
+    truth = simulate(n_domains=300, n_subgroups=3, gap=10)
+    evidence = dense.fit(truth)._fit.problem.evidence
+    stage = Stage(evidence, evidence, {7: search(evidence, seed=0, wanted=7)[0]})
+    splits, propose = [], moves.Neighbourhood.splits
+
+    def counted(near, *args):
+        splits.append(near.mixture.count)
+        return propose(near, *args)
+
+    monkeypatch.setattr(moves.Neighbourhood, "splits", counted)
+    _climb(stage, thorough=False)
+    assert stage.leader.count == 3
+    assert set(splits) == {7, 3}
+
+
+def test_a_first_sample_leaves_the_splits_to_the_second(monkeypatch):
+    sizes, propose = [], moves.Neighbourhood.splits
+
+    def counted(near, *args):
+        sizes.append(near.evidence.n_domains)
+        return propose(near, *args)
+
+    monkeypatch.setattr(moves.Neighbourhood, "splits", counted)
+    assert dense.fit(simulate(n_domains=700, n_subgroups=3, gap=8)).n_subgroups == 3
+    assert sizes == [700]
+
+
+def test_many_columns_cost_no_race_that_cannot_be_won(monkeypatch):
+    monkeypatch.setattr(unequal, "refine", None)  # an isotropic Ψ shows no need for one by subgroup
+    truth = simulate("paper", n_domains=150, n_heterogeneous=14)
+    results, races = raced(monkeypatch, truth)
+    assert results.n_subgroups == 5
+    entrants = [kind for kinds in races for kind in kinds]
+    assert (5, ISOTROPIC) in entrants
+    assert (4, ISOTROPIC) not in entrants and (1, ISOTROPIC) not in entrants
+
+
+def test_typical_domains_set_the_same_step_however_the_rest_are_cut_into_blocks(monkeypatch):
+    evidence = dense.fit(simulate(n_domains=500, n_subgroups=1))._fit.problem.evidence
+    evidence = replace(evidence, typical=evidence.take(np.arange(100)))
+    batch = Batch.of([pooled_start(evidence, UNSTRUCTURED)])
+    expected = 5 * em.moments(evidence.typical, batch).dispersion
+    np.testing.assert_allclose(em.moments(evidence, batch).dispersion, expected)
+    monkeypatch.setattr("diffs_mixed.base.linalg._BLOCK_ENTRIES", 1)
+    assert len(em.blocks_for(evidence, batch)) > 1
+    np.testing.assert_allclose(em.moments(evidence, batch).dispersion, expected)
