@@ -69,10 +69,17 @@ def weigh_errors(problem: Problem, residual_sums: Array) -> tuple[Problem, Error
 
 def prepare_for(method: Method, problem: Problem) -> Problem:
     """Refuse data that the method cannot fit, and give it the variances if it needs them."""
+    data, variances, count = problem.data, problem.variances, problem.options.n_subgroups or 1
+    identification.require_given_variances(data, variances)
+    if 1 < count < data.n_domains and variances.r and not method.maximises_likelihood:
+        least = variances.settled_structure(data.n_domains - count) or covariance.ISOTROPIC
+        subgroup_reml.require_size(
+            count, variances.r, least, mixture.asked_sharing(problem.options)
+        )
     if method.fits_domains_alone:
         paper.require_full_rank(problem)
         return _with_variances(problem)
-    identification.require_residual_variance(problem.data, problem.variances, problem.basis.layout)
+    identification.require_residual_variance(data, variances, problem.basis.layout)
     return problem
 
 

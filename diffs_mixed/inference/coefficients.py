@@ -140,7 +140,10 @@ class Coefficients:
 
     @cached_property
     def df(self) -> Array:
-        return self.errors.coefficient_df(self.roots) * self._determined
+        # It has no units, and is made of fourth powers that the user's units could overflow.
+        mapping = self.fit.problem.basis.fixed_map
+        roots = Roots.of(self.fit, mapping / np.abs(mapping).max(axis=1, keepdims=True))
+        return self.errors.coefficient_df(roots) * self._determined
 
     @property
     def tvalues(self) -> Array:
@@ -164,7 +167,8 @@ class Coefficients:
 
     def contrast_df(self, matrix: Array) -> Array:
         """(h,) for an (h, n) matrix."""
-        return self.errors.contrast_df(self.roots.contrasts(matrix))
+        sizes = np.abs(self.roots.contrasts(matrix).flat()).max(axis=1, keepdims=True)
+        return self.errors.contrast_df(self.roots.contrasts(matrix / (sizes + (sizes == 0))))
 
     def wald_test(
         self, matrix: Array, values: Array, cov_p: Array | None, invcov: Array | None, use_f: bool

@@ -8,12 +8,10 @@ import numpy as np
 
 from diffs_mixed import _linalg as la
 from diffs_mixed._typing import Array
-from diffs_mixed.exceptions import OptionError
 from diffs_mixed.lmm.basis import Basis
 
 _DOMAINS_PER_COLUMN = 5  # needed for an unstructured Ψ
 _MOST_FACTORS = 3
-_MOST_RATIO = 1e14  # of two variances whose sum keeps a digit of the smaller
 NEGLIGIBLE_SD = 1e-3  # of a random effect, beside the noise in a typical domain's own estimate
 
 
@@ -191,6 +189,11 @@ class VarianceModel:
     def supports_unstructured(self, spare_domains: int) -> bool:
         return self.r == 1 or spare_domains >= _DOMAINS_PER_COLUMN * self.r
 
+    def settled_structure(self, spare_domains: int) -> Structure | None:
+        """That of the estimates, or None if the data must choose among the simpler ones."""
+        enough = self.supports_unstructured(spare_domains)
+        return self.structure or (UNSTRUCTURED if enough else None)
+
 
 def variance_model(
     basis: Basis, name: str, cov_re: Array | None = None, scale: float | None = None
@@ -205,21 +208,13 @@ def variance_model(
     if cov_re is not None or r == 0:
         known = np.zeros((0, 0)) if cov_re is None else cov_re
         structure, psi = KNOWN, np.linalg.solve(to_user, np.linalg.solve(to_user, known).T)
-    scale = None if scale is None else scale / basis.unit**2
-    if psi is not None and not np.abs(psi).max(initial=0) < _MOST_RATIO * min(scale or 1, 1):
-        raise OptionError(
-            f"cov_re is over {_MOST_RATIO:g} times the variance of the response or of its errors, "
-            "which rounding would hide. Check its units."
-        )
-    if scale is not None and not 1 / _MOST_RATIO**2 < scale < _MOST_RATIO**2:
-        raise OptionError("scale is out of all proportion to the response. Check its units.")
     return VarianceModel(
         design=basis.random_design @ to_user,
         to_user=to_user,
         template=template / template.max(initial=0),
         structure=structure,
         psi=psi,
-        scale=scale,
+        scale=None if scale is None else scale / basis.unit**2,
     )
 
 

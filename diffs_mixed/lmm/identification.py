@@ -7,13 +7,15 @@ from diffs_mixed import _linalg as la
 from diffs_mixed._parallel import thread_map
 from diffs_mixed._typing import Array
 from diffs_mixed.design.layout import Layout
-from diffs_mixed.exceptions import IdentificationError, InputError
+from diffs_mixed.exceptions import IdentificationError, InputError, OptionError
 from diffs_mixed.lmm.covariance import VarianceModel
 from diffs_mixed.lmm.reduced import Reduced
 
 _EXACT = 1e-13  # residual variance, against 1 for the response
 _DEPENDENT = 1e-10
 _FEW_DIGITS = 1e-10  # of residual variance, at which cross-products leave it five or so
+_MOST_RATIO = 1e14  # of two variances whose sum keeps a digit or two of the smaller
+_SCALES = 1e-20, 1e20  # of a given σ², against 1 for the response
 
 
 def require_digits_beside(wild_response: str | None, data: Reduced) -> None:
@@ -21,6 +23,24 @@ def require_digits_beside(wild_response: str | None, data: Reduced) -> None:
     within = data.within_fit
     if wild_response and within.df > 0 and within.rss < _FEW_DIGITS * data.nobs:
         raise InputError(f"{wild_response} As it is, rounding hides the other rows' variation.")
+
+
+def require_given_variances(data: Reduced, variances: VarianceModel) -> None:
+    """Refuse a Ψ or σ² beside which rounding would hide the rest of a domain's covariance."""
+    if variances.scale is not None and not _SCALES[0] < variances.scale < _SCALES[1]:
+        raise OptionError("scale is out of all proportion to the response. Check its units.")
+    noise, design = variances.scale or data.within_fit.starting_scale, variances.design
+    # An exact fit has a message of its own.
+    if variances.psi is None or not variances.r or (variances.scale is None and noise <= _EXACT):
+        return
+    rows = data.rows[:, : data.u]
+    with np.errstate(all="ignore"):
+        spread = np.trace(design @ variances.psi @ design.T) * np.einsum("ijm,ijm->m", rows, rows)
+    if not np.median(spread) < _MOST_RATIO * noise:
+        raise OptionError(
+            f"Under this cov_re the random effects vary over {_MOST_RATIO:g} times as much as the "
+            "errors, which rounding would hide. Check the units of cov_re and any scale."
+        )
 
 
 def require_residual_variance(data: Reduced, variances: VarianceModel, layout: Layout) -> None:

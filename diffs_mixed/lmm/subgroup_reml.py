@@ -33,6 +33,15 @@ def is_within_limits(count: int, r: int, structure: Structure, sharing: Sharing)
     return not each or (count * each <= _MOST_PARAMETERS and r <= _MOST_RANDOM_COLUMNS)
 
 
+def require_size(count: int, r: int, structure: Structure, sharing: Sharing) -> None:
+    if not is_within_limits(count, r, structure, sharing):
+        raise LimitError(
+            f"Variances by subgroup are limited to {_MOST_PARAMETERS:,} parameters and "
+            f"{_MOST_RANDOM_COLUMNS} random columns; there are {count:,} subgroups and {r} "
+            "random columns. Use fewer, or re_var='common' and resid_var='common'."
+        )
+
+
 def estimate(
     data: Reduced,
     labels: Array,
@@ -55,12 +64,7 @@ def estimate(
     if sharing == SHARED or count == 1:
         return reml.estimate(data, labels, model, structure, restricted, hints)
     assert sharing.resid_var == "common" or data.within_by_domain is not None
-    if not is_within_limits(count, model.r, structure, sharing):
-        raise LimitError(
-            f"Variances by subgroup are limited to {_MOST_PARAMETERS:,} parameters and "
-            f"{_MOST_RANDOM_COLUMNS} random columns; there are {count:,} subgroups and {model.r} "
-            "random columns. Use fewer, or re_var='common' and resid_var='common'."
-        )
+    require_size(count, model.r, structure, sharing)
     parts = split_by_subgroup(data, labels)
     own_psi, own_scales = np.zeros(count, dtype=bool), np.zeros(count)
     if sharing.re_var != "common":

@@ -20,6 +20,7 @@ from diffs_mixed.mixture import race
 from diffs_mixed.mixture.evidence import Evidence
 from diffs_mixed.mixture.prior import Prior, starting_logits
 from diffs_mixed.mixture.search import opening_structure, pooled_start, search
+from diffs_mixed.mixture.tuning import TUNING
 from diffs_mixed.options import FitOptions
 
 
@@ -30,8 +31,10 @@ def asked_sharing(options: FitOptions) -> Sharing:
 
 def find(problem: Problem) -> Grouping:
     options, sharing = problem.options, asked_sharing(problem.options)
-    least = problem.variances.structure or covariance.ISOTROPIC
     require_searchable_count(options.n_subgroups)
+    # The smallest model that the searches could end with.
+    spare = problem.data.n_domains - (options.n_subgroups or TUNING.most_subgroups)
+    least = problem.variances.settled_structure(spare) or covariance.ISOTROPIC
     require_size(problem.data, Model(problem.variances, least, sharing), options.n_subgroups or 1)
     count, notes = (options.n_subgroups, ()) if options.n_subgroups else _default_count(problem)
     if count > 1 and count >= problem.data.n_domains:
@@ -70,13 +73,12 @@ def best_maxima(
     data: Reduced, evidence: Evidence, count: int, sharing: Sharing, seed: int
 ) -> Contest:
     variances = evidence.variances
-    if count == 1 and (variances.structure or variances.supports_unstructured(data.n_domains - 1)):
+    settled = variances.settled_structure(data.n_domains - count)
+    if count == 1 and settled:
         found = race.refine(evidence, [pooled_start(evidence, opening_structure(evidence))])[0]
     else:
         found = search(evidence, seed, count)[0]
-    structure = variances.structure or found.structure.final
-    if variances.structure is None and variances.supports_unstructured(data.n_domains - count):
-        structure = covariance.UNSTRUCTURED
+    structure = settled or found.structure.final
     return contest(data, evidence, Model(variances, structure, sharing), found, seed)
 
 
