@@ -2,7 +2,7 @@
 
 import copy
 import textwrap
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -124,11 +124,17 @@ class _EscapedTable(SimpleTable):
         header = list(map(one_line, section.header))
         return cls(rows, header, title=one_line(section.title), celltype=_EscapedCell)
 
-    def as_html(self, **fmt_dict: Any) -> str:
+    def _with_title(self, escape: Callable[[str], str]) -> "_EscapedTable":
         """statsmodels writes the caption as it stands."""
         table = copy.copy(self)
-        table.title = html_text(self.title)
-        return str(SimpleTable.as_html(table, **fmt_dict))
+        table.title = escape(self.title or "")
+        return table
+
+    def as_html(self, **fmt_dict: Any) -> str:
+        return SimpleTable.as_html(self._with_title(html_text), **fmt_dict)
+
+    def as_latex_tabular(self, center: bool = True, **fmt_dict: Any) -> str:
+        return SimpleTable.as_latex_tabular(self._with_title(latex_text), center, **fmt_dict)
 
     def as_csv(self, **fmt_dict: Any) -> str:
         title = [[self.title]] if self.title else []
