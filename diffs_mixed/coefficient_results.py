@@ -233,7 +233,9 @@ class CoefficientResults(LikelihoodModelResults):
                 f"restricted must be a fit of this package, not {type(restricted).__name__}."
             )
         return likelihood_ratio(
-            (self._fit, restricted._fit), (self.model._spec, restricted.model._spec)
+            (self._fit, restricted._fit),
+            (self.model._spec, restricted.model._spec),
+            (self.model._source, restricted.model._source),
         )
 
     @classmethod

@@ -1,37 +1,48 @@
 """The likelihood-ratio test of two nested fits."""
 
 import numpy as np
-import pandas as pd
 from scipy import stats
+from scipy.linalg import solve_triangular
 
+from diffs_mixed import _linalg as la
+from diffs_mixed._typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fit import Fit
-from diffs_mixed.lmm.reduced import total_products
+from diffs_mixed.lmm.basis import Basis, rounding_floor
+from diffs_mixed.lmm.reduced import Reduced, reduce_summaries, total_products
+from diffs_mixed.rows.absent import AbsentRows
+from diffs_mixed.rows.source import Rows
+
+_SAME = 1e-6  # of the largest cross-product
 
 
 def likelihood_ratio(
-    fits: tuple[Fit, Fit], specs: tuple[Encoding, Encoding]
+    fits: tuple[Fit, Fit], specs: tuple[Encoding, Encoding], sources: tuple[Rows, Rows]
 ) -> tuple[float, float, int]:
     """Of the full fit and the restricted one: the statistic, its p-value and its df."""
     full, restricted = fits
-    if reason := _obstacle(full, restricted, *specs):
+    if reason := _obstacle(full, restricted, *specs, sources):
         raise OptionError(f"compare_lr_test cannot compare these fits: {reason}")
     statistic, df = 2 * (full.llf - restricted.llf), int(full.n_params - restricted.n_params)
     return statistic, float(stats.chi2.sf(statistic, df)), df
 
 
-def _obstacle(full: Fit, restricted: Fit, first: Encoding, second: Encoding) -> str | None:
+def _obstacle(
+    full: Fit, restricted: Fit, first: Encoding, second: Encoding, sources: tuple[Rows, Rows]
+) -> str | None:
     a, b = first.layout, second.layout
-    if (a.response, first.offsets) != (b.response, second.offsets) or not _same_rows(
-        full, restricted, None not in (first.formula, second.formula)
-    ):
-        return "their rows, responses or weights differ. Drop the incomplete rows before both."
     if any(
         f.error_model.estimates_weights or (f.outliers and len(f.outliers.index))
         for f in (full, restricted)
     ):
         return "weights that come from the residuals leave no likelihood to compare. Use wald_test."
+    if a.absorbs_intercepts != b.absorbs_intercepts:
+        return "only one has domain_effects=True, so their likelihoods are of different data."
+    if (a.response, first.offsets) != (b.response, second.offsets) or not _same_rows(
+        (full, restricted), sources, by_name=bool(first.formula and second.formula)
+    ):
+        return "their rows, responses or weights differ. Drop the incomplete rows before both."
     if full.method.maximises_likelihood != restricted.method.maximises_likelihood:
         return "only one has the mixture's likelihood. Fit both with method='mixture'."
     given = full.grouping.names is not None
@@ -53,7 +64,6 @@ def _obstacle(full: Fit, restricted: Fit, first: Encoding, second: Encoding) -> 
         and fixed[1][1] <= fixed[0][1]
         and {*b.random} <= {*a.random}
         and {*b.membership} <= {*a.membership}
-        and a.absorbs_intercepts == b.absorbs_intercepts
         and (full.serial is not None or restricted.serial is None)
     )
     if not nested or full.n_params <= restricted.n_params or full.llf < restricted.llf - 1e-3:
@@ -61,32 +71,69 @@ def _obstacle(full: Fit, restricted: Fit, first: Encoding, second: Encoding) -> 
     return None
 
 
-def _same_rows(first: Fit, second: Fit, by_name: bool) -> bool:
-    """By the cross-products of the response and, `by_name`, of the columns that both have."""
-    a, b = first.problem, second.problem
-    if not (a.domains.equals(b.domains) and np.array_equal(a.data.row_counts, b.data.row_counts)):
+def _at_one_correlation(fits: tuple[Fit, Fit], sources: tuple[Rows, Rows]) -> list[Reduced] | None:
+    """Both fits' data, with the rows of one read again at the other's ρ if that differs."""
+    data = [fit.problem.data for fit in fits]
+    decays = [None if fit.serial is None else fit.serial.decay for fit in fits]
+    if decays[0] == decays[1]:
+        return data
+    for j, (rows, decay) in enumerate(zip(sources, decays[::-1], strict=True)):
+        if not isinstance(rows, AbsentRows) and rows.spans is not None:
+            rows = rows if decay is None else rows.decorrelated(decay)
+            summaries = rows.summarise(fits[j].problem.basis.transform, False)
+            data[j] = reduce_summaries(summaries, data[j].q)
+            return data
+    return None
+
+
+def _same_rows(fits: tuple[Fit, Fit], sources: tuple[Rows, Rows], by_name: bool) -> bool:
+    """By the cross-products of the response and of the fixed columns that both have."""
+    first, second = (fit.problem for fit in fits)
+    if not first.domains.equals(second.domains) or (first.data.counts != second.data.counts).any():
         return False
-    if a.basis.layout.absorbs_intercepts != b.basis.layout.absorbs_intercepts:
-        return True  # and not nested
-    left, right = _products(first), _products(second)
-    names = left.index.intersection(right.index) if by_name else left.index[-1:]
-    left, right = (products.loc[names, names].to_numpy() for products in (left, right))
-    sizes = np.sqrt(np.diag(left))
-    return bool((np.abs(left - right) <= 1e-7 * np.outer(sizes, sizes)).all())
-
-
-def _products(fit: Fit) -> pd.DataFrame:
-    """Of the fixed columns and the response, in the user's units and with the user's weights."""
-    basis = fit.problem.basis
-    if fit.serial is None:
-        products = total_products(fit.error_model.unweigh(fit.problem.data))
-    elif fit.serial.products is not None:
-        products = fit.serial.products
+    a, b = first.basis.layout, second.basis.layout
+    # Arrays' columns are named by position, so that only their constants are known to match.
+    shared = {*a.heterogeneous, *a.common} & {*b.heterogeneous, *b.common}
+    shared &= shared if by_name else {a.constant} & {b.constant}
+    local = sorted(shared & {*a.heterogeneous} & {*b.heterogeneous})
+    names = [*local, *sorted(shared.difference(local))]
+    columns = [_in_working_columns(problem.basis, names) for problem in (first, second)]
+    # Made orthonormal, so that no large mean or effect hides a difference.
+    mapping = np.linalg.inv(np.linalg.qr(columns[0], "r"))
+    tolerance = _SAME + rounding_floor(np.linalg.norm(columns[0], axis=0), mapping).max()
+    columns = [each @ mapping for each in columns]
+    if (data := _at_one_correlation(fits, sources)) is None:
+        left, right = ([c.T @ _plain_products(f) @ c] for f, c in zip(fits, columns, strict=True))
     else:
+        left, right = (_products(d, c, len(local)) for d, c in zip(data, columns, strict=True))
+    return all(
+        np.allclose(x, y, rtol=0, atol=tolerance * np.abs(x).max(initial=0))
+        for x, y in zip(left, right, strict=True)
+    )
+
+
+def _in_working_columns(basis: Basis, names: list[str]) -> Array:
+    """(d, s) the named fixed columns and then the response."""
+    columns = basis.layout.columns
+    positions = {columns[j]: j for j in basis.fixed_positions}
+    return solve_triangular(
+        basis.transform, np.eye(len(columns))[:, [*(positions[name] for name in names), -1]]
+    )
+
+
+def _products(data: Reduced, columns: Array, n_local: int) -> list[Array]:
+    """Of `columns` (d, s): in all, and by domain those with the first `n_local`."""
+    rows = la.times(data.rows, columns)
+    by_domain = np.einsum("uim,ujm->ijm", rows[:, :n_local], rows)
+    return [columns.T @ total_products(data) @ columns, by_domain]
+
+
+def _plain_products(fit: Fit) -> Array:
+    """(d, d) at no correlation, which is all that fits without rows have to compare."""
+    products = total_products(fit.problem.data) if fit.serial is None else fit.serial.products
+    if products is None:
         raise OptionError(
             "A file of format 2 cannot show that a fit with AR(1) errors has the same rows as "
             "another. Fit it again."
         )
-    at = [*basis.fixed_positions, -1]
-    inverse, names = np.linalg.inv(basis.transform[at][:, at]), np.array(basis.layout.columns)[at]
-    return pd.DataFrame(inverse.T @ products[at][:, at] @ inverse, names, names)
+    return products
