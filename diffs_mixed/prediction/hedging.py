@@ -34,7 +34,7 @@ def transfer_sets(fit: Fit) -> Array:
 
 def hedged(placement: Placement, sets: Array) -> Placement | None:
     """With wider components beside the subgroups, or None if no domain needs one."""
-    if placement.membership is None or not placement.averaged:
+    if placement.membership is None:
         return None
     wider = _for_strangers(_for_sets(placement, sets), placement)
     return None if wider is placement else wider
@@ -43,7 +43,7 @@ def hedged(placement: Placement, sets: Array) -> Placement | None:
 def _for_sets(placement: Placement, sets: Array) -> Placement:
     """One for each set of several subgroups."""
     members = sets == np.flatnonzero(np.bincount(sets) > 1)[:, None]
-    if not len(members):
+    if not len(members) or not placement.averaged:
         return placement
     kept = placement.membership * (1 - _WEIGHT * members.any(axis=0))[:, None]
     membership = np.vstack([kept, _WEIGHT * members @ placement.membership])
@@ -73,7 +73,10 @@ def _for_strangers(placement: Placement, plain: Placement) -> Placement:
     added = np.zeros((len(_WIDTHS), plain.data.n_domains))
     added[:, strangers] = softmax(logs, axis=0)[count:]
     membership = np.vstack([placement.membership * (1 - added.sum(axis=0)).clip(0), added])
-    return replace(wider, membership=membership)
+    # A rule that predicts with one subgroup takes a wider component once those are the likelier.
+    likeliest = len(placement.membership) + added.argmax(axis=0)
+    labels = np.where(added.sum(axis=0) > 0.5, likeliest, plain.labels)
+    return replace(wider, membership=membership, labels=labels)
 
 
 def _pooled(fit: Fit, members: Array) -> tuple[Array, Array, Array, Array]:

@@ -48,7 +48,7 @@ class TransferResults:
         if len(strangers):
             warn(
                 f"No subgroup fits {counted(len(strangers), 'new domain')}: {listed(strangers)}. "
-                "By default, the farther they lie, the more their own rows predict them. Check "
+                "The farther they lie, the more their own rows predict them. Check "
                 "those rows, or refit with them included; see the column 'fits_none' of domains.",
                 MisfitWarning,
             )
