@@ -112,7 +112,6 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
     for refit in runs.run(WholeDomains(model) if clustered else model, "Bootstrapping"):
         refits.append(refit.coefficients)
         kept[order] += refit.kept_label
-    runs.warn_of_failures()
 
     truth = model.truth
     estimates, rough_se = np.swapaxes(refits, 0, 1)

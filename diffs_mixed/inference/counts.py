@@ -104,5 +104,4 @@ def _pvalue(fewer: Fit, n_boot: int, seed: int) -> float:
         null = _Null(data, *start, asked_sharing(problem.options), problem.options.seed)
         observed = null.gain(data)
     gains = np.fromiter(runs.run(null, f"Testing {len(fewer.sizes) + 1} subgroups"), float)
-    runs.warn_of_failures()
     return float((1 + (gains >= observed - 1e-6).sum()) / (1 + len(gains)))

@@ -91,7 +91,6 @@ def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
         null = _Null.of(some_domains(problem.data, order), evidence.take(order), search_seed)
     draw = partial(_null_gain, null, search_seed)
     gains = np.fromiter(runs.run(draw, "Testing for subgroups"), float)
-    runs.warn_of_failures()
     return HomogeneityTest(
         statistic=statistic,
         pvalue=float((1 + (gains >= statistic).sum()) / (1 + len(gains))),

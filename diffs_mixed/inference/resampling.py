@@ -10,12 +10,11 @@ import numpy as np
 
 from diffs_mixed._arguments import whole_number
 from diffs_mixed._processes import process_map
-from diffs_mixed._warn import warn
-from diffs_mixed.exceptions import ConvergenceWarning, IdentificationError
+from diffs_mixed.exceptions import IdentificationError
 
 Result = TypeVar("Result")
 
-_TOLERATED_FAILURES = 0.05  # as a share of the draws; more bring a warning
+_TOLERATED_FAILURES = 0.05  # as a share of the draws; more could hide a whole tail
 
 
 class DrawFailed(Exception):
@@ -45,9 +44,11 @@ class Draws(Generic[Result]):
                 self.failures[result.reason] += 1
             else:
                 yield result
-        if self.n_boot - self.n_failed < self._least:
+        tolerated = min(max(_TOLERATED_FAILURES * self.n_boot, 1), self.n_boot - self._least)
+        if self.n_failed > tolerated:
             raise IdentificationError(
-                f"{self.notes[0]} Too few are left. Use fewer subgroups or random terms."
+                f"{self.notes[0]} The rest would understate the uncertainty. Use fewer subgroups "
+                "or random terms, or leave out terms that only a few domains have."
             )
 
     @property
@@ -60,11 +61,6 @@ class Draws(Generic[Result]):
             return ()
         reasons = "; ".join(f"in {count}, {why}" for why, count in self.failures.most_common())
         return (f"{self.n_failed} of {self.n_boot} draws failed and were left out: {reasons}.",)
-
-    def warn_of_failures(self) -> None:
-        if self.n_failed > _TOLERATED_FAILURES * self.n_boot:
-            text = f"{self.notes[0]} The rest may understate the uncertainty."
-            warn(text, ConvergenceWarning)
 
 
 def _attempt(

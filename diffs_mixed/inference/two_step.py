@@ -10,8 +10,7 @@ import numpy as np
 
 from diffs_mixed._text import listed
 from diffs_mixed._typing import Array
-from diffs_mixed._warn import warn
-from diffs_mixed.exceptions import IdentificationError, IdentificationWarning
+from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fit import Fit
 from diffs_mixed.likelihood.maximum import Maximum, climb
 from diffs_mixed.likelihood.mixture import Likelihood
@@ -44,15 +43,12 @@ class TwoSteps:
         top = climb(data, *start_at(fit.estimate, fit.grouping.prior, data))
         kept = np.bincount(fit.labels, top.membership.argmax(axis=0) == fit.labels) / fit.sizes
         if (kept < _KEPT).any() or not top.converged:
-            warn(
+            fault = f"draws subgroup {listed(fit.names[kept < _KEPT])} otherwise than this fit does"
+            remedy = "" if fit.method.maximises_likelihood else "method='mixture', or with "
+            raise IdentificationError(
                 "The correction for wrong labels rests on a Gaussian mixture, and that "
-                + (
-                    f"draws subgroup {listed(fit.names[kept < _KEPT])} otherwise than this fit does"
-                    if top.converged
-                    else "did not converge"
-                )
-                + ". The result is for the mixture's subgroups: see them with method='mixture'.",
-                IdentificationWarning,
+                f"{fault if top.converged else 'did not converge'}. Fit with {remedy}fewer "
+                "subgroups."
             )
         return top
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from diffs_mixed._parallel import progress
 from diffs_mixed._typing import Array
-from diffs_mixed.exceptions import ConvergenceWarning, OptionError
+from diffs_mixed.exceptions import OptionError
 from diffs_mixed.methods import fusion
 from diffs_mixed.methods.base import Grouping, Note, Problem
 from diffs_mixed.methods.fusion import Loss, PathPoint, Slope
@@ -64,7 +64,6 @@ def group_by_fusion(
         chosen.labels,
         selection,
         penalized_params=_in_user_units(problem, loss, chosen.theta),
-        converged=chosen.converged,
         notes=_notes(method, chosen, path),
     )
 
@@ -118,8 +117,7 @@ def _notes(method: str, chosen: PathPoint, path: list[PathPoint]) -> tuple[Note,
     )
     if chosen.converged:
         return (Note(f"{text}, but did at the chosen one. See results.selection."),)
-    text += (
-        ", the chosen one among them, so its subgroups may be unfinished. See results.selection, "
-        "or use the default method."
+    raise OptionError(
+        f"{text}, the chosen one among them, so its subgroups are unfinished. Use the default "
+        "method."
     )
-    return (Note(text, ConvergenceWarning),)

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from diffs_mixed.exceptions import IdentificationWarning
+from diffs_mixed.exceptions import IdentificationWarning, LimitError
 from diffs_mixed.lmm import covariance
 from diffs_mixed.methods.base import Note
 from diffs_mixed.mixture import race
@@ -92,12 +92,15 @@ def selection_notes(rows: list[Row], chosen: Outcome, stages: list[Stage]) -> tu
 
 
 def _past_limit(count: int, stages: list[Stage]) -> list[Note]:
-    clumps = max(stage.count_past_limit or 0 for stage in stages)
-    if not clumps and count < TUNING.most_subgroups:
-        return []
-    seen = f"the domains seem to form about {clumps:,}" if clumps else "there may be more"
-    text = (
-        f"The search is limited to {TUNING.most_subgroups} subgroups, and {seen}. To fit more, "
-        "cluster results.domain_params another way and pass the partition as subgroups=."
+    limit = f"The search is limited to {TUNING.most_subgroups} subgroups"
+    remedy = (
+        "Cluster the domain_params of a fit with method='gls' another way, and pass the partition "
+        "as subgroups=."
     )
-    return [Note(text, IdentificationWarning)]
+    if clumps := max(stage.count_past_limit or 0 for stage in stages):
+        raise LimitError(
+            f"{limit}, and the domains seem to form about {clumps:,}. {remedy} For a coarser "
+            "description, give n_subgroups=."
+        )
+    note = Note(f"{limit}, and there may be more. {remedy}", IdentificationWarning)
+    return [note] * (count >= TUNING.most_subgroups)

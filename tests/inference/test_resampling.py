@@ -3,13 +3,14 @@
 import os
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pytest
 
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
-from diffs_mixed.exceptions import ConvergenceWarning, IdentificationError
+from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.inference.resampling import DrawFailed, Draws
 
 UNGUARDED_SCRIPT = """
@@ -56,24 +57,24 @@ def test_row_order_and_domain_names_change_nothing(n_subgroups):
     np.testing.assert_allclose(*gains, atol=1e-4)
 
 
-def sometimes_failing(rng):
+def failing(share, rng):
     number = rng.random()
-    if number < 0.2:
+    if number < share / 2:
         raise DrawFailed("it was small")
-    if number > 0.8:
+    if number > 1 - share / 2:
         np.linalg.cholesky(-np.eye(2))
     return number
 
 
-def test_failed_draws_are_counted_and_reported():
-    runs = Draws(100, 0, least=2)
-    kept = list(runs.run(sometimes_failing, "Drawing"))
-    assert len(kept) + runs.n_failed == 100
+def test_a_few_failed_draws_are_counted_and_reported():
+    runs = Draws(1000, 0, least=2)
+    kept = list(runs.run(partial(failing, 0.03), "Drawing"))
+    assert len(kept) + runs.n_failed == 1000
     assert set(runs.failures) == {"it was small", "a matrix was singular"}
-    with pytest.warns(ConvergenceWarning, match=f"{runs.n_failed} of 100 draws failed"):
-        runs.warn_of_failures()
+    assert runs.notes[0].startswith(f"{runs.n_failed} of 1000 draws failed")
 
 
-def test_too_few_successes_are_an_error():
-    with pytest.raises(IdentificationError, match="Too few are left"):
-        list(Draws(100, 0, least=100).run(sometimes_failing, "Drawing"))
+@pytest.mark.parametrize(("share", "least"), [(0.1, 2), (0.03, 1000)])
+def test_too_many_failed_draws_are_an_error(share, least):
+    with pytest.raises(IdentificationError, match="would understate"):
+        list(Draws(1000, 0, least).run(partial(failing, share), "Drawing"))

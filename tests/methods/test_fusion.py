@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
-from diffs_mixed.exceptions import ConvergenceWarning
+from diffs_mixed.exceptions import OptionError
 from diffs_mixed.methods import fusion
 
 N_DOMAINS = 9
@@ -125,14 +125,11 @@ def test_metag_reaches_the_minimum_of_the_two_level_objective(seed):
 
 
 @pytest.mark.parametrize("method", ["cd-fusion", "metag"])
-def test_non_convergence_is_reported(method, monkeypatch):
+def test_unfinished_subgroups_are_refused(method, monkeypatch):
     monkeypatch.setattr(fusion, "MOST_STEPS", 1)
     sim = simulate(n_domains=20)
-    with pytest.warns(ConvergenceWarning, match="did not converge"):
-        results = mixed_transfer(sim.formula, sim.data, groups="domain", method=method)
-    assert not results.converged
-    assert not results.selection.query("chosen")["converged"].item()
-    assert "did not converge" in " ".join(str(results.summary()).split())
+    with pytest.raises(OptionError, match=r"did not converge.*the chosen one among them"):
+        mixed_transfer(sim.formula, sim.data, groups="domain", method=method)
 
 
 def test_metag_converges_on_raw_columns_of_very_different_sizes():

@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.cluster.hierarchy import fclusterdata
 
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
-from diffs_mixed.exceptions import IdentificationWarning
+from diffs_mixed.exceptions import LimitError
 from tests import dense
 
 SHORT = {"n_domains": 300, "n_rows": 10}
@@ -108,7 +109,7 @@ def test_given_variances_and_other_methods_mean_common():
     assert dense.fit(truth, method="kmeans").domain_scale.nunique() == 1
 
 
-def grid(count, members):
+def grid(count, members, **options):
     rng = np.random.default_rng(0)
     labels = np.arange(count * members) % count
     theta = 14 * np.c_[labels % 10, labels // 10] + rng.normal(size=(len(labels), 2))
@@ -117,16 +118,21 @@ def grid(count, members):
     data = pd.DataFrame(
         {"domain": domain, "z": z, "y": theta[domain, 0] + theta[domain, 1] * z + noise}
     )
-    return mixed_transfer("y ~ 1 | z", data, groups="domain")
+    return mixed_transfer("y ~ 1 | z", data, groups="domain", **options)
 
 
 def test_eighty_subgroups_are_found():
     assert grid(80, 15).n_subgroups == 80
 
 
-def test_more_subgroups_than_can_be_searched_bring_a_warning():
-    with pytest.warns(IdentificationWarning, match="limited to 100 subgroups.* about 1[45]"):
+def test_more_subgroups_than_can_be_searched_are_refused():
+    with pytest.raises(LimitError, match=r"limited to 100 subgroups.* about 1[45]"):
         grid(150, 15)
+    own = (pooled := grid(150, 15, method="gls")).domain_params
+    labels = pd.Series(fclusterdata(own, 150, "maxclust", method="ward"), own.index)
+    np.testing.assert_allclose(
+        pooled.fit(method="diffs", subgroups=labels).cov_re, np.eye(2), atol=0.15
+    )
 
 
 def test_gaps_are_found_however_the_clouds_were_sliced():
