@@ -287,7 +287,9 @@ class MixedTransferResults(LikelihoodModelResults):
                 f"restricted must be a fit of this package, not {type(restricted).__name__}."
             )
         return likelihood_ratio(
-            (self._fit, restricted._fit), (self.model._spec, restricted.model._spec)
+            (self._fit, restricted._fit),
+            (self.model._spec, restricted.model._spec),
+            (self.model._source, restricted.model._source),
         )
 
     @classmethod
@@ -665,7 +667,7 @@ class MixedTransferResults(LikelihoodModelResults):
             ``"likelihood"`` takes the most probable subgroup, and predicts with an average over
             all. ``"residual"`` takes the one with the least squared error of Xβ + Zα, and
             ``"nearest"`` the α nearest to the domain's own θ, as the paper does; these two predict
-            with that subgroup alone.
+            with that subgroup alone, unless the domain is far from all.
         groups, weights
             As in :func:`mixed_transfer`, if they are not under the names that the fit was given.
         """

@@ -188,6 +188,11 @@ class VarianceModel:
     def supports_unstructured(self, spare_domains: int) -> bool:
         return self.r == 1 or spare_domains >= _DOMAINS_PER_COLUMN * self.r
 
+    def settled_structure(self, spare_domains: int) -> Structure | None:
+        """That of the estimates, or None if the data must choose among the simpler ones."""
+        enough = self.supports_unstructured(spare_domains)
+        return self.structure or (UNSTRUCTURED if enough else None)
+
 
 def _t(matrices: Array) -> Array:
     return matrices.swapaxes(-1, -2)

@@ -10,13 +10,12 @@ import numpy as np
 
 from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
-from diffs_mixed.base.warn import warn
 from diffs_mixed.engine.likelihood import Likelihood
 from diffs_mixed.engine.maximum import Maximum, climb
 from diffs_mixed.engine.params import Space
 from diffs_mixed.engine.prior import Prior, fit_logit, log_prior
 from diffs_mixed.engine.reduced import some_domains
-from diffs_mixed.exceptions import IdentificationError, IdentificationWarning
+from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.methods.mixture import start_at
 
@@ -44,15 +43,12 @@ class TwoSteps:
         top = climb(data, *start_at(fit.estimate, fit.grouping.prior, data))
         kept = np.bincount(fit.labels, top.membership.argmax(axis=0) == fit.labels) / fit.sizes
         if (kept < _KEPT).any() or not top.converged:
-            warn(
+            fault = f"draws subgroup {listed(fit.names[kept < _KEPT])} otherwise than this fit does"
+            remedy = "" if fit.method.maximises_likelihood else "method='mixture', or with "
+            raise IdentificationError(
                 "The correction for wrong labels rests on a Gaussian mixture, and that "
-                + (
-                    f"draws subgroup {listed(fit.names[kept < _KEPT])} otherwise than this fit does"
-                    if top.converged
-                    else "did not converge"
-                )
-                + ". The result is for the mixture's subgroups: see them with method='mixture'.",
-                IdentificationWarning,
+                f"{fault if top.converged else 'did not converge'}. Fit with {remedy}fewer "
+                "subgroups."
             )
         return top
 
