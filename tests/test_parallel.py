@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from diffs_mixed.base import parallel as _parallel
-from diffs_mixed.base import processes as _processes
+from diffs_mixed.base import parallel, processes
 from diffs_mixed.exceptions import OptionError, WorkerError
 
 
@@ -21,9 +20,9 @@ class Terminal(io.StringIO):
 
 @pytest.mark.parametrize(("stream", "shown"), [(Terminal, True), (io.StringIO, False)])
 def test_a_bar_shows_in_a_terminal_and_not_in_a_pipe(monkeypatch, stream, shown):
-    monkeypatch.setattr(_parallel, "PROGRESS_DELAY_SECONDS", 0)
+    monkeypatch.setattr(parallel, "PROGRESS_DELAY_SECONDS", 0)
     monkeypatch.setattr(sys, "stderr", stream())
-    assert list(_parallel.thread_map(abs, [-1, -2, -3], "Working")) == [1, 2, 3]
+    assert list(parallel.thread_map(abs, [-1, -2, -3], "Working")) == [1, 2, 3]
     assert ("Working" in sys.stderr.getvalue()) == shown
 
 
@@ -37,7 +36,7 @@ def test_an_interrupt_leaves_the_remaining_work_undone(monkeypatch):
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
-        list(_parallel.thread_map(work, range(1000)))
+        list(parallel.thread_map(work, range(1000)))
     assert len(started) < 10
 
 
@@ -48,28 +47,28 @@ def test_results_and_errors_come_in_order_whoever_works(monkeypatch):
         time.sleep(0.002 * (item % 3))
         if item >= 20:
             raise ValueError(item)
-        return item, sum(_parallel.thread_map(abs, range(item))), np.geterr()["over"]
+        return item, sum(parallel.thread_map(abs, range(item))), np.geterr()["over"]
 
     with np.errstate(over="raise"):
-        results = list(_parallel.thread_map(work, range(20)))
+        results = list(parallel.thread_map(work, range(20)))
     assert results == [(item, sum(range(item)), "raise") for item in range(20)]
     with pytest.raises(ValueError, match=r"^20$"):
-        list(_parallel.thread_map(work, range(40)))
+        list(parallel.thread_map(work, range(40)))
 
 
 def test_a_long_reduction_equals_numpys(monkeypatch):
-    monkeypatch.setattr(_parallel, "_LONG_SPAN", 7)
+    monkeypatch.setattr(parallel, "_LONG_SPAN", 7)
     values = np.random.default_rng(0).integers(-99, 99, (30, 2))
-    assert _parallel.long_sum(values) == values.sum()
-    assert _parallel.long_range(values) == (values.min(), values.max())
+    assert parallel.long_sum(values) == values.sum()
+    assert parallel.long_range(values) == (values.min(), values.max())
     gaps = np.r_[np.full(10, np.nan), values[:, 0]]
-    assert _parallel.long_range(gaps) == (np.nanmin(gaps), np.nanmax(gaps))
+    assert parallel.long_range(gaps) == (np.nanmin(gaps), np.nanmax(gaps))
 
 
 def test_a_bad_thread_count_is_named(monkeypatch):
     monkeypatch.setenv("DIFFS_MIXED_THREADS", "many")
     with pytest.raises(OptionError, match="DIFFS_MIXED_THREADS"):
-        _parallel.thread_count()
+        parallel.thread_count()
 
 
 def blas_threads():
@@ -82,7 +81,7 @@ def test_work_that_overlaps_in_threads_restores_blas():
     second_entered, first_left = threading.Event(), threading.Event()
 
     def second():
-        with _parallel.tuned_numpy():
+        with parallel.tuned_numpy():
             within = blas_threads()
             second_entered.set()
             first_left.wait()
@@ -92,7 +91,7 @@ def test_work_that_overlaps_in_threads_restores_blas():
     limits = threadpool_limits(2, "blas")
     try:
         with ThreadPoolExecutor(1) as pool:
-            with _parallel.tuned_numpy():
+            with parallel.tuned_numpy():
                 within = pool.submit(second)
                 second_entered.wait()
             first_left.set()
@@ -110,17 +109,17 @@ def test_helpers_share_the_buffer_size_and_the_callers_is_restored(monkeypatch):
         time.sleep(0.002)
         return np.getbufsize()
 
-    with _parallel.tuned_numpy():
-        (within,) = set(_parallel.thread_map(work, range(12)))
+    with parallel.tuned_numpy():
+        (within,) = set(parallel.thread_map(work, range(12)))
     assert within < before == np.getbufsize()
 
 
 def test_a_worker_that_dies_is_explained_and_the_remedy_works(monkeypatch):
-    monkeypatch.setattr(_processes, "START_UP_SECONDS", 0)
-    monkeypatch.setattr(_processes, "_TRIAL_SECONDS", 0)
+    monkeypatch.setattr(processes, "START_UP_SECONDS", 0)
+    monkeypatch.setattr(processes, "_TRIAL_SECONDS", 0)
     # Several batches, as in real use. loky watches workers that it restarts after an idle spell
     # only from the next batch on, so a lone one would stall for five minutes.
-    monkeypatch.setattr(_processes, "_BATCH_SECONDS", 0)
+    monkeypatch.setattr(processes, "_BATCH_SECONDS", 0)
     here = os.getpid()
 
     def task(number):
@@ -130,6 +129,6 @@ def test_a_worker_that_dies_is_explained_and_the_remedy_works(monkeypatch):
 
     monkeypatch.setenv("DIFFS_MIXED_THREADS", "2")
     with pytest.raises(WorkerError, match="DIFFS_MIXED_THREADS set to 1"):
-        list(_processes.process_map(task, 4, "Drawing"))
+        list(processes.process_map(task, 4, "Drawing"))
     monkeypatch.setenv("DIFFS_MIXED_THREADS", "1")
-    assert list(_processes.process_map(task, 4, "Drawing")) == [0, 1, 2, 3]
+    assert list(processes.process_map(task, 4, "Drawing")) == [0, 1, 2, 3]

@@ -45,7 +45,7 @@ class Reduced:
     within_by_domain: Array | None  # (p + 1, p + 1, M)
     q: int
     log_weight_sum: float
-    terms: Array | None = None  # (t, M) of the membership; see `mixture.prior`
+    terms: Array | None = None  # (t, M) of the membership; see `engine.prior`
     # (1 + d, M) total weights and means, under domain_effects. `counts` then lack one row each.
     absorbed: Array | None = None
 

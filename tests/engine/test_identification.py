@@ -76,7 +76,7 @@ def test_a_random_column_within_the_span_of_the_heterogeneous_ones():
 
 @pytest.mark.parametrize("cheap_entries", [2**23, 0])
 def test_wild_rows_are_traced_to_their_domains(monkeypatch, cheap_entries):
-    monkeypatch.setattr("diffs_mixed.engine.reduced._CHEAP_ENTRIES", cheap_entries)
+    monkeypatch.setattr("diffs_mixed.reduce.reduction._CHEAP_ENTRIES", cheap_entries)
     data = DATA.assign(y=DATA["y"] + 300 * (DATA.index == 75))
     with pytest.warns(OutlierWarning, match=r"domains?: 7\b"):
         fit(data, "y ~ x1 * x2 + I(x1**2) | z1")

@@ -15,18 +15,19 @@ from diffs_mixed.inference.resampling import DrawFailed, Draws
 
 UNGUARDED_SCRIPT = """
 import os
-from diffs_mixed import _processes, mixed_transfer
+from diffs_mixed import mixed_transfer
+from diffs_mixed.base import processes
 from diffs_mixed.datasets import simulate
 
 simulation = simulate(n_domains=40, n_subgroups=2, gap=4)
 results = mixed_transfer(simulation.formula, simulation.data, groups="domain", n_subgroups=2)
-_processes.START_UP_SECONDS = _processes._TRIAL_SECONDS = 0
+processes.START_UP_SECONDS = processes._TRIAL_SECONDS = 0
 answers = []
 for workers in "1", "2":
     os.environ["DIFFS_MIXED_THREADS"] = workers
     boot, test = results.bootstrap(6), results.homogeneity_test(4)
     answers.append([boot.draws.values.tolist(), list(boot.stability), list(test.null_statistics)])
-    used = set(_processes.process_map(lambda _: os.getpid(), 4, "Asking"))
+    used = set(processes.process_map(lambda _: os.getpid(), 4, "Asking"))
     print(len(used) > 1)
 print(answers[0] == answers[1])
 """
