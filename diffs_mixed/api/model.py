@@ -160,7 +160,8 @@ class MixedTransferModel:
         correlation : str, optional
             ``"ar1"``: a domain's errors correlate as ρ to the power of their distance in `time`.
         seed : int, default 0
-            Of the search's samples and the diagnostics' simulations.
+            Of the diagnostics' simulations, and of other methods' random starts. The default
+            method's answer does not depend on it.
         """
         return self._fit(checked_options(options))
 

@@ -149,6 +149,8 @@ class Parameters:
     def _pooling(self) -> sparse.csr_array:
         """(Kn, Kn) from the entries of subgroups that have their own to those of all."""
         variances, is_scale = self.variances, np.r_[np.zeros(len(self.entries.basis)), 1.0]
+        if all(own.all() or not own.any() for own in (variances.own_psi, variances.own_scale)):
+            return sparse.csr_array(sparse.identity(len(self.parts) * len(is_scale)))
         of_psi = sparse.kron(pooling(variances.own_psi, self._sizes), sparse.diags(1 - is_scale))
         of_scale = sparse.kron(pooling(variances.own_scale, self._sizes), sparse.diags(is_scale))
         return sparse.csr_array(of_psi + of_scale)

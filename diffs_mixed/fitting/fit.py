@@ -21,6 +21,7 @@ from diffs_mixed.methods.registry import METHODS
 from diffs_mixed.reduce.error_models import ErrorModel
 from diffs_mixed.reduce.robust import Outliers
 from diffs_mixed.rows.serial import SerialErrors
+from diffs_mixed.search.order import evenly_spread
 from diffs_mixed.search.posterior import by_subgroup, membership_of_rows, subgroup_densities
 
 UNDETERMINED = 1e-6  # the share of a contrast that may lie in the null space, as rounding
@@ -201,10 +202,10 @@ class Fit:
 
     @cached_property
     def members(self) -> list[Array]:
-        """Each subgroup's domains, in a seeded order that their names do not affect."""
+        """Each subgroup's domains, in a mixed order that their names do not affect."""
         order = np.lexsort((self.distances, self.labels))
-        rng = np.random.default_rng(self.problem.options.seed)
-        return [rng.permutation(part) for part in np.split(order, np.cumsum(self.sizes)[:-1])]
+        parts = np.split(order, np.cumsum(self.sizes)[:-1])
+        return [part[evenly_spread(len(part), len(part))] for part in parts]
 
     @property
     def llf(self) -> float:

@@ -106,7 +106,7 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
     _require_supported(fit)
     problem, clustered = fit.problem, fit.problem.options.cov_type == "cluster"
     with tuned_numpy():
-        order = canonical_order(problem.evidence, problem.options.seed, len(problem.domains))
+        order = canonical_order(problem.evidence, len(problem.domains))
         model = _model_to_draw_from(fit, order)
     refits, kept = [], np.zeros(len(order))
     for refit in runs.run(WholeDomains(model) if clustered else model, "Bootstrapping"):

@@ -83,7 +83,7 @@ class _Null:
         evidence, count = gather_evidence(data, self.model.variances), self.parameters.count
 
         def highest(count: int) -> float:
-            best = best_maxima(data, evidence, count, self.sharing, self.seed).maxima[0]
+            best = best_maxima(data, evidence, count, self.sharing, self.seed)[0].top
             if best.likelihood.data.n_domains < data.n_domains:
                 best = climb(data, best.likelihood.space.model, best.parameters)
             return best.loglik
@@ -98,7 +98,7 @@ class _Null:
 def _pvalue(fewer: Fit, n_boot: int, seed: int) -> float:
     problem, runs = fewer.problem, Draws[float](n_boot, seed, least=1)
     with tuned_numpy():
-        order = canonical_order(problem.evidence, problem.options.seed, len(fewer.labels))
+        order = canonical_order(problem.evidence, len(fewer.labels))
         data = some_domains(problem.data, order)
         start = start_at(fewer.estimate, fewer.prior, data)
         null = _Null(data, *start, asked_sharing(problem.options), problem.options.seed)

@@ -83,14 +83,16 @@ def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
     """A test of the data: the fit's method, partition and membership terms play no part in it."""
     runs: Draws[float] = Draws(n_boot, seed, least=1)
     problem = replace(fit.problem, data=replace(fit.problem.data, terms=None))
-    variances, search_seed = _given_variances(problem), problem.options.seed
+    variances = _given_variances(problem)
     with tuned_numpy():
         evidence = gather_evidence(problem.data, variances)
         _require_room_for_two(evidence)
-        statistic = search_gain(evidence, search_seed)
-        order = canonical_order(evidence, search_seed, evidence.n_domains)
-        null = _Null.of(some_domains(problem.data, order), evidence.take(order), search_seed)
-    draw = partial(_null_gain, null, search_seed)
+        statistic = search_gain(evidence)
+        order = canonical_order(evidence, evidence.n_domains)
+        null = _Null.of(
+            some_domains(problem.data, order), evidence.take(order), problem.options.seed
+        )
+    draw = partial(_null_gain, null)
     gains = np.fromiter(runs.run(draw, "Testing for subgroups"), float)
     return HomogeneityTest(
         statistic=statistic,
@@ -104,19 +106,19 @@ def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
     )
 
 
-def search_gain(evidence: Evidence, seed: int) -> float:
+def search_gain(evidence: Evidence) -> float:
     """The criterion of one subgroup less that of the best several, on all the domains."""
-    stages = search(evidence, seed, 2 if evidence.n_domains <= TUNING.few_domains else None)[1]
-    if max(stages[0].best) == 1:  # two were too dear for the search to propose unasked
-        stages = search(evidence, seed, 2)[1]
-    first, last = stages[0], stages[-1]
+    tables = search(evidence, 2 if evidence.n_domains <= TUNING.few_domains else None).tables
+    if max(tables[0].plain) == 1:  # two were too dear for the search to propose unasked
+        tables = search(evidence, 2).tables
+    first, last = tables[0].plain, tables[-1]
     # After a sample the search carries on with its leader alone, but the gain needs both sides.
     if np.isinf(last.leader.criterion):
         last.enter([last.leader], last.leader.count)
-    if 1 not in last.best:
-        last.enter([first.best[1]], 1)
-    if max(last.best) == 1:
-        several = min((m for m in first.best.values() if m.count > 1), key=lambda m: m.criterion)
+    if 1 not in last.plain:
+        last.enter([first[1]], 1)
+    if max(last.plain) == 1:
+        several = min((m for m in first.values() if m.count > 1), key=lambda m: m.criterion)
         last.enter([several], several.count)
     return float(gain_over_one(last))
 
@@ -155,8 +157,8 @@ class _Null:
         return draws.draw_response(data, local, beta, self.pooled.scale, rng, stretch)
 
 
-def _null_gain(null: _Null, seed: int, rng: np.random.Generator) -> float:
-    gain = search_gain(gather_evidence(null.draw(rng), null.variances), seed)
+def _null_gain(null: _Null, rng: np.random.Generator) -> float:
+    gain = search_gain(gather_evidence(null.draw(rng), null.variances))
     if not np.isfinite(gain):
         raise DrawFailed("the criterion was not finite")
     return gain

@@ -31,7 +31,7 @@ def _variance_source(problem: Problem, scorer: Scorer) -> Mixture:
     """GLS needs Ψ. That of one subgroup swallows the subgroups, so ask the default search."""
     if problem.variances.psi is not None or len(problem.domains) < 4 or not scorer.can_score(2):
         return scorer.pooled
-    return search(problem.evidence, problem.options.seed)[0]
+    return search(problem.evidence).last.choice.mixture
 
 
 def _first_strength(loss: Loss, theta: Array) -> float:

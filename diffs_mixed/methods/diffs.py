@@ -20,20 +20,19 @@ from diffs_mixed.methods.known import one_subgroup
 from diffs_mixed.methods.repair import filled, without_empty
 from diffs_mixed.methods.selection import selection_notes, selection_rows
 from diffs_mixed.search import race
+from diffs_mixed.search.choice import choose
 from diffs_mixed.search.evidence import Evidence
 from diffs_mixed.search.few_domains import has_subgroups
-from diffs_mixed.search.model import Mixture
 from diffs_mixed.search.order import canonical_order
 from diffs_mixed.search.posterior import likeliest, posterior, subgroup_densities
-from diffs_mixed.search.search import search
-from diffs_mixed.search.settle import Outcome, finish, settle
+from diffs_mixed.search.search import Search, search
 from diffs_mixed.search.sharing import Choices
-from diffs_mixed.search.stage import Stage
+from diffs_mixed.search.table import Table
 from diffs_mixed.search.tuning import TUNING
 
 
 def find(problem: Problem) -> Grouping:
-    wanted, seed = problem.options.n_subgroups, problem.options.seed
+    wanted = problem.options.n_subgroups
     n_domains = len(problem.domains)
     if wanted == 1:
         return one_subgroup(problem)
@@ -43,19 +42,17 @@ def find(problem: Problem) -> Grouping:
     evidence = problem.evidence
     if not wanted and not has_room_for_two(evidence):
         return replace(one_subgroup(problem), notes=(TOO_FEW_DOMAINS,))
-    if not wanted and n_domains <= TUNING.few_domains:
-        found, stages = _calibrated_search(problem)
+    if wanted:
+        found = search(evidence, wanted).only([wanted])
     else:
-        found, stages = search(evidence, seed, wanted)
-    weighed = settle(
-        found,
-        stages,
-        Choices.of(evidence, Sharing(problem.options.re_var, problem.options.resid_var)),
-        free_count=not wanted,
+        found = _calibrated_search(problem) if n_domains <= TUNING.few_domains else search(evidence)
+    asked = Sharing(problem.options.re_var, problem.options.resid_var)
+    choice = choose(found, Choices.of(evidence, asked), free_count=not wanted)
+    chosen, rows = choice.chosen, selection_rows(found, choice)
+    selection, notes = (
+        pd.DataFrame(rows),
+        () if wanted else selection_notes(rows, chosen, found.last),
     )
-    chosen = _finished(weighed[-1], found, stages[-1])
-    rows = selection_rows(stages, weighed, chosen)
-    selection, notes = pd.DataFrame(rows), () if wanted else selection_notes(rows, chosen, stages)
     if chosen.has_peaks and chosen.count == 1:
         return replace(one_subgroup(problem), selection=selection, notes=notes)
 
@@ -82,38 +79,23 @@ def find(problem: Problem) -> Grouping:
     return replace(kept, notes=(*notes, note))
 
 
-def _finished(outcome: Outcome, found: Mixture, last: Stage) -> Outcome:
-    """With its mixture converged on all the domains; one peak needs no mixture."""
-    mixture = outcome.mixture
-    if outcome.has_peaks and outcome.count == 1:
-        return outcome
-    if mixture.alpha is found.alpha:  # with its criterion on all the domains, if it has one
-        mixture = found
-    elif last.sample is not last.evidence:
-        mixture = replace(mixture, converged=False, criterion=np.inf)
-    outcome = replace(outcome, mixture=mixture)
-    return outcome if mixture.converged else finish(last.evidence, outcome)
-
-
 def has_room_for_two(evidence: Evidence) -> bool:
     """Whether the domains are enough to search for a second subgroup."""
     simplest = evidence.variances.structures(evidence.n_domains)[0]
     return evidence.n_domains >= TUNING.least_domains and race.admissible(evidence, 2, simplest)
 
 
-def gain_over_one(stage: Stage) -> float:
+def gain_over_one(table: Table) -> float:
     """How much better than one subgroup the best larger count is."""
-    others = (mixture.criterion for count, mixture in stage.best.items() if count > 1)
-    return stage.best[1].criterion - min(others)
+    others = (mixture.criterion for count, mixture in table.plain.items() if count > 1)
+    return table.plain[1].criterion - min(others)
 
 
-def _calibrated_search(problem: Problem) -> tuple[Mixture, list[Stage]]:
+def _calibrated_search(problem: Problem) -> Search:
     """Accept subgroups if their gain is rare among draws from the one-subgroup fit."""
-    seed = problem.options.seed
-    stage = search(problem.evidence, seed, wanted=2)[1][-1]
-    if gain_over_one(stage) < TUNING.obvious_gain:
-        order = canonical_order(problem.evidence, seed, len(problem.domains))
-        if not has_subgroups(some_domains(problem.data, order), stage.sample, stage.best[1], seed):
-            return stage.best[1], [stage]
-    several = replace(stage, best={k: m for k, m in stage.best.items() if k > 1})
-    return several.choice, [stage]
+    found = search(problem.evidence, wanted=2)
+    if gain_over_one(found.last) < TUNING.obvious_gain:
+        data = some_domains(problem.data, canonical_order(problem.evidence, len(problem.domains)))
+        if not has_subgroups(data, found.sample, found.last.plain[1]):
+            return found.only([1])
+    return found.only(found.last.plain.keys() - {1})

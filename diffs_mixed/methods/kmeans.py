@@ -32,7 +32,7 @@ def find(problem: Problem) -> Grouping:
         return Grouping(np.arange(n_domains), only_candidate(n_domains))
     require_searchable_count(wanted)
     scorer, rng = Scorer(problem.evidence), np.random.default_rng(seed)
-    sample = canonical_order(problem.evidence, seed, _RESTART_SAMPLE)
+    sample = canonical_order(problem.evidence, _RESTART_SAMPLE)
     views = _views(problem, scorer.own.theta)
     counts = [wanted] if wanted else [k for k in range(1, n_domains) if scorer.can_score(k)]
     rows, partitions = [], []

@@ -177,7 +177,7 @@ def least_squares(problem: Problem, count: int, idle_rounds: int = _IDLE_ROUNDS)
         return np.zeros(data.n_domains, np.int64)
     rng, order = (
         np.random.default_rng(seed),
-        canonical_order(problem.evidence, seed, data.n_domains),
+        canonical_order(problem.evidence, data.n_domains),
     )
     labels, solved = _search(
         some_domains(data, order[: TUNING.largest_sample]), count, rng, idle_rounds

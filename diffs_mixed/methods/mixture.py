@@ -22,7 +22,7 @@ from diffs_mixed.reduce import identification
 from diffs_mixed.search import race
 from diffs_mixed.search.evidence import Evidence
 from diffs_mixed.search.search import opening_structure, pooled_start, search
-from diffs_mixed.search.starts import Contest, contest
+from diffs_mixed.search.starts import Summit, maxima
 from diffs_mixed.search.tuning import TUNING
 
 
@@ -44,17 +44,18 @@ def find(problem: Problem) -> Grouping:
             f"A mixture of {count} subgroups needs more than {problem.data.n_domains} domains. "
             "Ask for fewer subgroups."
         )
-    maxima, n_starts = best_maxima(problem.data, problem.evidence, count, sharing, options.seed)
+    summits = best_maxima(problem.data, problem.evidence, count, sharing, options.seed)
+    best = summits[0].top
     selection = pd.DataFrame(
         {
             "n_subgroups": count,
-            "criterion": [2 * (maxima[0].loglik - top.loglik) for top in maxima],
-            "chosen": [top is maxima[0] for top in maxima],
-            "converged": [top.converged for top in maxima],
-            "n_starts": n_starts,
+            "criterion": [2 * (best.loglik - summit.top.loglik) for summit in summits],
+            "chosen": [summit.top is best for summit in summits],
+            "converged": [summit.top.converged for summit in summits],
+            "n_starts": [summit.n_starts for summit in summits],
         }
     )
-    start = maxima[0].likelihood.space.model, maxima[0].parameters
+    start = best.likelihood.space.model, best.parameters
     return Grouping(np.zeros(0, np.int64), selection, start=start, notes=notes)
 
 
@@ -73,15 +74,15 @@ def _default_count(problem: Problem) -> tuple[int, tuple[Note, ...]]:
 
 def best_maxima(
     data: Reduced, evidence: Evidence, count: int, sharing: Sharing, seed: int
-) -> Contest:
+) -> list[Summit]:
     variances = evidence.variances
     settled = variances.settled_structure(data.n_domains - count)
     if count == 1 and settled:
         found = race.refine(evidence, [pooled_start(evidence, opening_structure(evidence))])[0]
     else:
-        found = search(evidence, seed, count)[0]
+        found = search(evidence, count).last.plain[count]
     structure = settled or found.structure.final
-    return contest(data, evidence, Model(variances, structure, sharing), found, seed)
+    return maxima(data, evidence, Model(variances, structure, sharing), found, seed)
 
 
 def start_at(estimate: Estimate, prior: Prior | None, data: Reduced) -> tuple[Model, Parameters]:

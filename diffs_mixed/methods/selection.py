@@ -9,9 +9,10 @@ from diffs_mixed.engine import covariance
 from diffs_mixed.exceptions import IdentificationWarning, LimitError
 from diffs_mixed.methods.base import Note
 from diffs_mixed.search import race
+from diffs_mixed.search.choice import Choice
 from diffs_mixed.search.evidence import Evidence
-from diffs_mixed.search.settle import Outcome
-from diffs_mixed.search.stage import Stage
+from diffs_mixed.search.search import Search
+from diffs_mixed.search.table import Candidate, Table
 from diffs_mixed.search.tuning import TUNING
 
 _WEAK_UP_TO = 30  # domains
@@ -20,49 +21,45 @@ _WEAK_UP_TO = 30  # domains
 Row = dict[str, Any]
 
 
-def selection_rows(stages: list[Stage], weighed: list[Outcome], chosen: Outcome) -> list[Row]:
-    """For each set of domains that the search saw, the best candidate of each count.
-
-    `weighed` were compared on the last stage's sample, and `chosen` is the last of them, finished.
-    """
-    *earlier, last = stages
-    by_evidence = [(s.evidence, [*map(Outcome.of, s.best.values())]) for s in earlier]
-    searched = [Outcome.of(m) for m in last.best.values() if m.criterion < np.inf]
-    if last.sample is last.evidence:
-        final = searched + weighed
-    elif len(weighed) > 1:
-        by_evidence.append((last.sample, weighed))
-        final = []
-    else:
-        final = searched
+def selection_rows(search: Search, choice: Choice) -> list[Row]:
+    """For each set of domains that the search saw, the best candidate of each count."""
+    last, chosen = search.last, choice.chosen
+    tables = search.tables[:-1] + [choice.table] * (
+        choice.table is not last and len(choice.table.rows) > 1
+    )
+    rows = [row for table in tables for row in _rows(table.evidence, [*table.rows.values()], None)]
+    final = [*(search.whole or last).rows.values(), *last.rows.values()]
     if not chosen.has_peaks:
-        chosen = Outcome.of(chosen.mixture)
-    rows = [row for evidence, outcomes in by_evidence for row in _rows(evidence, outcomes, None)]
-    return [*rows, *_rows(last.evidence, final, chosen)]
+        chosen = Candidate.of(chosen.mixture)
+    return [*rows, *_rows(last.evidence, [c for c in final if c.criterion < np.inf], chosen)]
 
 
-def _rows(evidence: Evidence, outcomes: list[Outcome], chosen: Outcome | None) -> Iterable[Row]:
-    best = {outcome.count: outcome for outcome in sorted(outcomes, key=lambda o: -o.criterion)}
+def _rows(
+    evidence: Evidence, candidates: list[Candidate], chosen: Candidate | None
+) -> Iterable[Row]:
+    best = {
+        candidate.count: candidate for candidate in sorted(candidates, key=lambda o: -o.criterion)
+    }
     if chosen is not None:
         best[chosen.count] = chosen
-    lowest = min(outcome.criterion for outcome in best.values())
-    for count, outcome in sorted(best.items()):
-        mixture = outcome.mixture
+    lowest = min(candidate.criterion for candidate in best.values())
+    for count, candidate in sorted(best.items()):
+        mixture = candidate.mixture
         yield {
             "n_subgroups": count,
-            "criterion": outcome.criterion - lowest,
-            "chosen": outcome is chosen,
+            "criterion": candidate.criterion - lowest,
+            "chosen": candidate is chosen,
             "n_domains": evidence.n_domains,
             "cov_structure": str(mixture.structure) if evidence.variances.r else "none",
             "tail_df": mixture.tail_df,
-            "converged": mixture.converged or (outcome.has_peaks and count == 1),
-            **outcome.sharing._asdict(),
-            "skewed": outcome.has_peaks,
+            "converged": mixture.converged or (candidate.has_peaks and count == 1),
+            **candidate.sharing._asdict(),
+            "skewed": candidate.has_peaks,
         }
 
 
-def selection_notes(rows: list[Row], chosen: Outcome, stages: list[Stage]) -> tuple[Note, ...]:
-    notes, mixture, evidence = [], chosen.mixture, stages[-1].evidence
+def selection_notes(rows: list[Row], chosen: Candidate, last: Table) -> tuple[Note, ...]:
+    notes, mixture, evidence = [], chosen.mixture, last.evidence
     if chosen.has_peaks:
         peaks = (
             "one skewed or bounded peak explains"
@@ -88,16 +85,16 @@ def selection_notes(rows: list[Row], chosen: Outcome, stages: list[Stage]) -> tu
             f"With {evidence.n_domains} domains only a few distant subgroups can be found, so one "
             "subgroup is weak evidence that there are no more."
         )
-    return *map(Note, notes), *_past_limit(mixture.count, stages)
+    return *map(Note, notes), *_past_limit(mixture.count, last.count_past_limit)
 
 
-def _past_limit(count: int, stages: list[Stage]) -> list[Note]:
+def _past_limit(count: int, clumps: int | None) -> list[Note]:
     limit = f"The search is limited to {TUNING.most_subgroups} subgroups"
     remedy = (
         "Cluster the domain_params of a fit with method='gls' another way, and pass the partition "
         "as subgroups=."
     )
-    if clumps := max(stage.count_past_limit or 0 for stage in stages):
+    if clumps:
         raise LimitError(
             f"{limit}, and the domains seem to form about {clumps:,}. {remedy} For a coarser "
             "description, give n_subgroups=."

@@ -37,7 +37,7 @@ def cross_validate(
         )
     if n_folds > n_domains:
         raise OptionError(f"n_folds is {n_folds}, but there are only {n_domains} domains.")
-    folds = np.argsort(canonical_order(fit.problem.evidence, seed, n_domains)) % n_folds
+    folds = np.argsort(rng.permutation(canonical_order(fit.problem.evidence, n_domains))) % n_folds
     codes = rows.domain_codes
     shown = pd.Series(rng.random(len(codes))).groupby(codes).rank().to_numpy() <= n_rows
     if not (scored := ~shown & (codes >= 0)).any():

@@ -19,20 +19,23 @@ from diffs_mixed.search.model import GAUSSIAN_DF, Batch, Mixture
 from diffs_mixed.search.tuning import TUNING
 
 
-def has_subgroups(data: Reduced, evidence: Evidence, null: Mixture, seed: int) -> bool:
+def has_subgroups(data: Reduced, evidence: Evidence, null: Mixture) -> bool:
     """Whether the data's gain from subgroups is rare among draws from `null`, which has one."""
-    rng, variances = np.random.default_rng(seed), evidence.variances
+    # One stream for all fits, so that the verdict is a function of the data.
+    rng, variances = np.random.default_rng(0), evidence.variances
     shocks = rng.standard_normal((TUNING.null_draws, variances.r, data.n_domains))
     local = variances.design @ stable_root(null.psi) @ shocks
     draws = draw_own_estimates(
         data, evidence.noise, local, null.scale, variances.scale is None, rng
     )
     draws += null.gamma @ evidence.between_design
-    gain, *first = gains(evidence, null, np.r_[[evidence.theta], draws[: TUNING.null_unbeaten]])
+    # Where the first draws agree, either way, the rest seldom change the verdict.
+    enough, early = TUNING.null_level * (TUNING.null_draws + 1), round(2 / TUNING.null_level) - 1
+    gain, *first = gains(evidence, null, np.r_[[evidence.theta], draws[:early]])
     exceeding = np.count_nonzero(np.array(first) >= gain)
-    if 0 < exceeding < TUNING.null_exceedances:
-        exceeding += np.count_nonzero(gains(evidence, null, draws[TUNING.null_unbeaten :]) >= gain)
-    return bool(exceeding < TUNING.null_exceedances)
+    if 0 < exceeding < enough:
+        exceeding += np.count_nonzero(gains(evidence, null, draws[early:]) >= gain)
+    return bool(exceeding < enough)
 
 
 def gains(evidence: Evidence, null: Mixture, thetas: Array) -> Array:
@@ -48,7 +51,7 @@ def gains(evidence: Evidence, null: Mixture, thetas: Array) -> Array:
         # One factor can stand in for a gap. More are dear, and seldom chosen on so few domains.
         if structure.factors and structure not in (null.structure, Structure("isotropic", 1)):
             continue
-        counts = [1, *(k for k in TUNING.always_cut if race.admissible(evidence, k, structure))]
+        counts = [1, *(k for k in TUNING.first_cuts if race.admissible(evidence, k, structure))]
         cuts = _ward_cuts(_distances(evidence, points, noise, structure))
         labels = np.concatenate([cuts[count - 1] for count in counts])
         repeats = len(counts)
@@ -129,7 +132,7 @@ def _best_loglik(evidence: Evidence, batch: Batch, thetas: Array, structure: Str
     while True:
         step = em.expect(evidence, batch, everyone, thetas)
         found.append(em.loglik(evidence, batch, step))
-        if len(found) > TUNING.brief_steps:
+        if len(found) > TUNING.least_steps:
             return np.max(found, axis=0)
         sums = em.sum_over_domains(evidence, batch, step, everyone)
         batch = em.maximise(evidence, batch, sums, [structure] * len(thetas), tails)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy.spatial.distance import cdist
-from scipy.special import bdtr
+from scipy.special import bdtr, expit
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
@@ -26,7 +26,7 @@ class Landscape:
 
     # For some domains, θ̂ (q, m), its precision (q, q, m) and its rank (m,).
     estimates: Callable[[Array], tuple[Array, Array, Array]]
-    members: list[Array]  # of each subgroup, in a random order
+    members: list[Array]  # of each subgroup, in a mixed order
     centres: Array  # (K, q)
     precisions: Array  # (K, q, q) the mean over each subgroup's members
     unequal: bool = False  # whether the subgroups have variances of their own
@@ -77,11 +77,11 @@ class Landscape:
         """Of a binomial test that the way between two centres is as dense as its thinner end.
 
         `among` (K,) marks the subgroups whose domains count, on a sample if they are over `most`.
-        By default every domain does. The way is over the middle of the line, or else over whichever
-        of the `passes` (n, 2, q), each two points, is densest.
+        By default every domain does. The way is over the middle of the line or of the ridge, or
+        over one of the `passes` (n, 2, q), each two points: whichever is densest.
         """
         first, second = self.centres[k], self.centres[other]
-        points = np.array([first, second, (first + second) / 2])
+        points = np.array([first, second, (first + second) / 2, *[self._on_ridge(k, other)] * 2])
         if passes is not None:
             points = np.vstack([points, *passes])
         least = _LEAST_COUNTED / max(min(self.sizes[k], self.sizes[other]), 1)
@@ -92,6 +92,19 @@ class Landscape:
         counts = window_counts(*estimates, points, line, (line @ self.precisions @ line)[labels])
         end, middle = counts[:2].min(), counts[3:].reshape(-1, 2).min(axis=1).max(initial=counts[2])
         return float(bdtr(middle, middle + end, 0.5)) if middle + end else 1.0
+
+    def _on_ridge(self, k: int, other: int) -> Array:
+        """(q,) halfway along Ray and Lindsay's ridgeline, which bends where two clouds point
+        different ways. Any saddle between them lies on it."""
+        centres, precisions = self.centres[[k, other]], self.precisions[[k, other]]
+        line, shares = centres[1] - centres[0], expit(np.linspace(-6, 6, 25))[:, None]
+        blends = np.tensordot(np.c_[1 - shares, shares], precisions, 1)
+        pulls = shares * (precisions[1] @ line)
+        steps = (np.linalg.pinv(blends, hermitian=True) @ pulls[..., None])[..., 0]
+        toward = precisions.sum(axis=0) @ line
+        beyond = steps @ toward / max(line @ toward, 1e-100) - 0.5
+        best = np.abs(beyond).argmin()
+        return centres[0] + steps[best] - beyond[best] * line
 
     def _sample(
         self, among: Array, most: int = _MOST_COUNTED, least_share: float = 0.0

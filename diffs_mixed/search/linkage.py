@@ -54,8 +54,8 @@ def tree_proposals(
 
     # Hard scores are rough: take the best tree at a few counts, and each tree at its own best.
     counts = {
-        *(np.argsort(scores.min(axis=0)[1:])[: TUNING.best_cuts] + 2).tolist(),
-        *TUNING.always_cut,
+        *(np.argsort(scores.min(axis=0)[1:])[: TUNING.cuts] + 2).tolist(),
+        *TUNING.first_cuts,
     }
     picks = {(int(scores[:, k - 1].argmin()), k) for k in counts if k <= most}
     picks |= {(t, int(row[1:].argmin()) + 2) for t, row in enumerate(scores) if most > 1}

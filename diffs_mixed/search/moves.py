@@ -173,7 +173,7 @@ def _best_divisions(points: Array, sizes: Array) -> tuple[Array, Array, Array]:
 @cache
 def _seed_ranks(size: int) -> Array:
     """Most of the very worst, and ever fewer of the others."""
-    return np.unique(np.geomspace(1, size, TUNING.most_seeds).astype(int)) - 1
+    return np.unique(np.geomspace(1, size, TUNING.patch // 6).astype(int)) - 1
 
 
 def _worst_fitting(distances: Array, rank: Array, size: int) -> Array:
@@ -198,7 +198,7 @@ def additions(
     more slice of a skewed tail always pays.
     """
     n_domains, q = evidence.n_domains, evidence.q
-    size = min(TUNING.worst_domains, max(n_domains // 4, 1))
+    size = min(TUNING.patch, max(n_domains // 4, 1))
     worst = evidence.take(_worst_fitting(distances, evidence.rank, size))
     current = em.expect_one(worst, mixture)
     known = current.log_mixture[0]

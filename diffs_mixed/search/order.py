@@ -1,5 +1,7 @@
 """The order in which domains are sampled."""
 
+import math
+
 import numpy as np
 
 from diffs_mixed.base import linalg as la
@@ -8,8 +10,11 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.search.evidence import Evidence
 
 
-def canonical_order(evidence: Evidence, seed: int, most: int) -> Array:
-    """Up to `most` domains in a random order that names, row order and units do not affect."""
+def canonical_order(evidence: Evidence, most: int) -> Array:
+    """Up to `most` domains in an order that names, row order and units do not affect.
+
+    Any first few are spread evenly over the sizes of the domains' estimates.
+    """
     key = np.empty(evidence.n_domains)
 
     def fill(block: slice) -> None:
@@ -19,8 +24,15 @@ def canonical_order(evidence: Evidence, seed: int, most: int) -> Array:
         key[block] = np.log(lengths + 1e-6) + 0.1 * np.log(vagueness) + 1e-9 * np.tanh(theta[0])
 
     list(thread_map(fill, la.domain_blocks(len(key), 2 * len(evidence.theta))))
-    ranks = np.random.default_rng(seed).choice(len(key), min(most, len(key)), replace=False)
-    return _at_ranks(key, ranks)
+    return _at_ranks(key, evenly_spread(len(key), most))
+
+
+def evenly_spread(size: int, most: int) -> Array:
+    """Up to `most` numbers below `size`, by steps of the golden ratio, which never bunch."""
+    stride = round(size * (5**0.5 - 1) / 2)
+    while math.gcd(stride, size) > 1:
+        stride += 1
+    return (size // 2 + stride * np.arange(min(most, size))) % size
 
 
 def _at_ranks(values: Array, ranks: Array) -> Array:

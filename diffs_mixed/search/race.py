@@ -6,6 +6,7 @@ import numpy as np
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.covariance import Structure
+from diffs_mixed.engine.reml import MANY_DOMAINS
 from diffs_mixed.search import em
 from diffs_mixed.search.evidence import Evidence
 from diffs_mixed.search.model import Batch, Mixture
@@ -78,7 +79,7 @@ def refine(
     tails, earlier = estimates_tails(evidence), np.zeros(len(candidates))
     # The tails wait until every Ψ has its structure, and nothing settles before they have moved.
     first_tail_step = 0 if all(trusted) else 1
-    dear = evidence.n_domains > 10 * TUNING.largest_sample
+    dear = evidence.n_domains > MANY_DOMAINS
     for step in range(most_steps + 1):
         loglik, moments = em.evaluate(evidence, batch)
         scores: Array = prices[running] - 2 * loglik

@@ -1,10 +1,12 @@
 """The search for the mixture: differences propose, and the likelihood decides."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from diffs_mixed.base.parallel import progress
+from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import covariance
 from diffs_mixed.engine.covariance import Structure
 from diffs_mixed.search import clumps, linkage, moves, pursuit, race
@@ -12,47 +14,75 @@ from diffs_mixed.search.evidence import Evidence
 from diffs_mixed.search.model import GAUSSIAN_DF, Mixture
 from diffs_mixed.search.order import canonical_order
 from diffs_mixed.search.posterior import nearest_distances
-from diffs_mixed.search.stage import Stage
+from diffs_mixed.search.table import Candidate, Table
 from diffs_mixed.search.tuning import TUNING
 
-_TYPICAL = 256  # domains that set the length of a step for all
+
+@dataclass(frozen=True)
+class Search:
+    """The tables of mixtures with shared variances, on ever more of the domains."""
+
+    tables: list[Table]
+    sample: Evidence  # in canonical order: that of the last table, unless it has too many domains
+    whole: Table | None = None  # the last table, before any counts were ruled out
+
+    @property
+    def last(self) -> Table:
+        """On all the domains."""
+        return self.tables[-1]
+
+    @property
+    def rare(self) -> Array:
+        """(C,) of the chosen components, the clumps that were too rare for the sample to find."""
+        found = self.last.choice.mixture.alpha
+        rare = np.full(len(found), self.sample is not self.last.evidence)
+        if rare.any():
+            before = self.tables[-2].leader.alpha
+            rare[((before[:, None] - found) ** 2).sum(axis=2).argmin(axis=1)] = False
+        return rare
+
+    def only(self, counts: Iterable[int]) -> "Search":
+        """With no other counts to choose from."""
+        return replace(self, tables=[*self.tables[:-1], self.last.only(counts)], whole=self.last)
 
 
-def search(evidence: Evidence, seed: int, wanted: int | None = None) -> tuple[Mixture, list[Stage]]:
-    """The chosen mixture, and the stages that led to it; the last stage has every domain."""
-    order = canonical_order(evidence, seed, round(TUNING.largest_sample / TUNING.sample_share))
-    sizes = _sample_sizes(evidence.n_domains, wanted)
-    stages: list[Stage] = []
-    with progress("Searching for subgroups", len(sizes), "stage") as bar:
-        for size in sizes:
-            on_sample = size <= len(order)
-            sample = evidence.take(order[:size])
-            typical = None if on_sample else evidence.take(order[:_TYPICAL])
-            stage = Stage(sample if on_sample else replace(evidence, typical=typical), sample)
-            if not stages:
-                _open(stage, wanted)
+def search(evidence: Evidence, wanted: int | None = None) -> Search:
+    """With `wanted`, the last table has that count too."""
+    order = canonical_order(evidence, TUNING.whole_sample)
+    sample = evidence.take(order)
+    tables: list[Table] = []
+    sizes = [
+        size
+        for size in (TUNING.first_sample, TUNING.largest_sample)
+        if 5 * (wanted or 0) <= size < evidence.n_domains * 2 / 3
+    ]
+    samples = [sample.take(np.arange(size)) for size in sizes]
+    samples += [sample] * (len(order) == evidence.n_domains)
+    with progress("Searching for subgroups", len(sizes) + 1, "stage") as bar:
+        for some in samples:
+            table = Table(some)
+            if tables:
+                start, stop = _carried(tables[-1], wanted), TUNING.stop(some.n_domains)
+                table.add(
+                    Candidate.of(race.refine(some, [start], None, stop, TUNING.least_steps)[0])
+                )
             else:
-                start = stages[-1].best[wanted] if wanted else stages[-1].leader
-                stage.carry_over(start)
-                stage.hopeless = set() if wanted else stages[-1].hopeless_on(stage.evidence)
-            if on_sample:
-                last_sample = size == max(s for s in sizes if s <= len(order))
-                _climb(stage, thorough=not stages, last=last_sample)
-                if not wanted and last_sample:
-                    _try_clumps(stage)
-            else:
-                _add_rare_subgroups(stage, stages[-1].evidence)
-            if wanted and (on_sample or len(stage.best) > 1):
-                _walk_to(stage, wanted, stage.evidence if on_sample else stages[-1].evidence)
-            stages.append(stage)
+                _open(table, wanted)
+            _climb(table, thorough=not tables)
+            if wanted:
+                _walk_to(table, wanted, some)
+            elif some is samples[-1]:
+                _try_clumps(table)
+            tables.append(table)
             bar.update()
-    return (stage.best[wanted] if wanted else stage.choice), stages
+        if len(order) < evidence.n_domains:
+            typical = sample.take(np.arange(TUNING.patch))
+            tables.append(_on_all(replace(evidence, typical=typical), tables[-1], wanted))
+    return Search(tables, sample)
 
 
-def _sample_sizes(n_domains: int, wanted: int | None) -> list[int]:
-    samples = TUNING.first_sample, TUNING.largest_sample
-    least, most = 5 * (wanted or 0), TUNING.sample_share * n_domains
-    return [*(size for size in samples if least <= size < most), n_domains]
+def _carried(table: Table, wanted: int | None) -> Mixture:
+    return table.plain[wanted] if wanted else table.leader
 
 
 def pooled_start(evidence: Evidence, structure: Structure) -> Mixture:
@@ -85,8 +115,8 @@ def opening_structure(evidence: Evidence) -> Structure:
     return covariance.DIAGONAL if evidence.total_rank > 12 * r else covariance.ISOTROPIC
 
 
-def _open(stage: Stage, wanted: int | None) -> None:
-    evidence = stage.evidence
+def _open(table: Table, wanted: int | None) -> None:
+    evidence = table.evidence
     structure = opening_structure(evidence)
     start = pooled_start(evidence, structure)
     # The trees need only its centre, and γ, which waits on a step in Ψ. The race does the rest.
@@ -103,13 +133,13 @@ def _open(stage: Stage, wanted: int | None) -> None:
             evidence, start, structure, TUNING.most_subgroups // 2, wanted
         )
     ]
-    stage.enter([pooled, *proposals])
+    table.enter([pooled, *proposals])
     if wanted:
-        stage.enter(proposals, wanted)
+        table.enter(proposals, wanted)
 
 
-def _other_structures(stage: Stage, mixture: Mixture) -> list[Mixture]:
-    evidence = stage.evidence
+def _other_structures(table: Table, mixture: Mixture) -> list[Mixture]:
+    evidence = table.evidence
     return [
         moves.with_structure(evidence, mixture, structure)
         for structure in evidence.variances.structures(evidence.n_domains)
@@ -117,102 +147,88 @@ def _other_structures(stage: Stage, mixture: Mixture) -> list[Mixture]:
     ]
 
 
-def _rivals_of_one_subgroup(stage: Stage) -> list[Mixture]:
-    """One subgroup under the other structures. An unstructured Ψ may rule many out at once."""
-    rivals, free = _other_structures(stage, stage.best[1]), covariance.UNSTRUCTURED
-    if len(rivals) > 2 and rivals[-1].structure == free:
-        stage.enter([rivals.pop()])
-    return [rival for rival in rivals if stage.is_contender(rival, free, TUNING.obvious_gain)]
-
-
-def _climb(stage: Stage, thorough: bool, last: bool = True) -> None:
-    """Try the moves of the leader, and of the choice, until neither changes."""
-    evidence = stage.evidence
-    # Partitions, told by their sizes, that have tried every structure; and their first one.
-    tried: dict[tuple[float, ...], Structure] = {}
-    for turn in range(TUNING.most_rounds):
-        centre = next((m for m in (stage.leader, stage.choice) if stage.first_visit(m)), None)
-        if centre is None:
+def _climb(table: Table, thorough: bool) -> None:
+    """Try the moves of every count that may yet be chosen, until each has had its own tried."""
+    evidence, reach = table.evidence, (1 + thorough) * TUNING.margin
+    gain = 20 * TUNING.stop(evidence.n_domains)  # after which a count is worth another look
+    expanded: dict[int, float] = {}  # by count, the criterion at which it was
+    last_bold = np.inf
+    while True:
+        limit = table.leader.criterion + reach
+        waiting = [
+            mixture
+            for count, mixture in table.plain.items()
+            if mixture.criterion < min(limit, expanded.get(count, np.inf) - gain)
+        ]
+        if not waiting:
             return
-        near, leader = moves.Neighbourhood(evidence, centre), stage.leader
-        candidates = near.merges(2 if thorough else 1)
-        sizes = tuple(np.sort(centre.shares * evidence.n_domains).round())
-        if sizes not in tried:
-            candidates += _other_structures(stage, centre)
-        if turn == 0:  # while the centre is the one that they lost to
-            candidates = [c for c in candidates if (c.count, c.structure) not in stage.hopeless]
-        if thorough and turn == 0 and centre.count > 1:
-            candidates += _rivals_of_one_subgroup(stage)
-        if not centre.converged:
-            candidates.append(centre)
-        # Where a tree's larger count has lost, the next sample will show more of what it lacks.
-        may_wait = not last and turn == 0 and centre.count + 1 in stage.best
-        if centre is stage.leader and not may_wait:
-            # A score is about the root of what a split gains, but a rough guide.
-            least = -np.inf if thorough else np.sqrt(race.price_of_one_more(evidence, centre)) / 5
-            candidates += near.splits(2, least) + near.additions()
-        if sizes in tried:  # so these are the same moves, under another structure
-            candidates = [
-                c for c in candidates if stage.is_contender(c, tried[sizes], TUNING.clear_loss)
-            ]
-        tried.setdefault(sizes, centre.structure)
-        stage.enter(candidates)
-        if stage.leader.count < centre.count and stage.leader is not leader:
-            _descend(stage)
+        centre = min(waiting, key=lambda mixture: mixture.criterion)
+        # Long moves, to another structure or many more subgroups, fare alike from like centres.
+        bold = centre.criterion < last_bold - TUNING.obvious_gain
+        last_bold = centre.criterion if bold else last_bold
+        around = moves.Neighbourhood(evidence, centre)
+        # A score is about the root of what a split gains, but a rough guide.
+        least = -np.inf if thorough else np.sqrt(race.price_of_one_more(evidence, centre)) / 5
+        starts = around.merges(1 + thorough) + around.splits(2, least) + around.additions()
+        if bold:
+            starts += _other_structures(table, centre)
+        else:
+            starts = [start for start in starts if start.count <= centre.count + 1]
+        if thorough and not expanded and centre.count > 1:  # one subgroup can win from far behind
+            starts += _other_structures(table, table.plain[1])
+        expanded[centre.count] = centre.criterion
+        table.enter(starts + [centre] * (not centre.converged))
 
 
-def _descend(stage: Stage) -> None:
-    """After a merge has won, more are likely to. The other moves wait until they stop winning."""
-    while (leader := stage.leader).count > 1:
-        stage.enter(moves.Neighbourhood(stage.evidence, leader).merges(2))
-        if stage.leader.count == leader.count:
-            return
-
-
-def _try_clumps(stage: Stage) -> None:
-    leader = stage.leader
-    if (proposal := clumps.fine_proposal(stage.evidence, leader)) is None:
+def _try_clumps(table: Table) -> None:
+    leader = table.leader
+    if (proposal := clumps.fine_proposal(table.evidence, leader)) is None:
         return
     if proposal.count <= TUNING.most_subgroups:
-        stage.enter([proposal])
-        _climb(stage, thorough=False)
+        table.enter([proposal])
+        _climb(table, thorough=False)
         return
-    evidence = stage.evidence
+    evidence = table.evidence
     (scored,) = race.refine(evidence, [proposal], most_steps=TUNING.grace_steps)
     gain = leader.criterion - race.penalty(evidence, leader.count, leader.structure)
     gain -= scored.criterion - race.penalty(evidence, scored.count, scored.structure)
     # Twice Akaike's price: a sample has too few members of each clump to pay the criterion's.
     if gain > 4 * race.n_params(evidence, scored.count, scored.structure):
-        stage.count_past_limit = scored.count
+        table.count_past_limit = scored.count
 
 
-def _add_rare_subgroups(stage: Stage, sample: Evidence) -> None:
-    """On all of many domains, look only for subgroups that were too rare for the sample."""
-    for _ in range(TUNING.rounds_on_all):
-        leader = stage.leader
-        distances = nearest_distances(stage.evidence, leader)
-        additions = moves.additions(stage.evidence, leader, distances, isolated=True)
-        if not additions:
-            return
-        # The leader runs along, or a rival would win just by having had more steps.
-        stage.enter([leader, *additions])
-        if stage.leader.count == leader.count:
-            return
+def _on_all(evidence: Evidence, sampled: Table, wanted: int | None) -> Table:
+    """On all of many domains, look only for subgroups that were too rare for the sample.
+
+    Passes are dear, so the sample's mixture is neither moved nor scored until it has a rival.
+    """
+    table = Table(evidence, count_past_limit=sampled.count_past_limit)
+    table.add(Candidate.of(replace(_carried(sampled, wanted), criterion=np.inf, converged=False)))
+    while True:
+        leader = table.leader
+        distances = nearest_distances(evidence, leader)
+        if additions := moves.additions(evidence, leader, distances, isolated=True):
+            table.enter([leader, *additions])  # or a rival would win by having had more steps
+        if table.leader.count == leader.count:
+            break
         # Of several added at once, some may be spare.
-        while (count := stage.leader.count) > leader.count + 1:
-            stage.enter(moves.Neighbourhood(sample, stage.leader).merges(1))
-            if stage.leader.count == count:
+        while (count := table.leader.count) > leader.count + 1:
+            table.enter(moves.Neighbourhood(sampled.evidence, table.leader).merges(1))
+            if table.leader.count == count:
                 break
+    if wanted and len(table.rows) > 1:
+        _walk_to(table, wanted, sampled.evidence)
+    return table
 
 
-def _walk_to(stage: Stage, wanted: int, sample: Evidence) -> None:
+def _walk_to(table: Table, wanted: int, sample: Evidence) -> None:
     """Reach the wanted count from the leader by single splits or merges, proposed on `sample`."""
-    count = stage.leader.count
+    count = table.leader.count
     while count != wanted:
-        near = moves.Neighbourhood(sample, stage.best[count])
+        near = moves.Neighbourhood(sample, table.plain[count])
         candidates = near.merges(2) if count > wanted else near.splits(2)
         count += 1 if count < wanted else -1
-        stage.enter(candidates, count)
-        if count not in stage.best:
+        table.enter(candidates, count)
+        if count not in table.plain:
             break
-    stage.enter([stage.best[wanted], *_other_structures(stage, stage.best[wanted])], wanted)
+    table.enter([table.plain[wanted], *_other_structures(table, table.plain[wanted])], wanted)

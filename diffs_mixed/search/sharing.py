@@ -1,6 +1,6 @@
-"""Which variances do the subgroups share? The criterion decides, where the residuals ask."""
+"""Candidates whose subgroups have variances of their own, where the residuals suggest that."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -9,10 +9,11 @@ import numpy as np
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.covariance import ISOTROPIC, Sharing
-from diffs_mixed.search import em, noise, race, unequal
+from diffs_mixed.search import em, noise, unequal
 from diffs_mixed.search.evidence import Evidence
 from diffs_mixed.search.model import ComponentVariances, Mixture
 from diffs_mixed.search.posterior import likeliest
+from diffs_mixed.search.table import Candidate, Table, simplest_within_margin
 from diffs_mixed.search.tuning import TUNING
 
 
@@ -35,38 +36,70 @@ class Choices(NamedTuple):
         noises = {"auto": noises, "subgroup": ("subgroup",)}.get(asked.resid_var, ("common",))
         return cls(spreads if asked.re_var == "auto" else (asked.re_var,), noises)
 
+    @property
+    def simplest(self) -> "Choices":
+        return Choices(self.re_var[:1], self.resid_var[:1])
 
-def choose_count_and_sharing(
-    evidence: Evidence, start: Mixture, choices: Choices, continuum: Array
-) -> list[Mixture]:
-    """As `choose_sharing`, but components that only stood in for a wider one are merged.
+    def allowed(self, candidates: Iterable[Candidate]) -> list[Candidate]:
+        """Those with the variances that were asked for, or all if the table has no such."""
+        every = list(candidates)
+        asked = [
+            c
+            for c in every
+            if c.count == 1
+            or c.has_peaks
+            or (c.sharing.re_var in self.re_var and c.sharing.resid_var in self.resid_var)
+        ]
+        return asked if any(c.count > 1 for c in asked) else every
 
-    No gap separates the components in `continuum`. If they are many they only describe it, and
-    keep the simplest sharing.
+
+def enter_sharings(table: Table, start: Mixture, choices: Choices) -> Mixture:
+    """Add the sharings that promise a gain at the count of `start`, and return the best mixture.
+
+    Each starts from the one before.
     """
-    simplest = Choices(choices.re_var[:1], choices.resid_var[:1])
-    descriptive = len(continuum) >= TUNING.continuum_slices
-    tried = choose_sharing(evidence, start, simplest if descriptive else choices, may_merge=True)
-    chosen = tried[-1]
-    if start.df < TUNING.suspect_df and choices.re_var != ("common",):
-        limit = chosen.criterion + (-TUNING.margin if descriptive else TUNING.margin)
-        for rival in _with_one_wide(evidence, chosen, continuum):
-            tried.append(_refine(evidence, rival, limit))
-            if tried[-1].criterion < limit:
-                chosen = tried[-1]
-                break
-    while chosen.unequal is not None and chosen.count > 2:
-        limit = chosen.criterion + TUNING.margin if _differ_in_alpha(evidence, chosen) else np.inf
-        merged = [_refine(evidence, rival, limit) for rival in _merges(evidence, chosen)]
-        tried += merged
-        best = min(merged, key=lambda mixture: mixture.criterion, default=None)
-        if best is None or best.criterion > limit:
+    if start.count == 1 or choices == (("common",), ("common",)):
+        return start
+    evidence, tried = table.evidence, [start]
+    price = (start.count - 1) * np.log(evidence.n_domains)
+    labels, promised = _labels_and_promises(evidence, start)
+    variances = _with_noise(evidence, start, labels, choices, price)
+    # Hard labels understate the gain, so half the price is reason to try.
+    worthwhile = {
+        "common": variances.sharing.resid_var == "subgroup",
+        "proportional": promised[0] > price / 2,
+        "subgroup": promised[1] > price / 2 * start.structure.n_params(evidence.variances.r),
+    }
+    worthwhile[choices.re_var[0]] |= choices.re_var[0] != "common"
+    for re_var in filter(worthwhile.get, choices.re_var):
+        sharing = variances.sharing._replace(re_var=re_var)
+        to_beat = min((mixture.criterion for mixture in tried[1:]), default=np.inf)
+        start = replace(tried[-1], unequal=replace(variances, sharing=sharing))
+        tried.append(_entered(table, start, to_beat))
+        variances = tried[-1].variances
+    return simplest_within_margin(choices.allowed(map(Candidate.of, tried))).mixture
+
+
+def enter_fewer(table: Table, start: Mixture, choices: Choices, continuum: Array) -> None:
+    """Add mixtures in which one wider component stands for several of `start`.
+
+    No gap separates the components in `continuum`.
+    """
+    evidence, best = table.evidence, start
+    rivals = [*_with_one_wide(evidence, start, continuum)] if choices.re_var != ("common",) else []
+    while True:
+        if best.unequal is not None and best.count > 2:
+            rivals += _merges(evidence, best)
+        # A mixture whose components share a centre is only a step on the way.
+        distinct = best.unequal is None or _differ_in_alpha(evidence, best)
+        limit = best.criterion + TUNING.margin if distinct else np.inf
+        ends = [_entered(table, rival, limit) for rival in rivals]
+        if not (ends := [end for end in ends if end.criterion < limit]):
             break
-        chosen = best
-    if chosen.count == start.count:
-        return _ending_with(chosen, tried)
-    (shared,) = race.refine(evidence, [replace(chosen, unequal=None, criterion=np.inf)])
-    return tried + choose_sharing(evidence, shared, choices, warm=chosen)
+        best, rivals = min(ends, key=lambda end: end.criterion), []
+    if best.count < start.count:
+        table.enter([replace(best, unequal=None, criterion=np.inf)], best.count)
+        enter_sharings(table, best, choices)
 
 
 def _with_one_wide(evidence: Evidence, mixture: Mixture, continuum: Array) -> Iterator[Mixture]:
@@ -81,48 +114,13 @@ def _with_one_wide(evidence: Evidence, mixture: Mixture, continuum: Array) -> It
         yield merge(evidence, replace(mixture, unequal=variances), subgroup_of)
 
 
-def _ending_with(chosen: Mixture, tried: list[Mixture]) -> list[Mixture]:
-    return [*(mixture for mixture in tried if mixture is not chosen), chosen]
-
-
-def choose_sharing(
-    evidence: Evidence,
-    shared: Mixture,
-    choices: Choices,
-    warm: Mixture | None = None,
-    may_merge: bool = False,
-) -> list[Mixture]:
-    """The mixtures that were weighed at one count, the chosen one last.
-
-    `shared` has shared variances and its criterion on `evidence`. Each other sharing starts from
-    the one before, or from `warm`, and must beat the simpler ones by the margin. Its components
-    must also differ in α, unless the caller `may_merge` those that do not.
-    """
-    if shared.count == 1 or choices == (("common",), ("common",)):
-        return [shared]
-    start, price = warm or shared, (shared.count - 1) * np.log(evidence.n_domains)
-    labels, promised = _labels_and_promises(evidence, start)
-    variances = _with_noise(evidence, start, labels, choices, price)
-    size = shared.structure.n_params(evidence.variances.r)
-    worthwhile = {
-        "common": variances.sharing.resid_var == "subgroup",
-        "proportional": promised[0] > TUNING.promise * price,
-        "subgroup": promised[1] > TUNING.promise * price * size,
-    }
-    if choices.re_var[0] != "common":
-        worthwhile[choices.re_var[0]] = True
-    tried, free = [shared], choices.re_var[0] == choices.resid_var[0] == "common"
-    best = shared if free else None
-    for re_var in filter(worthwhile.get, choices.re_var):
-        sharing = variances.sharing._replace(re_var=re_var)
-        start = _refine(evidence, replace(start, unequal=replace(variances, sharing=sharing)))
-        tried.append(start)
-        variances = start.variances
-        if best is None or start.criterion < best.criterion - TUNING.margin:
-            mendable = best is None or (may_merge and start.count > 2)
-            best = start if mendable or _differ_in_alpha(evidence, start) else best
-    assert best is not None
-    return _ending_with(best, tried)
+def _entered(table: Table, start: Mixture, to_beat: float = np.inf) -> Mixture:
+    """After EM. The table gets it only if its components differ in α."""
+    evidence, size = table.evidence, table.evidence.n_domains
+    end = unequal.refine(evidence, start, TUNING.stop(size), TUNING.steps(size), to_beat)
+    if _differ_in_alpha(evidence, end):
+        table.add(Candidate.of(end))
+    return end
 
 
 def _with_noise(
@@ -146,11 +144,6 @@ def _with_noise(
     labels = likeliest(evidence, replace(start, unequal=variances))
     scale, noise_df, _ = noise.by_label(evidence, labels, count)
     return replace(variances, scale=scale, noise_df=noise_df)
-
-
-def _refine(evidence: Evidence, start: Mixture, to_beat: float = np.inf) -> Mixture:
-    tolerance, steps = TUNING.tolerance(evidence.n_domains), TUNING.steps(evidence.n_domains)
-    return unequal.refine(evidence, start, tolerance, steps, to_beat)
 
 
 def _labels_and_promises(evidence: Evidence, mixture: Mixture) -> tuple[Array, tuple[float, float]]:

@@ -22,7 +22,7 @@ class Verdict(NamedTuple):
 
 
 def landscape(evidence: Evidence, mixture: Mixture) -> Landscape:
-    """The domains by their most probable component. `evidence` is in a random order."""
+    """The domains by their most probable component. `evidence` is in canonical order."""
     step, q = em.expect_one(evidence, mixture), evidence.q
     labels, precision = step.membership[0].argmax(axis=0), step.precision[0, :q, :q]
     theta, rank = step.theta[0, :q], evidence.rank.clip(0, q)
@@ -41,7 +41,7 @@ def landscape(evidence: Evidence, mixture: Mixture) -> Landscape:
 def join_slices(evidence: Evidence, mixture: Mixture, settled: Array) -> Verdict:
     """Make one subgroup of each set of components that has no gap and that a peak explains.
 
-    `evidence` is in a random order, and the components marked in `settled` (C,) stay apart.
+    `evidence` is in canonical order, and the components marked in `settled` (C,) stay apart.
     """
     subgroup_of, saving, largest = np.arange(mixture.count), 0.0, np.arange(0)
     if mixture.count == 1 or evidence.variances.psi is not None:

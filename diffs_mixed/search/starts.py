@@ -1,8 +1,8 @@
 """Starts for the mixture's likelihood, raced by the search's quick EM with Gaussian tails."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -19,43 +19,85 @@ from diffs_mixed.search.model import GAUSSIAN_DF, Batch, Mixture
 from diffs_mixed.search.order import canonical_order
 from diffs_mixed.search.tuning import TUNING
 
+_STOP = TUNING.tolerance / 5  # EM's steps are short where subgroups overlap
+_REACH = 2 * TUNING.margin  # EM seldom leaves the true maximum further behind
+_SAME = 1e-2  # log-likelihoods of one maximum, as Newton's method leaves them
 
-def climbed_starts(
-    evidence: Evidence, found: Mixture, model: Model, rng: np.random.Generator
-) -> tuple[list[Mixture], int]:
-    """The few best and distinct ends of EM, and the number of starts.
 
-    `evidence` is in a random order, and `found` is the search's mixture of the wanted count.
+@dataclass
+class Summit:
+    """A maximum, and the starts that ended there."""
+
+    top: Maximum  # on a sample of the domains if they are many
+    ends: list[Mixture]  # of EM
+    n_starts: int = 0
+
+
+def maxima(
+    data: Reduced, evidence: Evidence, model: Model, found: Mixture, seed: int
+) -> list[Summit]:
+    """The distinct ones near the best, which is first. `found` is the search's mixture.
+
+    Rounds of starts go on until the best has been reached again and has stayed the best. That
+    takes longer with more subgroups, since one round cannot mend two that are out of place, and
+    where several maxima have shown that the likelihood is rugged.
     """
-    evidence = replace(evidence, gaussian=True)
+    require_size(data, model, found.count)
+    order, rng = canonical_order(evidence, TUNING.whole_sample), np.random.default_rng(seed)
+    data, sample = some_domains(data, order), replace(evidence.take(order), gaussian=True)
     found = replace(found, df=GAUSSIAN_DF, unequal=None)
-    found = moves.with_structure(evidence, found, model.structure)
-    starts = [found] if found.count == 1 else [found, *_other_starts(evidence, found, rng)]
-    climb = partial(
-        race.refine,
-        evidence,
-        rivals={},  # kept from round to round
-        tolerance=TUNING.start_tolerance,
-        most_steps=TUNING.start_steps,
-        horizon=TUNING.start_horizon,
-    )
-    ends = _distinct(climb(starts), 2 * TUNING.finalists)
-    # With more subgroups, one round cannot mend two that are out of place.
-    for _ in range(min(found.count - 2, TUNING.start_rounds)):
-        more = _other_starts(evidence, ends[0], rng, leave_out=True)
-        starts += more
-        ends = _distinct(ends + climb(more), 2 * TUNING.finalists)
-    if model.sharing != SHARED and found.count > 1:
+    found = moves.with_structure(sample, found, model.structure)
+    summits: list[Summit] = []
+    rivals: dict[int, float] = {}
+    starts, unchanged = [found], 0
+    for turn in range(TUNING.most_rounds):
+        if found.count > 1:
+            starts += _other_starts(sample, found, rng, leave_out=turn > 0)
+        before = summits[0] if summits else None
+        for end in _ends(sample, starts, model, rivals):
+            _record(summits, end, partial(climb, data, model, parameters_of(end, sample)))
+        unchanged = unchanged + 1 if summits[0] is before else 0
+        patience = (found.count - 2) * min(len(summits), 2)
+        if found.count == 1 or (summits[0].n_starts > 1 and unchanged >= patience):
+            break
+        starts, found = [], replace(summits[0].ends[0], unequal=None)
+    return summits
+
+
+def _ends(
+    evidence: Evidence, starts: list[Mixture], model: Model, rivals: dict[int, float]
+) -> list[Mixture]:
+    """Of EM, the best first, without those that are out of reach. `rivals` is as in the race."""
+    steps = TUNING.most_steps // 2  # EM then crawls where Newton's method does not
+    ends = race.refine(evidence, starts, rivals, _STOP, steps, round(_REACH / _STOP))
+    ends, best = sorted(ends, key=lambda end: end.criterion), min(rivals.values())
+    if model.sharing != SHARED and starts[0].count > 1:
         # The maximum with variances by subgroup can lie nearer a start than its end under one Ψ.
-        both = [*ends, *starts[:: len(starts) // TUNING.finalists]]
-        ends = [_with_own_variances(evidence, start, model) for start in both]
-        return _distinct(ends, 2 * TUNING.finalists), len(starts)
-    return _distinct(ends, TUNING.finalists), len(starts)
+        both = [*ends[: TUNING.random_starts], *starts[:: -(-len(starts) // TUNING.cuts)]]
+        own = (replace(m, unequal=replace(m.variances, sharing=model.sharing)) for m in both)
+        ends = sorted(
+            (unequal.refine(evidence, start, _STOP, steps) for start in own),
+            key=lambda end: end.criterion,
+        )
+        best = ends[0].criterion
+    return [end for end in ends if end.criterion < best + _REACH]
 
 
-def _with_own_variances(evidence: Evidence, start: Mixture, model: Model) -> Mixture:
-    start = replace(start, unequal=replace(start.variances, sharing=model.sharing))
-    return unequal.refine(evidence, start, TUNING.start_tolerance, TUNING.start_steps)
+def _record(
+    summits: list[Summit], end: Mixture, climb_from_end: Callable[[float], Maximum]
+) -> None:
+    """Newton's method is spared for an end like an earlier one. The best summit stays first."""
+    summit = next((p for p in summits if any(_alike(end, other) for other in p.ends)), None)
+    if summit is None:
+        top = climb_from_end(
+            summits[0].top.loglik if summits and summits[0].top.converged else -np.inf
+        )
+        summit = next((p for p in summits if abs(p.top.loglik - top.loglik) < _SAME), None)
+        if summit is None:
+            summits.append(summit := Summit(top, []))
+        summit.ends.append(end)
+        summits.sort(key=lambda p: (not p.top.converged, -p.top.loglik))
+    summit.n_starts += 1
 
 
 def _other_starts(
@@ -69,7 +111,7 @@ def _other_starts(
     fewer = moves.Neighbourhood(evidence, found).merges(2)
     if leave_out:
         every = np.arange(found.count)
-        fewer = [found.take(every[every != k]) for k in rng.permutation(every)[: TUNING.finalists]]
+        fewer = [found.take(every[every != k]) for k in rng.permutation(every)[: TUNING.cuts + 1]]
     fewer = race.refine(evidence, [replace(m, criterion=np.inf) for m in fewer], most_steps=10)
     fewer = sorted(fewer, key=lambda mixture: mixture.criterion)[: None if leave_out else 1]
     each = max(TUNING.random_starts // len(fewer), 2)
@@ -115,27 +157,9 @@ def _own_centres(evidence: Evidence, mixture: Mixture) -> tuple[Array, Array]:
     return (nearest + la.matvec(inverse, scores)).T, step.distance[0].min(axis=0)
 
 
-def _distinct(ends: list[Mixture], most: int) -> list[Mixture]:
-    """The best, without those that share out the domains as a better one does."""
-    kept: list[Mixture] = []
-    for end in sorted(ends, key=lambda mixture: mixture.criterion):
-        if kept and (len(kept) == most or end.criterion > kept[0].criterion + TUNING.start_margin):
-            break
-        if not any(_alike(end, better) for better in kept):
-            kept.append(end)
-    return kept
-
-
-def _alike(end: Mixture, better: Mixture) -> bool:
-    gaps = np.sqrt(np.sort(end.shares)) - np.sqrt(np.sort(better.shares))
-    return bool(np.abs(gaps).max() < 0.03 and end.criterion - better.criterion < 0.5)
-
-
-class Contest(NamedTuple):
-    """The outcome of many starts."""
-
-    maxima: list[Maximum]  # on a sample of the domains if they are many, the best first
-    n_starts: int
+def _alike(end: Mixture, other: Mixture) -> bool:
+    gaps = np.sqrt(np.sort(end.shares)) - np.sqrt(np.sort(other.shares))
+    return bool(np.abs(gaps).max() < 0.03 and abs(end.criterion - other.criterion) < 0.5)
 
 
 def parameters_of(mixture: Mixture, evidence: Evidence) -> Parameters:
@@ -147,16 +171,3 @@ def parameters_of(mixture: Mixture, evidence: Evidence) -> Parameters:
         roots=np.array([*map(la.root_of, own.psi)]),
         scales=own.scale,
     )
-
-
-def contest(data: Reduced, evidence: Evidence, model: Model, found: Mixture, seed: int) -> Contest:
-    """Newton's method from the best ends of EM, whose starts include the search's `found`."""
-    require_size(data, model, found.count)
-    order = canonical_order(evidence, seed, round(TUNING.largest_sample / TUNING.sample_share))
-    sample = evidence.take(order)
-    ends, n_starts = climbed_starts(sample, found, model, np.random.default_rng(seed))
-    data, maxima, best = some_domains(data, order), [], -np.inf
-    for end in ends:
-        maxima.append(climb(data, model, parameters_of(end, sample), best))
-        best = max(best, maxima[-1].loglik if maxima[-1].converged else best)
-    return Contest(sorted(maxima, key=lambda top: (not top.converged, -top.loglik)), n_starts)

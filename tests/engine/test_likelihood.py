@@ -15,8 +15,7 @@ from diffs_mixed.exceptions import (
     LimitError,
     OptionError,
 )
-from diffs_mixed.search import em, starts
-from diffs_mixed.search.tuning import TUNING
+from diffs_mixed.search import starts
 from tests.longitudinal import cohort
 
 DATA = cohort(size=70, gap=5, spreads=(1, 1.6), noises=(0.5, 0.8))
@@ -149,21 +148,14 @@ def test_the_other_starts_find_maxima_that_the_search_misses(monkeypatch):
     assert (many > one + 0.1).any()
 
 
-def test_giving_up_hopeless_starts_saves_steps_and_keeps_the_maximum(monkeypatch):
-    data, steps, evaluate = cohort(size=600, gap=9), [], em.evaluate
-
-    def counted(evidence, batch):
-        steps[-1] += len(batch.df)
-        return evaluate(evidence, batch)
-
-    def maximum(tuning):
-        steps.append(0)
-        monkeypatch.setattr(starts, "TUNING", tuning)
-        return fit(data=data).llf
-
-    monkeypatch.setattr(em, "evaluate", counted)
-    assert maximum(TUNING) == pytest.approx(maximum(TUNING._replace(start_horizon=10**12)))
-    assert steps[0] < 0.9 * steps[1]
+@pytest.mark.parametrize("count", [2, 4])
+def test_the_selection_lists_distinct_maxima_and_the_best_was_reached_again(count):
+    data = cohort(size=200, gap=3)
+    fits = [fit(data=data, n_subgroups=count, seed=seed) for seed in range(3)]
+    assert np.ptp([results.llf for results in fits]) < 0.01
+    for table in (results.selection for results in fits):
+        assert table["chosen"][0] and table["n_starts"][0] > 1
+        assert (np.diff(np.sort(table["criterion"])) > 0.01).all()
 
 
 def test_without_a_count_it_takes_the_defaults_and_says_so():

@@ -46,7 +46,7 @@ def test_the_brief_search_gains_about_what_the_full_one_does(q):
     for seed in range(4):
         design = {"n_subgroups": 2, "n_heterogeneous": q, "gap": 12}
         evidence = problem_of(n_domains=10, seed=seed, **design).evidence
-        best = search(evidence, 0, wanted=2)[1][-1].best
+        best = search(evidence, wanted=2).last.plain
         full = best[1].criterion - min(m.criterion for count, m in best.items() if count > 1)
         (brief,) = few_domains.gains(evidence, best[1], evidence.theta[None])
         assert brief == pytest.approx(full, abs=TUNING.margin)

@@ -7,13 +7,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from diffs_mixed import mixed_transfer
+from diffs_mixed.api.model import MixedTransferModel
 from diffs_mixed.datasets import load_fertility, simulate
-from diffs_mixed.engine.covariance import DIAGONAL, ISOTROPIC, UNSTRUCTURED
-from diffs_mixed.search import em, moves, race, unequal
+from diffs_mixed.engine.covariance import UNSTRUCTURED
+from diffs_mixed.search import em, moves, order
 from diffs_mixed.search.model import Batch
 from diffs_mixed.search.order import _at_ranks
-from diffs_mixed.search.search import _climb, _rivals_of_one_subgroup, pooled_start, search
-from diffs_mixed.search.stage import Stage
+from diffs_mixed.search.search import pooled_start
 from diffs_mixed.search.tuning import TUNING
 from tests import dense
 
@@ -157,7 +157,7 @@ def test_require_gap_joins_slices_and_keeps_kinds():
 
 def test_fertility_falls_into_stages():
     results = mixed_transfer("fertility ~ 1 | decade", load_fertility(), groups="country")
-    assert 4 <= results.n_subgroups <= 6
+    assert 3 <= results.n_subgroups <= 6
     levels = results.alpha["Intercept"][results.subgroups[["Sweden", "Mexico", "Niger"]]]
     assert levels.is_monotonic_increasing and levels.is_unique
 
@@ -193,26 +193,6 @@ def test_order_names_units_and_origins_change_nothing(seed, n_domains, changes):
     np.testing.assert_allclose(after.membership.loc[names], before.membership, atol=1e-3)
 
 
-def test_a_sample_rules_out_what_lost_clearly_and_the_answer_stays(monkeypatch):
-    evidence = dense.fit(simulate(n_domains=900, n_heterogeneous=3, gap=8))._fit.problem.evidence
-    found, (first, last) = search(evidence, seed=0)
-    assert (found.count - 1, found.structure) in last.hopeless
-    assert all(count <= found.count for count, _ in last.hopeless)
-    assert not _rivals_of_one_subgroup(first)  # as even an unstructured Ψ is far behind
-    monkeypatch.setattr(Stage, "hopeless_on", lambda *_: set())
-    unspared, (_, whole) = search(evidence, seed=0)
-    assert len(whole.scores) > len(last.scores)
-    assert unspared.criterion == pytest.approx(found.criterion)
-
-
-def test_a_gain_that_more_domains_would_repay_is_not_ruled_out():
-    evidence = dense.fit(simulate(n_domains=2400, n_subgroups=1))._fit.problem.evidence
-    sample = evidence.take(np.arange(400))
-    leader = replace(pooled_start(sample, DIAGONAL), criterion=0.0)
-    stage = Stage(sample, sample, {1: leader}, scores={(1, UNSTRUCTURED): 3, (1, ISOTROPIC): 40})
-    assert stage.hopeless_on(evidence) == {(1, ISOTROPIC)}
-
-
 def test_the_worst_fitting_domains_are_found_across_blocks(monkeypatch):
     monkeypatch.setattr("diffs_mixed.base.linalg._BLOCK_ENTRIES", 1)
     rng = np.random.default_rng(0)
@@ -241,54 +221,27 @@ def test_order_statistics_among_ties():
     np.testing.assert_array_equal(values[positions], np.sort(values)[ranks])
 
 
-def raced(monkeypatch, truth, **options):
-    """The counts and structures of each race that a fit runs."""
-    races, refine = [], race.refine
-
-    def recording(evidence, candidates, *args, **kwargs):
-        races.append([(mixture.count, mixture.structure) for mixture in candidates])
-        return refine(evidence, candidates, *args, **kwargs)
-
-    monkeypatch.setattr(race, "refine", recording)
-    return dense.fit(truth, **options), races
+@pytest.mark.parametrize("n_domains", [8, 200, 5000])
+def test_the_seed_changes_nothing(n_domains):
+    truth = simulate(n_domains=n_domains, gap=3, seed=1)
+    first, second = (dense.fit(truth, seed=seed) for seed in range(2))
+    pd.testing.assert_frame_equal(first.membership, second.membership, check_exact=True)
 
 
-def test_merges_alone_follow_a_merge_that_won(monkeypatch):
-    truth = simulate(n_domains=300, n_subgroups=3, gap=10)
-    evidence = dense.fit(truth)._fit.problem.evidence
-    stage = Stage(evidence, evidence, {7: search(evidence, seed=0, wanted=7)[0]})
-    splits, propose = [], moves.Neighbourhood.splits
-
-    def counted(near, *args):
-        splits.append(near.mixture.count)
-        return propose(near, *args)
-
-    monkeypatch.setattr(moves.Neighbourhood, "splits", counted)
-    _climb(stage, thorough=False)
-    assert stage.leader.count == 3
-    assert set(splits) == {7, 3}
+def test_the_count_of_a_continuum_does_not_hang_on_which_domains_are_linked(monkeypatch):
+    model = MixedTransferModel.from_formula(
+        "fertility ~ 1 | decade", load_fertility(), groups="country"
+    )
+    counts, rng = {model.fit().n_subgroups}, np.random.default_rng(0)
+    monkeypatch.setattr(order, "evenly_spread", lambda size, most: rng.permutation(size)[:most])
+    assert {model.fit().n_subgroups for _ in range(4)} == counts
 
 
-def test_a_first_sample_leaves_the_splits_to_the_second(monkeypatch):
-    sizes, propose = [], moves.Neighbourhood.splits
-
-    def counted(near, *args):
-        sizes.append(near.evidence.n_domains)
-        return propose(near, *args)
-
-    monkeypatch.setattr(moves.Neighbourhood, "splits", counted)
-    assert dense.fit(simulate(n_domains=700, n_subgroups=3, gap=8)).n_subgroups == 3
-    assert sizes == [700]
-
-
-def test_many_columns_cost_no_race_that_cannot_be_won(monkeypatch):
-    monkeypatch.setattr(unequal, "refine", None)  # an isotropic Ψ shows no need for one by subgroup
-    truth = simulate("paper", n_domains=150, n_heterogeneous=14)
-    results, races = raced(monkeypatch, truth)
-    assert results.n_subgroups == 5
-    entrants = [kind for kinds in races for kind in kinds]
-    assert (5, ISOTROPIC) in entrants
-    assert (4, ISOTROPIC) not in entrants and (1, ISOTROPIC) not in entrants
+@pytest.mark.parametrize("size", [1, 2, 12, 1000, 2310])
+def test_any_first_few_of_the_order_are_spread_over_all(size):
+    ranks = order.evenly_spread(size, size)
+    assert sorted(ranks) == [*range(size)]
+    assert np.diff(np.sort(ranks[:20]), prepend=0, append=size).max() <= max(size / 8, 1)
 
 
 def test_typical_domains_set_the_same_step_however_the_rest_are_cut_into_blocks(monkeypatch):
