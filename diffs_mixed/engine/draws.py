@@ -7,7 +7,7 @@ from scipy.special import chdtri
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
-from diffs_mixed.engine.params import Model, Parameters
+from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.prior import log_prior
 from diffs_mixed.engine.reduced import NO_WITHIN_VARIATION, Reduced
 
@@ -107,20 +107,37 @@ def draw_labels(membership: Array, rng: np.random.Generator) -> Array:
 
 def t_stretch(df: float, size: int, rng: np.random.Generator) -> Array:
     """Factors that turn Gaussian draws into Student t ones."""
+    if np.isinf(df):
+        return np.ones(size)
     # By quantiles, since a rejection sampler would let rounding in df shift all later draws.
     return np.sqrt(df / chdtri(df, rng.random(size)))
 
 
-def draw_from(
-    data: Reduced, model: Model, point: Parameters, rng: np.random.Generator
-) -> tuple[Reduced, Array]:
-    """The data with a new response, and the domains' new subgroups (M,)."""
-    prior = np.exp(log_prior(point.logits, data.terms))
-    labels = draw_labels(np.broadcast_to(prior, (point.count, data.n_domains)), rng)
-    roots = model.variances.design @ np.array([stable_root(root @ root.T) for root in point.roots])
-    shocks = rng.standard_normal((model.variances.r, data.n_domains))
-    local = la.matvec(la.domains_last(roots)[..., labels], shocks)
-    local[: data.q] += point.alpha[labels].T
-    # An array asks for the products by domain, which a σ² by subgroup needs.
-    scale = float(point.scales[0]) if data.within_by_domain is None else point.scales[labels]
-    return draw_response(data, local, point.beta, scale, rng), labels
+def draw(
+    data: Reduced,
+    design: Array,
+    params: Params,
+    labels: Array,
+    rng: np.random.Generator,
+    by_domain: bool = False,
+) -> Reduced:
+    """The data with a new response from the subgroups `labels` (M,).
+
+    `design` (u, r) takes random effects to local coefficients. The draw keeps its cross-products
+    by domain if asked to, or if the domains' σ² differ.
+    """
+    stretch = t_stretch(params.df, data.n_domains, rng)
+    roots = design @ np.array([stable_root(root @ root.T) for root in params.roots])
+    shocks = rng.standard_normal((design.shape[1], data.n_domains))
+    local = la.matvec(la.domains_last(roots)[..., labels], shocks) * stretch
+    local[: data.q] += params.alpha[labels].T
+    scales, nu = params.scales[labels], params.noise_df
+    scales *= t_stretch(nu, data.n_domains, rng) ** 2 * (1 - 2 / nu)
+    scale = scales if by_domain or np.ptp(scales) else float(scales[0])
+    return draw_response(data, local, params.beta, scale, rng, stretch)
+
+
+def draw_members(params: Params, data: Reduced, rng: np.random.Generator) -> Array:
+    """(M,) a subgroup for each domain, by the shares or the membership's logit."""
+    prior = np.exp(log_prior(params.logits, data.terms))
+    return draw_labels(np.broadcast_to(prior, (params.count, data.n_domains)), rng)

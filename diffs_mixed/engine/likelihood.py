@@ -13,8 +13,9 @@ from diffs_mixed.engine import covariance, prior
 from diffs_mixed.engine.component import Component, Covariance, Remainder
 from diffs_mixed.engine.covariance import SHARED
 from diffs_mixed.engine.newton import Derivatives
-from diffs_mixed.engine.params import Parameters, Places, Space
+from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.reduced import Reduced
+from diffs_mixed.engine.space import Places, Space
 
 
 class _Block(NamedTuple):
@@ -40,13 +41,13 @@ class Likelihood:
     def _splits_remainder(self) -> bool:
         return self.by_domain or self.space.model.sharing.resid_var == "subgroup"
 
-    def _blocks(self, point: Parameters) -> list[slice]:
+    def _blocks(self, point: Params) -> list[slice]:
         u, d, _ = self.data.rows.shape
         entries = point.count * u + u * d + len(self.space.initial)
         # Twice the usual size: a block takes so many calls that threads would only wait their turn.
         return la.domain_blocks(self.data.n_domains, entries // 2)
 
-    def _expect(self, point: Parameters, block: slice) -> _Block:
+    def _expect(self, point: Params, block: slice) -> _Block:
         data, model, u = self.data, self.space.model, self.data.u
         rows, q = data.rows[..., block], data.q
         fixed = np.concatenate([rows[:, :q], rows[:, u:-1]], axis=1)
@@ -85,7 +86,7 @@ class Likelihood:
         return np.concatenate(list(parts), axis=1)
 
     def _by_subgroup(
-        self, vector: Array, point: Parameters, step: _Block
+        self, vector: Array, point: Params, step: _Block
     ) -> Iterator[tuple[Array, Array, Array]]:
         """The places of each subgroup's parameters, its scores by domain and its summed Hessian.
 
@@ -120,7 +121,7 @@ class Likelihood:
         scaled = vector[at.multiple] * self.space.directions
         return np.concatenate([scaled, self.space.factor(vector, at)[None]])
 
-    def _sums(self, vector: Array, point: Parameters, block: slice) -> tuple[Derivatives, Array]:
+    def _sums(self, vector: Array, point: Params, block: slice) -> tuple[Derivatives, Array]:
         """Of a block, and its domains' scores (N, m)."""
         step, size = self._expect(point, block), len(vector)
         hessian, mean = np.zeros((size, size)), np.zeros((size, step.terms.shape[1]))

@@ -1,4 +1,4 @@
-"""The maximum of the mixture's likelihood: EM from many starts, then Newton's method."""
+"""The maximum of the Gaussian mixture's likelihood near a start, by Newton's method."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,9 +11,10 @@ from diffs_mixed.engine import newton
 from diffs_mixed.engine.covariance import SHARED
 from diffs_mixed.engine.likelihood import Likelihood
 from diffs_mixed.engine.newton import Derivatives
-from diffs_mixed.engine.params import Model, Parameters, Space, with_known_variances
+from diffs_mixed.engine.params import Model, Params, with_known_variances
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.reml import MANY_DOMAINS
+from diffs_mixed.engine.space import Space
 from diffs_mixed.exceptions import LimitError
 
 MOST_PARAMETERS = 1500  # a step costs their square for each domain
@@ -36,7 +37,7 @@ class Maximum:
         return self.derivatives.value
 
     @cached_property
-    def parameters(self) -> Parameters:
+    def parameters(self) -> Params:
         return self.likelihood.space.at(self.vector)
 
     @cached_property
@@ -64,12 +65,12 @@ def require_size(data: Reduced, model: Model, count: int) -> None:
         )
 
 
-def climb(data: Reduced, model: Model, start: Parameters, to_beat: float = -np.inf) -> Maximum:
+def climb(data: Reduced, model: Model, start: Params, to_beat: float = -np.inf) -> Maximum:
     """The maximum near `start`."""
     require_size(data, model, start.count)
     if start.count == 1:
         model = model._replace(sharing=SHARED)
-    start = with_known_variances(start, model.variances)
+    start = replace(with_known_variances(start, model.variances), df=np.inf, noise_df=np.inf)
     likelihood = Likelihood(data, Space.around(start, model))
     # With a σ² of its own, a subgroup of exact fits has no highest likelihood.
     least = LEAST_NOISE * start.scales.min() * (model.sharing.resid_var == "subgroup")

@@ -106,3 +106,12 @@ def separating_direction(prior: Prior, terms: Array | None) -> Array | None:
     values, vectors = np.linalg.eigh(known)
     flattest = vectors[:, 0].reshape(-1, size)
     return None if values[0] > _NO_INFORMATION else flattest[np.abs(flattest).sum(axis=1).argmax()]
+
+
+def filled(labels: Array, membership: Array, rank: Array) -> Array:
+    """Give a subgroup that won no domain the one that it suits best; `membership` is (K, M)."""
+    labels = labels.copy()
+    for k in np.flatnonzero(np.bincount(labels, minlength=len(membership)) == 0):
+        can_leave = np.bincount(labels)[labels] > 1
+        labels[np.where(can_leave, membership[k] + rank, -1).argmax()] = k
+    return labels

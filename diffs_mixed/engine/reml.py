@@ -14,6 +14,8 @@ from diffs_mixed.engine import covariance, gls
 from diffs_mixed.engine.covariance import Structure, VarianceModel
 from diffs_mixed.engine.gls import null_projectors
 from diffs_mixed.engine.newton import CorrectedHessian
+from diffs_mixed.engine.params import Model, Params
+from diffs_mixed.engine.prior import Prior, starting_logits
 from diffs_mixed.engine.reduced import Reduced, is_lopsided
 from diffs_mixed.engine.variances import Variances
 
@@ -62,6 +64,17 @@ class Estimate:
     def scale(self) -> float:
         """The mean σ², which is the unit of `solution`."""
         return self.variances.scale
+
+    @property
+    def model(self) -> Model:
+        return Model(self.assumptions, self.structure, self.variances.sharing)
+
+    def params(self, data: Reduced, prior: Prior | None = None) -> Params:
+        """Without a `prior`, the logits are those of the subgroups' sizes."""
+        solution, variances = self.solution, self.variances
+        width = 1 if data.terms is None else len(data.terms)
+        logits = starting_logits(np.bincount(self.labels), width) if prior is None else prior.logits
+        return Params(solution.alpha, solution.beta, logits, variances.roots, variances.scales)
 
 
 @dataclass(frozen=True)

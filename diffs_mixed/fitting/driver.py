@@ -64,8 +64,9 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> Fit:
         else:
             fit = fit_with_ar1(problem, reduction, find, wild_response)
     notes = (*fit.notes, *wild_row_notes(reduction.outliers, int(problem.data.row_counts.sum())))
-    fit = replace(fit, grouping=replace(fit.grouping, start=None), notes=notes)
-    return replace(fit, outliers=reduction.outliers, lag_correlation=reduction.lag_correlation)
+    return replace(
+        fit, notes=notes, outliers=reduction.outliers, lag_correlation=reduction.lag_correlation
+    )
 
 
 def _beside_dummies(

@@ -62,12 +62,14 @@ def _profile(
         held = replace(problem.variances, structure=fit.estimate.structure)
         problem = replace(problem, variances=held)
 
+    grouping = _carried_over(fit, fit.problem)
+
     def loglik(at: float) -> float:
         if at not in known:
             data = fit.error_model.weigh(reductions.at(at))
             rival = data.log_weight_sum - 2 * max(known.values(), default=-np.inf)
             hints = reml.Hints(factor @ factor.T, rival)
-            estimate = estimate_partition(replace(problem, data=data), fit.grouping, hints)[1]
+            estimate = estimate_partition(replace(problem, data=data), grouping, hints)[1]
             known[at] = (data.log_weight_sum - estimate.deviance) / 2
         return known[at]
 
@@ -76,7 +78,9 @@ def _profile(
 
 def _carried_over(fit: Fit, problem: Problem) -> Grouping:
     """The fit's partition, for the same rows at nearly the same ρ."""
-    grouping = replace(fit.grouping, prior=None)
+    grouping, estimate = replace(fit.grouping, prior=None), fit.estimate
+    if fit.method.maximises_likelihood:
+        return replace(grouping, start=(estimate.model, estimate.params(problem.data, fit.prior)))
     if grouping.mixture is None:
         return grouping
     gamma = problem.evidence.gamma_at(fit.mixture_beta)

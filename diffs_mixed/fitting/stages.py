@@ -9,6 +9,8 @@ from diffs_mixed.base.options import FitOptions
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import covariance, reml, subgroup_reml
 from diffs_mixed.engine.covariance import SHARED, Sharing, Structure, VarianceModel
+from diffs_mixed.engine.maximise import maximise
+from diffs_mixed.engine.params import Model
 from diffs_mixed.exceptions import IdentificationWarning
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import fit_notes
@@ -134,10 +136,25 @@ def estimate_partition(
     """The estimates, with found subgroups numbered by decreasing size."""
     if not METHODS[problem.options.method].maximises_likelihood:
         return _given_labels(problem, grouping, hints)
-    if grouping.start is None:
+    data, start = problem.data, grouping.start
+    if start is None:
         grouping, given = _given_labels(problem, grouping)
-        grouping = replace(grouping, start=mixture.start_at(given, None, problem.data))
-    return mixture.estimate(problem, grouping)
+        start = given.model, given.params(data)
+    model, clustered = (
+        start[0]._replace(variances=problem.variances),
+        problem.options.cov_type == "cluster",
+    )
+    estimate, converged, prior, _ = maximise(data, model, start[1], clustered=clustered)
+    _require_global_effects(problem, estimate.labels, problem.variances)
+    grouping = replace(grouping, labels=estimate.labels, prior=prior, converged=converged)
+    return _by_size(grouping, estimate)
+
+
+def _require_global_effects(problem: Problem, labels: Array, variances: VarianceModel) -> None:
+    rows = identification.subgroup_rows(problem.data, labels)
+    identification.require_global_effects(
+        problem.data, rows, problem.basis.layout, variances.scale is not None
+    )
 
 
 def _given_labels(
@@ -145,11 +162,8 @@ def _given_labels(
 ) -> tuple[Grouping, reml.Estimate]:
     """REML or ML, and then GLS."""
     data, variances = problem.data, _assumptions(problem)
-    rows = identification.subgroup_rows(data, grouping.labels)
-    identification.require_global_effects(
-        data, rows, problem.basis.layout, variances.scale is not None
-    )
-    count = rows.shape[-1]
+    _require_global_effects(problem, grouping.labels, variances)
+    count = int(grouping.labels.max()) + 1
     if count == data.n_domains and variances.psi is None:
         variances = replace(variances, psi=np.zeros((variances.r,) * 2), structure=covariance.KNOWN)
         note = Note(
@@ -166,9 +180,8 @@ def _given_labels(
     found = grouping.mixture
     if hints.guess is None and found is not None and found.count == count:
         hints = hints._replace(guess=found.psi / found.scale)
-    estimate = subgroup_reml.estimate(
-        data, grouping.labels, variances, structure, problem.options.reml, sharing, hints
-    )
+    model, restricted = Model(variances, structure, sharing), problem.options.reml
+    estimate = maximise(data, model, labels=grouping.labels, reml=restricted, hints=hints).estimate
     return (grouping, estimate) if grouping.names is not None else _by_size(grouping, estimate)
 
 
@@ -189,5 +202,5 @@ def _final_structure(
 
 
 def _by_size(grouping: Grouping, estimate: reml.Estimate) -> tuple[Grouping, reml.Estimate]:
-    order = np.lexsort((*estimate.solution.alpha.round(9).T[::-1], -np.bincount(grouping.labels)))
+    order = np.lexsort((*estimate.solution.alpha.round(6).T[::-1], -np.bincount(grouping.labels)))
     return in_order(grouping, estimate, order)

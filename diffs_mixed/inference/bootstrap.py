@@ -11,13 +11,7 @@ from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import IdentificationError, OptionError
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.inference.refits import (
-    FixedLabels,
-    MixtureDraws,
-    Refit,
-    UncertainLabels,
-    WholeDomains,
-)
+from diffs_mixed.inference.refits import AsFitted, Refit, UncertainLabels, WholeDomains
 from diffs_mixed.inference.resampling import DrawFailed, Draws
 from diffs_mixed.search.order import canonical_order
 
@@ -116,7 +110,7 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
     truth = model.truth
     estimates, rough_se = np.swapaxes(refits, 0, 1)
     # GLS for fixed labels is unbiased, so a correction would only add simulation noise.
-    centre = truth.params if isinstance(model, FixedLabels) else estimates.mean(axis=0)
+    centre = truth.params if _has_fixed_labels(fit) else estimates.mean(axis=0)
     corrected = pd.Series(2 * truth.params - centre, params.index).where(params.notna())
     # Studentizing allows for the error in Ψ, and for its shrinkage by maximum likelihood.
     errors = (estimates - centre) * truth.rough_se / rough_se
@@ -134,15 +128,13 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
     )
 
 
-def _labels_are_certain(fit: Fit) -> bool:
-    return fit.is_certain or fit.grouping.mixture is None
+def _has_fixed_labels(fit: Fit) -> bool:
+    return not fit.method.maximises_likelihood and (fit.is_certain or fit.grouping.mixture is None)
 
 
-def _model_to_draw_from(fit: Fit, order: Array) -> FixedLabels | UncertainLabels | MixtureDraws:
-    if fit.method.maximises_likelihood:
-        return MixtureDraws.of(fit, order)
-    if _labels_are_certain(fit):
-        return FixedLabels.of(fit, order)
+def _model_to_draw_from(fit: Fit, order: Array) -> AsFitted | UncertainLabels:
+    if fit.method.maximises_likelihood or _has_fixed_labels(fit):
+        return AsFitted.of(fit, order)
     try:
         return UncertainLabels.of(fit, order)
     except (DrawFailed, np.linalg.LinAlgError) as error:

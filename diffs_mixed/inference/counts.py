@@ -10,9 +10,9 @@ import pandas as pd
 from diffs_mixed.base.arguments import whole_number
 from diffs_mixed.base.parallel import progress, tuned_numpy
 from diffs_mixed.engine.covariance import Sharing
-from diffs_mixed.engine.draws import draw_from
+from diffs_mixed.engine.draws import draw, draw_members
 from diffs_mixed.engine.maximum import climb
-from diffs_mixed.engine.params import Model, Parameters
+from diffs_mixed.engine.params import Model, Params
 from diffs_mixed.engine.reduced import Reduced, some_domains
 from diffs_mixed.exceptions import InputTypeError, OptionError
 from diffs_mixed.fitting.fit import Fit
@@ -23,7 +23,7 @@ from diffs_mixed.inference.classification import (
 )
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.inference.resampling import Draws
-from diffs_mixed.methods.mixture import asked_sharing, best_maxima, start_at
+from diffs_mixed.methods.mixture import asked_sharing, best_maxima
 from diffs_mixed.search.evidence import gather_evidence
 from diffs_mixed.search.order import canonical_order
 
@@ -75,7 +75,7 @@ class _Null:
 
     data: Reduced
     model: Model
-    parameters: Parameters
+    parameters: Params
     sharing: Sharing
     seed: int
 
@@ -92,7 +92,12 @@ class _Null:
         return highest(count + 1) - (null if count == 1 else max(null, highest(count)))
 
     def __call__(self, rng: np.random.Generator) -> float:
-        return self.gain(draw_from(self.data, self.model, self.parameters, rng)[0])
+        data, design = self.data, self.model.variances.design
+        labels, by_domain = (
+            draw_members(self.parameters, data, rng),
+            self.sharing.resid_var != "common",
+        )
+        return self.gain(draw(data, design, self.parameters, labels, rng, by_domain))
 
 
 def _pvalue(fewer: Fit, n_boot: int, seed: int) -> float:
@@ -100,7 +105,7 @@ def _pvalue(fewer: Fit, n_boot: int, seed: int) -> float:
     with tuned_numpy():
         order = canonical_order(problem.evidence, len(fewer.labels))
         data = some_domains(problem.data, order)
-        start = start_at(fewer.estimate, fewer.prior, data)
+        start = fewer.estimate.model, fewer.estimate.params(data, fewer.prior)
         null = _Null(data, *start, asked_sharing(problem.options), problem.options.seed)
         observed = null.gain(data)
     gains = np.fromiter(runs.run(null, f"Testing {len(fewer.sizes) + 1} subgroups"), float)

@@ -19,7 +19,6 @@ from diffs_mixed.methods.base import Problem
 from diffs_mixed.methods.diffs import gain_over_one, has_room_for_two
 from diffs_mixed.reduce.assumptions import variance_model
 from diffs_mixed.search import noise, race
-from diffs_mixed.search.draws import draw_from_mixture
 from diffs_mixed.search.evidence import Evidence, gather_evidence
 from diffs_mixed.search.model import GAUSSIAN_DF, Mixture
 from diffs_mixed.search.order import canonical_order
@@ -151,7 +150,9 @@ class _Null:
         data, beta = self.data, np.zeros(self.data.p)  # the statistic does not depend on β
         if self.population is None:
             components = np.zeros(data.n_domains, dtype=np.int64)
-            return draw_from_mixture(data, self.variances, self.pooled, components, beta, rng)
+            return draws.draw(
+                data, self.variances.design, self.pooled.params(beta), components, rng
+            )
         stretch = 1.0 if self.noise_ratios is None else np.sqrt(self.noise_ratios)
         local = self.population.draw(data.n_domains, rng)
         return draws.draw_response(data, local, beta, self.pooled.scale, rng, stretch)

@@ -8,20 +8,19 @@ from scipy.optimize import linear_sum_assignment
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
-from diffs_mixed.engine import draws, gls, reml, subgroup_reml
+from diffs_mixed.engine import draws, gls
 from diffs_mixed.engine.covariance import VarianceModel
-from diffs_mixed.engine.draws import draw_from, draw_labels
-from diffs_mixed.engine.maximum import Maximum, climb
-from diffs_mixed.engine.params import Model, Parameters
+from diffs_mixed.engine.draws import draw_labels
+from diffs_mixed.engine.maximise import maximise
+from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.reduced import Reduced, some_domains
+from diffs_mixed.engine.reml import Estimate
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.resampling import DrawFailed
-from diffs_mixed.methods.mixture import start_at
 from diffs_mixed.reduce import identification
 from diffs_mixed.reduce.basis import Basis
 from diffs_mixed.search import unequal
-from diffs_mixed.search.draws import draw_from_mixture
 from diffs_mixed.search.evidence import Evidence, gather_evidence
 from diffs_mixed.search.model import Mixture
 from diffs_mixed.search.moves import with_structure
@@ -37,7 +36,7 @@ class Coefficients(NamedTuple):
     """β and then each α_k, in the user's units."""
 
     params: Array
-    rough_se: Array  # as if the labels were known; it only studentizes the draws
+    rough_se: Array  # it only studentizes the draws
 
 
 class Refit(NamedTuple):
@@ -46,52 +45,59 @@ class Refit(NamedTuple):
 
 
 @dataclass(frozen=True)
-class FixedLabels:
-    """A partition that cannot be wrong. Each draw is estimated as the data were."""
+class AsFitted:
+    """Each draw is estimated as the data were: given the labels, or as a Gaussian mixture."""
 
     data: Reduced
     basis: Basis
-    estimate: reml.Estimate
+    estimate: Estimate
+    params: Params
+    is_mixture: bool
 
     @classmethod
-    def of(cls, fit: Fit, order: Array) -> "FixedLabels":
+    def of(cls, fit: Fit, order: Array) -> "AsFitted":
+        data, is_mixture = some_domains(fit.problem.data, order), fit.method.maximises_likelihood
         estimate = replace(fit.estimate, labels=fit.labels[order])
-        return cls(some_domains(fit.problem.data, order), fit.problem.basis, estimate)
+        params = estimate.params(data, fit.grouping.prior)
+        if is_mixture:  # with the errors that the draws will have, whatever the fit's cov_type
+            solution = maximise(data, estimate.model, params).estimate.solution
+            estimate = replace(estimate, solution=solution)
+        return cls(data, fit.problem.basis, estimate, params, is_mixture)
 
     @property
     def truth(self) -> Coefficients:
-        return self._coefficients(self.estimate)
-
-    def __call__(self, rng: np.random.Generator) -> Refit:
-        data, fitted, variances = self.data, self.estimate, self.estimate.variances
-        roots = np.array([draws.stable_root(psi) for psi in variances.psi])
-        spherical = rng.standard_normal((roots.shape[1], data.n_domains))
-        local = la.matvec(la.domains_last(variances.design @ roots)[..., fitted.labels], spherical)
-        local[: data.q] += fitted.solution.alpha[fitted.labels].T
-        scale = variances.scale_of(fitted.labels)
-        drawn = draws.draw_response(data, local, fitted.solution.beta, scale, rng)
-        return self.refit(drawn, fitted.labels, rng)
+        return _in_user_units(self.basis, self.estimate.solution, self.estimate.scale)
 
     @property
     def labels(self) -> Array:
         return self.estimate.labels
 
-    def refit(self, drawn: Reduced, labels: Array, rng: np.random.Generator) -> Refit:
-        fitted = self.estimate
-        again = subgroup_reml.estimate(
-            drawn,
-            labels,
-            fitted.assumptions,
-            fitted.structure,
-            fitted.reml,
-            fitted.variances.sharing,
-        )
-        if not again.converged:
-            raise DrawFailed("the variances did not converge")
-        return Refit(self._coefficients(again), True)
+    def __call__(self, rng: np.random.Generator) -> Refit:
+        data, model, params = self.data, self.estimate.model, self.params
+        labels = draws.draw_members(params, data, rng) if self.is_mixture else self.labels
+        by_domain = model.sharing.resid_var == "subgroup"
+        drawn = draws.draw(data, model.variances.design, params, labels, rng, by_domain)
+        return self.refit(drawn, labels, rng)
 
-    def _coefficients(self, estimate: reml.Estimate) -> Coefficients:
-        return _in_user_units(self.basis, estimate.solution, estimate.scale)
+    def refit(self, drawn: Reduced, labels: Array, rng: np.random.Generator) -> Refit:
+        given, fitted = None if self.is_mixture else labels, self.estimate
+        again, converged, _, top = maximise(
+            drawn, fitted.model, self.params, given, reml=fitted.reml
+        )
+        if not converged:
+            raise DrawFailed("the likelihood reached no maximum")
+        coefficients = _in_user_units(self.basis, again.solution, again.scale)
+        if top is None:
+            return Refit(coefficients, True)
+        subgroup_of, p = matched(top.membership, labels), drawn.p
+        places = p + np.arange(self.params.alpha.size).reshape(-1, drawn.q)
+        order = np.r_[:p, places[np.argsort(subgroup_of)].ravel()]
+        shaken = draws.with_more_noise(self.data, self.params.scales[self.labels], rng)
+        placed = replace(top.likelihood, data=shaken).membership(top.vector).argmax(axis=0)
+        return Refit(
+            Coefficients(*(part[order] for part in coefficients)),
+            subgroup_of[placed] == self.labels,
+        )
 
 
 @dataclass(frozen=True)
@@ -142,9 +148,8 @@ class UncertainLabels:
         # By each domain's own probabilities and not the shares, which would often leave a small
         # subgroup empty and would undo any link between a subgroup and its domains' designs.
         components = draw_labels(self.membership, rng)
-        drawn = draw_from_mixture(
-            self.data, self.variances, self.mixture, components, self.beta, rng
-        )
+        params = self.mixture.params(self.beta)
+        drawn = draws.draw(self.data, self.variances.design, params, components, rng)
         return self._refit(drawn, components, rng)
 
     def refit(self, drawn: Reduced, labels: Array, rng: np.random.Generator) -> Refit:
@@ -169,44 +174,10 @@ class UncertainLabels:
 
 
 @dataclass(frozen=True)
-class MixtureDraws:
-    """The Gaussian mixture. Each draw's maximum is climbed to from the values drawn from."""
-
-    data: Reduced
-    basis: Basis
-    model: Model
-    point: Parameters
-    labels: Array  # (M,) as reported
-    truth: Coefficients
-
-    @classmethod
-    def of(cls, fit: Fit, order: Array) -> "MixtureDraws":
-        data, basis = some_domains(fit.problem.data, order), fit.problem.basis
-        top = climb(data, *start_at(fit.estimate, fit.prior, data))
-        truth = _of_maximum(basis, top, np.arange(len(fit.sizes)))
-        return cls(
-            data, basis, top.likelihood.space.model, top.parameters, fit.labels[order], truth
-        )
-
-    def __call__(self, rng: np.random.Generator) -> Refit:
-        return self.refit(*draw_from(self.data, self.model, self.point, rng), rng)
-
-    def refit(self, drawn: Reduced, labels: Array, rng: np.random.Generator) -> Refit:
-        top = climb(drawn, self.model, self.point)
-        if not top.converged:
-            raise DrawFailed("the likelihood reached no maximum")
-        subgroup_of = matched(top.membership, labels)
-        shaken = draws.with_more_noise(self.data, self.point.scales[self.labels], rng)
-        placed = replace(top.likelihood, data=shaken).membership(top.vector).argmax(axis=0)
-        coefficients = _of_maximum(self.basis, top, np.argsort(subgroup_of))
-        return Refit(coefficients, subgroup_of[placed] == self.labels)
-
-
-@dataclass(frozen=True)
 class WholeDomains:
     """Redraws each subgroup's domains with replacement, so their rows may depend in any way."""
 
-    model: FixedLabels | UncertainLabels | MixtureDraws
+    model: AsFitted | UncertainLabels
 
     def __call__(self, rng: np.random.Generator) -> Refit:
         labels = self.model.labels
@@ -224,18 +195,6 @@ class WholeDomains:
         ):
             raise DrawFailed("the domains drawn did not determine a subgroup's coefficient")
         return self.model.refit(drawn, labels, rng)
-
-
-def _of_maximum(basis: Basis, top: Maximum, order: Array) -> Coefficients:
-    point, mapping = top.parameters.reordered(order), basis.fixed_map
-    (count, q), p = point.alpha.shape, len(point.beta)
-    root = top.likelihood.space.root_by_kind(top.covariance_root())[0]
-    shared = mapping[:, q:] @ root[:p]
-    own = mapping[:q, :q] @ root[p:].reshape(count, q, -1)[order] + shared[:q]
-    alpha, beta = basis.coefficients(point.alpha, point.beta)
-    return Coefficients(
-        np.r_[beta, alpha.ravel()], np.linalg.norm(np.vstack([shared[q:], *own]), axis=1)
-    )
 
 
 def matched(membership: Array, drawn: Array) -> Array:
@@ -285,6 +244,10 @@ def _in_user_units(basis: Basis, solution: gls.Solution, scale: float) -> Coeffi
     own = ((mapping[:q, :q] @ solution.alpha_root) ** 2).sum(axis=2)
     shared = ((mapping @ solution.shared_root()) ** 2).sum(axis=2)
     variances = scale * np.r_[shared[0, q:], (own + shared[:, :q]).ravel()]
+    if (root := solution.joint_root) is not None:  # the mixture's, which allows for wrong labels
+        shifts = mapping[:, q:] @ root[: len(beta)]
+        roots = mapping[:q, :q] @ root[len(beta) :].reshape(len(alpha), q, -1) + shifts[:q]
+        variances = (np.vstack([shifts[q:], *roots]) ** 2).sum(axis=1)
     params = np.r_[beta, alpha.ravel()]
     if not (np.isfinite(params).all() and np.isfinite(variances).all()):
         raise DrawFailed("the estimates were not finite")

@@ -12,12 +12,11 @@ from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.likelihood import Likelihood
 from diffs_mixed.engine.maximum import Maximum, climb
-from diffs_mixed.engine.params import Space
 from diffs_mixed.engine.prior import Prior, fit_logit, log_prior
 from diffs_mixed.engine.reduced import some_domains
+from diffs_mixed.engine.space import Space
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.methods.mixture import start_at
 
 _CERTAIN = 1e-3  # wrong labels expected in all; fewer change no figure
 _KEPT = 0.8  # of a subgroup's members, which the first step should leave in it
@@ -40,7 +39,7 @@ class TwoSteps:
             )
         if (1 - fit.probability).sum() < _CERTAIN:
             return None
-        top = climb(data, *start_at(fit.estimate, fit.grouping.prior, data))
+        top = climb(data, fit.estimate.model, fit.estimate.params(data, fit.grouping.prior))
         kept = np.bincount(fit.labels, top.membership.argmax(axis=0) == fit.labels) / fit.sizes
         if (kept < _KEPT).any() or not top.converged:
             fault = f"draws subgroup {listed(fit.names[kept < _KEPT])} otherwise than this fit does"

@@ -10,7 +10,7 @@ import pandas as pd
 from diffs_mixed.base.options import FitOptions, refuse_conflicts
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.covariance import Sharing, VarianceModel
-from diffs_mixed.engine.params import Model, Parameters
+from diffs_mixed.engine.params import Model, Params
 from diffs_mixed.engine.prior import Prior
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.exceptions import DiffsMixedWarning, LimitError, OptionError
@@ -58,7 +58,7 @@ class Grouping:
     penalized_params: pd.DataFrame | None = None  # by domain, in the user's units
     converged: bool = True
     # Under maximum likelihood, the point from which to climb. `labels` follow from the top.
-    start: tuple[Model, Parameters] | None = None
+    start: tuple[Model, Params] | None = None
     prior: Prior | None = None  # under maximum likelihood or membership terms
     probabilities: Array | None = None  # (K, M) if the search saw the rows in another form
     notes: tuple[Note, ...] = field(default=())

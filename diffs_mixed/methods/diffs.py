@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed.engine.covariance import Sharing
-from diffs_mixed.engine.prior import fit_logit
+from diffs_mixed.engine.prior import filled, fit_logit
 from diffs_mixed.engine.reduced import some_domains
 from diffs_mixed.methods.base import (
     TOO_FEW_DOMAINS,
@@ -17,7 +17,7 @@ from diffs_mixed.methods.base import (
     require_searchable_count,
 )
 from diffs_mixed.methods.known import one_subgroup
-from diffs_mixed.methods.repair import filled, without_empty
+from diffs_mixed.methods.repair import without_empty
 from diffs_mixed.methods.selection import selection_notes, selection_rows
 from diffs_mixed.search import race
 from diffs_mixed.search.choice import choose

@@ -13,6 +13,7 @@ from diffs_mixed.base import linalg as la
 from diffs_mixed.base.parallel import progress
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.block_arrow import eliminate
+from diffs_mixed.engine.prior import filled
 from diffs_mixed.engine.reduced import Reduced, some_domains
 from diffs_mixed.methods.base import (
     TOO_FEW_DOMAINS,
@@ -21,7 +22,6 @@ from diffs_mixed.methods.base import (
     only_candidate,
     require_searchable_count,
 )
-from diffs_mixed.methods.repair import filled
 from diffs_mixed.methods.scoring import Scorer, select
 from diffs_mixed.search.order import canonical_order
 from diffs_mixed.search.tuning import TUNING

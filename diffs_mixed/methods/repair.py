@@ -21,15 +21,6 @@ def relabel(grouping: Grouping, new_labels: Array) -> Grouping:
     return replace(relabelled, start=None, prior=None)
 
 
-def filled(labels: Array, membership: Array, rank: Array) -> Array:
-    """Give a subgroup that won no domain the one that it suits best; `membership` is (K, M)."""
-    labels = labels.copy()
-    for k in np.flatnonzero(np.bincount(labels, minlength=len(membership)) == 0):
-        can_leave = np.bincount(labels)[labels] > 1
-        labels[np.where(can_leave, membership[k] + rank, -1).argmax()] = k
-    return labels
-
-
 def with_final_count(grouping: Grouping) -> Grouping:
     """If subgroups were merged or left out after the choice, `selection` gains the outcome."""
     selection, count = grouping.selection, int(grouping.labels.max()) + 1

@@ -4,8 +4,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.covariance import Sharing, Structure
+from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.prior import log_prior, starting_logits
 
 LEAST_DF = 3.0
@@ -74,6 +76,16 @@ class Mixture:
             Sharing(), self.psi[None], self.diagonal[None], np.array([self.scale])
         )
         return self.unequal or shared.take(np.zeros(self.count, dtype=int))
+
+    def params(self, beta: Array, terms: Array | None = None) -> Params:
+        """As the engine has them. `terms` (t, M) are those of the membership."""
+        own = self.variances
+        logits = (
+            starting_logits(self.shares, 1) if terms is None else self.logits_or_shares(len(terms))
+        )
+        roots = np.array([*map(la.root_of, own.psi)])
+        noise_df = own.noise_df if own.sharing.resid_var == "subgroup" else np.inf
+        return Params(self.alpha, beta, logits, roots, own.scale, self.df, noise_df)
 
     def take(self, components: Array) -> "Mixture":
         """Some of its components, with shares that sum to one."""

@@ -10,8 +10,7 @@ from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.covariance import SHARED
 from diffs_mixed.engine.maximum import Maximum, climb, require_size
-from diffs_mixed.engine.params import Model, Parameters
-from diffs_mixed.engine.prior import starting_logits
+from diffs_mixed.engine.params import Model
 from diffs_mixed.engine.reduced import Reduced, some_domains
 from diffs_mixed.search import em, moves, race, unequal
 from diffs_mixed.search.evidence import Evidence
@@ -55,7 +54,11 @@ def maxima(
             starts += _other_starts(sample, found, rng, leave_out=turn > 0)
         before = summits[0] if summits else None
         for end in _ends(sample, starts, model, rivals):
-            _record(summits, end, partial(climb, data, model, parameters_of(end, sample)))
+            _record(
+                summits,
+                end,
+                partial(climb, data, model, end.params(sample.beta_at(end.gamma), data.terms)),
+            )
         unchanged = unchanged + 1 if summits[0] is before else 0
         patience = (found.count - 2) * min(len(summits), 2)
         if found.count == 1 or (summits[0].n_starts > 1 and unchanged >= patience):
@@ -160,14 +163,3 @@ def _own_centres(evidence: Evidence, mixture: Mixture) -> tuple[Array, Array]:
 def _alike(end: Mixture, other: Mixture) -> bool:
     gaps = np.sqrt(np.sort(end.shares)) - np.sqrt(np.sort(other.shares))
     return bool(np.abs(gaps).max() < 0.03 and abs(end.criterion - other.criterion) < 0.5)
-
-
-def parameters_of(mixture: Mixture, evidence: Evidence) -> Parameters:
-    own, width = mixture.variances, 1 if evidence.terms is None else len(evidence.terms)
-    return Parameters(
-        alpha=mixture.alpha,
-        beta=evidence.beta_at(mixture.gamma),
-        logits=mixture.logits_or_shares(width) if width > 1 else starting_logits(mixture.shares, 1),
-        roots=np.array([*map(la.root_of, own.psi)]),
-        scales=own.scale,
-    )
