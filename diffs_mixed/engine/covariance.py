@@ -25,11 +25,6 @@ class Structure(NamedTuple):
         own = {"isotropic": 1, "diagonal": r, "unstructured": r * (r + 1) // 2, "known": 0}
         return own[self.kind] + loadings
 
-    def includes(self, other: "Structure") -> bool:
-        """Whether `other` is a special case of it, and not itself."""
-        wider = self.factors >= other.factors and other.kind in (self.kind, "isotropic")
-        return self != other and (wider or self.kind == "unstructured")
-
     @property
     def final(self) -> "Structure":
         """For the estimates. Beside a factor, equal variances serve the search alone."""
@@ -143,6 +138,11 @@ class Sharing(NamedTuple):
 
     re_var: str = "common"  # or "proportional", or "subgroup"
     resid_var: str = "common"  # or "subgroup"
+
+    def n_further(self, in_psi: int) -> int:
+        """The variance parameters that one more subgroup adds, if one Ψ has `in_psi`."""
+        in_psi = {"common": 0, "proportional": min(in_psi, 1), "subgroup": in_psi}[self.re_var]
+        return in_psi + (self.resid_var == "subgroup")
 
 
 SHARED = Sharing()

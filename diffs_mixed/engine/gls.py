@@ -57,11 +57,6 @@ class Solution:
         matrix[:-1, :-1], matrix[:-1, -1] = self.beta_root, -self.beta
         return matrix
 
-    def shared_root(self) -> Array:
-        """(K, q + p, p): how the error of β enters each subgroup's (α_k, β)."""
-        beta_root = np.broadcast_to(self.beta_root, (len(self.alpha), *self.beta_root.shape))
-        return np.concatenate([-self.coupling @ self.beta_root, beta_root], axis=1)
-
 
 def weighted_products(data: Reduced, factor: Array, block: slice) -> tuple[Array, Array, float]:
     """UᵀW[U X y] by domain (u, d, m), the block's sum of [X y]ᵀW[X y], and its log determinant."""

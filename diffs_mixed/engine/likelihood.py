@@ -1,4 +1,4 @@
-"""The mixture's log-likelihood from the reduced rows, with Louis's observed information."""
+"""The mixture's log-likelihood of any `Domains`, with Louis's observed information."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,19 +10,16 @@ from diffs_mixed.base import linalg as la
 from diffs_mixed.base.parallel import thread_map
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import covariance, prior
-from diffs_mixed.engine.component import Component, Covariance, Remainder
-from diffs_mixed.engine.covariance import SHARED
+from diffs_mixed.engine.domains import Density, Domains
 from diffs_mixed.engine.newton import Derivatives
 from diffs_mixed.engine.params import Params
-from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.space import Places, Space
 
 
 class _Block(NamedTuple):
     """The E step for m domains."""
 
-    components: list[Component]
-    remainders: list[Remainder]  # none if the remainder is the same in every subgroup
+    components: list[Density]
     terms: Array  # (t, m)
     prior: Array  # (K, m)
     membership: Array  # (K, m)
@@ -33,38 +30,19 @@ class _Block(NamedTuple):
 class Likelihood:
     """Of the vectors of `space`, in working units."""
 
-    data: Reduced
+    domains: Domains
     space: Space
-    by_domain: bool = False  # whether each domain's score must include its remainder
-
-    @property
-    def _splits_remainder(self) -> bool:
-        return self.by_domain or self.space.model.sharing.resid_var == "subgroup"
 
     def _blocks(self, point: Params) -> list[slice]:
-        u, d, _ = self.data.rows.shape
+        u, d, n_domains = self.domains.data.rows.shape
         entries = point.count * u + u * d + len(self.space.initial)
         # Twice the usual size: a block takes so many calls that threads would only wait their turn.
-        return la.domain_blocks(self.data.n_domains, entries // 2)
+        return la.domain_blocks(n_domains, entries // 2)
 
     def _expect(self, point: Params, block: slice) -> _Block:
-        data, model, u = self.data, self.space.model, self.data.u
-        rows, q = data.rows[..., block], data.q
-        fixed = np.concatenate([rows[:, :q], rows[:, u:-1]], axis=1)
-        random = la.times(rows[:, :u], model.variances.design)
-        response = rows[:, -1] - point.beta @ rows[:, u:-1]
-        components, remainders = [], []
-        for k, alpha in enumerate(point.alpha):
-            if not k or model.sharing != SHARED:
-                spread = Covariance(fixed, random, point.roots[k], point.scales[k])
-            components.append(Component(spread, response - alpha @ rows[:, :q]))
+        components, terms = self.domains.densities(point, block), self.domains.data.terms
         joint = np.array([component.log_density for component in components])
-        if self._splits_remainder:
-            assert data.within_by_domain is not None
-            products, counts = data.within_by_domain[..., block], data.counts[block]
-            remainders = [Remainder(products, counts, point.beta, s) for s in point.scales]
-            joint += [remainder.log_density for remainder in remainders]
-        terms = None if data.terms is None else data.terms[:, block]
+        terms = None if terms is None else terms[:, block]
         log_prior = prior.log_prior(point.logits, terms)
         joint += log_prior
         top = joint.max(axis=0)
@@ -72,7 +50,6 @@ class Likelihood:
         totals = membership.sum(axis=0)
         return _Block(
             components,
-            remainders,
             prior.as_terms(terms, len(top)),
             np.broadcast_to(np.exp(log_prior), joint.shape),
             membership / totals,
@@ -92,7 +69,7 @@ class Likelihood:
 
         The part of the logits' score that is the same in every subgroup is left out.
         """
-        q, p = self.data.q, self.data.p
+        q, p = point.alpha.shape[1], len(point.beta)
         for k, (at, weights) in enumerate(zip(self.space.places, step.membership, strict=True)):
             directions = self._directions(vector, at, point.roots[k])
             changes = covariance.psi_changes(point.roots[k], directions)
@@ -103,11 +80,6 @@ class Likelihood:
                 both = 2 * np.tensordot(self.space.directions, in_psi @ point.roots[k], 2)
                 hessian[q + p : -2, -2] += both
                 hessian[-2, q + p : -2] += both
-            if step.remainders:
-                shared = np.r_[q : q + p, -1]
-                more_scores, more = step.remainders[k].derivatives(weights)
-                scores[shared] += more_scores
-                hessian[shared[:, None], shared] += more
             size = len(scores) - 1 + len(at.log_scale)
             scores = np.vstack([scores[:size], step.terms[: len(at.logits)]])
             yield at.all, scores, hessian[:size, :size]
@@ -141,24 +113,20 @@ class Likelihood:
         return Derivatives(step.loglik, mean.sum(axis=1), hessian), mean
 
     def derivatives(self, vector: Array) -> Derivatives:
-        data, point = self.data, self.space.at(vector)
+        point = self.space.at(vector)
         parts = thread_map(lambda block: self._sums(vector, point, block)[0], self._blocks(point))
         value, gradient, hessian = (np.sum(part, axis=0) for part in zip(*parts, strict=True))
-        if not self._splits_remainder:
-            remainder = Remainder(
-                data.within[..., None], np.array([data.nobs]), point.beta, point.scales[0]
-            )
-            scores, more = remainder.derivatives(np.ones(1))
+        if (common := self.domains.common(point)) is not None:
             at = np.append(self.space.places[0].beta, self.space.places[0].log_scale)
-            value += remainder.log_density[0]
-            gradient[at] += scores[: len(at), 0]
-            hessian[at[:, None], at] += more[: len(at), : len(at)]
+            value += common.value
+            gradient[at] += common.gradient[: len(at)]
+            hessian[at[:, None], at] += common.hessian[: len(at), : len(at)]
         return Derivatives(float(value), gradient, hessian)
 
     def score_products(self, vector: Array) -> Array:
-        """(N, N) the sum of the outer products of the domains' scores. It needs `by_domain`."""
-        point = self.space.at(vector)
-        scores = (self._sums(vector, point, block)[1] for block in self._blocks(point))
+        """(N, N) the sum of the outer products of the domains' scores."""
+        point, whole = self.space.at(vector), Likelihood(self.domains.by_domain(), self.space)
+        scores = (whole._sums(vector, point, block)[1] for block in self._blocks(point))
         return np.sum([each @ each.T for each in scores], axis=0)
 
     def membership_gradient(self, vector: Array, values: Array, sets: Array) -> Array:

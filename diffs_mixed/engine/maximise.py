@@ -1,19 +1,98 @@
-"""The one way to estimates: given the labels, or with the labels unknown."""
+"""The one way to estimates: given the labels, or the mixture's maximum by Newton's method."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
-from diffs_mixed.engine import covariance, gls, subgroup_reml
-from diffs_mixed.engine.covariance import Sharing
-from diffs_mixed.engine.maximum import Maximum, climb
+from diffs_mixed.engine import covariance, gls, newton
+from diffs_mixed.engine.covariance import SHARED, Sharing
+from diffs_mixed.engine.domains import Domains
+from diffs_mixed.engine.likelihood import Likelihood
+from diffs_mixed.engine.newton import Derivatives
 from diffs_mixed.engine.params import Model, Params
 from diffs_mixed.engine.prior import Prior, filled
 from diffs_mixed.engine.reduced import Reduced
-from diffs_mixed.engine.reml import NO_HINTS, Estimate, Hints
+from diffs_mixed.engine.reml import MANY_DOMAINS, NO_HINTS, Estimate, Hints
+from diffs_mixed.engine.space import Space
 from diffs_mixed.engine.variances import Variances
+from diffs_mixed.exceptions import LimitError
+
+MOST_PARAMETERS = 1500  # a step costs their square for each domain
+MOST_RANDOM_COLUMNS = 50  # and these to the fourth power
+LEAST_NOISE = 1e-4  # of the pooled σ², so that no subgroup collapses on exact fits
+_LONGEST_STEP = 3.0
+
+
+@dataclass(frozen=True)
+class Maximum:
+    """Where Newton's method ended."""
+
+    likelihood: Likelihood
+    vector: Array
+    derivatives: Derivatives
+    converged: bool
+
+    @property
+    def loglik(self) -> float:
+        return self.derivatives.value
+
+    @cached_property
+    def parameters(self) -> Params:
+        return self.likelihood.space.at(self.vector)
+
+    @cached_property
+    def membership(self) -> Array:
+        """(K, M)"""
+        return self.likelihood.membership(self.vector)
+
+    def covariance_root(self, clustered: bool = False) -> Array:
+        """(N, N) of the inverse observed information, or of the sandwich by domain."""
+        root = newton.covariance_root(self.derivatives.hessian)
+        if not clustered:
+            return root
+        n_domains = self.likelihood.domains.data.n_domains
+        meat = self.likelihood.score_products(self.vector)
+        return root @ la.root_of(root.T @ meat @ root * n_domains / max(n_domains - 1, 1))
+
+
+def require_size(data: Reduced, model: Model, count: int) -> None:
+    size = model.n_params(count, data.q, data.p, 1 if data.terms is None else len(data.terms))
+    if size > MOST_PARAMETERS or model.variances.r > MOST_RANDOM_COLUMNS:
+        raise LimitError(
+            f"The mixture's likelihood is limited to {MOST_PARAMETERS:,} parameters and "
+            f"{MOST_RANDOM_COLUMNS} random columns; this one has {size:,} and {model.variances.r}. "
+            "Use fewer subgroups or terms."
+        )
+
+
+def climb(domains: Domains, start: Params, to_beat: float = -np.inf) -> Maximum:
+    """The maximum near `start`."""
+    data, model = domains.data, domains.model
+    require_size(data, model, start.count)
+    if start.count == 1:
+        model = model._replace(sharing=SHARED)
+    if model.variances.psi is not None:
+        start = replace(start, roots=np.array([la.root_of(model.variances.psi)] * start.count))
+    if model.variances.scale is not None:
+        start = replace(start, scales=np.full(start.count, model.variances.scale))
+    start = replace(start, df=np.inf, noise_df=np.inf)
+    likelihood = Likelihood(domains, Space.around(start, model))
+    # With a σ² of its own, a subgroup of exact fits has no highest likelihood.
+    least = LEAST_NOISE * start.scales.min() * (model.sharing.resid_var == "subgroup")
+
+    def evaluate(vector: Array) -> Derivatives | None:
+        if likelihood.space.at(vector).scales.min() <= least:
+            return None
+        return newton.in_range(lambda: likelihood.derivatives(vector))
+
+    # On many domains a step is dear, and the larger leaves 0.05 of a standard error.
+    tolerance = 1e-7 if data.n_domains <= MANY_DOMAINS else 1e-3
+    found = newton.maximise(evaluate, likelihood.space.initial, _LONGEST_STEP, tolerance, to_beat)
+    return Maximum(likelihood, *found)
 
 
 class Maximised(NamedTuple):
@@ -25,8 +104,7 @@ class Maximised(NamedTuple):
 
 
 def maximise(
-    data: Reduced,
-    model: Model,
+    domains: Domains,
     start: Params | None = None,
     labels: Array | None = None,
     *,
@@ -37,12 +115,10 @@ def maximise(
     """With `labels` (M,), REML or ML and then GLS. Without, the mixture's maximum near `start`,
     whose covariance may be `clustered` by domain."""
     if labels is not None:
-        estimate = subgroup_reml.estimate(
-            data, labels, model.variances, model.structure, reml, model.sharing, hints
-        )
+        estimate = domains.given(labels, reml, hints)
         return Maximised(estimate, estimate.converged)
     assert start is not None
-    top = climb(data, model, start)
+    data, model, top = domains.data, domains.model, climb(domains, start)
     point, space = top.parameters, top.likelihood.space
     labels = filled(top.membership.argmax(axis=0), top.membership, data.rank)
     root, logits_root = space.root_by_kind(top.covariance_root(clustered))

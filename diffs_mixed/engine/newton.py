@@ -1,12 +1,14 @@
 """Newton's method for a log-likelihood that need not be concave, and the errors at its top."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from scipy.linalg.lapack import dpotrf, dpotrs
 
 from diffs_mixed.base.typing import Array
+
+Value = TypeVar("Value")
 
 _TOLERANCE = 1e-7  # log-likelihood still to be gained
 _MOST_STEPS = 200
@@ -49,6 +51,15 @@ class CorrectedHessian:
             self._solve = solve
 
 
+def in_range(compute: Callable[[], Value]) -> Value | None:
+    """None where a long step has left the range that floating point can factorise."""
+    try:
+        with np.errstate(invalid="raise", divide="raise", over="raise"):
+            return compute()
+    except (FloatingPointError, np.linalg.LinAlgError):
+        return None
+
+
 def _spectrum(hessian: Array) -> tuple[Array, Array]:
     """Curvatures and their directions, whatever the units of the parameters."""
     sizes = np.sqrt(np.abs(np.diag(hessian)))
@@ -66,12 +77,13 @@ def maximise(
 ) -> tuple[Array, Derivatives, bool]:
     """The best point, its derivatives, and whether it is a maximum.
 
-    `evaluate` gives None outside the allowed region, in which `start` must lie. Steps are damped
-    as Levenberg and Marquardt's are. The search gives up once `to_beat` is clearly out of reach.
+    `evaluate` gives None outside the allowed region. Steps are damped as Levenberg and Marquardt's
+    are. The search gives up once `to_beat` is clearly out of reach.
     """
     point, damping = start, 0.0
     here = evaluate(point)
-    assert here is not None
+    if here is None:
+        raise np.linalg.LinAlgError("the start is out of range")
     for _ in range(_MOST_STEPS):
         curvatures, directions = _spectrum(here.hessian)
         slopes, sizes = here.gradient @ directions, np.abs(curvatures).clip(1e-7)

@@ -1,11 +1,10 @@
 """The model's parameters, and what is assumed of them."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.covariance import Sharing, Structure, VarianceModel
 
@@ -36,14 +35,5 @@ class Model(NamedTuple):
 
     def n_params(self, count: int, q: int, p: int, t: int) -> int:
         each = self.structure.n_params(self.variances.r) if self.variances.psi is None else 0
-        in_psi = {"common": each, "proportional": each + count - 1, "subgroup": each * count}
-        in_noise = count if self.sharing.resid_var == "subgroup" else self.variances.scale is None
-        return count * q + p + (count - 1) * t + (each and in_psi[self.sharing.re_var]) + in_noise
-
-
-def with_known_variances(start: Params, variances: VarianceModel) -> Params:
-    if variances.psi is not None:
-        start = replace(start, roots=np.array([la.root_of(variances.psi)] * start.count))
-    if variances.scale is not None:
-        start = replace(start, scales=np.full(start.count, variances.scale))
-    return start
+        shared = p + each + (self.variances.scale is None)
+        return shared + q + (count - 1) * (q + t + self.sharing.n_further(each))

@@ -12,8 +12,7 @@ from diffs_mixed.base.parallel import progress, thread_map
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import covariance, gls
 from diffs_mixed.engine.covariance import Structure, VarianceModel
-from diffs_mixed.engine.gls import null_projectors
-from diffs_mixed.engine.newton import CorrectedHessian
+from diffs_mixed.engine.newton import CorrectedHessian, in_range
 from diffs_mixed.engine.params import Model, Params
 from diffs_mixed.engine.prior import Prior, starting_logits
 from diffs_mixed.engine.reduced import Reduced, is_lopsided
@@ -88,7 +87,7 @@ class Objective:
 
     @cached_property
     def null(self) -> Array | None:
-        return null_projectors(self.data, self.labels)
+        return gls.null_projectors(self.data, self.labels)
 
     def at(self, factor: Array, scale: float | None) -> "Point":
         solution, products = gls.solve(self.data, self.labels, self.design @ factor, self.null)
@@ -351,12 +350,7 @@ def _minimise(
 
 
 def _try(objective: Objective, factor: Array, scale: float | None) -> Point | None:
-    """None where a long step leaves the range that floating point can factorise."""
-    try:
-        with np.errstate(invalid="raise", divide="raise"):
-            return objective.at(factor, scale)
-    except (FloatingPointError, np.linalg.LinAlgError):
-        return None
+    return in_range(lambda: objective.at(factor, scale))
 
 
 def _snap_to_boundary(

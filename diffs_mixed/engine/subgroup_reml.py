@@ -11,6 +11,8 @@ from diffs_mixed.base.parallel import progress
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import covariance, reml
 from diffs_mixed.engine.covariance import SHARED, Sharing, Structure, VarianceModel
+from diffs_mixed.engine.newton import in_range
+from diffs_mixed.engine.params import Model
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.subgroup_deviance import SubgroupDeviance, split_by_subgroup
 from diffs_mixed.engine.subgroup_parameters import Parameters, with_values
@@ -28,8 +30,7 @@ _STEP_OFF_SADDLE = 0.2
 
 def is_within_limits(count: int, r: int, structure: Structure, sharing: Sharing) -> bool:
     """Whether `estimate` takes on so many subgroups and random columns."""
-    each = {"common": 0, "proportional": 1, "subgroup": structure.n_params(r)}[sharing.re_var]
-    each += sharing.resid_var == "subgroup"
+    each = sharing.n_further(structure.n_params(r))
     return not each or (count * each <= _MOST_PARAMETERS and r <= _MOST_RANDOM_COLUMNS)
 
 
@@ -43,20 +44,14 @@ def require_size(count: int, r: int, structure: Structure, sharing: Sharing) -> 
 
 
 def estimate(
-    data: Reduced,
-    labels: Array,
-    model: VarianceModel,
-    structure: Structure,
-    restricted: bool,
-    sharing: Sharing,
-    hints: reml.Hints = reml.NO_HINTS,
+    data: Reduced, labels: Array, assumed: Model, restricted: bool, hints: reml.Hints
 ) -> reml.Estimate:
-    """As `reml.estimate`, but the subgroups share only what `sharing` says.
+    """As `reml.estimate`, but the subgroups share only what is `assumed`.
 
-    What `model` gives is common, and so is what fewer than two subgroups can estimate alone. A σ²
+    What is given is common, and so is what fewer than two subgroups can estimate alone. A σ²
     for each subgroup needs `data.within_by_domain`.
     """
-    count = int(labels.max()) + 1
+    (model, structure, sharing), count = assumed, int(labels.max()) + 1
     sharing = Sharing(
         sharing.re_var if model.psi is None else "common",
         sharing.resid_var if model.scale is None else "common",
@@ -181,12 +176,8 @@ def _alone(part: Reduced, beta: Array) -> Reduced:
 
 
 def _value(point: SubgroupDeviance) -> float:
-    """Infinite where a long step leaves the range that floating point can factorise."""
-    try:
-        with np.errstate(invalid="raise", divide="raise", over="raise"):
-            return point.value
-    except (FloatingPointError, np.linalg.LinAlgError):
-        return np.inf
+    value = in_range(lambda: point.value)
+    return np.inf if value is None else value
 
 
 def _minimise(

@@ -66,8 +66,7 @@ class Variances:
 
     def n_psi_params(self, structure: Structure) -> int:
         each, own = structure.n_params(self.design.shape[1]), int(self.own_psi.sum())
-        by_kind = {"common": each, "proportional": each + own - 1, "subgroup": each * own}
-        return by_kind[self.sharing.re_var]
+        return each + (own - 1) * Sharing(self.sharing.re_var).n_further(each)
 
     def reordered(self, order: Array) -> Self:
         """Subgroup `order[k]` becomes subgroup k."""

@@ -8,10 +8,9 @@ from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import OptionError, StorageError
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.fitting.notes import wild_row_notes
 from diffs_mixed.fitting.reductions import Reductions
-from diffs_mixed.fitting.serial import fit_with_ar1
-from diffs_mixed.fitting.stages import Find, fit_problem, needs_products_by_domain
+from diffs_mixed.fitting.reweighting import fit_reweighted
+from diffs_mixed.fitting.stages import Find, needs_products_by_domain
 from diffs_mixed.methods.base import Grouping, Method, Problem
 from diffs_mixed.methods.known import known_partition
 from diffs_mixed.methods.registry import method_for
@@ -56,17 +55,7 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> Fit:
             find = _beside_dummies(spec, reductions, options, method) or find
         variances = variance_model(reduction.basis, options.cov_structure, cov_re, options.scale)
         problem = Problem(reduction.data, reduction.basis, variances, source.domains, options)
-        wild_response = None if options.robust else source.wild_response
-        if options.correlation is None:
-            fit = fit_problem(
-                problem, reduction.residual_sums, find, wild_response, reduction.earlier
-            )
-        else:
-            fit = fit_with_ar1(problem, reduction, find, wild_response)
-    notes = (*fit.notes, *wild_row_notes(reduction.outliers, int(problem.data.row_counts.sum())))
-    return replace(
-        fit, notes=notes, outliers=reduction.outliers, lag_correlation=reduction.lag_correlation
-    )
+        return fit_reweighted(problem, reduction, find)
 
 
 def _beside_dummies(

@@ -106,6 +106,12 @@ class Fit:
         return self.own.precision
 
     @cached_property
+    def mean_precision(self) -> Array:
+        """(K, q, q) over each subgroup's domains."""
+        totals = la.sum_by_label(self.precision, self.labels, len(self.sizes))
+        return la.domains_first(totals / self.sizes)
+
+    @cached_property
     def distances(self) -> Array:
         """(M,) each domain's χ² distance from its subgroup."""
         gaps = self.own.theta - self.centres[self.labels].T

@@ -48,24 +48,15 @@ class Separation:
 
 
 def separation(fit: Fit) -> Separation:
-    count, own = len(fit.sizes), fit.own
-    if count > MOST_COMPARED:
+    if (count := len(fit.sizes)) > MOST_COMPARED:
         raise LimitError(
             f"Comparing every two subgroups is limited to {MOST_COMPARED} subgroups; there are "
             f"{count:,}. Use t_test or wald_test for the pairs that matter."
         )
-
-    estimates = partial(_estimates, own)
-    precisions = la.domains_first(la.sum_by_label(fit.precision, fit.labels, count) / fit.sizes)
-    return Separation(
-        Landscape(
-            estimates,
-            fit.members,
-            fit.centres,
-            precisions,
-            fit.estimate.variances.sharing != SHARED or fit.estimate.solution.null is not None,
-        )
-    )
+    estimate = fit.estimate
+    unequal = estimate.variances.sharing != SHARED or estimate.solution.null is not None
+    estimates = partial(_estimates, fit.own)
+    return Separation(Landscape(estimates, fit.members, fit.centres, fit.mean_precision, unequal))
 
 
 def _estimates(own: OwnEstimates, domains: Array) -> tuple[Array, Array, Array]:

@@ -8,15 +8,17 @@ import numpy as np
 from diffs_mixed.base.options import FitOptions
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import covariance, reml, subgroup_reml
-from diffs_mixed.engine.covariance import SHARED, Sharing, Structure, VarianceModel
+from diffs_mixed.engine.covariance import SHARED, Structure, VarianceModel
+from diffs_mixed.engine.gaussian import Gaussian
 from diffs_mixed.engine.maximise import maximise
 from diffs_mixed.engine.params import Model
 from diffs_mixed.exceptions import IdentificationWarning
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import fit_notes
 from diffs_mixed.fitting.numbering import in_order, numbered_as_before
+from diffs_mixed.fitting.reductions import Reduction
 from diffs_mixed.fitting.separation import separation
-from diffs_mixed.methods import diffs, mixture, paper, repair
+from diffs_mixed.methods import diffs, paper, repair
 from diffs_mixed.methods.base import Grouping, Method, Note, Problem
 from diffs_mixed.methods.registry import METHODS
 from diffs_mixed.reduce import identification
@@ -25,27 +27,22 @@ from diffs_mixed.reduce.error_models import ErrorModel, error_model
 Find = Callable[[Problem], Grouping]
 
 
-def fit_problem(
-    problem: Problem,
-    residual_sums: Array,
-    find: Find,
-    wild_response: str | None,
-    earlier: Array | None = None,
-) -> Fit:
-    """`wild_response` is what reading the rows had to say of slips; see `Reduction.earlier`."""
-    identification.require_digits_beside(wild_response, problem.data)
-    problem, errors = weigh_errors(problem, residual_sums)
+def fit_problem(problem: Problem, reduction: Reduction, find: Find) -> Fit:
+    """To the data of `reduction`, which may be those of `problem` under other weights."""
+    wild_response = None if problem.options.robust else reduction.rows.wild_response
+    identification.require_digits_beside(wild_response, reduction.data)
+    problem, errors = weigh_errors(replace(problem, data=reduction.data), reduction.residual_sums)
     problem = prepare_for(METHODS[problem.options.method], problem)
     grouping = find(problem)
     fit = Fit(problem, *estimate_partition(problem, grouping), errors)
     if problem.options.require_gap:
         fit = merge_unseparated(fit)
-    if earlier is not None and fit.grouping.names is None:
-        fit = numbered_as_before(fit, earlier)
+    if reduction.earlier is not None and fit.grouping.names is None:
+        fit = numbered_as_before(fit, reduction.earlier)
     if problem.data.terms is not None:
         fit = replace(fit, grouping=replace(fit.grouping, prior=fit.prior))
     grouping = repair.with_final_count(fit.grouping)
-    notes = fit_notes(fit, wanted_sharing(problem.options, grouping), wild_response)
+    notes = fit_notes(fit, problem.sharing(grouping.sharing), wild_response)
     return replace(fit, grouping=grouping, notes=tuple(dict.fromkeys([*grouping.notes, *notes])))
 
 
@@ -76,9 +73,7 @@ def prepare_for(method: Method, problem: Problem) -> Problem:
     identification.require_given_variances(data, variances)
     if 1 < count < data.n_domains and variances.r and not method.maximises_likelihood:
         least = variances.settled_structure(data.n_domains - count) or covariance.ISOTROPIC
-        subgroup_reml.require_size(
-            count, variances.r, least, mixture.asked_sharing(problem.options)
-        )
+        subgroup_reml.require_size(count, variances.r, least, problem.sharing())
     if method.fits_domains_alone:
         paper.require_full_rank(problem)
         return _with_variances(problem)
@@ -111,16 +106,6 @@ def _with_variances(problem: Problem) -> Problem:
     return replace(problem, variances=fixed)
 
 
-def wanted_sharing(options: FitOptions, grouping: Grouping) -> Sharing:
-    """What the options ask for; where they say "auto", what the search chose, if it did."""
-    chosen = grouping.sharing or SHARED
-    resid_var = chosen.resid_var if options.resid_var == "auto" else options.resid_var
-    return Sharing(
-        re_var=chosen.re_var if options.re_var == "auto" else options.re_var,
-        resid_var="subgroup" if resid_var == "subgroup" else "common",
-    )
-
-
 def _assumptions(problem: Problem) -> VarianceModel:
     """Those of the problem, without any borrowed variance that is wanted by subgroup."""
     options, model = problem.options, problem.variances
@@ -140,11 +125,9 @@ def estimate_partition(
     if start is None:
         grouping, given = _given_labels(problem, grouping)
         start = given.model, given.params(data)
-    model, clustered = (
-        start[0]._replace(variances=problem.variances),
-        problem.options.cov_type == "cluster",
-    )
-    estimate, converged, prior, _ = maximise(data, model, start[1], clustered=clustered)
+    domains = Gaussian(data, start[0]._replace(variances=problem.variances))
+    clustered = problem.options.cov_type == "cluster"
+    estimate, converged, prior, _ = maximise(domains, start[1], clustered=clustered)
     _require_global_effects(problem, estimate.labels, problem.variances)
     grouping = replace(grouping, labels=estimate.labels, prior=prior, converged=converged)
     return _by_size(grouping, estimate)
@@ -173,15 +156,15 @@ def _given_labels(
         )
         grouping = replace(grouping, notes=(*grouping.notes, note))
     structure = variances.structure or _final_structure(problem, variances, grouping, count)
-    sharing = wanted_sharing(problem.options, grouping)
+    sharing = problem.sharing(grouping.sharing)
     if not subgroup_reml.is_within_limits(count, variances.r, structure, sharing):
         # Only what the user asked for is worth an error.
-        sharing = wanted_sharing(problem.options, replace(grouping, sharing=None))
+        sharing = problem.sharing()
     found = grouping.mixture
     if hints.guess is None and found is not None and found.count == count:
         hints = hints._replace(guess=found.psi / found.scale)
-    model, restricted = Model(variances, structure, sharing), problem.options.reml
-    estimate = maximise(data, model, labels=grouping.labels, reml=restricted, hints=hints).estimate
+    domains, restricted = Gaussian(data, Model(variances, structure, sharing)), problem.options.reml
+    estimate = maximise(domains, labels=grouping.labels, reml=restricted, hints=hints).estimate
     return (grouping, estimate) if grouping.names is not None else _by_size(grouping, estimate)
 
 

@@ -75,11 +75,8 @@ class Coefficients:
 
     def contrast(self, matrix: Array) -> Array:
         """(h,) `matrix @ params` for an (h, n) matrix, which may not need what is undetermined."""
-        null, (p, q) = (
-            self.fit.estimate.solution.null,
-            (self.fit.problem.data.p, self.fit.problem.data.q),
-        )
-        if null is not None:
+        p, q = self.fit.problem.data.p, self.fit.problem.data.q
+        if (null := self.fit.estimate.solution.null) is not None:
             on_alpha = matrix[:, p:].reshape(len(matrix), -1, q)
             working = on_alpha.swapaxes(0, 1) @ self.fit.problem.basis.fixed_map[:q, :q]
             sizes = np.linalg.norm(working, axis=2)
@@ -109,8 +106,10 @@ class Coefficients:
     @cached_property
     def roots(self) -> Roots:
         """The user's coefficients in whitened coordinates, with σ included."""
-        fit = self.fit
-        return Roots.of(fit, fit.problem.basis.fixed_map * np.sqrt(fit.estimate.scale))
+        return self._roots_of(self.fit.problem.basis.fixed_map)
+
+    def _roots_of(self, mapping: Array) -> Roots:
+        return Roots.of(self.fit.estimate.solution, self.fit.estimate.scale, mapping)
 
     @cached_property
     def errors(self) -> ModelBased | Clustered | Asymptotic:
@@ -131,7 +130,7 @@ class Coefficients:
     def df(self) -> Array:
         # It has no units, and is made of fourth powers that the user's units could overflow.
         mapping = self.fit.problem.basis.fixed_map
-        roots = Roots.of(self.fit, mapping / np.abs(mapping).max(axis=1, keepdims=True))
+        roots = self._roots_of(mapping / np.abs(mapping).max(axis=1, keepdims=True))
         return self.errors.coefficient_df(roots) * self._determined
 
     @property
@@ -189,7 +188,7 @@ class Coefficients:
         # Working coordinates, as the user's can be too collinear to invert in.
         fit, alpha = self.fit, self.fit.estimate.solution.alpha
         (count, q), p = alpha.shape, fit.problem.data.p
-        roots = Roots.of(fit, np.sqrt(fit.estimate.scale) * np.eye(q + p))
+        roots = self._roots_of(np.eye(q + p))
         i, j = np.triu_indices(count, 1)
         statistics = wald_statistics(
             alpha[i] - alpha[j],

@@ -9,11 +9,11 @@ import pandas as pd
 
 from diffs_mixed.base.arguments import whole_number
 from diffs_mixed.base.parallel import progress, tuned_numpy
-from diffs_mixed.engine.covariance import Sharing
-from diffs_mixed.engine.draws import draw, draw_members
-from diffs_mixed.engine.maximum import climb
-from diffs_mixed.engine.params import Model, Params
-from diffs_mixed.engine.reduced import Reduced, some_domains
+from diffs_mixed.engine.draws import draw_members
+from diffs_mixed.engine.gaussian import Gaussian
+from diffs_mixed.engine.maximise import climb
+from diffs_mixed.engine.params import Params
+from diffs_mixed.engine.reduced import some_domains
 from diffs_mixed.exceptions import InputTypeError, OptionError
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.classification import (
@@ -23,7 +23,7 @@ from diffs_mixed.inference.classification import (
 )
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.inference.resampling import Draws
-from diffs_mixed.methods.mixture import asked_sharing, best_maxima
+from diffs_mixed.methods.mixture import best_maxima
 from diffs_mixed.search.evidence import gather_evidence
 from diffs_mixed.search.order import canonical_order
 
@@ -73,31 +73,26 @@ def _row(fit: Fit) -> dict[str, Any]:
 class _Null:
     """The mixture of one subgroup fewer. Data and draws get the same starts and steps."""
 
-    data: Reduced
-    model: Model
+    domains: Gaussian  # with the sharing that was asked for, which one subgroup does not show
     parameters: Params
-    sharing: Sharing
     seed: int
 
-    def gain(self, data: Reduced) -> float:
-        evidence, count = gather_evidence(data, self.model.variances), self.parameters.count
+    def gain(self, domains: Gaussian) -> float:
+        data, model, count = domains.data, domains.model, self.parameters.count
+        evidence = gather_evidence(data, model.variances)
 
         def highest(count: int) -> float:
-            best = best_maxima(data, evidence, count, self.sharing, self.seed)[0].top
-            if best.likelihood.data.n_domains < data.n_domains:
-                best = climb(data, best.likelihood.space.model, best.parameters)
+            best = best_maxima(data, evidence, count, model.sharing, self.seed)[0].top
+            if best.likelihood.domains.data.n_domains < data.n_domains:
+                best = climb(Gaussian(data, best.likelihood.space.model), best.parameters)
             return best.loglik
 
-        null = climb(data, self.model, self.parameters).loglik
+        null = climb(domains, self.parameters).loglik
         return highest(count + 1) - (null if count == 1 else max(null, highest(count)))
 
     def __call__(self, rng: np.random.Generator) -> float:
-        data, design = self.data, self.model.variances.design
-        labels, by_domain = (
-            draw_members(self.parameters, data, rng),
-            self.sharing.resid_var != "common",
-        )
-        return self.gain(draw(data, design, self.parameters, labels, rng, by_domain))
+        labels = draw_members(self.parameters, self.domains.data, rng)
+        return self.gain(self.domains.draw(self.parameters, labels, rng))
 
 
 def _pvalue(fewer: Fit, n_boot: int, seed: int) -> float:
@@ -105,8 +100,9 @@ def _pvalue(fewer: Fit, n_boot: int, seed: int) -> float:
     with tuned_numpy():
         order = canonical_order(problem.evidence, len(fewer.labels))
         data = some_domains(problem.data, order)
-        start = fewer.estimate.model, fewer.estimate.params(data, fewer.prior)
-        null = _Null(data, *start, asked_sharing(problem.options), problem.options.seed)
-        observed = null.gain(data)
+        model = fewer.estimate.model._replace(sharing=problem.sharing())
+        start = fewer.estimate.params(data, fewer.prior)
+        null = _Null(Gaussian(data, model), start, problem.options.seed)
+        observed = null.gain(null.domains)
     gains = np.fromiter(runs.run(null, f"Testing {len(fewer.sizes) + 1} subgroups"), float)
     return float((1 + (gains >= observed - 1e-6).sum()) / (1 + len(gains)))

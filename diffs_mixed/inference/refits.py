@@ -11,6 +11,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import draws, gls
 from diffs_mixed.engine.covariance import VarianceModel
 from diffs_mixed.engine.draws import draw_labels
+from diffs_mixed.engine.gaussian import Gaussian
 from diffs_mixed.engine.maximise import maximise
 from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.reduced import Reduced, some_domains
@@ -18,6 +19,7 @@ from diffs_mixed.engine.reml import Estimate
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.resampling import DrawFailed
+from diffs_mixed.inference.whitened import Arrow, Roots
 from diffs_mixed.reduce import identification
 from diffs_mixed.reduce.basis import Basis
 from diffs_mixed.search import unequal
@@ -60,7 +62,7 @@ class AsFitted:
         estimate = replace(fit.estimate, labels=fit.labels[order])
         params = estimate.params(data, fit.grouping.prior)
         if is_mixture:  # with the errors that the draws will have, whatever the fit's cov_type
-            solution = maximise(data, estimate.model, params).estimate.solution
+            solution = maximise(Gaussian(data, estimate.model), params).estimate.solution
             estimate = replace(estimate, solution=solution)
         return cls(data, fit.problem.basis, estimate, params, is_mixture)
 
@@ -73,17 +75,13 @@ class AsFitted:
         return self.estimate.labels
 
     def __call__(self, rng: np.random.Generator) -> Refit:
-        data, model, params = self.data, self.estimate.model, self.params
-        labels = draws.draw_members(params, data, rng) if self.is_mixture else self.labels
-        by_domain = model.sharing.resid_var == "subgroup"
-        drawn = draws.draw(data, model.variances.design, params, labels, rng, by_domain)
-        return self.refit(drawn, labels, rng)
+        labels = draws.draw_members(self.params, self.data, rng) if self.is_mixture else self.labels
+        drawn = Gaussian(self.data, self.estimate.model).draw(self.params, labels, rng)
+        return self.refit(drawn.data, labels, rng)
 
     def refit(self, drawn: Reduced, labels: Array, rng: np.random.Generator) -> Refit:
-        given, fitted = None if self.is_mixture else labels, self.estimate
-        again, converged, _, top = maximise(
-            drawn, fitted.model, self.params, given, reml=fitted.reml
-        )
+        domains, given = Gaussian(drawn, self.estimate.model), None if self.is_mixture else labels
+        again, converged, _, top = maximise(domains, self.params, given, reml=self.estimate.reml)
         if not converged:
             raise DrawFailed("the likelihood reached no maximum")
         coefficients = _in_user_units(self.basis, again.solution, again.scale)
@@ -93,11 +91,9 @@ class AsFitted:
         places = p + np.arange(self.params.alpha.size).reshape(-1, drawn.q)
         order = np.r_[:p, places[np.argsort(subgroup_of)].ravel()]
         shaken = draws.with_more_noise(self.data, self.params.scales[self.labels], rng)
-        placed = replace(top.likelihood, data=shaken).membership(top.vector).argmax(axis=0)
-        return Refit(
-            Coefficients(*(part[order] for part in coefficients)),
-            subgroup_of[placed] == self.labels,
-        )
+        likelihood = replace(top.likelihood, domains=replace(domains, data=shaken))
+        placed = subgroup_of[likelihood.membership(top.vector).argmax(axis=0)]
+        return Refit(Coefficients(*(part[order] for part in coefficients)), placed == self.labels)
 
 
 @dataclass(frozen=True)
@@ -239,15 +235,9 @@ def _pooled(solution: gls.Solution, subgroup_of: Array, membership: Array) -> gl
 
 
 def _in_user_units(basis: Basis, solution: gls.Solution, scale: float) -> Coefficients:
-    q, mapping = solution.alpha.shape[1], basis.fixed_map
     alpha, beta = basis.coefficients(solution.alpha, solution.beta)
-    own = ((mapping[:q, :q] @ solution.alpha_root) ** 2).sum(axis=2)
-    shared = ((mapping @ solution.shared_root()) ** 2).sum(axis=2)
-    variances = scale * np.r_[shared[0, q:], (own + shared[:, :q]).ravel()]
-    if (root := solution.joint_root) is not None:  # the mixture's, which allows for wrong labels
-        shifts = mapping[:, q:] @ root[: len(beta)]
-        roots = mapping[:q, :q] @ root[len(beta) :].reshape(len(alpha), q, -1) + shifts[:q]
-        variances = (np.vstack([shifts[q:], *roots]) ** 2).sum(axis=1)
+    roots = Roots.of(solution, scale, basis.fixed_map)
+    variances = Arrow.identity(*roots.in_alpha.shape).diagonal(roots)
     params = np.r_[beta, alpha.ravel()]
     if not (np.isfinite(params).all() and np.isfinite(variances).all()):
         raise DrawFailed("the estimates were not finite")

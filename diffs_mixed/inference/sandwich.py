@@ -207,12 +207,10 @@ class Clustered:
         singles = [contrasts.combined(row[None]) for row in np.eye(len(contrasts.shared))]
         from_model, modelled = self._meat[1], None
         if from_model is not None:
-            modelled = np.diag(from_model.between(contrasts)) ** 2 / self._model.contrast_df(
-                contrasts
-            )
-        return self._df(
-            self._sampling_variances(singles), (contrasts.flat() ** 2).sum(axis=1), modelled
-        )
+            supplied = np.diag(from_model.between(contrasts))
+            modelled = supplied**2 / self._model.contrast_df(contrasts)
+        variances = (contrasts.flat() ** 2).sum(axis=1)
+        return self._df(self._sampling_variances(singles), variances, modelled)
 
     def coefficient_df(self, roots: Roots) -> Array:
         count, q, p = roots.in_alpha.shape
@@ -239,12 +237,8 @@ class Clustered:
 
         The sandwich is matched to a Wishart matrix, so that the statistic is Hotelling's T².
         """
-        size, noise, from_model = (
-            len(contrasts.shared),
-            self._sampling_variances([contrasts])[0],
-            self._meat[1],
-        )
-        if from_model is not None:
+        size, noise = len(contrasts.shared), self._sampling_variances([contrasts])[0]
+        if (from_model := self._meat[1]) is not None:
             noise += _traces(from_model.between(contrasts)) / self._model.joint_df(contrasts)[0]
         wishart = size * (size + 1) / max(noise, 1e-12)
         return float(wishart - size + 1), float((wishart - size + 1) / wishart)

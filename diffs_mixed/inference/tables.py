@@ -93,11 +93,8 @@ def within_table(fit: Fit) -> pd.DataFrame:
     table = pd.DataFrame(rows, index=fit.names, columns=columns)
     table.insert(0, "n_domains", sizes)
     statistic = _homogeneity(fit)
-    df = (
-        (np.bincount(fit.labels, own.rank) - own.q + np.einsum("kii->k", _null(fit)))
-        .round()
-        .astype(int)
-    )
+    unseen = np.einsum("kii->k", _null(fit))
+    df = np.rint(np.bincount(fit.labels, own.rank) - own.q + unseen).astype(int)
     # A Ψ estimated from one subgroup makes its statistic equal its df.
     shared = len(sizes) > 1 or options.cov_re is not None or not fit.estimate.assumptions.r
     testable = shared & ~fit.estimate.variances.own_psi
@@ -155,10 +152,10 @@ def _effect_distances(fit: Fit, first: Array, second: Array) -> Array:
     Along a direction with next to no random effects it would be boundless however much the domains
     overlap, so there the spread of their own estimates stands in.
     """
-    variances, count = fit.estimate.variances, len(fit.sizes)
+    variances = fit.estimate.variances
     roots = variances.design[: fit.own.q] @ variances.roots
     psi = roots @ roots.swapaxes(1, 2)
-    precision = la.domains_first(la.sum_by_label(fit.precision, fit.labels, count) / fit.sizes)
+    precision = fit.mean_precision
     # What a subgroup cannot see has a variance too large to add to any distance.
     vague = 1e-8 * np.einsum("kii->k", precision).max()
     observed = np.linalg.inv(precision + vague * _null(fit))

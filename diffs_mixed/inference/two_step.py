@@ -10,8 +10,9 @@ import numpy as np
 
 from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.gaussian import Gaussian
 from diffs_mixed.engine.likelihood import Likelihood
-from diffs_mixed.engine.maximum import Maximum, climb
+from diffs_mixed.engine.maximise import Maximum, climb
 from diffs_mixed.engine.prior import Prior, fit_logit, log_prior
 from diffs_mixed.engine.reduced import some_domains
 from diffs_mixed.engine.space import Space
@@ -39,7 +40,8 @@ class TwoSteps:
             )
         if (1 - fit.probability).sum() < _CERTAIN:
             return None
-        top = climb(data, fit.estimate.model, fit.estimate.params(data, fit.grouping.prior))
+        start = fit.estimate.params(data, fit.grouping.prior)
+        top = climb(Gaussian(data, fit.estimate.model), start)
         kept = np.bincount(fit.labels, top.membership.argmax(axis=0) == fit.labels) / fit.sizes
         if (kept < _KEPT).any() or not top.converged:
             fault = f"draws subgroup {listed(fit.names[kept < _KEPT])} otherwise than this fit does"
@@ -77,7 +79,8 @@ class TwoSteps:
         new = Space.around(replace(old.start, logits=second.logits), old.model)
         vector = new.initial.copy()
         vector[~new.is_logit] = top.vector[~old.is_logit]
-        joint = Likelihood(replace(some_domains(data, domains), terms=terms), new)
+        some = replace(some_domains(data, domains), terms=terms)
+        joint = Likelihood(Gaussian(some, old.model), new)
         cross = joint.derivatives(vector).hessian[np.ix_(new.is_logit, ~new.is_logit)]
         own = np.vstack(list(second.root[1:]))
         carried = second.root @ (own.T @ cross @ self._first_root(top)[~old.is_logit])
@@ -104,8 +107,7 @@ class TwoSteps:
         if top is not None:
             sets = np.zeros((len(sizes), len(labels)))
             sets[:, domains] = members
-            moved = top.likelihood.membership_gradient(top.vector, means, sets) @ self._first_root(
-                top
-            )
+            gradient = top.likelihood.membership_gradient(top.vector, means, sets)
+            moved = gradient @ self._first_root(top)
             middle += moved @ moved.T
         return means, inverse @ middle @ inverse.T

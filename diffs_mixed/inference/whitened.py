@@ -12,7 +12,7 @@ from scipy.linalg import block_diag
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
-from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.engine.gls import Solution
 
 
 class Contrasts(NamedTuple):
@@ -39,20 +39,17 @@ class Roots:
     in_beta: Array  # (p, p)
 
     @classmethod
-    def of(cls, fit: Fit, mapping: Array) -> "Roots":
-        """For the coefficients `mapping @ (α_k, β)` of the working ones."""
-        solution, q = fit.estimate.solution, fit.problem.data.q
-        if solution.joint_root is not None:  # every coordinate is shared
-            root, p = solution.joint_root / np.sqrt(fit.estimate.scale), fit.problem.data.p
-            in_beta, in_alpha = (
-                mapping[:, q:] @ root[:p],
-                root[p:].reshape(len(solution.alpha), q, -1),
-            )
-            in_alpha = in_beta[:q] + mapping[:q, :q] @ in_alpha
-            return cls(np.zeros((len(in_alpha), q, q)), in_alpha, in_beta[q:])
-        in_beta = mapping[:, q:] @ solution.beta_root
-        in_alpha = in_beta[:q] - mapping[:q, :q] @ solution.coupling @ solution.beta_root
-        return cls(mapping[:q, :q] @ solution.alpha_root, in_alpha, in_beta[q:])
+    def of(cls, solution: Solution, scale: float, mapping: Array) -> "Roots":
+        """For the coefficients `mapping @ (α_k, β)` of the working ones, at σ² = `scale`."""
+        (count, q), p, sd = solution.alpha.shape, len(solution.beta), np.sqrt(scale)
+        if (root := solution.joint_root) is None:
+            own, beta_root = sd * solution.alpha_root, sd * solution.beta_root
+            in_alpha = -solution.coupling @ beta_root
+        else:  # every coordinate is shared
+            own, beta_root = np.zeros((count, q, q)), root[:p]
+            in_alpha = root[p:].reshape(count, q, -1)
+        to_alpha, in_beta = mapping[:q, :q], mapping[:, q:] @ beta_root
+        return cls(to_alpha @ own, in_beta[:q] + to_alpha @ in_alpha, in_beta[q:])
 
     def contrasts(self, matrix: Array) -> Contrasts:
         """From rows over β and then each α_k."""
@@ -84,10 +81,6 @@ class Arrow:
 
     def __add__(self, other: "Arrow") -> "Arrow":
         return Arrow(self.own + other.own, self.cross + other.cross, self.shared + other.shared)
-
-    def entries(self) -> Array:
-        """A vector whose dot product with another's is the trace of the two matrices' product."""
-        return np.r_[self.own.ravel(), np.sqrt(2) * self.cross.ravel(), self.shared.ravel()]
 
     def between(self, contrasts: Contrasts) -> Array:
         """(J, J) the quadratic form in some contrasts."""

@@ -44,6 +44,13 @@ class Problem:
         zero = np.linalg.solve(self.basis.fixed_map[q:, q:], -self.basis.pooled[q:])
         return replace(evidence, idle_gamma=evidence.gamma_at(zero))
 
+    def sharing(self, chosen: Sharing | None = None) -> Sharing:
+        """What the options ask for; where they say "auto", what the search has `chosen`, if any."""
+        options, chosen = self.options, chosen or Sharing()
+        re_var = chosen.re_var if options.re_var == "auto" else options.re_var
+        resid_var = chosen.resid_var if options.resid_var == "auto" else options.resid_var
+        return Sharing(re_var, "subgroup" if resid_var == "subgroup" else "common")
+
 
 @dataclass(frozen=True)
 class Grouping:
@@ -128,3 +135,12 @@ def only_candidate(count: int, **settings: object) -> pd.DataFrame:
     """The selection table of a method that has nothing to choose between."""
     row = {"n_subgroups": count, "criterion": float("nan"), "chosen": True, **settings}
     return pd.DataFrame([row])
+
+
+def without_choice(problem: Problem) -> Grouping | None:
+    """Each domain alone, if the count asked for leaves no other partition."""
+    wanted, n_domains = problem.options.n_subgroups, len(problem.domains)
+    if wanted == n_domains:
+        return Grouping(np.arange(n_domains), only_candidate(n_domains))
+    require_searchable_count(wanted)
+    return None

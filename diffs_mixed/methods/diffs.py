@@ -8,14 +8,7 @@ import pandas as pd
 from diffs_mixed.engine.covariance import Sharing
 from diffs_mixed.engine.prior import filled, fit_logit
 from diffs_mixed.engine.reduced import some_domains
-from diffs_mixed.methods.base import (
-    TOO_FEW_DOMAINS,
-    Grouping,
-    Note,
-    Problem,
-    only_candidate,
-    require_searchable_count,
-)
+from diffs_mixed.methods.base import TOO_FEW_DOMAINS, Grouping, Note, Problem, without_choice
 from diffs_mixed.methods.known import one_subgroup
 from diffs_mixed.methods.repair import without_empty
 from diffs_mixed.methods.selection import selection_notes, selection_rows
@@ -36,9 +29,8 @@ def find(problem: Problem) -> Grouping:
     n_domains = len(problem.domains)
     if wanted == 1:
         return one_subgroup(problem)
-    if wanted == n_domains:
-        return Grouping(np.arange(n_domains), only_candidate(n_domains))
-    require_searchable_count(wanted)
+    if (each_alone := without_choice(problem)) is not None:
+        return each_alone
     evidence = problem.evidence
     if not wanted and not has_room_for_two(evidence):
         return replace(one_subgroup(problem), notes=(TOO_FEW_DOMAINS,))
@@ -49,10 +41,8 @@ def find(problem: Problem) -> Grouping:
     asked = Sharing(problem.options.re_var, problem.options.resid_var)
     choice = choose(found, Choices.of(evidence, asked), free_count=not wanted)
     chosen, rows = choice.chosen, selection_rows(found, choice)
-    selection, notes = (
-        pd.DataFrame(rows),
-        () if wanted else selection_notes(rows, chosen, found.last),
-    )
+    selection = pd.DataFrame(rows)
+    notes = () if wanted else selection_notes(rows, chosen, found.last)
     if chosen.has_peaks and chosen.count == 1:
         return replace(one_subgroup(problem), selection=selection, notes=notes)
 
@@ -81,8 +71,7 @@ def find(problem: Problem) -> Grouping:
 
 def has_room_for_two(evidence: Evidence) -> bool:
     """Whether the domains are enough to search for a second subgroup."""
-    simplest = evidence.variances.structures(evidence.n_domains)[0]
-    return evidence.n_domains >= TUNING.least_domains and race.admissible(evidence, 2, simplest)
+    return evidence.n_domains >= TUNING.least_domains and race.admissible(evidence, 2)
 
 
 def gain_over_one(table: Table) -> float:

@@ -1,21 +1,13 @@
 """The k-means baseline: cluster the domains' own estimates."""
 
 import numpy as np
-import pandas as pd
 from scipy.cluster.vq import kmeans, vq
 from scipy.spatial.distance import cdist
 
-from diffs_mixed.base.parallel import progress
 from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import IdentificationError
-from diffs_mixed.methods.base import (
-    TOO_FEW_DOMAINS,
-    Grouping,
-    Problem,
-    only_candidate,
-    require_searchable_count,
-)
-from diffs_mixed.methods.scoring import Scorer, select
+from diffs_mixed.methods.base import Grouping, Problem, without_choice
+from diffs_mixed.methods.scoring import Scorer
 from diffs_mixed.search.order import canonical_order
 
 MOST_DOMAINS = 100_000
@@ -27,37 +19,23 @@ _TOLERANCE = 1e-8  # of the mean distance to a centre, for points of unit spread
 
 def find(problem: Problem) -> Grouping:
     wanted, seed = problem.options.n_subgroups, problem.options.seed
-    n_domains = len(problem.domains)
-    if (wanted or 1) == n_domains:
-        return Grouping(np.arange(n_domains), only_candidate(n_domains))
-    require_searchable_count(wanted)
+    if (each_alone := without_choice(problem)) is not None:
+        return each_alone
     scorer, rng = Scorer(problem.evidence), np.random.default_rng(seed)
     sample = canonical_order(problem.evidence, _RESTART_SAMPLE)
     views = _views(problem, scorer.own.theta)
-    counts = [wanted] if wanted else [k for k in range(1, n_domains) if scorer.can_score(k)]
-    rows, partitions = [], []
-    best_score, best_count = np.inf, counts[0]
-    with progress("Running k-means", unit="count") as bar:
-        for count in counts:
-            if count > best_count + _PATIENCE:
-                break
-            for metric, points in views.items():
-                labels = cluster(points, count, sample, rng)
-                if labels.max() + 1 < count:
-                    continue
-                score = scorer.criterion(labels)
-                rows.append({"n_subgroups": count, "criterion": score, "metric": metric})
-                partitions.append(labels)
-                best_score, best_count = min((best_score, best_count), (score, count))
-            bar.update()
-    if not rows:
-        raise IdentificationError(
-            f"k-means cannot form n_subgroups={wanted}: too few domains have estimates that "
-            "differ. Ask for fewer."
-        )
-    selection, row = select(pd.DataFrame(rows), wanted)
-    notes = () if wanted or len(counts) > 1 else (TOO_FEW_DOMAINS,)
-    return Grouping(partitions[row], selection, notes=notes)
+
+    def partitions_of(count: int) -> list[tuple[Array, dict[str, str]]]:
+        found = [(cluster(x, count, sample, rng), {"metric": name}) for name, x in views.items()]
+        found = [partition for partition in found if partition[0].max() + 1 == count]
+        if wanted and not found:
+            raise IdentificationError(
+                f"k-means cannot form n_subgroups={wanted}: too few domains have estimates that "
+                "differ. Ask for fewer."
+            )
+        return found
+
+    return scorer.choose(partitions_of, wanted, _PATIENCE)
 
 
 def _views(problem: Problem, theta: Array) -> dict[str, Array]:

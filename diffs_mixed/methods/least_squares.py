@@ -4,25 +4,18 @@ Many partitions descend at once by moves of single domains. The best are then sh
 subgroup's place to one domain, and descend again.
 """
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from diffs_mixed.base import linalg as la
-from diffs_mixed.base.parallel import progress
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.block_arrow import eliminate
 from diffs_mixed.engine.prior import filled
 from diffs_mixed.engine.reduced import Reduced, some_domains
-from diffs_mixed.methods.base import (
-    TOO_FEW_DOMAINS,
-    Grouping,
-    Problem,
-    only_candidate,
-    require_searchable_count,
-)
-from diffs_mixed.methods.scoring import Scorer, select
+from diffs_mixed.methods.base import Grouping, Problem, only_candidate, without_choice
+from diffs_mixed.methods.scoring import Scorer
 from diffs_mixed.search.order import canonical_order
 from diffs_mixed.search.tuning import TUNING
 
@@ -162,9 +155,8 @@ def _search(
         solved, chosen = squares.solve(parents), np.arange(width) % len(parents)
         alpha, centres = solved.alpha[chosen], squares.own_centres(solved)
         for shaken in np.arange(width), np.arange(width // 2):
-            alpha[shaken, rng.integers(count, size=len(shaken))] = centres[
-                rng.integers(size, size=len(shaken))
-            ]
+            seeds = rng.integers(size, size=len(shaken))
+            alpha[shaken, rng.integers(count, size=len(shaken))] = centres[seeds]
         starts = squares.nearest(alpha, solved.beta[chosen])
     labels = squares.polish(parents[0], width)
     return labels, squares.solve(labels[None])
@@ -175,13 +167,9 @@ def least_squares(problem: Problem, count: int, idle_rounds: int = _IDLE_ROUNDS)
     data, seed = problem.data, problem.options.seed
     if count == 1:
         return np.zeros(data.n_domains, np.int64)
-    rng, order = (
-        np.random.default_rng(seed),
-        canonical_order(problem.evidence, data.n_domains),
-    )
-    labels, solved = _search(
-        some_domains(data, order[: TUNING.largest_sample]), count, rng, idle_rounds
-    )
+    rng, order = np.random.default_rng(seed), canonical_order(problem.evidence, data.n_domains)
+    sample = some_domains(data, order[: TUNING.largest_sample])
+    labels, solved = _search(sample, count, rng, idle_rounds)
     if len(labels) < data.n_domains:
         squares = Squares(some_domains(data, order), count)
         labels = squares.descend(squares.nearest(solved.alpha, solved.beta), rng)[0][0]
@@ -189,20 +177,11 @@ def least_squares(problem: Problem, count: int, idle_rounds: int = _IDLE_ROUNDS)
 
 
 def find(problem: Problem) -> Grouping:
-    wanted, n_domains = problem.options.n_subgroups, len(problem.domains)
-    if (wanted or 1) == n_domains:
-        return Grouping(np.arange(n_domains), only_candidate(n_domains))
-    require_searchable_count(wanted)
-    if wanted:
+    if (each_alone := without_choice(problem)) is not None:
+        return each_alone
+    if wanted := problem.options.n_subgroups:
         return Grouping(least_squares(problem, wanted), only_candidate(wanted))
-    scorer, scores = Scorer(problem.evidence), []
-    with progress("Searching by least squares", unit="count") as bar:
-        for count in filter(scorer.can_score, range(1, min(n_domains, TUNING.most_subgroups + 1))):
-            scores.append(scorer.criterion(least_squares(problem, count, idle_rounds=1)))
-            bar.update()
-            if count > np.argmin(scores) + _COUNTS_PAST_BEST:
-                break
-    path = pd.DataFrame({"n_subgroups": np.arange(len(scores)) + 1, "criterion": scores})
-    selection, row = select(path, None)
-    notes = () if len(scores) > 1 else (TOO_FEW_DOMAINS,)
-    return Grouping(least_squares(problem, row + 1), selection, notes=notes)
+    rough = Scorer(problem.evidence).choose(
+        lambda count: [(least_squares(problem, count, idle_rounds=1), {})], None, _COUNTS_PAST_BEST
+    )
+    return replace(rough, labels=least_squares(problem, int(rough.labels.max()) + 1))

@@ -3,10 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from diffs_mixed.base.options import FitOptions
 from diffs_mixed.engine import covariance
 from diffs_mixed.engine.covariance import Sharing
-from diffs_mixed.engine.maximum import require_size
+from diffs_mixed.engine.maximise import require_size
 from diffs_mixed.engine.params import Model
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.exceptions import IdentificationError
@@ -19,13 +18,8 @@ from diffs_mixed.search.starts import Summit, maxima
 from diffs_mixed.search.tuning import TUNING
 
 
-def asked_sharing(options: FitOptions) -> Sharing:
-    re_var = "common" if options.re_var == "auto" else options.re_var
-    return Sharing(re_var, "subgroup" if options.resid_var == "subgroup" else "common")
-
-
 def find(problem: Problem) -> Grouping:
-    options, sharing = problem.options, asked_sharing(problem.options)
+    options, sharing = problem.options, problem.sharing()
     require_searchable_count(options.n_subgroups)
     # The smallest model that the searches could end with.
     spare = problem.data.n_domains - (options.n_subgroups or TUNING.most_subgroups)
@@ -56,7 +50,7 @@ def _default_count(problem: Problem) -> tuple[int, tuple[Note, ...]]:
     default = diffs.find(problem)
     count = int(default.labels.max()) + 1
     text = f"The count of {count} is the default method's; compare_counts() weighs others."
-    if (sharing := default.sharing) not in (None, asked_sharing(problem.options)):
+    if (sharing := default.sharing) not in (None, problem.sharing()):
         assert sharing is not None
         text += (
             f" That method chose re_var={sharing.re_var!r} and resid_var={sharing.resid_var!r}; "

@@ -3,17 +3,7 @@
 from diffs_mixed.base.arguments import one_of
 from diffs_mixed.base.options import FitOptions
 from diffs_mixed.engine.differences import MOST_DOMAINS_FOR_ALL_PAIRS
-from diffs_mixed.methods import (
-    cd_fusion,
-    diffs,
-    fusion_path,
-    kmeans,
-    known,
-    least_squares,
-    metag,
-    mixture,
-    paper,
-)
+from diffs_mixed.methods import diffs, kmeans, known, least_squares, mixture, paper, penalties
 from diffs_mixed.methods.base import Method
 
 METHODS = {
@@ -38,8 +28,8 @@ METHODS = {
         ),
         Method("least-squares", least_squares.find, most_domains=least_squares.MOST_DOMAINS),
         Method("kmeans", kmeans.find, most_domains=kmeans.MOST_DOMAINS),
-        Method("cd-fusion", cd_fusion.find, most_domains=fusion_path.MOST_DOMAINS),
-        Method("metag", metag.find, most_domains=fusion_path.MOST_DOMAINS),
+        Method("cd-fusion", penalties.cd_fusion, most_domains=penalties.MOST_DOMAINS),
+        Method("metag", penalties.metag, most_domains=penalties.MOST_DOMAINS),
         Method(
             "gls",
             known.one_subgroup,

@@ -13,12 +13,10 @@ from diffs_mixed.search.posterior import by_subgroup
 def relabel(grouping: Grouping, new_labels: Array) -> Grouping:
     """Subgroup k becomes `new_labels[k]`; several may become one."""
     components = None if grouping.components is None else new_labels[grouping.components]
-    relabelled = replace(grouping, labels=new_labels[grouping.labels], components=components)
     if grouping.probabilities is not None:
-        relabelled = replace(
-            relabelled, probabilities=by_subgroup(grouping.probabilities, new_labels)
-        )
-    return replace(relabelled, start=None, prior=None)
+        grouping = replace(grouping, probabilities=by_subgroup(grouping.probabilities, new_labels))
+    labels = new_labels[grouping.labels]
+    return replace(grouping, labels=labels, components=components, start=None, prior=None)
 
 
 def with_final_count(grouping: Grouping) -> Grouping:

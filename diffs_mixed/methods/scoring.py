@@ -1,13 +1,17 @@
 """Choose among the partitions on a baseline's path by the default method's criterion."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import progress
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.block_arrow import eliminate
+from diffs_mixed.methods.base import TOO_FEW_DOMAINS, Grouping
 from diffs_mixed.search import race
 from diffs_mixed.search.evidence import Evidence
 from diffs_mixed.search.linkage import shrunk_estimates
@@ -32,11 +36,7 @@ class Scorer:
         self._scores: dict[bytes, float] = {}
 
     def can_score(self, count: int) -> bool:
-        simplest = self.evidence.variances.structures(self.evidence.n_domains)[0]
-        return count == 1 or (
-            count <= min(TUNING.most_subgroups, self.evidence.n_domains - 1)
-            and race.admissible(self.evidence, count, simplest)
-        )
+        return count < max(self.evidence.n_domains, 2) and race.admissible(self.evidence, count)
 
     def criterion(self, labels: Array) -> float:
         """NaN for a partition with more parameters than the domains can support."""
@@ -61,6 +61,32 @@ class Scorer:
         alpha, gamma = _subgroup_means(evidence, labels, spread)
 
         return race.criterion(evidence, replace(spread, alpha=alpha, shares=shares, gamma=gamma))
+
+    def choose(
+        self,
+        partitions_of: Callable[[int], Iterable[tuple[Array, dict[str, Any]]]],
+        wanted: int | None,
+        patience: int,
+    ) -> Grouping:
+        """Among the labels that each count gives, with their settings, up to `patience` counts
+        beyond the best."""
+        counts = (
+            [wanted] if wanted else [*filter(self.can_score, range(1, TUNING.most_subgroups + 1))]
+        )
+        rows, partitions, best = [], [], (np.inf, counts[0])
+        with progress("Trying counts", unit="count") as bar:
+            for count in counts:
+                if count > best[1] + patience:
+                    break
+                for labels, settings in partitions_of(count):
+                    score = self.criterion(labels)
+                    rows.append({"n_subgroups": count, "criterion": score, **settings})
+                    partitions.append(labels)
+                    best = min(best, (score, count))
+                bar.update()
+        selection, row = select(pd.DataFrame(rows), wanted)
+        notes = () if wanted or len(counts) > 1 else (TOO_FEW_DOMAINS,)
+        return Grouping(partitions[row], selection, notes=notes)
 
 
 def _centre(evidence: Evidence, alpha_by_domain: Array, gamma: Array) -> Evidence:

@@ -38,7 +38,7 @@ class Covariances(NamedTuple):
     def of(cls, fit: Fit, middle: Arrow) -> "Covariances":
         # Working coordinates, as the user's can be too collinear for a quadratic form.
         q, p, alpha = fit.problem.data.q, fit.problem.data.p, fit.estimate.solution.alpha
-        roots = Roots.of(fit, np.sqrt(fit.estimate.scale) * np.eye(q + p))
+        roots = Roots.of(fit.estimate.solution, fit.estimate.scale, np.eye(q + p))
         shares = fit.sizes / len(fit.labels)
         averaging = np.zeros((q + p, p + alpha.size))
         averaging[:q, p:], averaging[q:, :p] = np.kron(shares, np.eye(q)), np.eye(p)

@@ -167,12 +167,11 @@ def sum_over_domains(evidence: Evidence, batch: Batch, step: Expectation, block:
         between_block = la.summed_product(la.transpose(weighted), la.transpose(between))
         between_score = np.einsum("bufm,bum->bf", weighted, step.theta)
 
+    terms = evidence.theta[:0] if evidence.terms is None else evidence.terms
     return Moments(
         loglik=step.loglik,
         counts=step.membership.sum(axis=-1),
-        term_sums=cross[..., 0, :0]
-        if evidence.terms is None
-        else step.membership @ evidence.terms[:, block].T,
+        term_sums=step.membership @ terms[:, block].T,
         weight=weight.sum(axis=-1),
         log_kernel=np.einsum("bkm,bkm->b", step.membership, step.log_kernel),
         precision=precision.sum(axis=-1),
@@ -196,10 +195,8 @@ def _dispersion(evidence: Evidence, batch: Batch, precision: Array, block: slice
     if evidence.typical is not None:
         if block.start:  # the first block answers for all
             return np.zeros((size, evidence.variances.r, evidence.variances.r))
-        precision, n_domains = (
-            precisions(evidence.typical, batch, slice(None))[1],
-            evidence.n_domains,
-        )
+        precision = precisions(evidence.typical, batch, slice(None))[1]
+        n_domains = evidence.n_domains
     some = precision[..., : max(16, _DISPERSION_ENTRIES // u**2)]
     mean = design.T @ some.sum(axis=-1) @ design / some.shape[-1]
     squared = la.summed_sandwich(
@@ -233,12 +230,11 @@ def moments(evidence: Evidence, batch: Batch) -> Moments:
             lambda some: moments(evidence, batch.select(some, width)), spans(size, together)
         )
         return Moments._make(map(np.concatenate, zip(*parts, strict=True)))
-    blocks = list(
-        thread_map(
-            lambda block: sum_over_domains(evidence, batch, expect(evidence, batch, block), block),
-            blocks_for(evidence, batch),
-        )
-    )
+
+    def of_block(block: slice) -> Moments:
+        return sum_over_domains(evidence, batch, expect(evidence, batch, block), block)
+
+    blocks = list(thread_map(of_block, blocks_for(evidence, batch)))
     return blocks[0] if len(blocks) == 1 else Moments._make(map(sum, zip(*blocks, strict=True)))
 
 
@@ -254,10 +250,8 @@ def loglik(evidence: Evidence, batch: Batch, sums: Moments | Expectation) -> Arr
     # The huge noise of a direction that a domain cannot see holds a factor σ², which is not data.
     unseen = evidence.theta.size - evidence.total_rank
     total += (unseen - evidence.within_df) / 2 * np.log(batch.scale / evidence.scale)
-    return (
-        total
-        - (_within_rss(evidence, batch) / batch.scale - evidence.within_rss / evidence.scale) / 2
-    )
+    within = _within_rss(evidence, batch) / batch.scale - evidence.within_rss / evidence.scale
+    return total - within / 2
 
 
 def maximise(

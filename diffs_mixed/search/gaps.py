@@ -14,6 +14,7 @@ from scipy.special import bdtr, expit
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
+from diffs_mixed.search import em
 from diffs_mixed.search.tuning import TUNING
 
 _MOST_COUNTED = 20_000  # domains, beyond which a count is taken on a sample
@@ -193,10 +194,8 @@ class Landscape:
 def squared_distances(theta: Array, precision: Array, points: Array) -> Array:
     """(n, m) of m estimates (q, m) from n points (n, q), in each one's precision (q, q, m)."""
     origin = points.mean(axis=0)
-    theta, points = theta - origin[:, None], points - origin
-    scores, outer = la.matvec(precision, theta), points[:, :, None] * points[:, None]
-    squared = outer.reshape(len(points), -1) @ precision.reshape(len(theta) ** 2, -1)
-    return (squared - 2 * points @ scores + la.dot(theta, scores)).clip(0)
+    theta, points, precision = (theta - origin[:, None])[None], points - origin, precision[None]
+    return em.distances(points[None], theta, precision, la.matvec(precision, theta))[0]
 
 
 def window_counts(

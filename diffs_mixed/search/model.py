@@ -1,5 +1,6 @@
 """The mixture θ̂_i ~ Σ_k π_k t_df(α_k, Ψ + σ² noise_i): its parameters and its posterior."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -80,27 +81,28 @@ class Mixture:
     def params(self, beta: Array, terms: Array | None = None) -> Params:
         """As the engine has them. `terms` (t, M) are those of the membership."""
         own = self.variances
-        logits = (
-            starting_logits(self.shares, 1) if terms is None else self.logits_or_shares(len(terms))
-        )
+        plain = starting_logits(self.shares, 1)
+        logits = plain if terms is None else self.logits_or_shares(len(terms))
         roots = np.array([*map(la.root_of, own.psi)])
         noise_df = own.noise_df if own.sharing.resid_var == "subgroup" else np.inf
         return Params(self.alpha, beta, logits, roots, own.scale, self.df, noise_df)
 
     def take(self, components: Array) -> "Mixture":
         """Some of its components, with shares that sum to one."""
-        shares = self.shares[components]
-        unequal = self.unequal and self.unequal.take(components)
-        logits = (
-            None if self.logits is None else self.logits_or_shares(self.logits.shape[1])[components]
-        )
-        return replace(
-            self,
-            alpha=self.alpha[components],
-            shares=shares / shares.sum(),
-            unequal=unequal,
-            logits=logits,
-        )
+        alpha, shares, logits = self.alpha[components], self.shares[components], self.logits
+        if logits is not None:
+            logits = self.logits_or_shares(logits.shape[1])[components]
+        own = self.unequal and self.unequal.take(components)
+        return replace(self, alpha=alpha, shares=shares / shares.sum(), unequal=own, logits=logits)
+
+    def with_components(
+        self, alpha: Array, shares: Array, without: Sequence[int] = ()
+    ) -> "Mixture":
+        """A start for EM, with more components (n, q) of these shares in place of some others."""
+        kept = np.delete(np.arange(self.count), np.array(without, dtype=int))
+        rest = self.shares[kept] * (1 if len(without) else 1 - shares.sum())
+        alpha, shares = np.vstack([self.alpha[kept], alpha]), np.append(rest, shares)
+        return replace(self, alpha=alpha, shares=shares, criterion=np.inf)
 
     @property
     def tail_df(self) -> float:
@@ -144,7 +146,7 @@ class Batch:
     def log_prior(self, terms: Array | None, block: slice) -> Array:
         """(B, K, m or 1) for a block of the domains."""
         if terms is None or self.logits is None:
-            return log_shares(self.shares)[..., None]
+            return starting_logits(self.shares, 1)
         return log_prior(self.logits, terms[:, block])
 
     def mixture(
@@ -163,11 +165,6 @@ class Batch:
             converged,
             logits=None if self.logits is None else self.logits[b, :count],
         )
-
-
-def log_shares(shares: Array) -> Array:
-    """Their logarithms, with one for the padding that no domain can overcome."""
-    return np.where(shares > 0, np.log(shares + TINY), -1e9)
 
 
 def t_posterior(

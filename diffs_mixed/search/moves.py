@@ -89,19 +89,10 @@ class Neighbourhood:
         shrink = 1.0
         if self.evidence.variances.psi is None:
             shrink = max(1 - sum(split.explained for split in splits), 0.1)
-        return replace(
-            mixture,
-            alpha=np.vstack([np.delete(mixture.alpha, parents, 0), *(s.centres for s in splits)]),
-            shares=np.concatenate(
-                [
-                    np.delete(mixture.shares, parents),
-                    *(s.sizes * mixture.shares[s.subgroup] for s in splits),
-                ]
-            ),
-            psi=mixture.psi * shrink,
-            diagonal=mixture.diagonal * shrink,
-            criterion=np.inf,
-        )
+        centres = np.vstack([split.centres for split in splits])
+        shares = np.ravel([split.sizes * mixture.shares[split.subgroup] for split in splits])
+        divided = mixture.with_components(centres, shares, parents)
+        return replace(divided, psi=mixture.psi * shrink, diagonal=mixture.diagonal * shrink)
 
     def merges(self, most: int) -> list[Mixture]:
         """The pairs whose union adds least to the scatter."""
@@ -114,14 +105,7 @@ class Neighbourhood:
         for pair in np.argsort(costs)[:most]:
             both = [i[pair], j[pair]]
             centre = shares[both] / joint[pair] @ mixture.alpha[both]
-            merged.append(
-                replace(
-                    mixture,
-                    alpha=np.vstack([np.delete(mixture.alpha, both, 0), centre]),
-                    shares=np.r_[np.delete(shares, both), joint[pair]],
-                    criterion=np.inf,
-                )
-            )
+            merged.append(mixture.with_components(centre, joint[pair], both))
         return merged
 
 
@@ -230,12 +214,4 @@ def additions(
             taken.append(seed)
             covered = np.maximum(covered, weights[seed])
     groups = [taken[:1], taken] if len(taken) > 1 else [taken] * len(taken)
-    return [
-        replace(
-            mixture,
-            alpha=np.vstack([mixture.alpha, centres[group]]),
-            shares=np.r_[mixture.shares * (1 - shares[group].sum()), shares[group]],
-            criterion=np.inf,
-        )
-        for group in groups
-    ]
+    return [mixture.with_components(centres[group], shares[group]) for group in groups]

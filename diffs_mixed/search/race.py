@@ -20,9 +20,11 @@ def n_params(evidence: Evidence, count: Any, structure: Structure) -> Any:
     return count * evidence.q + (count - 1) * width + shared + evidence.free_scale
 
 
-def admissible(evidence: Evidence, count: int, structure: Structure) -> bool:
-    """Whether the domains' estimates outnumber the parameters."""
-    return evidence.total_rank > n_params(evidence, count, structure) + 1
+def admissible(evidence: Evidence, count: int, structure: Structure | None = None) -> bool:
+    """Whether the domains' estimates outnumber the parameters, by default of the simplest Ψ."""
+    structure = structure or evidence.variances.structures(evidence.n_domains)[0]
+    has_room = evidence.total_rank > n_params(evidence, count, structure) + 1
+    return count == 1 or (count <= TUNING.most_subgroups and has_room)
 
 
 def penalties(evidence: Evidence, sizes: Any) -> Array:

@@ -27,9 +27,8 @@ class Choices(NamedTuple):
     def of(cls, evidence: Evidence, asked: Sharing) -> "Choices":
         spreads = ("common", "proportional", "subgroup")[: evidence.variances.r + 1]
         noises: tuple[str, ...] = ("common", "subgroup")
-        if (
-            evidence.variances.r and evidence.variances.psi is not None
-        ) or evidence.variances.scale:
+        given = evidence.variances
+        if (given.r and given.psi is not None) or given.scale:
             spreads = noises = ("common",)
         if evidence.free_scale or evidence.residual_sums is None:
             noises = ("common",)
@@ -149,11 +148,7 @@ def _with_noise(
 def _labels_and_promises(evidence: Evidence, mixture: Mixture) -> tuple[Array, tuple[float, float]]:
     """Hard labels, and Box's statistics for a multiple of Ψ and for a Ψ by component."""
     step, q = em.expect_one(evidence, mixture), evidence.q
-    labels = (
-        step.membership[0].argmax(axis=0)
-        if mixture.unequal is None
-        else likeliest(evidence, mixture)
-    )
+    labels = likeliest(evidence, mixture) if mixture.unequal else step.membership[0].argmax(axis=0)
     if evidence.variances.psi is not None:
         return labels, (0.0, 0.0)
     scores = step.score[0] - la.matvec(step.precision[0, :, :q], mixture.alpha[labels].T)

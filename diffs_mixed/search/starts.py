@@ -9,7 +9,8 @@ import numpy as np
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.covariance import SHARED
-from diffs_mixed.engine.maximum import Maximum, climb, require_size
+from diffs_mixed.engine.gaussian import Gaussian
+from diffs_mixed.engine.maximise import Maximum, climb, require_size
 from diffs_mixed.engine.params import Model
 from diffs_mixed.engine.reduced import Reduced, some_domains
 from diffs_mixed.search import em, moves, race, unequal
@@ -54,11 +55,8 @@ def maxima(
             starts += _other_starts(sample, found, rng, leave_out=turn > 0)
         before = summits[0] if summits else None
         for end in _ends(sample, starts, model, rivals):
-            _record(
-                summits,
-                end,
-                partial(climb, data, model, end.params(sample.beta_at(end.gamma), data.terms)),
-            )
+            start = end.params(sample.beta_at(end.gamma), data.terms)
+            _record(summits, end, partial(climb, Gaussian(data, model), start))
         unchanged = unchanged + 1 if summits[0] is before else 0
         patience = (found.count - 2) * min(len(summits), 2)
         if found.count == 1 or (summits[0].n_starts > 1 and unchanged >= patience):
@@ -134,12 +132,7 @@ def _one_more(
     size = len(distances)
     likely = rng.choice(size, each, p=(distances + 1e-9) / (distances + 1e-9).sum())
     added = [
-        replace(
-            fewer,
-            alpha=np.vstack([fewer.alpha, centres[seed]]),
-            shares=np.append(fewer.shares, share) / (1 + share),
-            criterion=np.inf,
-        )
+        fewer.with_components(centres[seed], np.array(share / (1 + share)))
         for seeds, share in ((np.argsort(-distances)[: each // 2], 2 / size), (likely, 0.15))
         for seed in seeds
     ]

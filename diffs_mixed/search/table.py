@@ -68,23 +68,14 @@ class Table:
 
         With `wanted`, only those of that count race, however many parameters they have.
         """
+        evidence, size = self.evidence, self.evidence.n_domains
         rivals = {count: mixture.criterion for count, mixture in self.plain.items()}
         if wanted is None:
-            starts = [
-                start
-                for start in starts
-                if start.count <= TUNING.most_subgroups
-                and (
-                    start.count == 1 or race.admissible(self.evidence, start.count, start.structure)
-                )
-            ]
+            starts = [s for s in starts if race.admissible(evidence, s.count, s.structure)]
         else:
             starts = [start for start in starts if start.count == wanted]
             rivals = {count: score for count, score in rivals.items() if count == wanted}
-        size = self.evidence.n_domains
-        for end in race.refine(
-            self.evidence, starts, rivals, TUNING.stop(size), TUNING.steps(size)
-        ):
+        for end in race.refine(evidence, starts, rivals, TUNING.stop(size), TUNING.steps(size)):
             self.add(Candidate.of(end))
 
     @property

@@ -12,7 +12,7 @@ import numpy as np
 from diffs_mixed.base.parallel import thread_map
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import covariance
-from diffs_mixed.engine.maximum import LEAST_NOISE
+from diffs_mixed.engine.maximise import LEAST_NOISE
 from diffs_mixed.search import em, noise, race
 from diffs_mixed.search.evidence import Evidence
 from diffs_mixed.search.model import TINY, Batch, ComponentVariances, Mixture, t_posterior
@@ -75,13 +75,6 @@ def _sums(evidence: Evidence, mixture: Mixture) -> _Sums:
     return _Sums._make([em.Moments._make(map(sum, zip(*moments, strict=True))), *map(sum, rest)])
 
 
-def n_extra_params(evidence: Evidence, mixture: Mixture) -> int:
-    """Beyond those of shared variances."""
-    re_var, resid_var = mixture.sharing
-    in_psi = {"proportional": 1, "subgroup": mixture.structure.n_params(evidence.variances.r)}
-    return (mixture.count - 1) * (in_psi.get(re_var, 0) + (resid_var == "subgroup"))
-
-
 def converge(evidence: Evidence, start: Mixture, tolerance: float, most_steps: int) -> Mixture:
     """EM for one mixture, by the cheaper steps if its components share their variances."""
     if start.unequal is None:
@@ -96,7 +89,8 @@ def refine(
 
     It stops early once the criterion `to_beat` is out of reach.
     """
-    penalty = race.penalty(evidence, start.count, start.structure, n_extra_params(evidence, start))
+    further = start.sharing.n_further(start.structure.n_params(evidence.variances.r))
+    penalty = race.penalty(evidence, start.count, start.structure, (start.count - 1) * further)
     if start.sharing.resid_var == "subgroup":
         # Shared variances leave the residuals out, as saying nothing of the subgroups.
         penalty += 2 * noise.pooled_loglik(evidence, start.variances.noise_df)

@@ -36,13 +36,6 @@ def test_the_shortcut_for_large_fits_gives_about_the_same_intervals(monkeypatch)
     assert_allclose(stats.t.isf(0.025, rough), stats.t.isf(0.025, exact), rtol=0.005)
 
 
-def test_blocks_of_domains_add_up(monkeypatch):
-    truth = simulate(n_domains=30, n_rows=(2, 30))
-    whole = fitted(truth).satterthwaite_df
-    monkeypatch.setattr(satterthwaite, "_BLOCK_ENTRIES", 250)
-    assert_allclose(fitted(truth).satterthwaite_df, whole)
-
-
 def test_known_variances_give_normal_and_chi2_tests():
     truth = simulate(n_domains=12, n_rows=6)
     results = fitted(truth, cov_re=truth.cov_re, scale=truth.scale)
@@ -82,9 +75,9 @@ def test_a_factor_structure_matches_numerical_derivatives(monkeypatch):
 
     def variances(values):
         at = point(values)
-        root = np.c_[
-            np.r_[at.solution.alpha_root[0], np.zeros((1, 4))], at.solution.shared_root()[0]
-        ]
+        solution = at.solution
+        shared = np.r_[-solution.coupling[0], np.eye(1)] @ solution.beta_root
+        root = np.c_[np.r_[solution.alpha_root[0], np.zeros((1, 4))], shared]
         return at.scale * ((fit.problem.basis.fixed_map @ root) ** 2).sum(axis=1)
 
     factor = estimate.variances.factors[0]

@@ -1,11 +1,12 @@
-"""From a fusion penalty to a partition: trace the path in λ, and choose on it."""
+"""CD Fusion and MeTaG: trace the path of a fusion penalty in λ, and choose a partition on it."""
 
-from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
+from scipy.spatial import KDTree
 
+from diffs_mixed.base import linalg as la
 from diffs_mixed.base.parallel import progress
 from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import OptionError
@@ -13,8 +14,11 @@ from diffs_mixed.methods import fusion
 from diffs_mixed.methods.base import Grouping, Note, Problem
 from diffs_mixed.methods.fusion import Loss, PathPoint, Slope
 from diffs_mixed.methods.scoring import Scorer, select
+from diffs_mixed.search.search import search
 
 MOST_DOMAINS = 1_000
+CONCAVITY = 3.7  # CD Fusion's γ: domains more than γλ apart do not attract each other
+_FIRST_SHARE = 0.2
 _RESOLUTION = 1e-4  # as a share of the spread of the domains' own estimates
 _GROWTH = 1.3
 _MOST_STRENGTHS = 100
@@ -23,25 +27,63 @@ _EXTRA_FOR_WANTED = 30
 _FEW = 20  # the path is refined only where it skips counts up to this
 
 
-def group_by_fusion(
-    problem: Problem,
-    scorer: Scorer,
-    loss: Loss,
-    slope: Slope,
-    first_strength: Callable[[Loss, Array], float],
+def cd_fusion(problem: Problem) -> Grouping:
+    """Cheng et al. (2020): GLS with a minimax concave penalty on every ‖θ_i − θ_j‖."""
+    scorer = Scorer(problem.evidence)
+    # GLS needs Ψ. That of one subgroup swallows the subgroups, so ask the default search.
+    source = scorer.pooled
+    if problem.variances.psi is None and len(problem.domains) >= 4 and scorer.can_score(2):
+        source = search(problem.evidence).last.choice.mixture
+    factor = problem.variances.design @ la.root_of(source.psi / source.scale)
+    loss = Loss.of(problem.data, factor, source.scale)
+    # The path starts where a tenth of the domains attract their nearest neighbour.
+    theta = _own_estimates(scorer, loss)
+    nearest = KDTree(theta).query(theta, min(2, len(theta)))[0].reshape(len(theta), -1)[:, -1]
+    first = float(np.quantile(nearest, 0.1)) / CONCAVITY
+    return _group_by_fusion(problem, scorer, loss, concave_slope, first)
+
+
+def metag(problem: Problem) -> Grouping:
+    """Han and Zhang (2015): least squares with a convex penalty on every ‖θ_i − θ_j‖.
+
+    MeTaG writes θ_i as a sum of levels, each with a weaker penalty than the one before. By the
+    triangle inequality, moving a difference between domains to the last level never raises the
+    objective. So its minimum is that of the last level alone, whose λ is the one traced here.
+    """
+    scorer, data = Scorer(problem.evidence), problem.data
+    loss = Loss.of(data, np.zeros((data.u, 0)), scorer.pooled.scale)
+    # A share of the λ at which the others could hold a typical domain at the pooled fit, θ = 0.
+    forces = np.linalg.norm(loss.gradient(np.zeros((data.n_domains, data.q))), axis=1)
+    first = _FIRST_SHARE * float(np.median(forces)) / data.n_domains
+    return _group_by_fusion(problem, scorer, loss, convex_slope, first)
+
+
+def concave_slope(distances: Array, strength: float) -> Array:
+    return np.maximum(strength - distances / CONCAVITY, 0)
+
+
+def convex_slope(distances: Array, strength: float) -> float:
+    return strength
+
+
+def _own_estimates(scorer: Scorer, loss: Loss) -> Array:
+    return np.linalg.solve(loss.to_working, scorer.own.theta).T
+
+
+def _group_by_fusion(
+    problem: Problem, scorer: Scorer, loss: Loss, slope: Slope, first_strength: float
 ) -> Grouping:
-    """`first_strength` gives, from the domains' own estimates, a λ that fuses few of them."""
     wanted, method = problem.options.n_subgroups, problem.options.method
-    start = np.linalg.solve(loss.to_working, scorer.own.theta).T
-    repoint = _RESOLUTION * max(float(np.sqrt(start.var(axis=0).sum())), 1.0)
+    start = _own_estimates(scorer, loss)
+    resolution = _RESOLUTION * max(float(np.sqrt(start.var(axis=0).sum())), 1.0)
     with progress(f"Tracing the path of {method}", unit="λ") as bar:
 
         def solve(strength: float, theta: Array) -> PathPoint:
             bar.update()
-            return fusion.solve(loss, slope, strength, theta, repoint)
+            return fusion.solve(loss, slope, strength, theta, resolution)
 
         path = [solve(0.0, start)]
-        strength = max(first_strength(loss, start), repoint / len(start))
+        strength = max(first_strength, resolution / len(start))
         while path[-1].count > 1 and len(path) < _MOST_STRENGTHS:
             path.append(solve(strength, path[-1].theta))
             strength *= _GROWTH
@@ -53,8 +95,8 @@ def group_by_fusion(
 
     if wanted and all(point.count != wanted for point in path):
         raise OptionError(_skipped(method, wanted, path))
+    rows = []
     with progress("Scoring the path", len(path), "λ") as bar:
-        rows = []
         for point in path:
             rows.append(_describe(point, scorer))
             bar.update()

@@ -1,15 +1,69 @@
-"""The log density of m domains' reduced rows in one subgroup, with two derivatives.
+"""Gaussian responses, whose likelihood needs only the reduced rows.
 
-With V = σ²I + RΨRᵀ and residuals e, write a = V⁻¹e, g = Rᵀa and P = RᵀV⁻¹R. Derivatives are in
-the coefficients (α, β), along n changes of Ψ, and in log σ², in that order.
+With V = σ²I + RΨRᵀ and residuals e, write a = V⁻¹e, g = Rᵀa and P = RᵀV⁻¹R.
 """
 
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import draws, subgroup_reml
+from diffs_mixed.engine.covariance import SHARED
+from diffs_mixed.engine.domains import Density
+from diffs_mixed.engine.newton import Derivatives
+from diffs_mixed.engine.params import Model, Params
+from diffs_mixed.engine.reduced import Reduced
+from diffs_mixed.engine.reml import Estimate, Hints
+
+
+@dataclass(frozen=True)
+class Gaussian:
+    """The `Domains` of a linear mixed model."""
+
+    data: Reduced
+    model: Model
+    whole_scores: bool = False
+
+    @property
+    def _splits_remainder(self) -> bool:
+        return self.whole_scores or self.model.sharing.resid_var == "subgroup"
+
+    def densities(self, params: Params, block: slice) -> list[Density]:
+        data, rows, q, u = self.data, self.data.rows[..., block], self.data.q, self.data.u
+        fixed = np.concatenate([rows[:, :q], rows[:, u:-1]], axis=1)
+        random = la.times(rows[:, :u], self.model.variances.design)
+        response = rows[:, -1] - params.beta @ rows[:, u:-1]
+        components: list[Density] = []
+        for k, (alpha, scale) in enumerate(zip(params.alpha, params.scales, strict=True)):
+            if not k or self.model.sharing != SHARED:
+                spread, remainder = Covariance(fixed, random, params.roots[k], scale), None
+                if self._splits_remainder:
+                    assert data.within_by_domain is not None
+                    products = data.within_by_domain[..., block]
+                    remainder = Remainder(products, data.counts[block], params.beta, scale)
+            components.append(Component(spread, response - alpha @ rows[:, :q], remainder))
+        return components
+
+    def common(self, params: Params) -> Derivatives | None:
+        if self._splits_remainder:
+            return None
+        products, counts = self.data.within[..., None], np.array([self.data.nobs])
+        remainder = Remainder(products, counts, params.beta, params.scales[0])
+        scores, hessian = remainder.derivatives(np.ones(1))
+        return Derivatives(remainder.log_density[0], scores[:, 0], hessian)
+
+    def by_domain(self) -> "Gaussian":
+        return replace(self, whole_scores=True)
+
+    def given(self, labels: Array, reml: bool, hints: Hints) -> Estimate:
+        return subgroup_reml.estimate(self.data, labels, self.model, reml, hints)
+
+    def draw(self, params: Params, labels: Array, rng: np.random.Generator) -> "Gaussian":
+        design, by_domain = self.model.variances.design, self._splits_remainder
+        return replace(self, data=draws.draw(self.data, design, params, labels, rng, by_domain))
 
 
 class Covariance:
@@ -36,15 +90,16 @@ class Covariance:
 
 
 class Component:
-    """`resid` is (u, m). The power of σ in the density is left to `Remainder`."""
+    """The `Density` of residuals (u, m). The power of σ in it is left to the `Remainder`."""
 
-    def __init__(self, covariance: Covariance, resid: Array) -> None:
+    def __init__(self, covariance: Covariance, resid: Array, remainder: "Remainder | None") -> None:
         self._v, self._a = covariance, la.matvec(covariance.inverse, resid)
+        self._remainder = remainder
         self.log_density = -(covariance.log_det + la.dot(resid, self._a)) / 2
+        if remainder is not None:
+            self.log_density += remainder.log_density
 
     def derivatives(self, changes: Array, weights: Array) -> tuple[Array, Array, Array]:
-        """By domain the scores (f + n + 1, m); and, summed with `weights` (m,), the Hessian and
-        the gradient (r, r) in Ψ. `changes` is (n, r, r)."""
         v, a, scale = self._v, self._a, self._v.scale
         (solved_fixed, solved_random), (precision, mixed) = v.solved, v.products
         r, f, m = mixed.shape
@@ -76,6 +131,11 @@ class Component:
         squares = (v.inverse**2).sum(axis=(0, 1)) / 2 - la.dot(a, la.matvec(v.inverse, a))
         hessian[-1, -1] = (scale**2 * squares + in_scale) @ weights
         hessian = np.triu(hessian) + np.triu(hessian, 1).T
+        if self._remainder is not None:
+            more_scores, more = self._remainder.derivatives(weights)
+            shared = np.r_[f + 1 - len(more) : f, -1]
+            scores[shared] += more_scores
+            hessian[shared[:, None], shared] += more
         return scores, hessian, (in_psi @ weights).reshape(r, r)
 
 
