@@ -70,9 +70,8 @@ class Scorer:
     ) -> Grouping:
         """Among the labels that each count gives, with their settings, up to `patience` counts
         beyond the best."""
-        counts = (
-            [wanted] if wanted else [*filter(self.can_score, range(1, TUNING.most_subgroups + 1))]
-        )
+        every = range(1, TUNING.most_subgroups + 1)
+        counts = [wanted] if wanted else list(filter(self.can_score, every))
         rows, partitions, best = [], [], (np.inf, counts[0])
         with progress("Trying counts", unit="count") as bar:
             for count in counts:
