@@ -229,6 +229,6 @@ def test_refusals(options, error, words):
 
 
 def test_too_many_parameters_are_refused(monkeypatch):
-    monkeypatch.setattr("diffs_mixed.engine.maximum.MOST_PARAMETERS", 9)
+    monkeypatch.setattr("diffs_mixed.engine.maximise.MOST_PARAMETERS", 9)
     with pytest.raises(LimitError, match="has 10"):
         fit()
