@@ -29,7 +29,7 @@ from diffs_mixed.design.contrasts import on_occurring_levels
 from diffs_mixed.design.expression import Categories
 from diffs_mixed.design.factors import Evaluated, Factor
 from diffs_mixed.design.formula import Formula
-from diffs_mixed.design.labels import respelt, with_merged_labels
+from diffs_mixed.design.labels import merged, respelt
 from diffs_mixed.design.layout import INTERCEPT, MOST_COLUMNS, Layout
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.design.terms import Term
@@ -67,19 +67,16 @@ class Observed:
 
 def observe(value: Evaluated, data: ModelFrame, response: bool = False) -> Observed:
     column, factor = value.column, value.factor
-    width = 1 if column.values.ndim == 1 else column.values.shape[1]
     if response:
-        if width > 1 or value.declared:
+        if column.width > 1 or value.declared:
             raise FormulaError(f"The response {factor.code} must be one numeric column.")
         require_numbers(column, factor.code, "The response")
     if response or (column.kind == "number" and not value.declared):
-        return Observed(factor, "number", width, None, None, None)
-    column = with_merged_labels(column.coded(factor.code), factor.code)
-    labels = column.labels
-    assert labels is not None
+        return Observed(factor, "number", column.width, None, None, None)
+    codes, labels = merged(*column.coded(factor.code), factor.code)
     seen = labels
     if column.kind != "flag" or value.declared:
-        seen = labels[occurring(column.values[data.usable_positions()], len(labels))]
+        seen = labels[occurring(codes[data.usable_positions()], len(labels))]
     order = labels if column.kind == "category" else None
     return _within_limit(Observed(factor, column.kind, 1, value.declared, seen, order))
 
@@ -140,17 +137,15 @@ def conform(value: Evaluated, factor: Factor, data: ModelFrame) -> Array:
     column = value.column
     if factor.levels is None:
         require_numbers(column, factor.code, "A term that was fitted as a number")
-        if (1 if column.values.ndim == 1 else column.values.shape[1]) != factor.width:
+        if column.width != factor.width:
             raise FormulaError(f"{factor.code} no longer gives {factor.width} columns.")
         return column.values
-    column = column.coded(factor.code)
-    labels, levels = column.labels, factor.levels
-    assert labels is not None
+    (codes, labels), levels = column.coded(factor.code), factor.levels
     if (labels.dtype.kind == "b") != (levels.dtype.kind == "b"):  # 0 and 1 stand for booleans
         labels, levels = (i.astype(int) if i.dtype.kind == "b" else i for i in (labels, levels))
     positions = levels.get_indexer(respelt(labels, factor.code, levels))
     if (positions < 0).any():
-        unseen = occurring(column.values[data.usable_positions()], len(labels)) & (positions < 0)
+        unseen = occurring(codes[data.usable_positions()], len(labels)) & (positions < 0)
         if unseen.any():
             raise InputError(
                 f"{factor.code} has the level {quoted(labels[unseen])}, which the fit has not "
@@ -158,8 +153,8 @@ def conform(value: Evaluated, factor: Factor, data: ModelFrame) -> Array:
                 "fit all the rows again."
             )
     if np.array_equal(positions, np.arange(len(positions))):
-        return column.values
-    return recode(column.values, positions)
+        return codes
+    return recode(codes, positions)
 
 
 def _numeric_part(term: Term, factors: Mapping[str, Factor]) -> frozenset[str]:

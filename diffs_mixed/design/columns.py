@@ -32,10 +32,14 @@ class Column:
     ordered: bool = False  # as a pandas categorical
     infinite: bool = False  # False if surely no value is
 
-    def coded(self, name: str) -> "Column":
-        """The same values as codes and labels."""
+    @property
+    def width(self) -> int:
+        return 1 if self.values.ndim == 1 else int(self.values.shape[1])
+
+    def coded(self, name: str) -> tuple[Array, pd.Index]:
+        """The same values as codes, which are -1 where missing, and labels."""
         if self.labels is not None:
-            return self
+            return self.values, self.labels
         if self.values.ndim > 1:
             raise InputError(f"{name!r} has several columns, so it cannot be categorical.")
         if self.kind == "flag":
@@ -44,19 +48,29 @@ class Column:
             codes, labels = factorize(pd.Series(self.values, copy=False), name)
         if self.missing is not None:
             codes[self.missing] = -1
-        return replace(self, values=codes, labels=labels, infinite=False)
+        return codes, labels
 
-    def series(self, positions: Array | slice, keep_codes: bool = False) -> pd.Series:
-        """Some complete rows as a formula's code sees them, in memory of their own."""
-        values = self.values[positions]
-        if self.labels is None:
-            # Narrow types would overflow silently in I(month ** 2).
-            wide = {"i": np.int64, "u": np.int64, "f": np.float64}.get(values.dtype.kind)
-            wide = None if values.dtype == np.uint64 else wide
-            return pd.Series(np.array(values, dtype=wide), copy=False)
-        if keep_codes or self.kind == "category":
-            return pd.Series(pd.Categorical.from_codes(values, self.labels, self.ordered))
-        return pd.Series(self.labels.take(values))
+    def floats(self) -> Array:
+        """A copy of the numbers, with NaN where they are missing."""
+        values = self.values.astype(float)
+        if self.missing is not None:
+            values[self.missing] = np.nan
+        return values
+
+    def series(self, positions: Array | slice = slice(None), keep_codes: bool = False) -> pd.Series:
+        """Some rows as a formula's code sees them, in memory of their own."""
+        values, labels = self.values[positions], self.labels
+        if labels is not None:
+            if keep_codes or self.kind == "category":
+                return pd.Series(pd.Categorical.from_codes(values, labels, self.ordered))
+            return pd.Series(labels.array.take(values, allow_fill=True), dtype=labels.dtype)
+        # Narrow types would overflow silently in I(month ** 2).
+        wide = {"i": np.int64, "u": np.int64, "f": np.float64}.get(values.dtype.kind)
+        wide = None if values.dtype == np.uint64 else wide
+        series = pd.Series(np.array(values, dtype=wide), copy=False)
+        if self.missing is not None and (missing := self.missing[positions]).any():
+            return series.mask(missing)
+        return series
 
     def scattered(self, positions: Array, length: int) -> "Column":
         """This column of some rows, set among all. The others are never read."""
@@ -98,16 +112,21 @@ def with_sorted_levels(series: pd.Series) -> pd.Series:
     return series.cat.reorder_categories(levels[sort_order(levels)])
 
 
+def decoded(series: pd.Series) -> pd.Series:
+    """Sparse values as dense ones, and an Arrow dictionary as a categorical."""
+    if isinstance(series.dtype, pd.SparseDtype):
+        return series.sparse.to_dense()
+    if isinstance(series.dtype, pd.ArrowDtype) and str(series.dtype).startswith("dictionary"):
+        return with_sorted_levels(series.array.__arrow_array__().to_pandas())
+    return series
+
+
 def read_column(series: pd.Series, name: str) -> Column:
     """Normalise a column of any pandas dtype."""
+    series = decoded(series)
     dtype = series.dtype
-    if isinstance(dtype, pd.SparseDtype):
-        return read_column(series.sparse.to_dense(), name)
-    if isinstance(dtype, pd.ArrowDtype):
-        if str(dtype).startswith("dictionary"):
-            return read_column(with_sorted_levels(series.array.__arrow_array__().to_pandas()), name)
-        if str(dtype).startswith(("decimal", "null")):
-            return read_column(series.astype(object), name)
+    if isinstance(dtype, pd.ArrowDtype) and str(dtype).startswith(("decimal", "null")):
+        return read_column(series.astype(object), name)
     if isinstance(dtype, np.dtype) and dtype.kind in "iufb":
         return number_column(series.to_numpy())
     content = pd.api.types.infer_dtype(series, skipna=True) if dtype == np.dtype(object) else ""

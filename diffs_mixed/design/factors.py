@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from types import ModuleType
 from typing import Any
@@ -24,7 +24,7 @@ from diffs_mixed.design.expression import (
 )
 from diffs_mixed.design.formula import Formula
 from diffs_mixed.design.frames import aligned_series, names_in, reindexed, suggestion
-from diffs_mixed.design.labels import in_form, with_merged_labels
+from diffs_mixed.design.labels import in_form
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.design.scope import ABSENT, Scope
 from diffs_mixed.design.transforms import PartLearned, Recorder, State
@@ -179,7 +179,8 @@ def lags_of(factors: Sequence[Factor]) -> dict[str, Sequence[str]]:
 def stored_columns(factors: Sequence[Factor]) -> list[str]:
     """Those of the data that the factors read, themselves or through their lags."""
     lags = lags_of(factors)
-    return [stored for name in columns_of(factors) for stored in lags.get(name, [name])]
+    stored = (each for name in columns_of(factors) for each in lags.get(name, [name]))
+    return list(dict.fromkeys(stored))
 
 
 def columns_of(factors: Sequence[Factor]) -> list[str]:
@@ -232,24 +233,20 @@ def _run(
     data: ModelFrame, factor: Factor, scope: Scope, positions: Array | slice, recorder: Recorder
 ) -> tuple[Column, Categories | None]:
     expression = factor.expression
-    inputs = {
-        name: data.columns[name].series(positions, keep_codes=True)
-        if name == expression.categorized
-        else _for_code(data, name).series(positions)
-        for name in factor.columns
-    }
     # Only a term that looks beyond its row can meet the caller's pandas objects, which align.
     index = None if factor.rowwise else data.frame.index[positions]
-    if index is not None:
-        for name, series in inputs.items():
-            missing = data.columns[name].missing
-            if missing is not None and missing[positions].any():
-                series = series.mask(missing[positions])
-            inputs[name] = series.set_axis(index)
+    inputs = {}
+    for name in factor.columns:
+        column, categorized = data.columns[name], name == expression.categorized
+        column = column if categorized else in_form(column, data.forms.get(name), name)
+        series = column.series(positions, keep_codes=categorized)
+        inputs[name] = series if index is None else series.set_axis(index)
     try:
         value = expression.evaluate(inputs, scope, recorder)
     except FormulaError as error:
-        _blame_inputs(expression, {name: data.columns[name] for name in factor.columns}, error)
+        for name in factor.columns:
+            if name != expression.categorized and (reason := not_numbers(data.columns[name], name)):
+                raise InputError(f"{error} {reason}") from error
         raise
     declared = None
     if isinstance(value, Categories):
@@ -260,10 +257,6 @@ def _run(
     if expression.categorized in factor.columns:  # only carried as a categorical, for speed
         column = replace(column, kind=data.columns[factor.columns[0]].kind)
     return column, declared
-
-
-def _for_code(data: ModelFrame, name: str) -> Column:
-    return with_merged_labels(in_form(data.columns[name], data.forms.get(name), name), name)
 
 
 def _on_rows(value: Any, index: pd.Index, factor: Factor, scope: Scope) -> Any:
@@ -283,12 +276,6 @@ def _on_rows(value: Any, index: pd.Index, factor: Factor, scope: Scope) -> Any:
             "index labels. Compute the term as a column first."
         )
     return value
-
-
-def _blame_inputs(expression: Expression, inputs: Mapping[str, Column], error: Exception) -> None:
-    for name, column in inputs.items():
-        if name != expression.categorized and (reason := not_numbers(column, name)):
-            raise InputError(f"{error} {reason}") from error
 
 
 def as_column(value: Any, code: str) -> Column:

@@ -233,10 +233,7 @@ def _numbers(series: pd.Series, name: str, argument: str) -> pd.Series:
         return series.reset_index(drop=True)
     column = read_column(series, name)
     require_numbers(column, name, argument)
-    values = column.values.astype(float)
-    if column.missing is not None:
-        values[column.missing] = np.nan
-    return pd.Series(values, copy=False)
+    return pd.Series(column.floats(), copy=False)
 
 
 def _frame(columns: dict[str, pd.Series], index: pd.Index) -> pd.DataFrame:

@@ -120,13 +120,6 @@ def merged(
     return recode(codes, distinct.get_indexer(spelt)), distinct
 
 
-def with_merged_labels(column: Column, name: str, known: pd.Index | None = None) -> Column:
-    if column.labels is None:
-        return column
-    codes, labels = merged(column.values, column.labels, name, known)
-    return replace(column, values=codes, labels=labels)
-
-
 def form_of(column: Column) -> str | None:
     """What code that compares the column with a constant relies on, if it can be restored."""
     if column.labels is None:
@@ -137,16 +130,21 @@ def form_of(column: Column) -> str | None:
 
 
 def in_form(column: Column, form: str | None, name: str) -> Column:
-    """New rows as the fit's were, since to Python "a " is not "a" and "1" is not 1."""
+    """With one label for all that print alike, and in the `form` that the fit's rows had.
+
+    To Python "a " is not "a" and "1" is not 1.
+    """
     if form == NUMBERS:
         require_numbers(column, name, "A column that was fitted as numbers")
-    if form != CLEAN_TEXT:
+    if form == CLEAN_TEXT:
+        codes, labels = column.coded(name)
+        new_of_old, labels = pd.factorize(pd.Index([*map(printed, labels)]))
+        kind: Kind = "category" if column.kind == "category" else "text"
+        return replace(column, kind=kind, values=recode(codes, new_of_old), labels=labels)
+    if column.labels is None:
         return column
-    column = column.coded(name)
-    assert column.labels is not None
-    codes, labels = pd.factorize(pd.Index([*map(printed, column.labels)]))
-    kind: Kind = "category" if column.kind == "category" else "text"
-    return replace(column, kind=kind, values=recode(column.values, codes), labels=labels)
+    codes, labels = merged(column.values, column.labels, name)
+    return replace(column, values=codes, labels=labels)
 
 
 def lookalike_note(labels: pd.Index, name: str) -> str | None:

@@ -1,4 +1,4 @@
-"""lag(x, n) and diff(x, n): each call becomes a column of the frame, before any row is left out."""
+"""Terms that go by a domain's earlier rows: lag(x, n), diff(x, n), and pandas' own shifts."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -10,12 +10,15 @@ import pandas as pd
 from diffs_mixed.base.arguments import number_between
 from diffs_mixed.design.columns import read_column
 from diffs_mixed.design.expression import DIFF, LAG, lag_functions, parse_expression
-from diffs_mixed.design.frames import named_series
-from diffs_mixed.design.model_frame import Roles, RowCounts, read_domains
+from diffs_mixed.design.factors import Factor, stored_columns
+from diffs_mixed.design.model_frame import ModelFrame, RowCounts
 from diffs_mixed.design.scope import Scope
-from diffs_mixed.design.time import DAYS, Clock, Timeline, read_times
+from diffs_mixed.design.time import DAYS, Clock, Timeline
 from diffs_mixed.design.transforms import Recorder
+from diffs_mixed.design.wording import as_term
 from diffs_mixed.exceptions import FormulaError, InputError
+
+_IN_TIME = "With time=, lag(x) and diff(x) go by each domain's times."
 
 
 def unlagged(scope: Scope) -> Scope:
@@ -23,19 +26,16 @@ def unlagged(scope: Scope) -> Scope:
     return scope.including(dict.fromkeys(lag_functions(scope), lambda x, n=1: x))
 
 
-def with_lags(
-    frame: pd.DataFrame, calls: dict[str, Sequence[str]], roles: Roles, scope: Scope
-) -> tuple[pd.DataFrame, dict[str, int]]:
-    """The frame plus a column named by each call's code. `calls` gives the columns each reads.
+def add_lags(data: ModelFrame, calls: dict[str, Sequence[str]], scope: Scope) -> None:
+    """Make a column of each call, before any row is left out. `calls` gives the columns each reads.
 
-    Also by call, the complete rows in which what it lags is undefined.
+    Complete rows in which what a call lags is NaN are counted as undefined.
     """
-    domains = read_domains(roles, frame)
-    timeline = Timeline(domains.codes, domains.labels, read_times(frame, roles.time, roles.clock))
+    assert data.domains is not None and data.times is not None
+    timeline = Timeline(data.domains.codes, data.domains.labels, data.times)
     functions = {
         name: partial({LAG: _lag, DIFF: _diff}[name], timeline) for name in lag_functions(scope)
     }
-    frame, undefined = frame.copy(deep=False), {}
     for code, names in calls.items():
         expression, recorder = parse_expression(code), Recorder()
         if expression.stateful_calls(scope) or expression.dependences:
@@ -43,24 +43,15 @@ def with_lags(
                 f"What {code} lags depends on the other rows. Put the lag innermost, as in "
                 "center(lag(x)), or compute that part as a column first."
             )
-        inputs = {name: _whole_column(frame, name) for name in names}
-        frame[code] = expression.evaluate(inputs, scope.including(functions), recorder).array
+        inputs = {name: data.columns[name].series() for name in names}
+        lagged = expression.evaluate(inputs, scope.including(functions), recorder)
+        data.columns[code] = read_column(lagged, code)
         for doubt in recorder.doubts:
             raise FormulaError(f"{code} {doubt}")
         if not expression.asks_for_nan:
             lacking = pd.isna(expression.evaluate(inputs, unlagged(scope), recorder))
             if count := int(np.all([lacking, *map(pd.notna, inputs.values())], axis=0).sum()):
-                undefined[code] = count
-    return frame, undefined
-
-
-def _whole_column(frame: pd.DataFrame, name: str) -> pd.Series:
-    series = named_series(frame, name, "The formula's")
-    column = read_column(series, name)
-    if column.labels is not None and column.kind != "category":
-        return series.reset_index(drop=True)
-    values = column.series(slice(None))
-    return values if column.missing is None else values.mask(column.missing)
+                data.counts.undefined[code] = count
 
 
 def _lag(timeline: Timeline, x: Any, n: float = 1) -> pd.Series:
@@ -95,3 +86,28 @@ def scarce_lags(
         if 2 * lacking > counts.total:
             notes.append(f"{code} is missing in {lacking:,} of {counts.total:,} rows. {remedy}")
     return notes
+
+
+def refuse_wrong_neighbours(factor: Factor, data: ModelFrame, groups: Any) -> None:
+    """As in x.shift(). `groups` is the name of the domains' column, a list of names, or None."""
+    found = [each for each in factor.dependences() if each.neighbours]
+    if not all(each.grouped for each in found):
+        names = groups if isinstance(groups, list) else [groups]
+        remedy = "For the rows' order, compute a column first, with groupby."
+        if all(isinstance(name, str) for name in names):
+            keys = ", ".join(map(as_term, names))
+            keys = f"[{keys}]" if len(names) > 1 else keys
+            example = f"{as_term(stored_columns([factor])[0])}.groupby({keys}).shift()"
+            remedy = f"For the rows' order, group first, as in {example}."
+        raise FormulaError(
+            f"{factor.code} runs down the whole frame, from one domain into the next. "
+            f"{_IN_TIME} {remedy}"
+        )
+    if found and data.times is not None and data.domains is not None:
+        order = np.argsort(data.domains.codes, kind="stable")
+        codes, times = data.domains.codes[order], data.times.values[order]
+        if ((np.diff(times) < 0) & (np.diff(codes) == 0) & (codes[1:] >= 0)).any():
+            raise FormulaError(
+                f"{factor.code} goes by the order of the rows, which is not that of "
+                f"{data.times.name!r}. {_IN_TIME} For other terms, sort the data first."
+            )

@@ -1,5 +1,6 @@
 """The model frame: the columns, domains and weights that a model uses, and the usable rows."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -14,6 +15,7 @@ from diffs_mixed.design.columns import (
     Column,
     by_row,
     code_type,
+    decoded,
     factorize,
     occurring,
     read_column,
@@ -100,13 +102,9 @@ def _parts(groups: Any, frame: pd.DataFrame) -> list[tuple[Any, pd.Series]]:
 def _sorted_codes(
     series: pd.Series, name: str, known: pd.Index | None
 ) -> tuple[Array, pd.Index, pd.Index | None]:
-    if str(series.dtype).startswith("dictionary"):
-        column = read_column(series, name).coded(name)
-        codes, labels, ordered = column.values, column.labels, column.ordered
-        assert labels is not None
-    else:
-        codes, labels = factorize(series, name)
-        ordered = bool(getattr(series.dtype, "ordered", False))
+    series = decoded(series)
+    codes, labels = factorize(series, name)
+    ordered = bool(getattr(series.dtype, "ordered", False))
     if labels.dtype.kind == "f" and len(labels):
         _require_exact(labels, name)
     codes, labels = merged(codes, labels, name, known)
@@ -132,7 +130,7 @@ def _require_exact(labels: pd.Index, name: str) -> None:
         )
 
 
-def read_domains(roles: Roles, frame: pd.DataFrame) -> DomainCodes:
+def _read_domains(roles: Roles, frame: pd.DataFrame) -> DomainCodes:
     parts = _parts(roles.groups, frame)
     names = [name for name, _ in parts]
     shown = ["groups" if name is None else str(name) for name in names]
@@ -172,23 +170,20 @@ class RowCounts:
     total: int = 0
     missing_rows: int = 0
     zero_weight_rows: int = 0
-    missing: dict[str, int] = field(default_factory=dict)  # by column or term
-    undefined: dict[str, int] = field(default_factory=dict)  # by term that made NaN of its inputs
+    missing: Counter[str] = field(default_factory=Counter)  # by column or term
+    undefined: Counter[str] = field(default_factory=Counter)  # by term that made NaN of its inputs
 
     @property
     def usable(self) -> int:
         return self.total - self.missing_rows - self.zero_weight_rows
 
     def __add__(self, other: "RowCounts") -> "RowCounts":
-        def added(a: dict[str, int], b: dict[str, int]) -> dict[str, int]:
-            return {name: a.get(name, 0) + b.get(name, 0) for name in a | b}
-
         return RowCounts(
             self.total + other.total,
             self.missing_rows + other.missing_rows,
             self.zero_weight_rows + other.zero_weight_rows,
-            added(self.missing, other.missing),
-            added(self.undefined, other.undefined),
+            self.missing + other.missing,
+            self.undefined + other.undefined,
         )
 
     def check(self, missing: str, lags: Iterable[str] = ()) -> None:
@@ -202,8 +197,7 @@ class RowCounts:
                 "rows alone could give a biased fit. Use a transform that suits all values, or "
                 "leave those rows out on purpose, as in np.log(x.where(x > 0))."
             )
-        gaps_by_name = sorted(self.missing.items(), key=lambda item: -item[1])
-        gaps = ", ".join(f"{name!r} in {count:,}" for name, count in gaps_by_name)
+        gaps = ", ".join(f"{name!r} in {count:,}" for name, count in self.missing.most_common())
         if missing == "raise" and self.missing.keys() - set(lags):
             raise InputError(
                 f"Of {self.total:,} rows, values are missing from {gaps}. "
@@ -221,57 +215,52 @@ class RowCounts:
             )
 
 
-def filled_within_domains(frame: pd.DataFrame, roles: Roles, used: list[str]) -> pd.DataFrame:
-    """A column that describes whole domains is often filled in only at the first visit."""
-    for name in {*roles.by_domain} & {*used}:
-        series = named_series(frame, name, "The formula's")
-        if series.hasnans and roles.groups is not None:
-            series, frame = series.reset_index(drop=True), frame.copy(deep=False)
-            firsts = series.groupby(read_domains(roles, frame).codes).transform("first")
-            frame[name] = series.mask(series.isna(), firsts).array
-    return frame
-
-
 class ModelFrame:
-    """Columns at their full length, and a mask of the rows still usable.
+    """Each column that the model uses, read once at its full length, and a mask of usable rows.
 
     With `for_prediction`, weights and times exclude no row, since a mean does not need them.
     """
 
     def __init__(
-        self,
-        frame: pd.DataFrame,
-        names: Iterable[str],
-        roles: Roles,
-        for_prediction: bool = False,
+        self, frame: pd.DataFrame, names: Iterable[str], roles: Roles, for_prediction: bool = False
     ) -> None:
-        groups, weights, time = roles.groups, roles.weights, roles.time
         self.frame, self.forms = frame, roles.forms or {}
         self.counts = RowCounts(len(frame))
         self.keep: Array | None = None  # None while every row is usable
-        self.columns = {
-            name: read_column(named_series(frame, name, "The formula's"), name) for name in names
-        }
+        self._for_prediction = for_prediction
         self.domains: DomainCodes | None = None
-        if groups is not None or not for_prediction:
-            self.domains = read_domains(roles, frame)
-        self.weights_name, self.weights = _read_weights(weights, frame)
-        self.times = None if time is None else read_times(frame, time, roles.clock)
+        if roles.groups is not None or not for_prediction:
+            self.domains = _read_domains(roles, frame)
+        self.columns = {name: self._read(name, name in roles.by_domain) for name in names}
+        self.weights_name, self.weights = _read_weights(roles.weights, self.frame)
+        self.times = None if roles.time is None else read_times(self.frame, roles.time, roles.clock)
 
-        gaps = {name: column.missing for name, column in self.columns.items()}
+    def _read(self, name: str, by_domain: bool) -> Column:
+        """A column that describes whole domains is often filled in only at the first visit."""
+        series = named_series(self.frame, name, "The formula's")
+        if by_domain and self.domains is not None and series.hasnans:
+            series = series.reset_index(drop=True)
+            firsts = series.groupby(self.domains.codes).transform("first")
+            series, self.frame = series.mask(series.isna(), firsts), self.frame.copy(deep=False)
+            self.frame[name] = series.array
+        return read_column(series, name)
+
+    def exclude_incomplete(self, names: Iterable[str]) -> None:
+        """The rows that lack one of these columns, or their domain, weight or time."""
+        gaps = {name: self.columns[name].missing for name in names}
         if self.domains is not None:
             gaps |= self.domains.missing
-        if self.weights is not None and not for_prediction:
+        if self.weights is not None and not self._for_prediction:
             gaps[self.weights_name] = self.weights.missing
-        if self.times is not None and not for_prediction and np.isnan(self.times.values).any():
-            gaps[time] = np.isnan(self.times.values)
+        if self.times is not None and not self._for_prediction:
+            gaps[self.times.name] = np.isnan(self.times.values)
         for name, mask in gaps.items():
-            if mask is not None:
+            if mask is not None and mask.any():
                 self.counts.missing[name] = int(mask.sum())
                 self.counts.missing_rows += self._exclude(mask)
         if self.weights is not None:
             self._check_weights(self.weights)
-            if not for_prediction:
+            if not self._for_prediction:
                 self.counts.zero_weight_rows = self._exclude(self.weights.values == 0)
 
     def usable_positions(self) -> Array | slice:

@@ -12,10 +12,9 @@ import pandas as pd
 
 from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
-from diffs_mixed.design.columns import read_column
+from diffs_mixed.design.columns import Column
 from diffs_mixed.design.expression import Categories, parse_expression
 from diffs_mixed.design.factors import Factor, as_column, stored_columns
-from diffs_mixed.design.frames import named_series
 from diffs_mixed.design.lags import unlagged
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.design.plain import (
@@ -69,8 +68,8 @@ def probe(factor: Factor, data: ModelFrame, scope: Scope) -> Probe | None:
     positions = np.arange(data.counts.total)[data.usable_positions()]
     positions = positions[:: len(positions) // _SAMPLED_ROWS | 1]
     inputs = {
-        name: _made_up(named_series(data.frame, name, "The formula's").iloc[positions], name, seed)
-        for seed, name in enumerate(dict.fromkeys(stored_columns([factor])))
+        name: _made_up(data.columns[name], positions, seed)
+        for seed, name in enumerate(stored_columns([factor]))
     }
     try:
         return Probe(inputs, _values(factor, inputs, scope))
@@ -83,9 +82,11 @@ def _unsaved(factor: Factor, scope: Scope) -> list[str]:
     return sorted(name for name in names if scope.has_own(name) and not scope.is_constant(name))
 
 
-def _made_up(sample: pd.Series, name: str, seed: int) -> pd.Index:
-    """Values like the sample's. Columns with different seeds are paired at random."""
-    column = read_column(sample.dropna(), name).series(slice(None))
+def _made_up(whole: Column, positions: Array, seed: int) -> pd.Index:
+    """Values like those at `positions`. Columns with different seeds are paired at random."""
+    if whole.missing is not None:  # only a lag reads rows that lack a value
+        positions = positions[~whole.missing[positions]]
+    column = whole.series(positions)
     counts = column.value_counts(sort=False)
     shared = counts[counts >= _CROWD]
     if column.dtype.kind in "iufmM" and 2 * shared.sum() < len(column):

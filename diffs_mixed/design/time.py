@@ -99,10 +99,7 @@ def _counted(series: pd.Series, name: Any, drops_zone: bool) -> tuple[Clock, Arr
         return Clock(str(series.dtype)), np.where(series.isna(), np.nan, series.array.asi8)
     column = read_column(series, str(name))
     if column.kind == "number" and not column.infinite:
-        values = column.values.astype(float)
-        if column.missing is not None:
-            values[column.missing] = np.nan
-        return Clock(NUMBERS), values
+        return Clock(NUMBERS), column.floats()
     if column.kind == "date" and (found := _days(column.labels, drops_zone)):
         return found[0], np.append(found[1], np.nan)[column.values]
     raise InputError(

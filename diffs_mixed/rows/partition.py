@@ -11,21 +11,13 @@ import pandas as pd
 from diffs_mixed.base.parallel import spans, thread_map
 from diffs_mixed.base.warn import warn
 from diffs_mixed.design.coding import Observed, observe
-from diffs_mixed.design.columns import Column, occurring, read_column
+from diffs_mixed.design.columns import Column, occurring
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import Factor, columns_of, evaluate_factors, lags_of, stored_columns
-from diffs_mixed.design.frames import named_series
 from diffs_mixed.design.labels import form_of
-from diffs_mixed.design.lags import with_lags
-from diffs_mixed.design.misreadings import refuse_wrong_neighbours
+from diffs_mixed.design.lags import add_lags, refuse_wrong_neighbours
 from diffs_mixed.design.missing_codes import Spread
-from diffs_mixed.design.model_frame import (
-    ModelFrame,
-    Roles,
-    column_name,
-    filled_within_domains,
-    group_names,
-)
+from diffs_mixed.design.model_frame import ModelFrame, Roles, column_name, group_names
 from diffs_mixed.design.probes import probe
 from diffs_mixed.design.response import profile
 from diffs_mixed.design.scope import Scope
@@ -53,16 +45,14 @@ class Partition:
         self, factors: Sequence[Factor], scope: Scope, for_prediction: bool = False
     ) -> ModelFrame:
         frame, roles = self.frame, self.roles
-        undefined: dict[str, int] = {}
         if roles.na_values.given:
             ids, weights = self._names_of_groups(), column_name(roles.weights, frame)
             names = [*stored_columns(factors), *ids, *{weights, roles.time} - {None}]
             frame = roles.na_values.blanked(frame, names, ids)
-        frame = filled_within_domains(frame, roles, stored_columns(factors))
+        data = ModelFrame(frame, stored_columns(factors), roles, for_prediction)
         if calls := lags_of(factors):
-            frame, undefined = with_lags(frame, calls, roles, scope)
-        data = ModelFrame(frame, columns_of(factors), roles, for_prediction)
-        data.counts.undefined |= undefined
+            add_lags(data, calls, scope)
+        data.exclude_incomplete(columns_of(factors))
         return data
 
     def _names_of_groups(self) -> list[Any]:
@@ -100,7 +90,7 @@ class Partition:
         unfilled = {
             name: domains.labels[occurring(domains.codes[lacking], len(domains.labels))]
             for name in self.roles.by_domain
-            if name in data.columns and (lacking := data.columns[name].missing) is not None
+            if name in columns_of(factors) and (lacking := data.columns[name].missing) is not None
         }
         return Contents(
             counts=data.counts,
@@ -128,7 +118,7 @@ class Partition:
         lagged = {name for names in lags_of(factors).values() for name in names}
         ids = self._names_of_groups()
         for name in (name for name in stored_columns(quantities) if name not in ids):
-            column = data.columns.get(name) or read_column(named_series(data.frame, name, ""), name)
+            column = data.columns[name]
             if column.kind == "number" and not self.roles.na_values.has_none(name):
                 spread = Spread.of(column, None if name in lagged else data.keep)
                 suspects = frozenset(v for v in spread.suspects if abs(v) not in named)
