@@ -25,14 +25,12 @@ from diffs_mixed.design.columns import (
     sort_order,
     union,
 )
-from diffs_mixed.design.contrasts import on_occurring_levels
 from diffs_mixed.design.expression import Categories
 from diffs_mixed.design.factors import Evaluated, Factor
-from diffs_mixed.design.formula import Formula
+from diffs_mixed.design.formula import Formula, Term, refuse_ratios
 from diffs_mixed.design.labels import merged, respelt
 from diffs_mixed.design.layout import INTERCEPT, MOST_COLUMNS, Layout
 from diffs_mixed.design.model_frame import ModelFrame
-from diffs_mixed.design.terms import Term
 from diffs_mixed.exceptions import FormulaError, InputError, LimitError
 
 # A factor's code, and which of its columns to take or, if it is categorical, each level's value.
@@ -88,6 +86,14 @@ def _refuse_disguises(found: Observed) -> None:
         raise InputError(date_message(found.factor.code, example_of(found.seen)))
     if found.kind == "text" and (reason := disguised_text(found.seen, found.factor.code)):
         raise InputError(reason)
+    if found.factor.bare and found.seen.dtype == object:
+        numbers = sum(isinstance(level, int | float) for level in found.seen.tolist())
+        if len(found.seen) / 2 < numbers < len(found.seen):
+            raise InputError(
+                f"{found.factor.code} is a categorical of numbers and some labels, so each number "
+                "would get its own column. For Stata's numbers, pass convert_categoricals=False to "
+                f"pd.read_stata; for categories write C({found.factor.code})."
+            )
 
 
 def _within_limit(found: Observed) -> Observed:
@@ -102,22 +108,18 @@ def _within_limit(found: Observed) -> Observed:
     return found
 
 
-def _learn_factor(found: Observed) -> Factor:
-    """Fix the factor's width, or its levels. Levels that never occur get no column."""
+def _learn_factor(found: Observed) -> tuple[Factor, Any]:
+    """With its width, or with the levels that occur; and the contrast for those, if it has one."""
     if found.seen is None:
-        return replace(found.factor, width=found.width)
+        return replace(found.factor, width=found.width), None
     _refuse_disguises(found)
-    order = _declared_order(found)
-    seen = respelt(found.seen, found.factor.code, order).unique()  # partitions may spell otherwise
-    if order is None:
-        return replace(found.factor, levels=seen[sort_order(seen)])
-    return replace(found.factor, levels=order[seen.get_indexer(order) >= 0])
-
-
-def _declared_order(found: Observed) -> pd.Index | None:
-    if found.seen is not None and found.declared and found.declared.levels is not None:
-        return _declared_levels(found.declared.levels, found.seen, found.factor.code)
-    return found.order
+    code, declared, order = found.factor.code, found.declared, found.order
+    if declared and declared.levels is not None:
+        order = _declared_levels(declared.levels, found.seen, code)
+    seen = respelt(found.seen, code, order).unique()  # partitions may spell otherwise
+    levels = seen[sort_order(seen)] if order is None else order[seen.get_indexer(order) >= 0]
+    factor = replace(found.factor, levels=levels)
+    return factor, declared and _on_occurring_levels(declared.contrast, order, factor)
 
 
 def _declared_levels(levels: object, seen: pd.Index, code: str) -> pd.Index:
@@ -130,6 +132,53 @@ def _declared_levels(levels: object, seen: pd.Index, code: str) -> pd.Index:
     if len(unknown):
         raise InputError(f"{code} meets {quoted(unknown)}. Add that to its levels=.")
     return order
+
+
+class _LowestDegrees:
+    """patsy's polynomial contrasts of all levels, as far as those at `rows` can estimate them."""
+
+    def __init__(self, contrast: patsy.Poly, levels: list[Any], rows: Array) -> None:
+        self._contrast, self._levels, self._rows = contrast, levels, rows
+
+    def _first(self, coded: patsy.ContrastMatrix, count: int) -> patsy.ContrastMatrix:
+        return patsy.ContrastMatrix(coded.matrix[self._rows, :count], coded.column_suffixes[:count])
+
+    def code_with_intercept(self, levels: list[Any]) -> patsy.ContrastMatrix:
+        return self._first(self._contrast.code_with_intercept(self._levels), len(levels))
+
+    def code_without_intercept(self, levels: list[Any]) -> patsy.ContrastMatrix:
+        return self._first(self._contrast.code_without_intercept(self._levels), len(levels) - 1)
+
+
+def _on_occurring_levels(contrast: Any, declared: pd.Index | None, factor: Factor) -> Any:
+    """The contrast that means on the factor's levels what `contrast` means on the declared.
+
+    A contrast counts the declared levels, as in patsy, but only those with rows get columns.
+    """
+    if declared is None or factor.levels is None or len(declared) == len(factor.levels):
+        return contrast
+    levels, rows = declared.tolist(), declared.get_indexer(factor.levels)
+    contrast = patsy.Poly() if contrast is patsy.Poly else contrast
+    if isinstance(contrast, patsy.Poly):
+        for_all = contrast.scores is None or np.size(contrast.scores) == len(levels)
+        return _LowestDegrees(contrast, levels, rows) if for_all else contrast
+    if isinstance(contrast, patsy.Treatment | patsy.Sum):
+        level = contrast.omit if isinstance(contrast, patsy.Sum) else contrast.reference
+        if level not in levels and isinstance(level, int) and -len(levels) <= level < len(levels):
+            level = levels[level]
+        if level in levels and level not in factor.levels:
+            raise FormulaError(
+                f"{factor.code} names the level {level!r}, which has no usable row. Name one of "
+                f"{quoted(factor.levels)}."
+            )
+        return type(contrast)(level)
+    if isinstance(contrast, patsy.ContrastMatrix) and len(contrast.matrix) == len(levels):
+        used = contrast.matrix[rows].any(axis=0)
+        suffixes = np.array(contrast.column_suffixes)[used].tolist()
+        return patsy.ContrastMatrix(contrast.matrix[rows][:, used], suffixes)
+    if isinstance(contrast, list | np.ndarray) and len(contrast) == len(levels):
+        return [contrast[row] for row in rows]
+    return contrast
 
 
 def conform(value: Evaluated, factor: Factor, data: ModelFrame) -> Array:
@@ -266,12 +315,10 @@ def learn_columns(
 
     The recipes are those of the stacked design, and then of the membership's columns.
     """
-    factors = {found.factor.code: _learn_factor(found) for found in observed}
-    contrasts = {
-        code: on_occurring_levels(found.declared.contrast, _declared_order(found), factors[code])
-        for code, found in zip(factors, observed, strict=True)
-        if found.declared
-    }
+    learned = [*map(_learn_factor, observed)]
+    factors = {factor.code: factor for factor, _ in learned}
+    contrasts = {factor.code: contrast for factor, contrast in learned}
+    refuse_ratios(formula, {code for code, factor in factors.items() if factor.levels is None})
     for code in formula.offsets:
         if factors[code].levels is not None or factors[code].width > 1:
             raise FormulaError(

@@ -15,10 +15,7 @@ import patsy.builtins
 from diffs_mixed.design.scope import ABSENT, Scope
 from diffs_mixed.design.transforms import PartLearned, Recorder, is_stateful
 from diffs_mixed.design.wording import literal
-from diffs_mixed.exceptions import (
-    DiffsMixedError,
-    FormulaError,
-)
+from diffs_mixed.exceptions import DiffsMixedError, FormulaError
 
 LAG, DIFF = LAGS = "lag", "diff"
 _FUNCTION, _VARIABLE, _OPERATOR = "_function_", "_variable_", "_operator_"
@@ -78,9 +75,9 @@ def functions_of(calls: Sequence[str]) -> tuple[str, ...]:
     return tuple(name for name in LAGS if any(call.startswith(name) for call in calls))
 
 
-def lag_functions(scope: Scope) -> tuple[str, ...]:
-    """A function of the caller's that is named diff makes an ordinary term."""
-    return (LAG,) if callable(scope.value(DIFF)) else LAGS
+def lag_functions(diff: Any) -> tuple[str, ...]:
+    """A function of the caller's that is named `diff` makes an ordinary term."""
+    return (LAG,) if callable(diff) else LAGS
 
 
 def column_of(node: ast.AST) -> ast.Subscript | None:
@@ -244,13 +241,12 @@ def parse_expression(
             if isinstance(node, ast.arg)
             or (isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store))
         }
-        found = tuple(dependences(tree))
         renamer = _Renamer(code, own, lags, parts)
         body = renamer.visit(tree).body
         compiled = compile(tree, "<formula>", "eval")
+    except DiffsMixedError:
+        raise
     except (SyntaxError, ValueError) as error:
-        if isinstance(error, DiffsMixedError):
-            raise
         raise FormulaError(
             f"Cannot read the term {code!r}. Join terms with +, and write a column name that "
             f"has spaces or signs, or is a Python keyword, as Q({literal(code)})."
@@ -271,7 +267,7 @@ def parse_expression(
         variables,
         variables[0] if isinstance(body, ast.Name) else None,
         variables[0] if categorized else None,
-        found,
+        tuple(_dependences(ast.parse(code, mode="eval"))),  # the renamer changed `tree`
         tuple(renamer.doubts),
         tuple(renamer.lags),
     )
@@ -288,7 +284,7 @@ class Dependence:
     grouped: bool = False  # by a groupby
 
 
-def dependences(node: ast.AST, remembered: bool = False) -> Iterator[Dependence]:
+def _dependences(node: ast.AST, remembered: bool = False) -> Iterator[Dependence]:
     """Of code as the user wrote it."""
     if isinstance(node, ast.Attribute) and node.attr == "codes":  # they number the levels at hand
         yield Dependence(_variables(node.value), False, remembered)
@@ -303,7 +299,7 @@ def dependences(node: ast.AST, remembered: bool = False) -> Iterator[Dependence]
         if getattr(node.func, "id", None) in _REMEMBERING and node.args:
             settings = [*node.args[1:], *node.keywords]
     for child in ast.iter_child_nodes(node):
-        yield from dependences(child, remembered or child in settings)
+        yield from _dependences(child, remembered or child in settings)
 
 
 def _called(call: ast.Call) -> tuple[str, ast.AST | None]:
@@ -336,11 +332,5 @@ def _across_columns(call: ast.Call, subject: ast.AST) -> bool:
 
 
 def _variables(node: ast.AST) -> frozenset[str]:
-    if isinstance(node, ast.Name):
-        return frozenset([node.id])
-    children = list(ast.iter_child_nodes(node))
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Name):
-        if node.func.id == "Q":
-            return frozenset(getattr(argument, "value", "") for argument in node.args)
-        children.remove(node.func)
-    return frozenset().union(*map(_variables, children))
+    # In a list, since a starred argument is no expression by itself.
+    return frozenset(parse_expression(f"[{ast.unparse(node)}]").variables)

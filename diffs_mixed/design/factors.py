@@ -13,8 +13,8 @@ import pandas as pd
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import Column, not_numbers, number_column, read_column
 from diffs_mixed.design.expression import (
+    DIFF,
     LAG,
-    LAGS,
     Categories,
     Dependence,
     Expression,
@@ -26,7 +26,7 @@ from diffs_mixed.design.formula import Formula
 from diffs_mixed.design.frames import aligned_series, names_in, reindexed, suggestion
 from diffs_mixed.design.labels import in_form
 from diffs_mixed.design.model_frame import ModelFrame
-from diffs_mixed.design.scope import ABSENT, Scope
+from diffs_mixed.design.scope import ABSENT, Scope, meaning
 from diffs_mixed.design.transforms import PartLearned, Recorder, State
 from diffs_mixed.design.wording import as_term
 from diffs_mixed.exceptions import FormulaError, InputError
@@ -124,9 +124,9 @@ def bind_factors(
     Only a model that is `timed` has lags; in another, lag may be a function of the caller's.
     """
     known, factors = names_in(frame), []
-    functions = lag_functions(Scope({n: namespace[n] for n in LAGS if n in namespace}))
+    functions = lag_functions(meaning(DIFF, namespace)) if timed else ()
     for code in (*formula.factors, formula.response):
-        expression = parse_expression(code, functions if timed else ())
+        expression = parse_expression(code, functions)
         columns = _columns_read(expression, [*known, *expression.lags], namespace)
         lags = tuple(
             (call, _columns_read(parse_expression(call), known, namespace))
@@ -137,24 +137,19 @@ def bind_factors(
 
 
 def _columns_read(expression: Expression, known: list[Any], namespace: Any) -> tuple[str, ...]:
-    columns = tuple(
-        name
-        for name in expression.variables
-        if name in known and not _means_code(name, expression.code, namespace)
-    )
-    outside = [name for name in expression.variables if name not in columns]
-    scope = Scope({name: namespace[name] for name in outside if name in namespace})
-    for name in outside:
-        value = scope.value(name)
+    columns = []
+    for name in expression.variables:
+        value = meaning(name, namespace)
         as_data = name in (expression.bare, expression.categorized)
-        if value is ABSENT or (as_data and not pd.api.types.is_list_like(value)):
+        if name in known and not _means_code(name, value, expression.code):
+            columns.append(name)
+        elif value is ABSENT or (as_data and not pd.api.types.is_list_like(value)):
             raise FormulaError(_unknown(name, known))
-    return columns
+    return tuple(columns)
 
 
-def _means_code(name: Any, code: str, namespace: Any) -> bool:
+def _means_code(name: Any, value: Any, code: str) -> bool:
     """As np does in np.log(x) and Sum in C(k, Sum), even if a column has that name."""
-    value = Scope({name: namespace[name]} if name in namespace else {}).value(name)
     if isinstance(value, ModuleType):
         attributes = re.findall(rf"\b{name}\.(\w+)", code)
         return any(hasattr(value, a) and not hasattr(pd.Series, a) for a in attributes)
@@ -348,9 +343,8 @@ def _is_rowwise(data: ModelFrame, factor: Factor, scope: Scope, whole: Column) -
     if expression.categorized and len(factor.columns) == 1:
         return True
     positions = np.arange(data.counts.total) if data.keep is None else np.flatnonzero(data.keep)
-    first = (whole.values if whole.values.ndim == 1 else whole.values[:, 0])[
-        data.usable_positions()
-    ]
+    first = whole.values if whole.values.ndim == 1 else whole.values[:, 0]
+    first = first[data.usable_positions()]
     # Alone, an extreme row gives away a comparison with the mean or the median.
     extremes = positions[[first.argmin()]], positions[[first.argmax()]]
     for sample in (positions[:: -max(1, len(positions) // _PROBE_ROWS)], *extremes):

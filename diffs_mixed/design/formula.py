@@ -10,22 +10,33 @@ from functools import cached_property
 from typing import Any
 
 import patsy
+from patsy.desc import Evaluator, IntermediateExpr
+from patsy.parse_formula import parse_formula as parse_tree
 
 from diffs_mixed.design.expression import parse_expression
-from diffs_mixed.design.terms import Term, read_terms
+from diffs_mixed.design.layout import MOST_COLUMNS
+from diffs_mixed.design.scope import meaning
 from diffs_mixed.design.wording import QUOTED, literal
-from diffs_mixed.exceptions import FormulaError, InputTypeError, OptionError
+from diffs_mixed.exceptions import (
+    DiffsMixedError,
+    FormulaError,
+    InputTypeError,
+    LimitError,
+    OptionError,
+)
 
 EvalEnv = int | patsy.EvalEnvironment
 Namespace = Any  # the caller's variables, read by `name in namespace` and `namespace[name]`
+Term = tuple[str, ...]  # the code of each factor; none for the intercept
 
+_SHOWN_CHARACTERS = 200
 _SHAPE = "response ~ global | heterogeneous | random"
 _TOKEN = re.compile(rf"({QUOTED})|[][(){{}}|~]")
 
 
 @dataclass(frozen=True)
 class Formula:
-    text: str
+    text: str  # as `_normalised`
     response: str
     common: tuple[Term, ...]
     heterogeneous: tuple[Term, ...]
@@ -68,12 +79,6 @@ def has_response(text: str) -> bool:
     return len(_split(text, "~")) > 1
 
 
-def parts_of(text: str) -> list[str]:
-    """The response and each part of a formula that has been parsed."""
-    left, right = _split(re.sub(r"[\r\n]", " ", text), "~")
-    return [left, *_split(right, "|")]
-
-
 def _written(terms: Iterable[Term]) -> str:
     return " + ".join(":".join(term) for term in terms if term) or "1"
 
@@ -110,25 +115,104 @@ def _refuse_lme4_brackets(response: str, right: str) -> None:
     )
 
 
+class _Evaluator(Evaluator):  # type: ignore[misc]
+    """Remembers each node's terms."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.add_op("+", 2, _sum)
+        self.seen: dict[Any, Any] = {}
+
+    def eval(self, tree: Any, require_evalexpr: bool = True) -> Any:
+        self.seen[tree] = super().eval(tree, require_evalexpr)
+        return self.seen[tree]
+
+    def operations(self) -> Iterator[tuple[Any, set[Any], set[Any]]]:
+        """Each that looks like arithmetic, with the terms to its left and those that it gives."""
+        for node, value in self.seen.items():
+            if len(node.args) == 2 and node.type in ("-", "*", "/", ":", "**"):
+                yield node, set(self.seen[node.args[0]].terms), set(value.terms)
+
+
+def _sum(evaluator: Evaluator, node: Any) -> Any:
+    """patsy's own recurses once a term, and passes over the -1 in `t + -1`."""
+    operands = []
+    while node.type == "+" and len(node.args) == 2:
+        node, right = node.args
+        operands.append(right)
+    values = [evaluator.eval(operand) for operand in (node, *reversed(operands))]
+    last = next((v for v in reversed(values) if v.intercept or v.intercept_removed), values[0])
+    terms = [term for value in values for term in value.terms]
+    return IntermediateExpr(last.intercept, last.intercept_origin, last.intercept_removed, terms)
+
+
+def _evaluated(part: str, role: str) -> tuple[Any, _Evaluator]:
+    evaluator = _Evaluator()
+    try:
+        return evaluator.eval(parse_tree(part), require_evalexpr=False), evaluator
+    except (DiffsMixedError, MemoryError):
+        raise
+    except Exception as error:  # patsy lets the tokenizer's own errors through
+        raise FormulaError(
+            f"Cannot read the {role} part of the formula, {part[:_SHOWN_CHARACTERS]!r}: "
+            f"{getattr(error, 'message', error)}. "
+            'Put arithmetic in I(...) and unusual column names in Q("...").'
+        ) from error
+
+
+def _text(node: Any) -> str:
+    return str(node.origin.relevant_code())
+
+
 def _terms(part: str, role: str) -> tuple[Term, ...]:
+    """Those of one part, by patsy's algebra, less the spellings that it misreads."""
     if not part:
         raise FormulaError(
             f"The {role} part of the formula is empty. Write 1 for an intercept or 0 for nothing."
         )
     if part == "." or re.search(r"(^|[+\s])\.($|[-+\s])", re.sub(r"\(.*\)", "", part)):
         raise FormulaError("A dot for all other columns is not supported. Name each column.")
-    return read_terms(part, role)
+    description, evaluator = _evaluated(part, role)
+    if len(description.rhs_termlist) > MOST_COLUMNS:
+        raise LimitError(
+            f"The {role} part of the formula has {len(description.rhs_termlist):,} terms, and a "
+            f"design may have {MOST_COLUMNS:,} columns. Leave some out."
+        )
+    if role == "response" and len(evaluator.seen) > 2:
+        raise FormulaError(f"The response must be one column. For arithmetic write I({part}).")
+    for node, before, after in evaluator.operations():
+        plain = node.type in ("-", "**") and node.args[1].type in ("ZERO", "ONE")
+        if before == after and not plain:
+            sign = node.type.replace(":", "*")
+            raise FormulaError(
+                f"In {_text(node)}, {node.type} acts on terms and changes nothing. For arithmetic "
+                f"write I({_text(node.args[0]).rpartition('+')[2].strip()} {sign} "
+                f"{_text(node.args[1])}), or else leave it out."
+            )
+    return tuple(tuple(factor.code for factor in term.factors) for term in description.rhs_termlist)
 
 
-def _with_quoted_names(text: str, namespace: Namespace) -> str:
-    """Q(name), where the caller's variable holds a column's name, as Q("the name")."""
+def refuse_ratios(formula: Formula, numeric: set[str]) -> None:
+    """`a / b` nests b in a, which hardly anyone means if a is one of the `numeric` factors."""
+    for part in _split(_split(formula.text, "~")[1], "|") if "/" in formula.text else ():
+        for node, before, _ in _evaluated(part, "")[1].operations():
+            codes = {factor.code for term in before for factor in term.factors}
+            if node.type == "/" and codes and codes <= numeric:
+                a, b = map(_text, node.args)
+                raise FormulaError(
+                    f"{a} / {b} can be read in two ways. For a ratio write I({a} / {b}), and for "
+                    f"nested terms {a} + {a}:{b}."
+                )
+
+
+def _normalised(text: str, namespace: Namespace) -> str:
+    """On one line, and with Q(name) as Q("the name") if the caller's variable holds one."""
 
     def spelt_out(match: re.Match[str]) -> str:
-        name = match.group(1)
-        known = name and name in namespace and isinstance(namespace[name], str)
-        return f"Q({literal(namespace[name])})" if known else match.group()
+        value = match.group(1) and meaning(match.group(1), namespace)
+        return f"Q({literal(value)})" if isinstance(value, str) else match.group()
 
-    return re.sub(rf"{QUOTED}|\bQ\((\w+)\)", spelt_out, text)
+    return re.sub(rf"{QUOTED}|\bQ\((\w+)\)", spelt_out, re.sub(r"[\r\n]", " ", text))
 
 
 def _without_offsets(formula: Formula) -> Formula:
@@ -153,7 +237,8 @@ def parse_formula(text: str, namespace: Namespace = ()) -> Formula:
     """A function of the caller's that is named offset makes an ordinary term."""
     if not isinstance(text, str):
         raise InputTypeError(f"formula must be text, as {_SHAPE!r}, not {type(text).__name__}.")
-    sides = _split(_with_quoted_names(re.sub(r"[\r\n]", " ", text), namespace), "~")
+    line = _normalised(text, namespace)
+    sides = _split(line, "~")
     if len(sides) != 2 or not sides[0]:
         raise FormulaError(f"The formula {text!r} needs a response and one ~, as in {_SHAPE!r}.")
     left, right = sides
@@ -177,8 +262,8 @@ def parse_formula(text: str, namespace: Namespace = ()) -> Formula:
     if () in heterogeneous:
         common = tuple(term for term in common if term)
     random = _terms(parts[2], "random") if len(parts) > 2 else None
-    formula = Formula(text, responses[0][0], common, heterogeneous, random)
-    if not ("offset" in namespace and callable(namespace["offset"])):
+    formula = Formula(line, responses[0][0], common, heterogeneous, random)
+    if not callable(meaning("offset", namespace)):
         formula = _without_offsets(formula)
     if not formula.heterogeneous:
         raise FormulaError(
@@ -195,7 +280,7 @@ def membership_terms(text: Any, namespace: Namespace = ()) -> tuple[Term, ...]:
         raise InputTypeError(
             f"The membership terms must be text, as 'male + age0', not {type(text).__name__}."
         )
-    part = _with_quoted_names(re.sub(r"[\r\n]", " ", text), namespace).strip().removeprefix("~")
+    part = _normalised(text, namespace).strip().removeprefix("~")
     if len(_split(part, "|")) > 1 or len(_split(part, "~")) > 1:
         raise FormulaError(f"The membership terms {text!r} can have no response and no bar.")
     terms = _terms(part.strip(), "membership")

@@ -23,7 +23,7 @@ _IN_TIME = "With time=, lag(x) and diff(x) go by each domain's times."
 
 def unlagged(scope: Scope) -> Scope:
     """In which a lag gives what it lags, row by row."""
-    return scope.including(dict.fromkeys(lag_functions(scope), lambda x, n=1: x))
+    return scope.including(dict.fromkeys(lag_functions(scope.value(DIFF)), lambda x, n=1: x))
 
 
 def add_lags(data: ModelFrame, calls: dict[str, Sequence[str]], scope: Scope) -> None:
@@ -33,17 +33,16 @@ def add_lags(data: ModelFrame, calls: dict[str, Sequence[str]], scope: Scope) ->
     """
     assert data.domains is not None and data.times is not None
     timeline = Timeline(data.domains.codes, data.domains.labels, data.times)
-    functions = {
-        name: partial({LAG: _lag, DIFF: _diff}[name], timeline) for name in lag_functions(scope)
-    }
-    for code, names in calls.items():
+    names = lag_functions(scope.value(DIFF))
+    functions = {name: partial({LAG: _lag, DIFF: _diff}[name], timeline) for name in names}
+    for code, columns in calls.items():
         expression, recorder = parse_expression(code), Recorder()
         if expression.stateful_calls(scope) or expression.dependences:
             raise FormulaError(
                 f"What {code} lags depends on the other rows. Put the lag innermost, as in "
                 "center(lag(x)), or compute that part as a column first."
             )
-        inputs = {name: data.columns[name].series() for name in names}
+        inputs = {name: data.columns[name].series() for name in columns}
         lagged = expression.evaluate(inputs, scope.including(functions), recorder)
         data.columns[code] = read_column(lagged, code)
         for doubt in recorder.doubts:

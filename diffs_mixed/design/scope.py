@@ -1,30 +1,37 @@
-"""The functions and constants that a formula takes from its caller."""
+"""The functions and constants that a formula takes from its caller, kept free of rows."""
 
 import builtins
 import contextlib
 import copy
 import importlib
+import io
 import pickle
-from collections.abc import Collection, Iterable, Mapping
-from functools import cached_property, partial
+from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 
 from diffs_mixed.base.copies import independent_copy
-from diffs_mixed.design.pickling import is_as_long, pickled_without
 from diffs_mixed.design.plain import is_plain
 from diffs_mixed.design.transforms import FORMULA_FUNCTIONS
 
 ABSENT: Any = object()
 
 _DEFAULTS = {**vars(builtins), "np": np, "pd": pd, **FORMULA_FUNCTIONS}
+_COLUMNS = list | pd.Series | pd.DataFrame | pd.Index
 
 
 def is_code(value: Any) -> bool:
     return callable(value) or isinstance(value, ModuleType)
+
+
+def meaning(name: str, namespace: Any) -> Any:
+    """What a name that is no column stands for: the caller's value, a default, or ABSENT."""
+    return namespace[name] if name in namespace else _DEFAULTS.get(name, ABSENT)
 
 
 def _frozen(value: Any) -> Any:
@@ -76,7 +83,12 @@ class Scope:
 
     def pickled(self, value: Any) -> bytes | None:
         """None if it holds rows or cannot be pickled."""
-        return pickled_without(partial(is_as_long, self.lengths), value)
+        return pickled_without(self._is_rows, value)
+
+    def _is_rows(self, value: Any) -> bool:
+        if isinstance(value, np.ndarray):
+            return any(length in self.lengths for length in value.shape)
+        return isinstance(value, _COLUMNS) and len(value) in self.lengths
 
     def is_constant(self, name: str) -> bool:
         """Whether a file can hold its value, as it can a list of knots."""
@@ -106,3 +118,21 @@ def _by_name(value: Any) -> bytes | None:
         if isinstance(value, FunctionType):
             return pickle.dumps(value)
     return None
+
+
+def pickled_without(is_rows: Callable[[Any], object], value: Any) -> bytes | None:
+    """None if it cannot be pickled, or any part of it `is_rows`, even inside a closure.
+
+    cloudpickle also carries lambdas and a notebook's functions, with the variables they read.
+    """
+
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def persistent_id(self, part: Any) -> None:
+            if is_rows(part):
+                raise pickle.PicklingError("it holds rows")
+
+    try:
+        Pickler(stream := io.BytesIO()).dump(value)
+    except (pickle.PicklingError, AttributeError, TypeError):
+        return None
+    return stream.getvalue()

@@ -4,7 +4,9 @@ The state of one of patsy's splines is the arguments that make it the same on an
 """
 
 import inspect
+import numbers
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,13 +15,9 @@ import patsy.builtins
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.layout import LARGEST
-from diffs_mixed.design.polynomials import poly, quadrature
 from diffs_mixed.exceptions import FormulaError
 
 State = dict[str, Any]
-
-FORMULA_FUNCTIONS = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
-FORMULA_FUNCTIONS |= {"poly": poly, "TRUE": True, "FALSE": False}
 
 _PLACING = ("knots", "lower_bound", "upper_bound")
 
@@ -29,7 +27,7 @@ def is_stateful(function: Any) -> bool:
 
 
 class _Transform:
-    """One call of a stateful function. As it stands, of one that the user wrote for patsy."""
+    """One call of a stateful function. As it stands, of one that follows patsy's protocol."""
 
     note: str | None = None  # a warning about the rows that it was applied to
 
@@ -51,9 +49,12 @@ class _Transform:
 
     def require_mergeable(self, name: str) -> None:
         """Refuse if `merge_states` cannot make the whole's state from those of partitions."""
-        raise FormulaError(f"{name}() cannot learn by partition. Compute it as a column first.")
+        if self.function not in _TRANSFORMS:
+            raise FormulaError(f"{name}() cannot learn by partition. Compute it as a column first.")
 
-    def arguments(self) -> dict[str, Any]:
+    @cached_property
+    def given(self) -> dict[str, Any]:
+        """The call's arguments by name, with the defaults."""
         bound = inspect.signature(self.instance.transform).bind(*self.args, **self.kwargs)
         bound.apply_defaults()
         return dict(bound.arguments)
@@ -63,7 +64,7 @@ class _Center(_Transform):
     """In place of patsy's, which loops over rows, is spoilt by one NaN and cannot be merged."""
 
     def learn(self) -> State:
-        values = np.asarray(self.arguments()["x"], dtype=float)
+        values = np.asarray(self.given["x"], dtype=float)
         finite = np.isfinite(values)
         count = finite.sum(axis=0)
         mean = values.sum(axis=0, where=finite) / np.maximum(count, 1)
@@ -71,19 +72,16 @@ class _Center(_Transform):
         return {"count": count, "mean": mean, "squares": squares}
 
     def apply(self, state: State) -> Any:
-        return self.arguments()["x"] - state["mean"]
-
-    def require_mergeable(self, name: str) -> None:
-        """Moments always merge."""
+        return self.given["x"] - state["mean"]
 
 
 class _Standardize(_Center):
     def learn(self) -> State:
-        _require_moderate(self.arguments()["x"])
+        _require_moderate(self.given["x"])
         return super().learn()
 
     def apply(self, state: State) -> Any:
-        given, spread = self.arguments(), 1.0
+        given, spread = self.given, 1.0
         if given["rescale"]:
             spread = np.sqrt(state["squares"] / (state["count"] - given["ddof"]))
         if not np.all(spread > 0):
@@ -91,24 +89,14 @@ class _Standardize(_Center):
         return (given["x"] - (state["mean"] if given["center"] else 0.0)) / spread
 
 
-class _Polynomial(_Transform):
-    def learn(self) -> State:
-        _require_moderate(self.arguments()["x"])
-        return super().learn()
-
-    def require_mergeable(self, name: str) -> None:
-        """Quadrature rules always merge."""
-
-
 class _Spline(_Transform):
     """patsy does not tell where it puts knots, so they are placed here by its documented rules."""
 
     def apply(self, state: State) -> Any:
-        return self.function(**self.arguments() | _settings(state))
+        return self.function(**self.given | _settings(state))
 
     def require_mergeable(self, name: str) -> None:
-        given = self.arguments()
-        if any(given[key] is None for key in _PLACING):
+        if any(self.given[key] is None for key in _PLACING):
             raise FormulaError(
                 f"On a Dask frame {name}() needs explicit knots=, lower_bound= and upper_bound=, "
                 "since placing them would take every value."
@@ -116,7 +104,7 @@ class _Spline(_Transform):
 
     def bounded(self, x: Array) -> State:
         """The knots as given, and the bounds as given or else those of `x`."""
-        knots, lower, upper = map(self.arguments().get, _PLACING)
+        knots, lower, upper = map(self.given.get, _PLACING)
         return {
             "knots": None if knots is None else np.array(knots),
             "lower_bound": x.min() if lower is None else lower,
@@ -126,7 +114,7 @@ class _Spline(_Transform):
 
 class _BSpline(_Spline):
     def learn(self) -> State:
-        given = self.arguments()
+        given = self.given
         x = np.asarray(given["x"])
         state = self.bounded(x) | {"degree": given["degree"]}
         if given["knots"] is None and given["df"] is not None:
@@ -136,7 +124,7 @@ class _BSpline(_Spline):
 
     def apply(self, state: State) -> Any:
         """Past a bound the outermost polynomial piece goes on, as in R."""
-        given, lower, upper = self.arguments() | state, state["lower_bound"], state["upper_bound"]
+        given, lower, upper = self.given | state, state["lower_bound"], state["upper_bound"]
         x = np.asarray(given["x"], dtype=float).ravel()
         if lower >= upper or not ((x < lower) | (x > upper)).any():
             return super().apply(state)
@@ -157,7 +145,7 @@ class _BSpline(_Spline):
 
 class _CubicSpline(_Spline):
     def learn(self) -> State:
-        given = self.arguments()
+        given = self.given
         x, df, constraints = np.asarray(given["x"]), given["df"], given["constraints"]
         state = self.bounded(x)
         if given["knots"] is None and df is not None:
@@ -177,14 +165,73 @@ class _CubicSpline(_Spline):
 
 
 class _Tensor(_Transform):
+    """Its margins learn, and are checked, in their own calls."""
+
     def learn(self) -> State:
         return _learn_constraints(self.kwargs.get("constraints"), lambda: self.function(*self.args))
 
     def apply(self, state: State) -> Any:
         return self.function(*self.args, **_settings(state))
 
-    def require_mergeable(self, name: str) -> None:
-        """Its margins are checked by their own calls."""
+
+def _recurrence(nodes: Array, weights: Array, count: int) -> tuple[Array, Array]:
+    """Stieltjes' a and b, each (count,): b[k + 1] p[k + 1] = (x − a[k]) p[k] − b[k] p[k − 1]."""
+    a, b = np.empty(count), np.empty(count)
+    previous, unscaled = np.zeros(len(nodes)), np.ones(len(nodes))
+    for k in range(count):
+        b[k] = np.sqrt(weights @ unscaled**2)
+        current = unscaled / b[k]
+        a[k] = weights @ (nodes * current**2)
+        previous, unscaled = current, (nodes - a[k]) * current - b[k] * previous
+    return a, b
+
+
+def _quadrature(x: Array, weights: Array, degree: int) -> dict[str, Any]:
+    """The rule for the values `x` (n,), which occur `weights` (n,) times, by Golub and Welsch."""
+    nodes, positions = np.unique(x, return_inverse=True)
+    weights = np.bincount(positions, weights)
+    if len(nodes) > degree + 1:
+        a, b = _recurrence(nodes, weights, degree + 1)
+        nodes, vectors = np.linalg.eigh(np.diag(a) + np.diag(b[1:], -1))
+        weights = (b[0] * vectors[0]) ** 2
+    return {"nodes": nodes, "weights": weights, "degree": degree}
+
+
+class Polynomial:
+    """R's poly(), by patsy's protocol: polynomials that are orthonormal over the fitted rows.
+
+    Those up to degree d depend on the rows only through their moments up to 2d, which the Gaussian
+    quadrature rule of d + 1 nodes keeps. So the rule is the state, and rules of partitions merge.
+    """
+
+    nodes: Array
+    weights: Array
+
+    def memorize_chunk(self, x: Any, degree: int = 1, *, raw: bool = False) -> None:
+        x = np.asarray(x, dtype=float)
+        _require_moderate(x)
+        if x.ndim != 1 or not isinstance(degree, numbers.Real) or degree not in range(1, 100):
+            raise ValueError("poly() takes one variable and a whole degree from 1 to 99")
+        x = x[np.isfinite(x)]
+        vars(self).update(_quadrature(x, np.ones(len(x)), int(degree)))
+
+    def memorize_finish(self) -> None:
+        """The one chunk has said all."""
+
+    def transform(self, x: Any, degree: int = 1, *, raw: bool = False) -> Array:
+        x, degree = np.asarray(x, dtype=float), int(degree)
+        if raw:
+            return np.asarray(x[:, None] ** np.arange(1, degree + 1))
+        if len(self.nodes) <= degree:
+            raise ValueError(f"the degree must be below the {len(self.nodes)} distinct values")
+        a, b = _recurrence(self.nodes, self.weights, degree + 1)
+        columns = [np.zeros(len(x)), np.full(len(x), 1 / b[0])]
+        for k in range(degree):
+            columns.append(((x - a[k]) * columns[-1] - b[k] * columns[-2]) / b[k + 1])
+        return np.array(columns[2:]).T
+
+
+poly = patsy.stateful_transform(Polynomial)
 
 
 def _require_moderate(x: Any) -> None:
@@ -212,10 +259,13 @@ def _settings(state: State) -> State:
     return {key: value for key, value in state.items() if key != "count"}
 
 
+FORMULA_FUNCTIONS = {name: getattr(patsy.builtins, name) for name in patsy.builtins.__all__}
+FORMULA_FUNCTIONS |= {"poly": poly, "TRUE": True, "FALSE": False}
+
 _TRANSFORMS: dict[Any, type[_Transform]] = {
     patsy.center: _Center,
     patsy.standardize: _Standardize,
-    poly: _Polynomial,
+    poly: _Transform,
     patsy.bs: _BSpline,
     patsy.cr: _CubicSpline,
     patsy.cc: _CubicSpline,
@@ -228,7 +278,7 @@ def merge_states(states: Sequence[State]) -> State:
     first = states[0]
     if "nodes" in first:
         nodes, weights = (np.concatenate([s[key] for s in states]) for key in ("nodes", "weights"))
-        return quadrature(nodes, weights, first["degree"])
+        return _quadrature(nodes, weights, first["degree"])
     if "count" not in first:
         return first
     count = sum(s["count"] for s in states)

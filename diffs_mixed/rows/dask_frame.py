@@ -18,8 +18,7 @@ from diffs_mixed.design.factors import Factor, lags_of, learn_next_states, store
 from diffs_mixed.design.frames import is_name, named_series, names_in
 from diffs_mixed.design.labels import respelt
 from diffs_mixed.design.model_frame import Roles, display_name, group_names
-from diffs_mixed.design.pickling import pickled_without
-from diffs_mixed.design.scope import Scope
+from diffs_mixed.design.scope import Scope, pickled_without
 from diffs_mixed.design.transforms import State, merge_states
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.rows import shuffling

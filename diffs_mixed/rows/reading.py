@@ -37,7 +37,6 @@ from diffs_mixed.design.frames import as_frame, frame_of_arrays, learn_arrays, n
 from diffs_mixed.design.labels import lookalike_note
 from diffs_mixed.design.lags import scarce_lags
 from diffs_mixed.design.layout import INTERCEPT, Layout
-from diffs_mixed.design.misreadings import refuse_misread_terms
 from diffs_mixed.design.missing_codes import NaValues, Spread
 from diffs_mixed.design.model_frame import Roles, column_name, display_name, require_groups
 from diffs_mixed.design.scope import Scope
@@ -106,7 +105,6 @@ def read_frame(
     contents.counts.check(missing, lags_of(factors))
 
     columns, name = learn_columns(parsed, contents.observed), display_name(contents.domains)
-    refuse_misread_terms(parsed, columns[0])
     scope = narrowed(scope, columns[0], [contents.counts.total, contents.counts.usable])
     encoding = replace(
         Encoding(*columns, scope, formula, name, *names, missing),
