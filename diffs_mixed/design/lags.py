@@ -11,6 +11,7 @@ from diffs_mixed.base.arguments import number_between
 from diffs_mixed.design.columns import read_column
 from diffs_mixed.design.expression import DIFF, LAG, lag_functions, parse_expression
 from diffs_mixed.design.factors import Factor, stored_columns
+from diffs_mixed.design.frames import named_series
 from diffs_mixed.design.model_frame import ModelFrame, RowCounts
 from diffs_mixed.design.scope import Scope
 from diffs_mixed.design.time import DAYS, Clock, Timeline
@@ -42,7 +43,7 @@ def add_lags(data: ModelFrame, calls: dict[str, Sequence[str]], scope: Scope) ->
                 f"What {code} lags depends on the other rows. Put the lag innermost, as in "
                 "center(lag(x)), or compute that part as a column first."
             )
-        inputs = {name: data.columns[name].series() for name in columns}
+        inputs = {name: _whole_column(data, name) for name in columns}
         lagged = expression.evaluate(inputs, scope.including(functions), recorder)
         data.columns[code] = read_column(lagged, code)
         for doubt in recorder.doubts:
@@ -51,6 +52,13 @@ def add_lags(data: ModelFrame, calls: dict[str, Sequence[str]], scope: Scope) ->
             lacking = pd.isna(expression.evaluate(inputs, unlagged(scope), recorder))
             if count := int(np.all([lacking, *map(pd.notna, inputs.values())], axis=0).sum()):
                 data.counts.undefined[code] = count
+
+
+def _whole_column(data: ModelFrame, name: str) -> pd.Series:
+    """Text and dates keep their dtype, by which a comparison with a missing one can be missing."""
+    if data.columns[name].kind in ("text", "date"):
+        return named_series(data.frame, name, "The formula's").reset_index(drop=True)
+    return data.columns[name].series()
 
 
 def _lag(timeline: Timeline, x: Any, n: float = 1) -> pd.Series:

@@ -113,3 +113,9 @@ def test_codes_and_dummies_are_not_remade_for_new_data():
     np.testing.assert_allclose(dummies.beta, fit(data, "y ~ kind | z").beta)
     with pytest.raises(FormulaError, match=r"C\(\)"):
         dummies.predict(data)
+
+
+def test_the_lag_of_a_comparison_with_missing_text_is_missing():
+    kind = DATA["kind"].astype("string").mask(DATA.index == 5)
+    data = DATA.assign(kind=kind, t=DATA.index % 12)
+    assert fit(data, "y ~ lag(kind == 'a') | z", time="t").nobs == 240 - 20 - 1
