@@ -5,13 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+import patsy
 
 from diffs_mixed.api.model import mixed_transfer
 from diffs_mixed.base.extras import import_extra
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import number_column
 from diffs_mixed.design.factors import lags_of
-from diffs_mixed.design.formula import environment_of, has_response
+from diffs_mixed.design.formula import has_response
 from diffs_mixed.design.frames import as_frame, named_series, names_in
 from diffs_mixed.design.missing_codes import Spread
 from diffs_mixed.exceptions import FormulaError, InputError
@@ -91,7 +92,7 @@ class MixedTransferRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type
             f"{response} ~ {formula}",
             frame.assign(**{response: y}),
             weights=None if sample_weight is None else np.asarray(sample_weight),
-            eval_env=environment_of(namespace or {}),
+            eval_env=patsy.EvalEnvironment([namespace or {}]),
             **options,
         )
         return self

@@ -351,10 +351,6 @@ def refuse_groups_as_term(formula: Formula, groups: Any) -> None:
             )
 
 
-def environment_of(names: dict[str, Any]) -> patsy.EvalEnvironment:
-    return patsy.EvalEnvironment([names])
-
-
 def caller_environment(eval_env: Any) -> patsy.EvalEnvironment:
     """The namespace that `eval_env` means to the caller of this function's caller."""
     if isinstance(eval_env, patsy.EvalEnvironment):

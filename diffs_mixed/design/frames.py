@@ -105,11 +105,8 @@ def names_in(frame: Any) -> list[Any]:
 
 
 def is_name(value: Any, names: Collection[Any]) -> bool:
-    return (pd.api.types.is_scalar(value) or _is_flat_tuple(value)) and value in names
-
-
-def _is_flat_tuple(value: Any) -> bool:
-    return isinstance(value, tuple) and all(map(pd.api.types.is_scalar, value))
+    parts = value if isinstance(value, tuple) else [value]
+    return all(map(pd.api.types.is_scalar, parts)) and value in names
 
 
 def named_series(frame: pd.DataFrame, name: Hashable, role: str) -> pd.Series:
@@ -207,7 +204,7 @@ def _as_block(values: Any, argument: str) -> pd.DataFrame:
     return block
 
 
-def _blocks(given: Mapping[str, Any]) -> tuple[dict[str, pd.DataFrame], pd.Index]:
+def _blocks(given: Mapping[str, Any], groups: Any) -> tuple[dict[str, pd.DataFrame], pd.Index]:
     """The arguments as frames of the same rows, and their index."""
     blocks = {name: _as_block(v, name) for name, v in given.items() if v is not None}
     blocks = {name: b for name, b in blocks.items() if b.shape[1] or name == "exog_het"}
@@ -225,6 +222,8 @@ def _blocks(given: Mapping[str, Any]) -> tuple[dict[str, pd.DataFrame], pd.Index
                 f"{name} and {leader} have different indexes. Align them, or pass .to_numpy() "
                 "to match by position."
             )
+    if not indexed and isinstance(groups, pd.Series) and len(groups) == len(index):
+        return blocks, groups.index  # plain arrays have no index of their own to align by
     return blocks, index
 
 
@@ -247,19 +246,12 @@ def _equal(a: pd.Series, b: pd.Series) -> bool:
     return all(np.array_equal(left[:n], right[:n], equal_nan=True) for n in (16, None))
 
 
-def _index_or_groups(given: Mapping[str, Any], groups: Any, index: pd.Index) -> pd.Index:
-    """Plain arrays have no index to align by, so they take that of the domains."""
-    if any(isinstance(value, pd.Series | pd.DataFrame) for value in given.values()):
-        return index
-    return groups.index if isinstance(groups, pd.Series) and len(groups) == len(index) else index
-
-
 def learn_arrays(given: Mapping[str, Any], groups: Any) -> tuple[pd.DataFrame, Layout, Arguments]:
     """Name the columns of endog, exog_het, exog and exog_re, and set them in one frame."""
     for argument in ("endog", "exog_het"):
         if given[argument] is None:
             raise InputTypeError(f"{argument} is needed, but is None.")
-    blocks, index = _blocks(given)
+    blocks, index = _blocks(given, groups)
     if "endog" not in blocks or blocks["endog"].shape[1] != 1:
         raise InputError("endog must be one column.")
     if not blocks["exog_het"].shape[1]:
@@ -292,7 +284,7 @@ def learn_arrays(given: Mapping[str, Any], groups: Any) -> tuple[pd.DataFrame, L
     random = z if given["exog_re"] is None else names["exog_re"]
     extra = tuple(name for name in random if name not in z)
     layout = Layout(names["endog"][0], z, extra, names["exog"], random)
-    return _frame(columns, _index_or_groups(given, groups, index)), layout, names
+    return _frame(columns, index), layout, names
 
 
 def frame_of_arrays(data: Any, names: Arguments, response: bool) -> pd.DataFrame:
@@ -312,7 +304,7 @@ def frame_of_arrays(data: Any, names: Arguments, response: bool) -> pd.DataFrame
     for argument, value in given.items():
         if len(names[argument]) > 1 and not isinstance(value, pd.Series) and np.ndim(value) == 1:
             given[argument] = np.asarray(value)[None]  # one row
-    blocks, index = _blocks(given)
+    blocks, index = _blocks(given, data.get("groups"))
     columns: dict[str, pd.Series] = {}
     for argument in needed:
         own, block = names[argument], blocks.get(argument, pd.DataFrame())
@@ -327,4 +319,4 @@ def frame_of_arrays(data: Any, names: Arguments, response: bool) -> pd.DataFrame
             )
         for name, (_, series) in zip(own, block.items(), strict=True):
             columns.setdefault(name, _numbers(series, name, argument))
-    return _frame(columns, _index_or_groups(given, data.get("groups"), index))
+    return _frame(columns, index)
