@@ -23,7 +23,7 @@ from diffs_mixed.design.layout import Layout
 from diffs_mixed.exceptions import FormulaError, InputTypeError, StorageError
 from diffs_mixed.prediction.hedging import transfer_sets
 from diffs_mixed.storage import keys
-from diffs_mixed.storage.kinds import Optional, Reading
+from diffs_mixed.storage.kinds import Contents, Key
 from diffs_mixed.storage.migrations import VERSION
 
 pytestmark = pytest.mark.filterwarnings("ignore::diffs_mixed.exceptions.DiffsMixedWarning")
@@ -228,18 +228,18 @@ def test_the_cases_write_every_key_and_leave_out_every_optional_one(tmp_path):
         fit_of(case).save(tmp_path / "fit.diffs")
         with zipfile.ZipFile(tmp_path / "fit.diffs") as archive:
             written.append(json.loads(archive.read("fit.json")).keys() & keys.KEYS.keys())
-    required = {key for key, kind in keys.KEYS.items() if not isinstance(kind, Optional)}
+    required = {name for name, key in keys.KEYS.items() if not key.absent}
     assert set.union(*written) == keys.KEYS.keys() - {"serial/last_weights", "serial/last_rows"}
     # These designs are all narrow enough for it.
     assert set.intersection(*written) == required | {"summaries/remainder_by_domain"}
 
 
-def test_an_absent_key_is_read_as_its_default(monkeypatch):
-    monkeypatch.setattr(keys, "KEYS", {"robust": Optional(keys.FLAG, "no row was cut", False)})
-    assert keys.write_values({"robust": False})[0] == {}
-    for value in (False, True):
-        document, arrays = keys.write_values({"robust": value})
-        assert keys.read_values(document, Reading(arrays)) == {"robust": value}
+@pytest.mark.parametrize("value", [False, True])
+def test_an_absent_key_is_read_as_its_default(value):
+    key, file = Key("robust", keys.FLAG, "no row was cut", default=False), Contents()
+    key.write(value, file)
+    assert ("robust" in file.document) == value
+    assert key.read(file) is value
 
 
 @pytest.mark.parametrize("case", ["default", "robust", "known partition"])
@@ -464,6 +464,20 @@ def test_a_missing_key_is_named(saved, key):
     rewrite(saved, lambda document, _: document.pop(key))
     with pytest.raises(StorageError, match=f"damaged.*{key}"):
         load(saved)
+
+
+@pytest.mark.parametrize(
+    "prefix", ["mixture/", "partition/subgroup_of_c", "membership/transform", "membership/terms"]
+)
+def test_keys_that_belong_together_are_refused_apart(prefix, tmp_path):
+    def remove(document, _):
+        for key in [key for key in document if key.startswith(prefix)]:
+            del document[key]
+
+    fit_of("membership").save(tmp_path / "fit.diffs")
+    rewrite(tmp_path / "fit.diffs", remove)
+    with pytest.raises(StorageError, match="damaged"):
+        load(tmp_path / "fit.diffs")
 
 
 def test_a_damaged_file_of_version_1_is_refused(tmp_path):

@@ -19,7 +19,8 @@ import numpy as np
 from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import InputTypeError, StorageError
-from diffs_mixed.storage.migrations import VERSION, Contents, migrate
+from diffs_mixed.storage.kinds import Contents
+from diffs_mixed.storage.migrations import VERSION, migrate
 
 FORMAT = "diffs_mixed fit"
 
@@ -47,16 +48,16 @@ def _located(name: str) -> Path:
     return target
 
 
-def write_archive(path: Any, document: Mapping[str, Any], arrays: Mapping[str, Array]) -> None:
+def write_archive(path: Any, contents: Contents) -> None:
     """The file is complete or as it was before, whenever the writing stops."""
     name = _file_name(path)
     header = {"format": FORMAT, "version": VERSION, "written_by": metadata.version("diffs_mixed")}
-    text = json.dumps({**header, **document}, allow_nan=False)
+    text = json.dumps(header | contents.document, allow_nan=False)
     try:
         with _replacing(_located(name)) as file, zipfile.ZipFile(file, "w") as archive:
             # A ZipInfo has a fixed date, so the same fit gives the same bytes.
             archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
-            for key, array in arrays.items():
+            for key, array in contents.arrays.items():
                 with archive.open(zipfile.ZipInfo(key), "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
     except (OSError, ValueError) as error:
@@ -122,14 +123,14 @@ def open_archive(path: Any, known_keys: set[str]) -> Iterator[Contents]:
                 document = json.loads(_member(archive, _DOCUMENT))
                 version = _readable_version(document, name)
                 arrays = {m: _array(archive, m) for m in members if m.endswith(".npy")}
-            document, arrays = migrate(version, document, arrays)
+            document = migrate(version, document, arrays)
             # To pass over such a key would be to predict from another model than the saved one.
             if unknown := document.keys() - known_keys - {"format", "version", "written_by"}:
                 raise StorageError(
                     f"{name} holds {quoted(sorted(unknown))}, which this release of diffs_mixed "
                     f"does not know. {_upgrade(document)}"
                 )
-            yield document, arrays
+            yield Contents(document, arrays)
         except StorageError:
             raise
         except Exception as error:  # zipfile, json, numpy and pandas each have their own
