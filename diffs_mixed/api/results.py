@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import cached_property
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -17,6 +17,7 @@ from statsmodels.stats.contrast import ContrastResults
 from diffs_mixed.api.two_step_results import MembershipResults, OutcomeComparison
 from diffs_mixed.base.arguments import one_of, whole_number
 from diffs_mixed.base.copies import independent_copy
+from diffs_mixed.base.extras import import_extra
 from diffs_mixed.base.options import checked_options
 from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.base.text import counted, quoted
@@ -47,7 +48,6 @@ from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.reduce.basis import orthonormal_terms
-from diffs_mixed.report import plots
 from diffs_mixed.report.render import Summary
 from diffs_mixed.report.summary import summarize
 from diffs_mixed.rows import covariates
@@ -845,11 +845,11 @@ class MixedTransferResults(LikelihoodModelResults):
 
     def plot_delta(self) -> "Figure":
         """The heat map of ‖δ_ij‖², ordered by subgroup."""
-        return plots.plot_delta(self._fit)
+        return _plots().plot_delta(self._fit)
 
     def plot_subgroups(self, terms: Iterable[str] | None = None) -> "Figure":
         """The domains' own estimates of `terms`, with each α_k and its spread."""
-        return plots.plot_subgroups(self._findings, terms)
+        return _plots().plot_subgroups(self._findings, terms)
 
     def plot_trajectories(self, x: Any = None, data: Any = None) -> "Figure":
         """Each subgroup's curve and 95% band against the column `x`, by default the fit's `time`.
@@ -859,19 +859,27 @@ class MixedTransferResults(LikelihoodModelResults):
         """
         spec = replace(self.model._spec.without_membership(), weighted=False)
         rows = self.model._source if data is None else read_new(spec, data, domains=self._domains)
-        return plots.plot_trajectories(self._fit, subgroup_curves(self._predictor, rows, x))
+        return _plots().plot_trajectories(self._fit, subgroup_curves(self._predictor, rows, x))
 
     def plot_diagnostics(self) -> "Figure":
         """‖δ_ij‖² within and between subgroups against χ²."""
-        return plots.plot_diagnostics(self._fit)
+        return _plots().plot_diagnostics(self._fit)
 
     def plot_selection(self) -> "Figure":
         """The criterion by count."""
-        return plots.plot_selection(self._fit)
+        return _plots().plot_selection(self._fit)
 
     def plot_map(self, locations: pd.DataFrame) -> "Figure":
         """The subgroups on a map, from `longitude` and `latitude` by domain."""
-        return plots.plot_map(self._fit, locations)
+        return _plots().plot_map(self._fit, locations)
+
+
+def _plots() -> ModuleType:
+    """Imported only when a plot is asked for, since matplotlib is optional and slow to load."""
+    import_extra("matplotlib", "plot")
+    from diffs_mixed.report import plots
+
+    return plots
 
 
 def _flag(name: str, value: Any, default: bool) -> bool:

@@ -367,8 +367,8 @@ def test_the_missing_extra_gives_its_command(found, monkeypatch, name):
         draw(found, name)
 
 
-def test_the_plots_import_without_matplotlib():
-    code = "import sys; sys.modules['matplotlib'] = None; import diffs_mixed.report.plots"
+def test_the_package_imports_without_matplotlib():
+    code = "import sys; sys.modules['matplotlib'] = None; import diffs_mixed"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
     assert run.returncode == 0, run.stderr
 

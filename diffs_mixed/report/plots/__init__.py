@@ -1,4 +1,4 @@
-"""Plots of a fit, a file for each. They need the `plot` extra, but importing them does not."""
+"""Plots of a fit, a file for each. They need the `plot` extra, so import them when needed."""
 
 from diffs_mixed.report.plots.delta import plot_delta
 from diffs_mixed.report.plots.diagnostics import plot_diagnostics

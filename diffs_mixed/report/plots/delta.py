@@ -1,28 +1,18 @@
 """The heat map of Δ."""
 
-from __future__ import annotations
-
 from functools import partial
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.colors import FuncNorm
+from matplotlib.figure import Figure
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.report.plots import chi2_scale, palette
-from diffs_mixed.report.plots.figure import (
-    INK,
-    LITERAL,
-    finish,
-    matplotlib_module,
-    new_figure,
-    plain_number,
-)
+from diffs_mixed.report.plots.figure import INK, LITERAL, finish, new_figure, plain_number
 from diffs_mixed.report.plots.sampling import sample_domains, sample_note
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MOST_DOMAINS = 400  # about a pixel each
 _MOST_NAMED = 40
@@ -69,13 +59,13 @@ def _from_scale(places: Array, limit: float, top: float) -> Array:
 def _draw_heat(figure: Figure, axes: Axes, delta: Array, fit: Fit) -> None:
     limit = chi2_scale.threshold(fit)
     top = max(float(delta[np.isfinite(delta)].max()), 4 * limit)
-    functions = tuple(partial(f, limit=limit, top=top) for f in (_to_scale, _from_scale))
-    norm = matplotlib_module("colors").FuncNorm(functions, vmin=0, vmax=top)
-    colours = matplotlib_module("pyplot").get_cmap("RdBu_r").with_extremes(bad="#999999")
+    forth, back = (partial(f, limit=limit, top=top) for f in (_to_scale, _from_scale))
+    norm = FuncNorm((forth, back), vmin=0, vmax=top)
+    colours = pyplot.get_cmap("RdBu_r").with_extremes(bad="#999999")
     # With a fixed aspect the layout cuts off the domains' names.
     image = axes.imshow(delta, norm=norm, cmap=colours, interpolation="nearest", aspect="auto")
     bar = figure.colorbar(image, ax=axes, shrink=0.8, label=chi2_scale.DELTA_LABEL)
-    ticks = [float(f"{tick:.2g}") for tick in _from_scale(np.array([0, 0.5, 1.4, 1.8]), limit, top)]
+    ticks = [float(f"{tick:.2g}") for tick in back(np.array([0, 0.5, 1.4, 1.8]))]
     marked = f"{limit:.3g}\nthreshold\nν = {fit.problem.options.nu:g}"
     bar.set_ticks([*ticks, limit], labels=[*map(plain_number, ticks), marked], fontsize=8)
     bar.ax.axhline(limit, color=INK, linewidth=2)

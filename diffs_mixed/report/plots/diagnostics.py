@@ -1,28 +1,16 @@
 """The differences within and between subgroups against χ²."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 from scipy.special import chdtr, chdtri
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.report.plots import chi2_scale
-from diffs_mixed.report.plots.figure import (
-    INK,
-    finish,
-    matplotlib_module,
-    new_figure,
-    plain_number,
-    say_instead,
-)
+from diffs_mixed.report.plots.figure import INK, finish, new_figure, plain_number, say_instead
 from diffs_mixed.report.plots.sampling import sample_note, sample_pairs
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MOST_PAIRS = 50_000  # of each kind
 _MOST_QUANTILES = 400
@@ -74,7 +62,7 @@ def _draw_histogram(axes: Axes, samples: dict[str, Array], q: int, limit: float)
     axes.xaxis.set_major_formatter(plain_number)
     axes.tick_params(axis="x", which="minor", labelbottom=False)
     if high < 300 * low:
-        axes.xaxis.set_major_locator(matplotlib_module("ticker").LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
     axes.set_ylim(0, 1.2 * axes.get_ylim()[1])  # room for the legend
     axes.set_title("Histogram")
     axes.legend(fontsize=8, ncols=2, loc="upper center", framealpha=1, edgecolor="white")

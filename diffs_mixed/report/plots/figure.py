@@ -1,17 +1,15 @@
-"""Making and captioning a figure. matplotlib is imported only when one is asked for."""
-
-from __future__ import annotations
+"""Making and captioning a figure."""
 
 import textwrap
 from collections.abc import Iterable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from diffs_mixed.base.extras import import_extra
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from matplotlib import pyplot
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.text import Text
 
 # For any text that holds a user's label: two dollar signs would otherwise start a formula.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
@@ -19,15 +17,11 @@ INK = "#222222"
 _CAPTION_LETTERS_AN_INCH = 15
 
 
-def matplotlib_module(name: str) -> Any:
-    return import_extra(f"matplotlib.{name}", "plot")
-
-
 def new_figure(width: float, height: float) -> Figure:
     """A figure that pyplot manages, so that `plt.show()` finds it."""
-    layout = matplotlib_module("layout_engine").ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.06)
-    figure = matplotlib_module("pyplot").figure(figsize=(width, height), layout=layout)
-    figure._repr_mimebundle_ = partial(_leave_notebook_queue, figure)
+    layout = ConstrainedLayoutEngine(w_pad=0.08, h_pad=0.06)
+    figure = pyplot.figure(figsize=(width, height), layout=layout)
+    figure._repr_mimebundle_ = partial(_leave_notebook_queue, figure)  # type: ignore[attr-defined]
     return figure
 
 
@@ -36,7 +30,6 @@ def _leave_notebook_queue(figure: Figure, **_: Any) -> dict[str, Any]:
 
     IPython calls this just before it renders the figure in its usual way.
     """
-    pyplot = matplotlib_module("pyplot")
     if "inline" in pyplot.get_backend():
         pyplot.close(figure)
     return {}
@@ -49,8 +42,8 @@ def finish(figure: Figure, notes: Iterable[str]) -> Figure:
         width = int(figure.get_figwidth() * _CAPTION_LETTERS_AN_INCH)
         lines = textwrap.fill(caption, width)
         figure.supxlabel(lines, x=0.01, ha="left", fontsize=8, color="#555555", **LITERAL)
-    for text in figure.findobj(matplotlib_module("text").Text):
-        text.set_usetex(False)  # type: ignore[attr-defined]  # LaTeX rejects plain Greek letters
+    for text in figure.findobj(Text):
+        text.set_usetex(False)  # LaTeX rejects plain Greek letters
     return figure
 
 

@@ -1,15 +1,13 @@
 """A subgroup's colour and marker, which depend only on its position in the fit."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
 
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.report.plots.figure import INK, LITERAL, matplotlib_module
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
+from diffs_mixed.report.plots.figure import INK, LITERAL
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#F0E442", "#000000")
@@ -52,9 +50,8 @@ def short_label(label: Any) -> str:
 def add_legend(figure: Figure, fit: Fit) -> str:
     """List the subgroups beside the plot, widening the figure. Returns a note, if one is due."""
     count = min(len(fit.sizes), MOST_DISTINCT)
-    line = matplotlib_module("lines").Line2D
     handles = [
-        line([], [], ls="", marker=marker(k), color=colour(k), mec=INK, mew=0.4, ms=7)
+        Line2D([], [], ls="", marker=marker(k), color=colour(k), mec=INK, mew=0.4, ms=7)
         for k in range(count)
     ]
     labels = [f"{short_label(fit.names[k])} ({fit.sizes[k]:,})" for k in range(count)]

@@ -1,26 +1,14 @@
 """The criterion by count."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
 
 from diffs_mixed.base.text import counted
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.report.plots.figure import (
-    INK,
-    finish,
-    matplotlib_module,
-    new_figure,
-    plain_number,
-    say_instead,
-)
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
+from diffs_mixed.report.plots.figure import INK, finish, new_figure, plain_number, say_instead
 
 _LINEAR_UP_TO = 10.0  # differences of BIC that can still change the choice
 _MOST_COUNTS_ON_A_LINEAR_AXIS = 60
@@ -60,8 +48,7 @@ def plot_selection(fit: Fit) -> Figure:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter(plain_number)
     else:
-        locator = matplotlib_module("ticker").MaxNLocator(integer=True, min_n_ticks=1)
-        axes.xaxis.set_major_locator(locator)
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     axes.set_xlabel("Number of subgroups")
     axes.legend(fontsize=8)
     return finish(figure, notes)

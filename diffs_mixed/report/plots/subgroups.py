@@ -1,13 +1,12 @@
 """The domains' own estimates around their subgroups' α."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from scipy.special import chdtri
 
 from diffs_mixed.base.text import counted, listed
@@ -18,10 +17,6 @@ from diffs_mixed.inference.findings import Findings
 from diffs_mixed.report.plots import palette
 from diffs_mixed.report.plots.figure import INK, LITERAL, finish, new_figure
 from diffs_mixed.report.plots.sampling import sample_domains, sample_note
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 MOST_DOMAINS = 3000
 MOST_DEFAULT_TERMS = 12
@@ -108,17 +103,21 @@ def _view(estimates: _Estimates, term: int, dimensions: int) -> tuple[tuple[floa
     return (low, high), int(((values < low) | (values > high)).sum())
 
 
-def _mark_centre(axes: Axes, k: int, x: Array, y: Array, size: float) -> None:
-    # The white ring lifts it from points of its own colour.
-    for edge, width in ("white", 3.5), (INK, 1.2):
-        style = palette.point_style(k, 1)
-        style.update(s=size, edgecolors=edge, linewidths=width)
-        axes.scatter(x, y, zorder=4, gid="alpha", **style)
+def _scatter(
+    axes: Axes, parts: list[Array], points: Array, centres: Array, crowd: int, size: float
+) -> None:
+    """The `parts` of the domains' `points` (M, 2), styled for a `crowd`, and the centres (K, 2)."""
+    for k, alike in enumerate(_by_symbol(len(parts))):
+        shown = np.concatenate([parts[at] for at in alike])
+        axes.scatter(*points[shown].T, gid="domains", **palette.point_style(k, crowd))
+        for edge, width in ("white", 3.5), (INK, 1.2):  # white lifts it from its own colour
+            style = palette.point_style(k, 1)
+            style.update(s=size, edgecolors=edge, linewidths=width)
+            axes.scatter(*centres[alike].T, zorder=4, gid="alpha", **style)
 
 
-def _by_symbol(estimates: _Estimates) -> list[Array]:
+def _by_symbol(count: int) -> list[Array]:
     """The subgroups that share each symbol, so that thousands cost no more artists than dozens."""
-    count = len(estimates.alpha)
     step = palette.MOST_DISTINCT
     return [np.arange(k, count, step) for k in range(min(count, step))]
 
@@ -139,13 +138,10 @@ def _plane(estimates: _Estimates) -> tuple[Figure, int]:
     axes, n_shown = figure.subplots(), len(estimates.shown)
     ellipses = _ellipses(estimates)
     few = len(estimates.alpha) <= 2 * len(palette.COLOURS)
-    for k, alike in enumerate(_by_symbol(estimates)):
-        points = estimates.own[np.concatenate([estimates.parts[at] for at in alike])]
-        axes.scatter(*points.T, gid="domains", **palette.point_style(k, n_shown))
+    _scatter(axes, estimates.parts, estimates.own, estimates.alpha, n_shown, 150 if few else 60)
+    for alike in _by_symbol(len(ellipses)):
         rings = ellipses[alike].reshape(-1, 2)
         axes.plot(*rings.T, color=INK, linewidth=0.8 if few else 0.3, zorder=0.9, gid="spread")
-        x, y = estimates.alpha[alike].T
-        _mark_centre(axes, k, x, y, size=150 if few else 60)
     (xlim, x_outside), (ylim, y_outside) = (_view(estimates, term, 2) for term in (0, 1))
     axes.set(xlim=xlim, ylim=ylim)
     axes.set_xlabel(estimates.terms[0], **LITERAL)
@@ -165,14 +161,11 @@ def _rows(estimates: _Estimates, fit: Fit) -> tuple[Figure, int]:
     for part in estimates.parts:  # a part's order is random, so this scatters its points evenly
         heights[part] += np.linspace(-0.36, 0.36, len(part) + 2)[1:-1]
     names = [palette.short_label(name) for name in fit.names[: palette.MOST_DISTINCT]]
-    n_shown, n_outside = len(estimates.shown), 0
+    crowd, n_outside = max(len(estimates.shown) * min(n_terms, 2), 800), 0  # rows are thin
     for term, axes in enumerate(panels[:n_terms]):
         alpha, half = estimates.alpha[:, term], estimates.half_width(term, 1)
-        for k, alike in enumerate(_by_symbol(estimates)):
-            part = np.concatenate([estimates.parts[at] for at in alike])
-            style = palette.point_style(k, max(n_shown * min(n_terms, 2), 800))  # rows are thin
-            axes.scatter(estimates.own[part, term], heights[part], gid="domains", **style)
-            _mark_centre(axes, k, alpha[alike], alike, size=120 if count <= 16 else 50)
+        points, centres = np.c_[estimates.own[:, term], heights], np.c_[alpha, range(count)]
+        _scatter(axes, estimates.parts, points, centres, crowd, 120 if count <= 16 else 50)
         axes.hlines(range(count), alpha - half, alpha + half, color=INK, zorder=3, gid="spread")
         xlim, outside = _view(estimates, term, 1)
         n_outside += outside

@@ -1,22 +1,20 @@
 """Each subgroup's curve and band, over the rows of a sample of its domains."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.dates import date2num
+from matplotlib.figure import Figure
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.prediction.curves import Curves
-from diffs_mixed.report.plots.figure import LITERAL, finish, matplotlib_module, new_figure
+from diffs_mixed.report.plots.figure import LITERAL, finish, new_figure
 from diffs_mixed.report.plots.palette import add_legend, colour, short_label
 from diffs_mixed.report.plots.sampling import sample_domains, sample_note
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-    from matplotlib.figure import Figure
 
 _MOST_DOMAINS = 120
 _MOST_ROWS = 6000
@@ -61,7 +59,7 @@ def _on_axis(axes: Axes, grid: pd.Series, rows: pd.Series) -> tuple[Array, Array
         grid, rows = grid.dt.to_timestamp(), rows.dt.to_timestamp()
     if grid.dtype.kind == "M":
         axes.xaxis_date()
-        return tuple(map(matplotlib_module("dates").date2num, (grid, rows)))
+        return date2num(grid), date2num(rows)
     if grid.dtype.kind in "fiu":
         return grid.to_numpy(float), rows.to_numpy(float, na_value=np.nan)
     axes.set_xticks(range(len(grid)), [*map(short_label, grid)], **LITERAL)
@@ -76,7 +74,7 @@ def _draw_domains(axes: Axes, curves: Curves, x: Array, domains: Array, color: s
     lines = np.split(points, np.flatnonzero(np.diff(curves.row_domains[at])) + 1)
     joined = [line for line in lines if 1 < len(line) <= _MOST_JOINED]
     style: dict[str, Any] = {"color": color, "alpha": 0.3, "zorder": 1}
-    axes.add_collection(matplotlib_module("collections").LineCollection(joined, lw=0.6, **style))
+    axes.add_collection(LineCollection(joined, lw=0.6, **style))
     loose = np.vstack([points[:0], *(line for line in lines if not 1 < len(line) <= _MOST_JOINED)])
     axes.scatter(*loose[:: len(loose) // _MOST_ROWS + 1].T, s=4, lw=0, **style)  # type: ignore[misc]
     axes.autoscale_view()
