@@ -9,11 +9,11 @@ from importlib.metadata import version
 from diffs_mixed import datasets, exceptions
 from diffs_mixed.api.model import MixedTransferModel, load, mixed_transfer
 from diffs_mixed.api.results import MixedTransferResults
-from diffs_mixed.api.two_step_results import MembershipResults, OutcomeComparison
 from diffs_mixed.inference.bootstrap import BootstrapResults
 from diffs_mixed.inference.homogeneity import HomogeneityTest
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.transfer import TransferResults
+from diffs_mixed.report.two_steps import MembershipResults, OutcomeComparison
 
 __version__ = version("diffs_mixed")
 

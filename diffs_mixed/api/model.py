@@ -1,6 +1,5 @@
 """The model: check the options, then run the stages in order."""
 
-import copy
 import os
 from typing import Any, Self
 
@@ -76,35 +75,27 @@ class MixedTransferModel:
 
         The arguments are those of :func:`mixed_transfer`.
         """
-        names = caller_environment(eval_env).namespace
-        model = cls.__new__(cls)
-        model._attach(
-            *read_frame(
-                formula,
-                data,
-                groups=groups,
-                weights=weights,
-                missing=missing,
-                na_values=na_values,
-                time=time,
-                membership=membership,
-                domain_effects=domain_effects,
-                namespace=names,
-            )
+        spec, rows = read_frame(
+            formula,
+            data,
+            groups=groups,
+            weights=weights,
+            missing=missing,
+            na_values=na_values,
+            time=time,
+            membership=membership,
+            domain_effects=domain_effects,
+            namespace=caller_environment(eval_env).namespace,
         )
-        return model
+        return cls.__new__(cls)._attach(spec, rows)
 
-    def _attach(self, spec: Encoding, source: Rows) -> None:
+    def _attach(self, spec: Encoding, source: Rows, reduction: Reduction | None = None) -> Self:
+        """If the `source` only describes the data, it fits from the `reduction`, if any."""
         self._spec, self._source = spec, source
         self._reductions = Reductions(source)
-
-    def _without_rows(self, rows: Rows, reduction: Reduction | None) -> Self:
-        """A copy whose `rows` only describe the data. It fits from the `reduction`, if any."""
-        model = copy.copy(self)
-        model._attach(self._spec, rows)
         if reduction is not None:
-            model._reductions.adopt(reduction)
-        return model
+            self._reductions.adopt(reduction)
+        return self
 
     @property
     def formula(self) -> str | None:
@@ -253,5 +244,4 @@ def load(path: str | os.PathLike[str], eval_env: EvalEnv = 0) -> MixedTransferRe
     """
     fit, spec, rows = read_fit(path, caller_environment(eval_env).namespace)
     model = MixedTransferModel.__new__(MixedTransferModel)
-    model._attach(spec, rows)
-    return MixedTransferResults(model._without_rows(rows, refittable(fit, rows)), fit)
+    return MixedTransferResults(model._attach(spec, rows, refittable(fit, rows)), fit)

@@ -14,7 +14,6 @@ from scipy import stats
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults
 
-from diffs_mixed.api.two_step_results import MembershipResults, OutcomeComparison
 from diffs_mixed.base.arguments import one_of, whole_number
 from diffs_mixed.base.copies import independent_copy
 from diffs_mixed.base.extras import import_extra
@@ -43,13 +42,13 @@ from diffs_mixed.inference.nested import likelihood_ratio
 from diffs_mixed.inference.two_step import TwoSteps
 from diffs_mixed.prediction.cross_validation import cross_validate
 from diffs_mixed.prediction.curves import subgroup_curves
-from diffs_mixed.prediction.placement import known_domains, shared_coefficients
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.reduce.basis import orthonormal_terms
 from diffs_mixed.report.render import Summary
 from diffs_mixed.report.summary import summarize
+from diffs_mixed.report.two_steps import MembershipResults, OutcomeComparison
 from diffs_mixed.rows import covariates
 from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.reading import read_new
@@ -219,10 +218,8 @@ class MixedTransferResults(LikelihoodModelResults):
         """
         matrix, values = read_hypothesis(r_matrix, self.model.exog_names)
         cov_p = _square("cov_p", cov_p, matrix.shape[1])
-        effect, sd = (
-            self._coefficients.contrast(matrix),
-            self._coefficients.contrast_sd(matrix, cov_p),
-        )
+        effect = self._coefficients.contrast(matrix)
+        sd = self._coefficients.contrast_sd(matrix, cov_p)
         t = (effect - values) / sd
         if not _flag("use_t", use_t, self.use_t):
             return ContrastResults(
@@ -548,13 +545,7 @@ class MixedTransferResults(LikelihoodModelResults):
     @property
     def domain_intercepts(self) -> pd.Series | None:
         """Under ``domain_effects=True``, each domain's intercept."""
-        if not self._layout.absorbs_intercepts:
-            return None
-        placement = known_domains(self._fit)
-        values = placement.anchors("subgroup").intercepts(
-            shared_coefficients(self._fit), placement.coefficients("domain")
-        )
-        return pd.Series(values, placement.domains.copy(), name="Intercept")
+        return self._predictor.domain_intercepts()
 
     def jackknife(self) -> pd.Series:
         """`params` less the half-panel estimate of their bias, with the partition held.
@@ -574,9 +565,7 @@ class MixedTransferResults(LikelihoodModelResults):
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor.of(
-            self._fit, self.model._spec, self._coefficients.errors, self.model._source
-        )
+        return Predictor.of(self._coefficients, self.model._spec, self.model._source)
 
     @cached_property
     def _fittedvalues(self) -> pd.Series:
@@ -787,24 +776,15 @@ class MixedTransferResults(LikelihoodModelResults):
             If the fit's partition was given, the labels of new domains.
         """
         updating.require_updatable(self._fit)
-        lone = self.model._source.lone
-        known = self._domains if lone is None else self._domains.append(lone.index)
-        rows = read_new(
-            self.model._spec,
-            data,
-            groups=groups,
-            weights=weights,
-            domains=known,
-            to_fit=True,
-        )
-        options = replace(
-            self._fit.problem.options, subgroups=updating.known_labels(self._fit, rows, subgroups)
-        )
+        spec, source = self.model._spec, self.model._source
+        known = self._domains if source.lone is None else self._domains.append(source.lone.index)
+        rows = read_new(spec, data, groups=groups, weights=weights, domains=known, to_fit=True)
+        labels = updating.known_labels(self._fit, rows, subgroups)
         with tuned_numpy():
-            reduction = updating.with_new_rows(self._fit, self.model._source, rows)
-        model = self.model._without_rows(reduction.rows, reduction)
-        model._spec = replace(model._spec, weighted=model._spec.weighted or weights is not None)
-        return model._fit(options)
+            reduction = updating.with_new_rows(self._fit, source, rows)
+        spec = replace(spec, weighted=spec.weighted or weights is not None)
+        model = copy.copy(self.model)._attach(spec, reduction.rows, reduction)
+        return model._fit(replace(self._fit.problem.options, subgroups=labels))
 
     def cross_validate(self, n_rows: int = 3, n_folds: int = 5, seed: int = 0) -> pd.DataFrame:
         """Do subgroups help `transfer`? Hold out domains, show `n_rows` of each, score the rest.
@@ -827,7 +807,7 @@ class MixedTransferResults(LikelihoodModelResults):
         if fit.serial is not None:
             fit = replace(fit, serial=fit.serial.without_rows())
         rows = AbsentRows.of(source, "remove_data() has removed")
-        model = self.model._without_rows(rows, refittable(fit, rows))
+        model = copy.copy(self.model)._attach(self.model._spec, rows, refittable(fit, rows))
         self.__dict__.clear()
         MixedTransferResults.__init__(self, model, fit)
 

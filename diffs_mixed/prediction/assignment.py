@@ -1,6 +1,6 @@
 """Placing new domains among the subgroups of a fit, which stays as it is."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc
@@ -21,17 +21,8 @@ from diffs_mixed.rows.source import Rows
 RULES = ("likelihood", "residual", "nearest")
 
 
-@dataclass(frozen=True)
-class Misfit:
-    """How far m new domains lie from the subgroups."""
-
-    statistic: Array  # (m,) the χ² distance from the assigned subgroup
-    df: Array  # (m,)
-    pvalue: Array  # (m,)
-    fits_none: Array  # (m,) whether even the closest subgroup is too far
-
-
-def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, Misfit]:
+def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, dict[str, Array]]:
+    """With the columns of `_misfit`."""
     estimate, solution = fit.estimate, fit.estimate.solution
     own_beta = rule == "nearest" and fit.method.fits_domains_alone
     by_domain = (
@@ -67,7 +58,7 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, Misfit]:
         fit, source.domains, data, ratios, labels, membership, rule == "likelihood", last
     )
     misfit = _misfit(fit, distances, own.rank, labels)
-    return replace(placement, fits_none=misfit.fits_none), misfit
+    return replace(placement, fits_none=misfit["fits_none"]), misfit
 
 
 def _chi2_distances(own: OwnEstimates, alpha: Array) -> Array:
@@ -112,7 +103,8 @@ def _orthonormal(rows: Array) -> Array:
     return rows
 
 
-def _misfit(fit: Fit, distances: Array, df: Array, labels: Array) -> Misfit:
+def _misfit(fit: Fit, distances: Array, df: Array, labels: Array) -> dict[str, Array]:
+    """(m,) each: the χ² test against the assigned subgroup, and whether all are too far."""
     between, within = variance_dfs(fit)
     spare = within if between is None else between
 
@@ -128,4 +120,5 @@ def _misfit(fit: Fit, distances: Array, df: Array, labels: Array) -> Misfit:
     best = np.max([pvalues(distances[run].min(axis=0), run.start) for run in runs], axis=0)
     # Bonferroni's bound: a million ordinary domains should not raise a thousand flags.
     fits_none = best < fit.problem.options.nu / len(labels)
-    return Misfit(statistic, df, pvalues(statistic, labels), fits_none)
+    pvalue = pvalues(statistic, labels)
+    return {"statistic": statistic, "df": df, "pvalue": pvalue, "fits_none": fits_none}

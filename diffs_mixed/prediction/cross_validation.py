@@ -99,7 +99,7 @@ def _training(fit: Fit, rows: MemoryRows, kept: Array) -> Reductions:
 
 def _score(fit: Fit, spec: Encoding, shown: MemoryRows, scored: MemoryRows) -> Array:
     """(3, n) each scored row's weight, squared error, and whether its interval holds it."""
-    predictor = Predictor.of(fit, spec, Coefficients(fit).errors, scored)
+    predictor = Predictor.of(Coefficients(fit), spec, scored)
     if shown.nobs:
         predictor = predictor.including(place(fit, shown, "likelihood")[0], scored)
     level = "domain" if shown.nobs else "population"

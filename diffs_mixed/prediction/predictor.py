@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,10 @@ from diffs_mixed.base.extras import is_dask
 from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.frames import as_frame
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.inference.whitened import Arrow
+from diffs_mixed.inference.coefficients import Coefficients
 from diffs_mixed.prediction.hedging import hedged, transfer_sets
 from diffs_mixed.prediction.means import ROUNDING, ByTerms, Means, positions_among
 from diffs_mixed.prediction.placement import (
@@ -33,29 +34,20 @@ from diffs_mixed.rows.source import EncodedRows, Rows
 LEVELS = ("domain", "subgroup", "population")
 
 
-class CoefficientErrors(Protocol):
-    @property
-    def middle(self) -> Arrow: ...
-
-
 @dataclass(frozen=True, eq=False)
 class Predictor:
     fit: Fit
     spec: Encoding
-    errors: CoefficientErrors
+    coefficients: Coefficients
     source: Rows  # the rows of the first placement, predicted when no data are given
     placements: tuple[Placement, ...]  # in order of precedence; the last is for unseen domains
     hedged: Placement | None = None  # in place of the first, at the level "domain"
 
     @classmethod
-    def of(cls, fit: Fit, spec: Encoding, errors: CoefficientErrors, source: Rows) -> "Predictor":
-        return cls(
-            fit,
-            spec,
-            errors,
-            source,
-            (known_domains(fit), unseen_domains(fit, fit.population_shares[:, None])),
-        )
+    def of(cls, coefficients: Coefficients, spec: Encoding, source: Rows) -> "Predictor":
+        fit = coefficients.fit
+        placements = known_domains(fit), unseen_domains(fit, fit.population_shares[:, None])
+        return cls(fit, spec, coefficients, source, placements)
 
     def including(self, placement: Placement, source: Rows) -> "Predictor":
         """With new domains, which take precedence."""
@@ -85,7 +77,7 @@ class Predictor:
 
     @cached_property
     def covariances(self) -> Covariances:
-        return Covariances.of(self.fit, self.errors.middle)
+        return Covariances.of(self.fit, self.coefficients.errors.middle)
 
     def means(self, level: str) -> Means:
         solution, basis = self.fit.estimate.solution, self.fit.problem.basis
@@ -103,68 +95,65 @@ class Predictor:
             tuple(placement.undetermined() for placement in used if solution.null is not None),
         )
 
-    def _needs_groups(self, level: str) -> bool:
-        return level != "population" and len(self.placements) > 1
-
-    def intercepts(self) -> Array:
-        """(m,) of the first placement's domains."""
-        return self.means("domain").by_domain(len(self.placements[0].domains))[0]
+    def domain_intercepts(self) -> pd.Series | None:
+        """Under domain_effects, those of the first placement's domains."""
+        first = self.placements_at("domain")[0]
+        if first.data.absorbed is None:
+            return None
+        shared, local = shared_coefficients(self.fit), first.coefficients("domain")
+        values = first.anchors("subgroup").intercepts(shared, local)
+        return pd.Series(values, first.domains.copy(), name="Intercept")
 
     def _predict_own_rows(self, means: Means) -> pd.Series:
         size = len(self.source.domains)
-        if means.by_terms is not None and not means.domains:
+        if (terms := means.by_terms) is not None and not means.domains:
             columns = self.source.membership_columns().to_numpy().T
-            means = replace(
-                means, local=(means.by_terms.local @ means.by_terms.probabilities(columns),)
-            )
+            means = replace(means, local=(terms.local @ terms.probabilities(columns),))
         predicted = self.source.combine(means.shared, means.by_domain(size), add_offset=True)
         if not means.undetermined:
             return predicted
-        probe = (
-            replace(means, shared=0 * means.shared, local=means.undetermined).by_domain(size).copy()
-        )
+        zeros = 0 * means.shared
+        probe = replace(means, shared=zeros, local=means.undetermined).by_domain(size).copy()
         if (anchor := means.anchors[0].means) is not None:
             probe[0] -= anchor[-1]
-        return predicted.mask(self.source.combine(0 * means.shared, probe).abs() > ROUNDING)
+        return predicted.mask(self.source.combine(zeros, probe).abs() > ROUNDING)
 
     def predict(self, data: Any, level: str, groups: Any) -> pd.Series:
         _check_request(data, level, groups, None)
-        means = self.with_last_rows(data, level, groups, None).means(level)
         if data is None:
-            return self._predict_own_rows(means)
+            return self._predict_own_rows(self.means(level))
         if is_dask(data):
-            return map_encoded(
-                self.spec,
-                data,
-                means.of_partition,
-                pd.Series(dtype=float),
-                groups=groups,
-                need_groups=self._needs_groups(level),
-                domains=self.fit.problem.domains,
-            )
-        rows = self.encode(data, level, groups, None)
+            function, meta = self.means(level).of_partition, pd.Series(dtype=float)
+            return map_encoded(self.spec, data, function, meta, **self._roles(level, groups))
+        predictor, rows = self.read(data, level, groups, None)
+        means = predictor.means(level)
         return means.of(rows, means.match(rows))
 
-    def with_last_rows(self, data: Any, level: str, groups: Any, weights: Any) -> "Predictor":
-        """A fit that keeps no rows takes those from which its forecasts start from `data`."""
-        if data is None or level != "domain" or self.fit.serial is None:
-            return self
+    def _roles(self, level: str, groups: Any) -> dict[str, Any]:
+        """How the domains of new rows are to be read."""
+        needed = level != "population" and len(self.placements) > 1
+        return {"groups": groups, "need_groups": needed, "domains": self.fit.problem.domains}
+
+    def read(
+        self, data: Any, level: str, groups: Any, weights: Any
+    ) -> tuple["Predictor", EncodedRows]:
+        """The rows to predict, and the predictor for them.
+
+        A fit that keeps no rows takes those from which its forecasts start from `data`.
+        """
+        _check_request(data, level, groups, weights)
+        if data is None:
+            return self, self.source.encoded()
+        if self.spec.arguments is None and not is_dask(data):
+            data = as_frame(data)  # once, though it may be encoded twice
+        rows = encode_new(self.spec, data, weights=weights, **self._roles(level, groups))
+        if level != "domain" or self.fit.serial is None:
+            return self, rows
         *new, known, unseen = self.placements
-        assert known.last is not None
-        if not np.isnan(known.last.weights).any():
-            return self
-        rows = encode_observed(self.spec, data, groups, weights)
-        if rows is None or rows.times is None:
-            return self
-        assert rows.domain_labels is not None and rows.domain_codes is not None
-        positions = positions_among(known.domains, rows.domain_labels)[rows.domain_codes]
-        at = rows.complete & (positions >= 0) & (rows.times == known.last.times[positions])
-        last = LastRows.at(known.last.times, len(known.last.design))
-        last.weights[positions[at]], last.design[:, positions[at]] = (
-            rows.weights[at],
-            rows.design[at].T,
-        )
-        return replace(self, placements=(*new, replace(known, last=last), unseen))
+        if np.isnan(self.fit.serial.last.weights).any():
+            known = _with_last_rows(known, encode_observed(self.spec, data, groups, weights))
+            return replace(self, placements=(*new, known, unseen)), rows
+        return self, rows
 
     def without_rows(self) -> "Predictor":
         return replace(self, source=AbsentRows.of(self.source, "a prediction does not keep"))
@@ -174,19 +163,18 @@ class Predictor:
         by_domain = means.by_domain(len(self.source.domains))
         return self.source.combine(np.r_[-means.shared[:-1], 1.0], -by_domain)
 
-    def encode(self, data: Any, level: str, groups: Any, weights: Any) -> EncodedRows:
-        _check_request(data, level, groups, weights)
-        if data is None:
-            return self.source.encoded()
-        need_groups = self._needs_groups(level)
-        return encode_new(
-            self.spec,
-            data,
-            groups=groups,
-            weights=weights,
-            need_groups=need_groups,
-            domains=self.fit.problem.domains,
-        )
+
+def _with_last_rows(known: Placement, rows: EncodedRows | None) -> Placement:
+    """Those of the `rows` that are at their domain's last fitted time."""
+    if rows is None or rows.times is None:
+        return known
+    assert known.last and rows.domain_labels is not None and rows.domain_codes is not None
+    positions = positions_among(known.domains, rows.domain_labels)[rows.domain_codes]
+    at = rows.complete & (positions >= 0) & (rows.times == known.last.times[positions])
+    last = LastRows.at(known.last.times, len(known.last.design))
+    last.weights[positions[at]] = rows.weights[at]
+    last.design[:, positions[at]] = rows.design[at].T
+    return replace(known, last=last)
 
 
 def _check_request(data: Any, level: str, groups: Any, weights: Any) -> None:

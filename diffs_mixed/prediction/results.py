@@ -36,9 +36,9 @@ class PredictionResults:
     def __init__(
         self, predictor: Predictor, data: Any, level: str, groups: Any, weights: Any
     ) -> None:
-        self._rows, self._level = predictor.encode(data, level, groups, weights), level
-        self._predictor = predictor = predictor.with_last_rows(data, level, groups, weights)
-        self._coefficients = means = predictor.means(level)
+        self._predictor, self._rows = predictor.read(data, level, groups, weights)
+        self._level = level
+        self._coefficients = means = self._predictor.means(level)
         self._matches = means.match(self._rows)
         self._means = means.of(self._rows, self._matches).to_numpy()
         self.row_labels = self._rows.index.copy()
@@ -114,11 +114,8 @@ class PredictionResults:
 
     def _law(self, match: Match, at: Array, positions: Array, obs: bool) -> ErrorLaw:
         fit, covariances, level = self._predictor.fit, self._predictor.covariances, self._level
-        placement, rows, terms = (
-            self._predictor.placements_at(self._level)[match.placement],
-            self._rows,
-            None,
-        )
+        rows, terms = self._rows, None
+        placement = self._predictor.placements_at(level)[match.placement]
         anchored = self._coefficients.anchors[match.placement].apply(rows, at, positions)
         design = fit.problem.basis.transform.T @ anchored.design
         intercepts = placement.intercept_variances(obs or level == "domain")[positions]
@@ -131,10 +128,12 @@ class PredictionResults:
         if level == "population" and not obs:
             law = uncertainty.population_law(fit, covariances, design, terms)
         else:
-            law = uncertainty.error_law(placement, covariances, design, positions, level)
-        law = law._replace(variances=law.variances + intercepts * anchored.intercept_share)
+            law = uncertainty.error_law(placement, covariances, design, positions, level, obs)
+        variances = law.variances + intercepts * anchored.intercept_share
         if obs:
+            assert law.subgroups is not None
             with np.errstate(divide="ignore"):  # a weight of zero is an infinite variance
                 noise = anchored.noise_share * placement.ratios[positions] / rows.weights[at]
-            law = uncertainty.with_new_row(law, placement, design, noise, level)
+            variances += placement.fit.estimate.variances.scale_of(law.subgroups) * noise
+        law = law._replace(variances=variances)
         return law if placement.like is None else law._replace(subgroups=placement.like[:, None])

@@ -44,7 +44,7 @@ class TransferResults:
         self._predictor = predictor.including(self._placement, source)
         self._names = predictor.fit.names
         self.assign, self.nobs = assign, source.nobs
-        strangers = source.domains[self._misfit.fits_none]
+        strangers = source.domains[self._placement.fits_none]
         if len(strangers):
             warn(
                 f"No subgroup fits {counted(len(strangers), 'new domain')}: {listed(strangers)}. "
@@ -80,27 +80,19 @@ class TransferResults:
         ``fits_none`` marks those whose p-value for even the closest subgroup is below the fit's
         ``nu`` over the number of new domains.
         """
-        placement, misfit = self._placement, self._misfit
+        placement, labels = self._placement, self._placement.labels
         assert placement.membership is not None
         columns = {
-            "subgroup": self._names.take(placement.labels),
+            "subgroup": self._names.take(labels),
             "nobs": placement.data.row_counts,
-            "probability": placement.membership[placement.labels, np.arange(len(misfit.df))],
-            "statistic": misfit.statistic,
-            "df": misfit.df,
-            "pvalue": misfit.pvalue,
-            "fits_none": misfit.fits_none,
+            "probability": placement.membership[labels, np.arange(len(labels))],
         }
-        return independent_copy(pd.DataFrame(columns, placement.domains))
+        return independent_copy(pd.DataFrame(columns | self._misfit, placement.domains))
 
     @property
     def domain_intercepts(self) -> pd.Series | None:
         """Under ``domain_effects=True``, each new domain's intercept."""
-        if self._placement.data.absorbed is None:
-            return None
-        return pd.Series(
-            self._predictor.intercepts(), self._placement.domains.copy(), name="Intercept"
-        )
+        return self._predictor.domain_intercepts()
 
     def predict(self, data: Any = None, level: str = "domain", *, groups: Any = None) -> pd.Series:
         """As :meth:`MixedTransferResults.predict`, for the new domains as well as the fit's own.

@@ -107,9 +107,11 @@ def population_law(
 
 
 def error_law(
-    placement: Placement, covariances: Covariances, design: Array, positions: Array, level: str
+    placement: Placement, covariances: Covariances, design: Array, at: Array, level: str, obs: bool
 ) -> ErrorLaw:
-    """For the mean of the domains at `positions`, or of their subgroups.
+    """For the mean of the domains `at` these positions, or of their subgroups.
+
+    Above the level "domain", `obs` adds the random effects of a fresh domain.
 
     Given the subgroup this is Henderson's variance: that of the random effects given the domain's
     rows, plus what those rows do not make up for of the errors in α and β.
@@ -117,8 +119,8 @@ def error_law(
     fit, q = placement.fit, placement.data.q
     alpha, fixed_part = fit.estimate.solution.alpha, design[fit.problem.basis.fixed_positions]
     if placement.membership is None:
-        labels = placement.labels[positions]
-        part = _random_part(placement, design, positions, level, None)
+        labels = placement.labels[at]
+        part = _random_part(placement, design, at, level, obs, None)
         gradient = fixed_part - part.absorbed
         covariance = la.domains_last(covariances.by_subgroup[labels])
         fixed = la.dot(gradient, la.matvec(covariance, gradient))[None].clip(0)
@@ -127,13 +129,13 @@ def error_law(
             ones, 0 * ones, part.variance + fixed, part.between + fixed[0], labels[None]
         )
 
-    weights, predicted = placement.membership[:, positions], placement.alpha[:, positions]
+    weights, predicted = placement.membership[:, at], placement.alpha[:, at]
     offsets, variances = np.empty((2, *weights.shape))
-    between, shift = np.zeros((2, len(positions)))
+    between, shift = np.zeros((2, len(at)))
     if level == "domain":
-        shift = la.dot(design[: placement.data.u], placement.deviations[:, positions])
+        shift = la.dot(design[: placement.data.u], placement.deviations[:, at])
     for run in fit.estimate.variances.alike():
-        part = _random_part(placement, design, positions, level, run.start)
+        part = _random_part(placement, design, at, level, obs, run.start)
         gradient = fixed_part - part.absorbed
         offsets[run] = alpha[run] @ gradient[:q] - la.dot(predicted, gradient[:q])
         offsets[run] += part.mean - shift
@@ -153,22 +155,27 @@ class _RandomPart(NamedTuple):
 
 
 def _random_part(
-    placement: Placement, design: Array, positions: Array, level: str, subgroup: int | None
+    placement: Placement, design: Array, positions: Array, level: str, obs: bool, k: int | None
 ) -> _RandomPart:
-    """Under the variances of one subgroup, or with None of each domain's own."""
+    """Under the variances of subgroup k, or with None of each domain's own."""
     estimate, data = placement.fit.estimate, placement.data
     variances, fixed = estimate.variances, placement.fit.problem.basis.fixed_positions
-    if level != "domain" or not variances.factors.any():
-        zeros = np.zeros(len(positions))
-        return _RandomPart(zeros, zeros, zeros, np.zeros((len(fixed), 1)))
+    zeros, nothing = np.zeros(len(positions)), np.zeros((len(fixed), 1))
+    if not (level == "domain" or obs) or not variances.factors.any():
+        return _RandomPart(zeros, zeros, zeros, nothing)
+    labels = placement.labels[positions] if k is None else k
+    scale, local = variances.scale_of(labels), design[None, : data.u]
+    if level != "domain":
+        loadings = la.times(local, variances.local_factor(labels))[0]
+        variance = scale * la.dot(loadings, loadings)
+        return _RandomPart(zeros, variance, variance, nothing)
     distinct, which = np.unique(positions, return_inverse=True)
-    factor = variances.local_factor(placement.labels[distinct] if subgroup is None else subgroup)
-    scale = variances.scale_of(placement.labels[positions] if subgroup is None else subgroup)
+    factor = variances.local_factor(placement.labels[distinct] if k is None else k)
+    loadings = la.times(local, la.of_domains(factor, which))[0]
     rows = la.take(data.rows, distinct)
     spread = la.times(rows[:, : data.u], factor)
     information = la.gram(spread)
     la.diagonal(information)[...] += 1
-    loadings = la.times(design[None, : data.u], la.of_domains(factor, which))[0]
     solved = la.matvec(la.take(la.invert(information)[0], which), loadings)
     columns = la.matmul(la.transpose(rows[:, [*fixed, -1]]), spread)
     slopes = la.matvec(la.take(columns, which), solved)
@@ -176,24 +183,3 @@ def _random_part(
     mean -= la.dot(placement.alpha[:, positions], slopes[: data.q])
     variance = scale * la.dot(loadings, solved).clip(0)
     return _RandomPart(mean, variance, scale * la.dot(solved, solved), slopes[:-1])
-
-
-def with_new_row(
-    law: ErrorLaw, placement: Placement, design: Array, noise: Array, level: str
-) -> ErrorLaw:
-    """For an observation whose residual variance is `noise` (n,) times its subgroup's σ²."""
-    variances, subgroups = placement.fit.estimate.variances, law.subgroups
-    assert subgroups is not None
-    scales, between = variances.scale_of(subgroups), np.zeros(law.variances.shape)
-    if level != "domain":
-        local = design[None, : placement.data.u]
-        runs = [slice(0, 1)] if placement.membership is None else variances.alike()
-        for run in runs:
-            labels = subgroups[0] if placement.membership is None else run.start
-            loadings = la.times(local, variances.local_factor(labels))[0]
-            between[run] = la.dot(loadings, loadings)
-        between *= scales
-    return law._replace(
-        variances=law.variances + between + scales * noise,
-        between=law.between + (law.weights * between).sum(axis=0),
-    )

@@ -1,6 +1,8 @@
-"""Numbers as the tables print them."""
+"""Numbers and lines as the tables print them."""
 
 import numpy as np
+
+MOST_LISTED = 50  # subgroups in a table
 
 
 def figure(value: float, digits: int = 4) -> str:
@@ -13,6 +15,11 @@ def figure(value: float, digits: int = 4) -> str:
 
 def probability(value: float) -> str:
     return "-" if np.isnan(value) else "<0.001" if value < 0.001 else f"{value:.3f}"
+
+
+def rest_lines(count: int, where: str = "") -> list[list[str]]:
+    """For a table of `count` subgroups, the line that stands for those not listed, if any."""
+    return [[f"... and {count - MOST_LISTED:,} more{where}"]] * (count > MOST_LISTED)
 
 
 def limits_header(alpha: float) -> list[str]:

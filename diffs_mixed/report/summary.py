@@ -1,42 +1,44 @@
 """What the summary's tables hold."""
 
-from dataclasses import replace
+from collections.abc import Iterable
+from itertools import islice
 
 import numpy as np
 
 from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.base.text import counted
-from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.engine.covariance import SHARED
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.classification import membership_tables, relative_entropy
 from diffs_mixed.inference.findings import Findings
-from diffs_mixed.report.cells import coefficient_header, coefficient_line, figure, probability
-from diffs_mixed.report.membership import log_odds_section
+from diffs_mixed.report import cells
+from diffs_mixed.report.cells import figure, probability
 from diffs_mixed.report.notes import MOST_DIAGNOSED, summary_notes
 from diffs_mixed.report.render import WIDTH, Section, Summary, shorten
+from diffs_mixed.report.two_steps import MembershipResults, log_odds_section
 from diffs_mixed.rows.source import Rows
 
 _MOST_IN_FULL = 12  # subgroups; more get a line each
-_MOST_LISTED = 50
 _MOST_PAIRS = 10
 _TERMS_ACROSS = 3
 _MOST_CORRELATIONS = 6
+
+Column = tuple[str, Iterable[str]]  # a heading, and a cell for each subgroup
 
 
 def summarize(
     findings: Findings, spec: Encoding, source: Rows, alpha: float, title: str | None
 ) -> Summary:
-    count = findings.fit.estimate.n_subgroups
+    fit, count = findings.fit, findings.fit.estimate.n_subgroups
     with tuned_numpy():
-        tables = [_overview(findings, spec), *_coefficients(findings, alpha)]
-        if title is not None:
-            tables[0] = replace(tables[0], title=str(title))
-        if count > 1 and findings.fit.grouping.prior is not None:
-            tables.append(log_odds_section(*membership_tables(findings.fit), alpha))
+        answer = _answer(findings) if title is None else str(title)
+        tables = [_overview(findings, spec, answer), *_coefficients(findings, alpha)]
+        if count > 1 and fit.grouping.prior is not None:
+            logit = MembershipResults(*membership_tables(fit), len(fit.labels), ())
+            tables.append(log_odds_section(logit, alpha))
         tables.append(_variances(findings, spec))
-        if findings.fit.estimate.variances.sharing != SHARED:
+        if fit.estimate.variances.sharing != SHARED:
             tables += _variances_by_subgroup(findings)
         if count <= MOST_DIAGNOSED:
             tables.append(_within(findings))
@@ -69,7 +71,7 @@ def _answer(findings: Findings) -> str:
     return f"The {domains} form {spread}, described by {count} subgroups."
 
 
-def _overview(findings: Findings, spec: Encoding) -> Section:
+def _overview(findings: Findings, spec: Encoding, title: str) -> Section:
     fit = findings.fit
     options, counts = fit.problem.options, fit.problem.data.row_counts
     subgroups = f"{fit.estimate.n_subgroups:,}"
@@ -102,7 +104,7 @@ def _overview(findings: Findings, spec: Encoding) -> Section:
         *[[f"Time: {spec.time}"]] * (spec.time is not None),
         *([f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)),
     ]
-    return Section(_answer(findings), [], rows, text_columns=(0, 2))
+    return Section(title, [], rows, text_columns=(0, 2))
 
 
 def _members(fit: Fit, k: int, width: int) -> str:
@@ -121,46 +123,46 @@ def _coefficients(findings: Findings, alpha: float) -> list[Section]:
     in_full = fit.estimate.n_subgroups <= _MOST_IN_FULL
     columns = [coefficients.params, coefficients.bse, coefficients.tvalues, coefficients.pvalues]
     values = np.column_stack([*columns, coefficients.intervals(alpha)])
-
-    def line(name: str, at: int) -> list[str]:
-        return coefficient_line(name, values[at])
-
-    rows = [["Global"], *(line(name, j) for j, name in enumerate(layout.common))] if p else []
+    rows = [["Global"], *map(cells.coefficient_line, layout.common, values)] if p else []
     for k, name in enumerate(fit.names if in_full else []):
         heading = f"Subgroup {shorten(str(name), 24)}, {counted(fit.sizes[k], 'domain')}: "
         rows.append([heading + _members(fit, k, WIDTH - len(heading))])
-        rows += [line(term, p + k * q + j) for j, term in enumerate(layout.heterogeneous)]
-    header = coefficient_header(
-        "Coefficients", "z" if fit.method.maximises_likelihood else "t", alpha
-    )
+        rows += map(cells.coefficient_line, layout.heterogeneous, values[p + k * q :])
+    letter = "z" if fit.method.maximises_likelihood else "t"
+    header = cells.coefficient_header("Coefficients", letter, alpha)
     return [Section("", header, rows)] * bool(rows) + ([] if in_full else _many_subgroups(findings))
 
 
-def _many_subgroups(findings: Findings) -> list[Section]:
-    """A line a subgroup, and a table for every few terms."""
-    fit, coefficients = findings.fit, findings.coefficients
-    terms = fit.problem.basis.layout.heterogeneous
-    alpha, errors = map(coefficients.of_alpha, (coefficients.params, coefficients.bse))
-    shown = range(min(fit.estimate.n_subgroups, _MOST_LISTED))
-    rest = [[f"... and {fit.estimate.n_subgroups - len(shown):,} more, in results.alpha"]]
-    rest *= fit.estimate.n_subgroups > len(shown)
+def _listing(
+    fit: Fit, title: str, columns: list[Column], where: str, text_columns: tuple[int, ...] = (0,)
+) -> Section:
+    """A line for each of the first subgroups, and one that says `where` the rest are."""
+    headings, values = zip(("Subgroup", map(str, fit.names)), *columns, strict=True)
+    rows = [list(row) for row in islice(zip(*values, strict=True), cells.MOST_LISTED)]
+    rows += cells.rest_lines(len(fit.names), where)
+    return Section(title, list(headings), rows, text_columns)
 
-    def cells(k: int, columns: range) -> list[str]:
-        return [f"{figure(alpha[k, j])} ({figure(errors[k, j], 2)})" for j in columns]
 
-    first = range(min(len(terms), 2))
-    rows = [
-        [str(fit.names[k]), f"{fit.sizes[k]:,}", *cells(k, first), _members(fit, k, 24)]
-        for k in shown
+def _listings(fit: Fit, title: str, columns: list[Column], where: str = "") -> list[Section]:
+    """One for every few columns."""
+    return [
+        _listing(fit, "" if start else title, columns[start : start + _TERMS_ACROSS], where)
+        for start in range(0, len(columns), _TERMS_ACROSS)
     ]
-    header = ["Subgroup", "domains", *(terms[j] for j in first), "first members"]
-    title = "Coefficients by subgroup (standard errors)"
-    tables = [Section(title, header, rows + rest, text_columns=(0, len(header) - 1))]
-    for start in range(len(first), len(terms), _TERMS_ACROSS):
-        columns = range(start, min(start + _TERMS_ACROSS, len(terms)))
-        rows = [[str(fit.names[k]), *cells(k, columns)] for k in shown]
-        tables.append(Section("", ["Subgroup", *(terms[j] for j in columns)], rows + rest))
-    return tables
+
+
+def _many_subgroups(findings: Findings) -> list[Section]:
+    fit, coefficients = findings.fit, findings.coefficients
+    alpha, errors = map(coefficients.of_alpha, (coefficients.params, coefficients.bse))
+    terms: list[Column] = [
+        (term, map(lambda a, e: f"{figure(a)} ({figure(e, 2)})", alpha[:, j], errors[:, j]))
+        for j, term in enumerate(fit.problem.basis.layout.heterogeneous)
+    ]
+    members = (_members(fit, k, 24) for k in range(len(fit.sizes)))
+    first = [("domains", map("{:,}".format, fit.sizes)), *terms[:2], ("first members", members)]
+    title, where = "Coefficients by subgroup (standard errors)", ", in results.alpha"
+    opening = _listing(fit, title, first, where, text_columns=(0, len(first)))
+    return [opening, *_listings(fit, "", terms[2:], where)]
 
 
 def _variances(findings: Findings, spec: Encoding) -> Section:
@@ -169,85 +171,60 @@ def _variances(findings: Findings, spec: Encoding) -> Section:
     correlations = psi / np.where(psi != 0, np.outer(deviations, deviations), np.nan)
     correlated = np.count_nonzero(np.tril(psi, -1)) > 0
     across = len(psi) - 1 if correlated and len(psi) <= _MOST_CORRELATIONS else 0
-    rows = [
-        [
-            f"  {name}",
-            figure(psi[i, i]),
-            figure(deviations[i]),
-            *(
-                f"{c:.2f}".replace("nan", "-") if j < i else ""
-                for j, c in enumerate(correlations[i, :across])
-            ),
-        ]
-        for i, name in enumerate(findings.fit.problem.basis.layout.random)
-    ]
+    rows = []
+    for i, name in enumerate(findings.fit.problem.basis.layout.random):
+        below = [f"{c:.2f}".replace("nan", "-") for c in correlations[i, : min(i, across)]]
+        blanks = [""] * (across - len(below))
+        rows.append([f"  {name}", figure(psi[i, i]), figure(deviations[i]), *below, *blanks])
     rows.append(["  Residual", figure(findings.scale), figure(findings.scale**0.5), *[""] * across])
     if (serial := findings.fit.serial) is not None:
         assert spec.clock is not None
         apart = f"{spec.clock.worded(serial.decay.usual_gap)} apart in {spec.time}"
         rows.append([f"  AR(1) errors: rho = {figure(serial.decay.rho)} for rows {apart}"])
     kind = "held fixed" if estimate.assumptions.psi is not None else str(estimate.structure)
-    title = (
-        f"Variances ({kind})"
-        if len(psi) > 1 or (len(psi) and kind == "held fixed")
-        else "Variances"
-    )
+    tells_kind = len(psi) > 1 or (len(psi) and kind == "held fixed")
+    title = f"Variances ({kind})" if tells_kind else "Variances"
     header = [title, "variance", "std dev", *["corr", *[""] * across][:across]]
     shared = estimate.variances.sharing == SHARED
     return Section("" if shared else "Averaged over the domains:", header, rows)
 
 
 def _variances_by_subgroup(findings: Findings) -> list[Section]:
-    """A line a subgroup, and a table for every few of the variances that differ."""
+    """Those that differ."""
     fit, sharing = findings.fit, findings.fit.estimate.variances.sharing
-    columns: list[tuple[str, Array]] = []
+    variances = []
     if sharing.re_var != "common":
-        variances = np.einsum("kii->ik", findings.subgroup_cov_re)
-        columns += zip(fit.problem.basis.layout.random, variances, strict=True)
+        diagonals = np.einsum("kii->ik", findings.subgroup_cov_re)
+        variances += list(zip(fit.problem.basis.layout.random, diagonals, strict=True))
     if sharing.resid_var != "common":
-        columns.append(("Residual", findings.subgroup_scale))
-    shown = range(min(len(fit.names), _MOST_LISTED))
-    rest = [[f"... and {len(fit.names) - len(shown):,} more"]] * (len(fit.names) > len(shown))
+        variances.append(("Residual", findings.subgroup_scale))
+    columns: list[Column] = [
+        (name, (f"{figure(v)} ({figure(v**0.5, 3)})" for v in values)) for name, values in variances
+    ]
     title = (
         f"Variances by subgroup (standard deviations), with re_var={sharing.re_var!r} and "
         f"resid_var={sharing.resid_var!r}. See results.subgroup_cov_re and results.subgroup_scale."
     )
-    tables = []
-    for start in range(0, len(columns), _TERMS_ACROSS):
-        names, values = zip(*columns[start : start + _TERMS_ACROSS], strict=True)
-        rows = [
-            [str(fit.names[k]), *(f"{figure(v[k])} ({figure(v[k] ** 0.5, 3)})" for v in values)]
-            for k in shown
-        ]
-        tables.append(Section("" if start else title, ["Subgroup", *names], rows + rest))
-    return tables
+    return _listings(fit, title, columns)
 
 
 def _within(findings: Findings) -> Section:
-    tests = findings.within_table
-    rows = [
-        [
-            str(row.Index),
-            figure(row.mean_delta, 3),
-            figure(row.expected, 3),
-            figure(row.max_delta, 3),
-            "-" if np.isnan(row.share_over) else f"{row.share_over:.1%}",
-            figure(row.statistic) if row.df else "-",
-            str(row.df),
-            probability(row.pvalue),
-            probability(row.shape_pvalue),
-        ]
-        for row in tests.head(_MOST_LISTED).itertuples()
+    tests, nu = findings.within_table, findings.fit.problem.options.nu
+    columns: list[Column] = [
+        ("mean D", (figure(value, 3) for value in tests["mean_delta"])),
+        ("expected", (figure(value, 3) for value in tests["expected"])),
+        ("max D", (figure(value, 3) for value in tests["max_delta"])),
+        ("over", ("-" if np.isnan(share) else f"{share:.1%}" for share in tests["share_over"])),
+        ("chi2", map(figure, tests["statistic"].where(tests["df"] != 0))),
+        ("df", map(str, tests["df"])),
+        ("P>chi2", map(probability, tests["pvalue"])),
+        ("shape P", map(probability, tests["shape_pvalue"])),
     ]
-    if len(tests) > len(rows):
-        rows.append([f"... and {len(tests) - len(rows):,} more, in results.subgroup_tests"])
-    header = ["Subgroup", "mean D", "expected", "max D", "over", "chi2", "df", "P>chi2", "shape P"]
-    nu = findings.fit.problem.options.nu
     title = (
         "Within subgroups. D is the squared standardized difference of two domains; "
         f"'over' is the share of pairs past the chi2 threshold at nu={nu:g}."
     )
-    return Section(title, header, rows)
+    return _listing(findings.fit, title, columns, ", in results.subgroup_tests")
 
 
 def _between(findings: Findings) -> Section:

@@ -1,4 +1,4 @@
-"""Labelled views of the analyses that follow a fit: what predicts a subgroup, and what it does."""
+"""The results of the analyses that follow a fit: what predicts a subgroup, and what it does."""
 
 from dataclasses import dataclass
 
@@ -7,8 +7,9 @@ import pandas as pd
 from scipy import stats
 
 from diffs_mixed.base.arguments import number_between
-from diffs_mixed.report.membership import log_odds_section, outcome_section
-from diffs_mixed.report.render import Summary
+from diffs_mixed.report import cells
+from diffs_mixed.report.cells import figure
+from diffs_mixed.report.render import Section, Summary, shorten
 
 
 def _intervals(values: pd.Series, errors: pd.Series, alpha: float) -> pd.DataFrame:
@@ -48,10 +49,21 @@ class MembershipResults:
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """As text, HTML or LaTeX."""
-        return Summary([log_odds_section(self.params, self.bse, alpha)], list(self.notes))
+        return Summary([log_odds_section(self, alpha)], list(self.notes))
 
     def __repr__(self) -> str:
         return self.summary().as_text()
+
+
+def log_odds_section(logit: MembershipResults, alpha: float) -> Section:
+    params, rows = logit.params, []
+    limits = logit.conf_int(alpha).to_numpy().reshape(*params.shape, 2)
+    values = np.dstack([params, logit.bse, params / logit.bse, logit.pvalues, limits])
+    for name, by_term in zip(params.index[: cells.MOST_LISTED], values, strict=False):
+        rows.append([f"Subgroup {shorten(str(name), 24)}"])
+        rows += map(cells.coefficient_line, params.columns, by_term)
+    header, rest = cells.coefficient_header("", "z", alpha), cells.rest_lines(len(params))
+    return Section("Membership: log odds against the first subgroup.", header, rows + rest)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -88,10 +100,8 @@ class OutcomeComparison:
     def statistic(self) -> float:
         """Wald's χ² for the hypothesis that all the means are equal."""
         contrasts = np.diff(np.eye(len(self.means)), axis=0)
-        gaps, spread = (
-            contrasts @ self.means.to_numpy(),
-            contrasts @ self.covariance.to_numpy() @ contrasts.T,
-        )
+        gaps = contrasts @ self.means.to_numpy()
+        spread = contrasts @ self.covariance.to_numpy() @ contrasts.T
         spread += 1e-24 * (gaps @ gaps) * np.eye(self.df)  # an outcome may be constant in each
         return float(gaps @ np.linalg.lstsq(spread, gaps, rcond=0)[0]) if gaps.any() else 0.0
 
@@ -106,8 +116,15 @@ class OutcomeComparison:
 
     def summary(self, alpha: float = 0.05) -> Summary:
         """As text, HTML or LaTeX."""
-        test = self.statistic, self.df, self.pvalue
-        section = outcome_section(self.means, self.bse, self.conf_int(alpha), alpha, test)
+        columns = self.means.index, self.means, self.bse, self.conf_int(alpha).to_numpy()
+        rows = [
+            [str(name), figure(mean), figure(error, 3), *map(figure, ends)]
+            for name, mean, error, ends in zip(*columns, strict=True)
+        ]
+        test = f"chi2 {figure(self.statistic)} on {self.df} df, P {cells.probability(self.pvalue)}"
+        rows.append([f"Test of equal means: {test}"])
+        header = ["Subgroup", "mean", "std err", *cells.limits_header(alpha)]
+        section = Section(f"The mean of {self.means.name} by subgroup.", header, rows)
         return Summary([section], list(self.notes))
 
     def __repr__(self) -> str:
