@@ -50,7 +50,6 @@ from diffs_mixed.report.render import Summary
 from diffs_mixed.report.summary import summarize
 from diffs_mixed.report.two_steps import MembershipResults, OutcomeComparison
 from diffs_mixed.rows import covariates
-from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.reading import read_new
 from diffs_mixed.rows.source import Rows
 from diffs_mixed.storage.fits import write_fit
@@ -806,7 +805,7 @@ class MixedTransferResults(LikelihoodModelResults):
             fit = replace(fit, problem=replace(fit.problem, options=options))
         if fit.serial is not None:
             fit = replace(fit, serial=fit.serial.without_rows())
-        rows = AbsentRows.of(source, "remove_data() has removed")
+        rows = source.absent("remove_data() has removed")
         model = copy.copy(self.model)._attach(self.model._spec, rows, refittable(fit, rows))
         self.__dict__.clear()
         MixedTransferResults.__init__(self, model, fit)

@@ -22,7 +22,6 @@ from diffs_mixed.reduce.reduction import (
     reduce_summaries,
     residual_sums,
 )
-from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.contents import NEVER
 from diffs_mixed.rows.lone import lone_spans, lone_summaries
 from diffs_mixed.rows.memory import varies_error
@@ -74,7 +73,7 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
         parts.append((lone_spans(joining), domains.get_indexer(joining.index)))
     spans = _time_spans(domains, *parts)
     why = "an update does not keep"
-    rows = AbsentRows(old_rows.layout, domains, nobs, dropped, notes, why, spans, lone)
+    rows = Rows(old_rows.layout, domains, nobs, dropped, notes, why, spans, lone)
 
     basis, data = orthonormal_reduction(total, rows.layout, old.basis.transform)
     if rows.layout.membership:

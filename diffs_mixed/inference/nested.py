@@ -12,7 +12,6 @@ from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.reduce.basis import Basis, rounding_floor
 from diffs_mixed.reduce.reduction import reduce_summaries
-from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.source import Rows
 
 _SAME = 1e-6  # of the largest cross-product
@@ -79,7 +78,7 @@ def _at_one_correlation(fits: tuple[Fit, Fit], sources: tuple[Rows, Rows]) -> li
     if decays[0] == decays[1]:
         return data
     for j, (rows, decay) in enumerate(zip(sources, decays[::-1], strict=True)):
-        if not isinstance(rows, AbsentRows) and rows.spans is not None:
+        if rows.readable and rows.spans is not None:
             rows = rows if decay is None else rows.decorrelated(decay)
             summaries = rows.summarise(fits[j].problem.basis.transform, False)
             data[j] = reduce_summaries(summaries, data[j].q)

@@ -26,7 +26,6 @@ from diffs_mixed.prediction.placement import (
     unseen_domains,
 )
 from diffs_mixed.prediction.uncertainty import Covariances
-from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.reading import encode_new, encode_observed, map_encoded
 from diffs_mixed.rows.serial import LastRows
 from diffs_mixed.rows.source import EncodedRows, Rows
@@ -156,7 +155,7 @@ class Predictor:
         return self, rows
 
     def without_rows(self) -> "Predictor":
-        return replace(self, source=AbsentRows.of(self.source, "a prediction does not keep"))
+        return replace(self, source=self.source.absent("a prediction does not keep"))
 
     def residuals(self) -> pd.Series:
         means = self.means("domain")

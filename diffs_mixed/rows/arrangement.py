@@ -17,8 +17,21 @@ class Arrangement:
     counts: Array  # (M,)
     order: Array | None  # their positions in the frame; None if they stand so already
 
-    def positions(self, start: int, stop: int) -> Array | slice:
-        return slice(start, stop) if self.order is None else self.order[start:stop].astype(np.intp)
+    @property
+    def starts(self) -> Array:
+        """(M,) the place of each domain's first row among the arranged ones."""
+        return np.cumsum(self.counts) - self.counts
+
+    def positions(self, places: Array | slice) -> Array | slice:
+        """In the frame, of the rows at these places."""
+        return places if self.order is None else self.order[places].astype(np.intp)
+
+    def runs(self, starts: Array, lengths: Array) -> Array | slice:
+        """The positions of several runs of rows. A slice, where one will do, spares a copy."""
+        offsets, total = starts - np.cumsum(lengths) + lengths, int(lengths.sum())
+        if (offsets == offsets[0]).all():
+            return self.positions(slice(int(starts[0]), int(starts[0]) + total))
+        return self.positions(np.repeat(offsets, lengths) + np.arange(total))
 
 
 def arrange(codes: Array, count: int) -> Arrangement:

@@ -59,19 +59,20 @@ class Contents:
             ),
             self.order,
             tuple(dict.fromkeys(self.notes + other.notes)),
-            _joined(self.spreads, other.spreads, operator.add),
-            _joined(self.unfilled, other.unfilled, union),
+            joined(self.spreads, other.spreads, operator.add),
+            joined(self.unfilled, other.unfilled, union),
             self.clock or other.clock,
             None if self.spans is None else _widest(pd.concat([self.spans, other.spans])),
             observed,
-            _joined(self.extents, other.extents, operator.add),
+            joined(self.extents, other.extents, operator.add),
             response,
             other.probes | self.probes,
-            _joined(self.forms, other.forms, lambda a, b: a if a == b else None),
+            joined(self.forms, other.forms, lambda a, b: a if a == b else None),
         )
 
 
-def _joined(a: Mapping[str, Any], b: Mapping[str, Any], join: Callable[..., Any]) -> dict[str, Any]:
+def joined(a: Mapping[str, Any], b: Mapping[str, Any], join: Callable[..., Any]) -> dict[str, Any]:
+    """The entries of both, where `join` makes one of two with the same name."""
     return {**a, **b} | {name: join(a[name], b[name]) for name in a.keys() & b.keys()}
 
 

@@ -66,16 +66,8 @@ def cross_products(
     cuts = np.unique([0, *np.searchsorted(cost, np.arange(size, cost[-1], size)), len(cost)])
 
     def work(task: slice) -> tuple[bool, Array, Array, Array]:
-        first, length, target = starts[task], lengths[task], domains[task]
-        ends = np.cumsum(length)
-        offsets, total = first - ends + length, int(ends[-1])
-        if (offsets == offsets[0]).all():
-            positions = arrangement.positions(int(first[0]), int(first[0]) + total)
-        else:
-            positions = np.repeat(offsets, length) + np.arange(total)
-            if arrangement.order is not None:
-                positions = arrangement.order[positions].astype(np.intp)
-        design = weighted_design(positions, total)
+        length, target = lengths[task], domains[task]
+        design = weighted_design(arrangement.runs(starts[task], length), int(length.sum()))
         products, rest_total, sparse = segment_products(design, transform, length, height, u)
         # Only pieces of a long domain meet other tasks' results; they are added in order below.
         piece = counts[target] > length

@@ -22,7 +22,7 @@ from diffs_mixed.design.scope import Scope, pickled_without
 from diffs_mixed.design.transforms import State, merge_states
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.rows import shuffling
-from diffs_mixed.rows.contents import Contents
+from diffs_mixed.rows.contents import Contents, joined
 from diffs_mixed.rows.partition import Partition
 
 _FAN_IN = 4  # a merge holds this many summaries at once
@@ -71,9 +71,8 @@ class DaskFrame:
         contents = self.reduce(factors, job, operator.add, "Finding domains")
         # Each partition chose its own spelling, among labels that print alike.
         found = contents.all_domains
-        if not (spelt := respelt(found, display_name(found), self.roles.domains).unique()).equals(
-            found
-        ):
+        spelt = respelt(found, display_name(found), self.roles.domains).unique()
+        if not spelt.equals(found):
             self.roles = self.roles._replace(domains=spelt)
             contents = self.reduce(factors, job, operator.add, "Finding domains")
         for name, domains in contents.unfilled.items():
@@ -91,19 +90,21 @@ class DaskFrame:
             replace(factor, rowwise=rowwise).require_rowwise("computed by partition")
         for _ in range(max(factor.stateful_calls(scope) for factor in factors)):
             job = partial(_next_states, factors, scope)
-            new = self.reduce(factors, job, _merge_states, "Learning transforms")
+            merge = partial(joined, join=lambda *states: merge_states(list(states)))
+            new = self.reduce(factors, job, merge, "Learning transforms")
             factors = [
                 replace(f, states=(*f.states, new[f.code])) if f.code in new else f for f in factors
             ]
         return factors
 
-    def map(self, factors: Sequence[Factor], job: Job, meta: Any) -> Any:
-        """A lazy Series or DataFrame like `meta`, on the frame's index."""
+    def map(self, factors: Sequence[Factor], job: Job, meta: pd.Series) -> Any:
+        """A lazy Series like `meta` on the frame's index. A job's None stands for no rows."""
         empty = meta.iloc[:0].set_axis(self.frame.index)
         data, node = self._unshuffled(factors), self._node(job)
+        call = partial(_call_or_empty, empty=empty)
         if not self._needs_shuffle(factors):
-            return data.map_partitions(_call_on, node, meta=empty)
-        return shuffling.map_by_domain(data, self._groups, _call_on, node, empty)
+            return data.map_partitions(call, node, meta=empty)
+        return shuffling.map_by_domain(data, self._groups, call, node, empty)
 
     def reduce(
         self,
@@ -117,22 +118,24 @@ class DaskFrame:
 
         The tree's shape is fixed, so the sum is the same whoever computes it.
         """
-        delayed, node = partial(import_extra("dask", "dask").delayed, pure=False), self._node(job)
-        level = [
-            delayed(_call_on)(part, node) for part in self._select(factors, *also).to_delayed()
-        ]
-        marks = [delayed(_finished)(leaf) for leaf in level]
+        level = self._results(factors, job, *also)
+        marks = [_delayed(_finished)(leaf) for leaf in level]
         while len(level) > 1:
-            level = [delayed(_fold)(merge, level[span]) for span in spans(len(level), _FAN_IN)]
+            level = [_delayed(_fold)(merge, level[span]) for span in spans(len(level), _FAN_IN)]
         with progress(description, len(marks), "partition") as bar, tuned_numpy():
             return _compute(level[0], marks, bar)
 
     def first_partition(self, factors: Sequence[Factor], job: Job) -> Any:
         """The job's result on the first partition that gives one."""
-        delayed = partial(import_extra("dask", "dask").delayed, pure=False)
-        parts = self._select(factors).to_delayed()
-        results = (delayed(_call_on)(part, self._node(job)).compute() for part in parts)
+        results = (result.compute() for result in self._results(factors, job))
         return next((result for result in results if result is not None), None)
+
+    def _results(self, factors: Sequence[Factor], job: Job, *also: Any) -> list[Any]:
+        """The job's on each partition, lazily."""
+        data, node = self._unshuffled(factors, *also), self._node(job)
+        if self._needs_shuffle(factors):
+            data = shuffling.by_domain(data, self._groups)
+        return [_delayed(_call_on)(part, node) for part in data.to_delayed()]
 
     def _used(self, factors: Sequence[Factor], *also: Any) -> list[Any]:
         columns, roles = [*stored_columns(factors), *also], self.roles
@@ -149,10 +152,6 @@ class DaskFrame:
     def _needs_shuffle(self, factors: Sequence[Factor]) -> bool:
         return bool(self._whole_domains or lags_of(factors)) and self._data.npartitions > 1
 
-    def _select(self, factors: Sequence[Factor], *also: Any) -> Any:
-        data = self._unshuffled(factors, *also)
-        return shuffling.by_domain(data, self._groups) if self._needs_shuffle(factors) else data
-
     def _unshuffled(self, factors: Sequence[Factor], *also: Any) -> Any:
         """Only what is used, so that Parquet reads nothing else."""
         used = self._used(factors, *also)
@@ -165,8 +164,7 @@ class DaskFrame:
     def _node(self, job: Job) -> Any:
         """One node of the graph, so that what the job carries is not copied into each task."""
         name = f"diffs-mixed-job-{uuid.uuid4().hex}"
-        delayed = import_extra("dask", "dask").delayed
-        return delayed(partial(_on_partition, job, self.roles), name=name, traverse=False)
+        return _delayed(partial(_on_partition, job, self.roles), name=name, traverse=False)
 
 
 def _with_named_arguments(data: Any, groups: Any, weights: Any) -> tuple[Any, Any, Any]:
@@ -195,6 +193,10 @@ def _with_named_arguments(data: Any, groups: Any, weights: Any) -> tuple[Any, An
     return data, names[0], names[1]
 
 
+def _delayed(value: Any, **options: Any) -> Any:
+    return import_extra("dask", "dask").delayed(value, pure=False, **options)
+
+
 def _on_partition(job: Job, roles: Roles, frame: pd.DataFrame) -> Any:
     if roles.domains is not None:  # an index builds its hash table on first use, so is not shared
         roles = roles._replace(domains=roles.domains.copy(deep=True))
@@ -203,6 +205,11 @@ def _on_partition(job: Job, roles: Roles, frame: pd.DataFrame) -> Any:
 
 def _call_on(partition: pd.DataFrame, function: Callable[[Any], Any]) -> Any:
     return function(partition)
+
+
+def _call_or_empty(partition: pd.DataFrame, function: Job, empty: pd.Series) -> pd.Series:
+    result = function(partition)
+    return empty.set_axis(partition.index[:0]) if result is None else result
 
 
 def _finished(_: Any) -> None:
@@ -238,8 +245,3 @@ def _compute(root: Any, marks: list[Any], bar: Any) -> Any:
 
 def _next_states(factors: Sequence[Factor], scope: Scope, part: Partition) -> dict[str, State]:
     return learn_next_states(part.model_frame(factors, scope), factors, scope)
-
-
-def _merge_states(first: dict[str, State], second: dict[str, State]) -> dict[str, State]:
-    both = first.keys() & second.keys()
-    return first | second | {code: merge_states([first[code], second[code]]) for code in both}

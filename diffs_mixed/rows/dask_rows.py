@@ -2,7 +2,7 @@
 
 import copy
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NoReturn
 
@@ -13,85 +13,89 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import sort_order
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.frames import named_series, names_in
-from diffs_mixed.design.missing_codes import NaValues, Spread
+from diffs_mixed.design.missing_codes import NaValues
 from diffs_mixed.exceptions import InputError, InputTypeError
-from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.contents import Contents
 from diffs_mixed.rows.crossproducts import check_summary_size
 from diffs_mixed.rows.dask_frame import DaskFrame
 from diffs_mixed.rows.memory import MemoryRows, locate, merge_triangles, varies_error
 from diffs_mixed.rows.partition import Partition
 from diffs_mixed.rows.serial import Decay, LastRows, Spacing
-from diffs_mixed.rows.source import DomainDesign, Dropped, EncodedRows, Summaries
+from diffs_mixed.rows.source import DomainDesign, EncodedRows, Rows, Summaries
 
 _CHANGED = (
     "The Dask frame's rows changed after the model first read them. Make the model again, "
     "from files that stay as they are."
 )
 
+Ask = Callable[[MemoryRows], Any]
+View = Callable[[MemoryRows], MemoryRows]
 
-class DaskRows:
-    """A `Rows` whose methods ask the same of each partition's rows, in at most one pass."""
 
-    index = None
-    dropped = Dropped()
-    notes: tuple[str, ...] = ()
-    wild_response: str | None = None
-    spans: Array | None = None
-    lone: pd.DataFrame | None = None
+class DaskRows(Rows):
+    """Each method asks the same of each partition's rows, in at most one pass.
+
+    Views and lazy results stay with a fit, so they hold no lambda, which would not pickle.
+    """
+
+    readable = True
 
     def __init__(self, data: DaskFrame, encoding: Encoding, contents: Contents) -> None:
-        self._data, self._encoding = data, encoding
-        self.layout, self.nobs = encoding.layout, contents.counts.usable
         found, order = contents.domains, contents.order
         ranks = sort_order(found) if order is None else order.get_indexer(found).argsort()
-        self.domains = found[ranks]
-        self.coded_responses: Mapping[str, Spread] = {}
-        self._triangle: Array | None = None
-        self._views: tuple[Callable[[MemoryRows], MemoryRows], ...] = ()
-
-    def __copy__(self) -> "DaskRows":
-        rows = object.__new__(DaskRows)
-        vars(rows).update(vars(self))
-        return rows
+        super().__init__(encoding.layout, found[ranks], contents.counts.usable)
+        self._data, self._encoding = data, encoding
+        self._views: tuple[View, ...] = ()
+        self._triangles: dict[Any, Array] = {}  # each costs a pass
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         if not self._data.holds_unused_columns(self._encoding.factors):
             return super().__reduce_ex__(protocol)
         why = "a pickle leaves out if their Dask frame holds unused columns in memory"
-        return copy.copy, (AbsentRows.of(self, why),)
+        return copy.copy, (self.absent(why),)
 
     @property
     def column_names(self) -> list[Any]:
         return names_in(self._data.frame)
 
-    def _reduce(self, ask: Callable[[MemoryRows], Any], merge: Any, *also: str) -> Any:
-        job = partial(_ask_rows, self._encoding, partial(_ask_view, self._views, ask))
-        merged = self._data.reduce(self._encoding.factors, job, merge, "Reading partitions", *also)
-        if merged is None:
-            raise InputError(_CHANGED)
-        return merged
-
-    def triangular_factor(self) -> Array:
-        """At most d rows with the weighted cross-product of all."""
-        if self._triangle is None:
-            self._triangle = self._reduce(MemoryRows.triangular_factor, merge_triangles)
-        return self._triangle
-
-    def pilot_rows(self) -> Array:
-        """Of the first partition alone, which saves a pass."""
-        return self._ask_first(MemoryRows.pilot_rows)
-
-    def _ask_first(self, ask: Callable[[MemoryRows], Any]) -> Any:
-        job = partial(_ask_rows, self._encoding, partial(_ask_view, self._views, ask))
-        if (answer := self._data.first_partition(self._encoding.factors, job)) is None:
+    def _ask(self, ask: Ask, merge: Callable[[Any, Any], Any] | None = None, *also: str) -> Any:
+        """The answers of all partitions, merged. Without `merge`, only the first one's."""
+        factors, job = self._encoding.factors, partial(_answer, self._encoding, self._views, ask)
+        if merge is None:
+            answer = self._data.first_partition(factors, job)
+        else:
+            answer = self._data.reduce(factors, job, merge, "Reading partitions", *also)
+        if answer is None:
             raise InputError(_CHANGED)
         return answer
 
+    def _viewed(self, view: View) -> "DaskRows":
+        return self._with(_views=(*self._views, view))
+
+    def _in_whole_domains(self) -> "DaskRows":
+        return self._with(_data=self._data.in_whole_domains())
+
+    def _narrowed(self, view: View) -> "DaskRows":
+        """Under a view that leaves rows out, so that the rest must be counted."""
+        rows = self._viewed(view)
+        rows.nobs, found = rows._ask(
+            lambda part: (part.nobs, part.domains), lambda a, b: (a[0] + b[0], a[1].append(b[1]))
+        )
+        rows.domains = self.domains[np.unique(_positions(found, self.domains))]
+        return rows
+
+    def triangular_factor(self) -> Array:
+        if (key := (self.layout, self._views)) not in self._triangles:
+            self._triangles[key] = self._ask(MemoryRows.triangular_factor, merge_triangles)
+        return self._triangles[key]
+
+    def pilot_rows(self) -> Array:
+        """Of the first partition alone, which saves a pass."""
+        return self._ask(MemoryRows.pilot_rows)
+
     def summarise(self, transform: Array, by_domain: bool) -> Summaries:
         check_summary_size(len(self.layout.local), transform.shape[1], len(self.domains), by_domain)
-        ask = partial(MemoryRows.summarise, transform=transform, by_domain=by_domain)
-        total = self._reduce(ask, operator.add)
+        total = self._ask(lambda part: part.summarise(transform, by_domain), operator.add)
         if (len(total.domains), total.counts.sum()) != (len(self.domains), self.nobs):
             raise InputError(_CHANGED)
         return total.in_order(_positions(self.domains, total.domains))
@@ -99,59 +103,44 @@ class DaskRows:
     def reweighted(self, weights: Array) -> NoReturn:
         self.encoded()
 
-    def encoded_by(self, encoding: Encoding) -> "DaskRows":
-        rows = copy.copy(self)
-        rows._encoding, rows.layout, rows._triangle = encoding, encoding.layout, None
-        return rows
-
-    def _in_whole_domains(self, *views: Callable[[MemoryRows], MemoryRows]) -> "DaskRows":
-        rows = copy.copy(self)
-        rows._data, rows._views = self._data.in_whole_domains(), self._views + views
-        return rows
-
     def decorrelated(self, decay: Decay) -> "DaskRows":
-        return self._in_whole_domains(partial(MemoryRows.decorrelated, decay=decay))
+        return self._in_whole_domains()._viewed(partial(MemoryRows.decorrelated, decay=decay))
 
-    def among(self, marked: Array) -> "DaskRows":
-        rows = copy.copy(self)
-        rows.domains, rows._triangle = self.domains[marked], None
-        rows._views += (partial(_among, rows.domains),)
-        rows.nobs = rows._reduce(_size, _add_sizes)[0]
-        return rows
+    def among(self, domains: pd.Index) -> "DaskRows":
+        return self._narrowed(partial(MemoryRows.among, domains=domains))
 
     def during(self, first: float, last: float) -> "DaskRows":
-        rows = self._in_whole_domains(partial(MemoryRows.during, first=first, last=last))
-        rows.nobs, found = rows._reduce(_size, _add_sizes)
-        rows.domains = self.domains[np.sort(_positions(found, self.domains))]
-        return rows
+        view = partial(MemoryRows.during, first=first, last=last)
+        return self._in_whole_domains()._narrowed(view)
 
     def sample(self, n_rows: int) -> EncodedRows:
-        return self._ask_first(partial(MemoryRows.sample, n_rows=n_rows))
+        return self._ask(lambda part: part.sample(n_rows))
 
     def times(self) -> Array:
-        return self._reduce(MemoryRows.times, np.union1d)
+        return self._ask(MemoryRows.times, np.union1d)
 
     def spacing(self) -> Spacing:
-        return self._in_whole_domains()._reduce(MemoryRows.spacing, operator.add)
+        return self._in_whole_domains()._ask(MemoryRows.spacing, operator.add)
 
     def last_rows(self) -> LastRows:
-        table = self._in_whole_domains()._reduce(_last_rows, _merge_values)
-        return LastRows.from_frame(table.reindex(self.domains))
+        table = self._in_whole_domains()._ask(_last_rows, _merge_values)
+        values = table.reindex(self.domains).to_numpy().T
+        return LastRows(values[0], values[1], values[2:])
 
     def membership_columns(self) -> pd.DataFrame:
-        return self._reduce(MemoryRows.membership_columns, _merge_values).reindex(self.domains)
+        return self._ask(MemoryRows.membership_columns, _merge_values).reindex(self.domains)
 
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> Any:
         """A lazy Dask Series."""
-        job = partial(
-            _combine, self._encoding, self._views, self.domains, shared, by_domain, add_offset
-        )
+        ask = partial(_combine, self.domains, shared, by_domain, add_offset)
+        job = partial(_answer, self._encoding, self._views, ask)
         return self._data.map(self._encoding.factors, job, pd.Series(dtype=float))
 
     def domain_design(self, domain: Any) -> DomainDesign:
         """The rows that were asked for come to the client."""
-        ask = partial(_design_if_present, self.domains[[locate(self.domains, domain)]])
-        return self._reduce(ask, _join_designs)
+        wanted = self.domains[[locate(self.domains, domain)]]
+        rows = self._viewed(partial(MemoryRows.among, domains=wanted))
+        return rows._ask(lambda part: part.domain_design(part.domains[0]), _join_designs)
 
     def encoded(self) -> NoReturn:
         raise InputTypeError(
@@ -163,41 +152,24 @@ class DaskRows:
 
     def domain_values(self, column: str, gaps: NaValues | None = None) -> pd.Series:
         named_series(self._data.frame, column, "The column")
-        ask = partial(MemoryRows.domain_values, column=column, gaps=gaps)
-        values = self._reduce(ask, _merge_values, column)
+        values = self._ask(lambda part: part.domain_values(column, gaps), _merge_values, column)
         return values.iloc[np.argsort(_positions(values.index, self.domains))]
 
 
-def _ask_rows(encoding: Encoding, ask: Callable[[MemoryRows], Any], part: Partition) -> Any:
-    """None if the partition has no usable row."""
-    return ask(part.rows(encoding)) if part.evaluate(encoding.factors, encoding.scope) else None
-
-
-def _ask_view(
-    views: Sequence[Callable[[MemoryRows], MemoryRows]],
-    ask: Callable[[MemoryRows], Any],
-    rows: MemoryRows,
-) -> Any:
+def _answer(encoding: Encoding, views: Sequence[View], ask: Ask, part: Partition) -> Any:
+    """None if the partition has no usable row in view."""
+    if not part.evaluate(encoding.factors, encoding.scope):
+        return None
+    rows = part.rows(encoding)
     for view in views:
         if not (rows := view(rows)).nobs:
             return None
     return ask(rows)
 
 
-def _among(domains: pd.Index, rows: MemoryRows) -> MemoryRows:
-    return rows.among(rows.domains.isin(domains))
-
-
-def _size(rows: MemoryRows) -> tuple[int, pd.Index]:
-    return rows.nobs, rows.domains
-
-
-def _add_sizes(first: tuple[int, pd.Index], second: tuple[int, pd.Index]) -> tuple[int, pd.Index]:
-    return first[0] + second[0], first[1].append(second[1])
-
-
 def _last_rows(rows: MemoryRows) -> pd.DataFrame:
-    return rows.last_rows().to_frame(rows.domains)
+    last = rows.last_rows()
+    return pd.DataFrame(np.vstack([last.times, last.weights, last.design]).T, rows.domains)
 
 
 def _positions(wanted: pd.Index, among: pd.Index) -> Array:
@@ -209,24 +181,9 @@ def _positions(wanted: pd.Index, among: pd.Index) -> Array:
 
 
 def _combine(
-    encoding: Encoding,
-    views: Sequence[Callable[[MemoryRows], MemoryRows]],
-    domains: pd.Index,
-    shared: Array,
-    by_domain: Array,
-    add_offset: bool,
-    part: Partition,
+    domains: pd.Index, shared: Array, by_domain: Array, add_offset: bool, rows: MemoryRows
 ) -> pd.Series:
-    def ask(rows: MemoryRows) -> pd.Series:
-        return rows.combine(shared, by_domain[:, _positions(rows.domains, domains)], add_offset)
-
-    values = _ask_rows(encoding, partial(_ask_view, views, ask), part)
-    return pd.Series(index=part.frame.index[:0], dtype=float) if values is None else values
-
-
-def _design_if_present(domain: pd.Index, rows: MemoryRows) -> DomainDesign | None:
-    position = rows.domains.get_indexer(domain)[0]
-    return None if position < 0 else rows.domain_design(rows.domains[position])
+    return rows.combine(shared, by_domain[:, _positions(rows.domains, domains)], add_offset)
 
 
 def _join_designs(first: DomainDesign, second: DomainDesign) -> DomainDesign:

@@ -24,10 +24,10 @@ def without_lone(rows: Rows, lone: pd.Index) -> Rows:
             "Every domain has one usable row, which its own intercept takes under "
             "domain_effects=True. Include more rows of each, or check groups=."
         )
-    sums = rows.among(is_lone).summarise(np.eye(len(rows.layout.columns)), False).sums
+    sums = rows.among(lone).summarise(np.eye(len(rows.layout.columns)), False).sums
     assert sums is not None
     times = np.full(len(lone), NEVER) if rows.spans is None else rows.spans[0, is_lone]
-    rest = rows.among(~is_lone)
+    rest = rows.among(rows.domains[~is_lone])
     rest.lone = pd.DataFrame(np.vstack([times, sums]).T, rows.domains[is_lone])
     rest.spans = None if rows.spans is None else rows.spans[:, ~is_lone]
     rest.wild_response, rest.coded_responses = rows.wild_response, rows.coded_responses

@@ -1,7 +1,5 @@
 """The rows of one pandas frame, held without a copy."""
 
-import copy
-from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -17,59 +15,59 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import stored_columns
 from diffs_mixed.design.frames import aligned_series
 from diffs_mixed.design.labels import merged
-from diffs_mixed.design.missing_codes import NaValues, Spread
+from diffs_mixed.design.missing_codes import NaValues
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.rows.arrangement import arrange
 from diffs_mixed.rows.crossproducts import chunk_rows, cross_products
 from diffs_mixed.rows.serial import Decay, Design, LastRows, Spacing, TimeOrder, decorrelating
 from diffs_mixed.rows.snapshot import Snapshot
-from diffs_mixed.rows.source import DomainDesign, Dropped, EncodedRows, Summaries
+from diffs_mixed.rows.source import DomainDesign, EncodedRows, Rows, Summaries
 
 _PILOT_ROWS = 4096
 
 
-class MemoryRows:
+class MemoryRows(Rows):
     """The `Rows` of one frame. It holds the factors' values, and makes the design in chunks."""
 
-    dropped = Dropped()
-    notes: tuple[str, ...] = ()
-    wild_response: str | None = None
-    spans: Array | None = None
-    lone: pd.DataFrame | None = None
+    readable = True
 
     def __init__(
         self, data: ModelFrame, values: dict[str, Array], encoding: Encoding, show_progress: bool
     ) -> None:
-        self.layout, self.nobs = encoding.layout, data.counts.usable
-        self._encoding, self._values, self._keep = encoding, values, data.keep
+        super().__init__(encoding.layout, data.usable_domains[1], data.counts.usable)
+        self._encoding, self._values = encoding, values
         self._description = "Reading rows" if show_progress else None
-        self._codes, self.domains = data.usable_domains
-        self._arrangement = arrange(self._codes, len(self.domains))
         self._weights = None if data.weights is None else data.weights.values
         self._times, self._decay = data.times, Decay(0.0, 1.0)
-        self.coded_responses: Mapping[str, Spread] = {}
-        self._order = TimeOrder(self._codes, self.domains, data.times)
+        self._hold(*data.usable_domains)
         watched = dict(values)
         if self._weights is not None:
             watched[data.weights_name] = self._weights
         used = [*stored_columns(encoding.factors), encoding.time, *self.domains.names]
         self._snapshot = Snapshot(data.frame, watched, used)
 
+    def _hold(self, codes: Array, domains: pd.Index) -> None:
+        """`codes` give each row of the frame its position in `domains`, or −1 to leave it out."""
+        self.domain_codes, self._arrangement = codes, arrange(codes, len(domains))
+        self._order = TimeOrder(codes, domains, self._times)
+        self.domains, self.nobs = domains, int(self._arrangement.counts.sum())
+
+    @property
+    def _usable(self) -> Array | slice:
+        """The rows' positions, in the order of the frame."""
+        codes = self.domain_codes
+        return slice(None) if self.nobs == len(codes) else np.flatnonzero(codes >= 0)
+
     @property
     def index(self) -> pd.Index:
         return self._snapshot.index
 
     @property
-    def domain_codes(self) -> Array:
-        """For each row of the frame, its position in `domains`, or −1 if it is not usable."""
-        return self._codes
-
-    @property
     def column_names(self) -> list[Any]:
         return self._snapshot.names
 
-    def weighted_design(
+    def _weighted_design(
         self, positions: Array | slice, count: int, constant: bool = False
     ) -> Array:
         """(d, count) for positions in the frame; with `constant`, after a row of ones."""
@@ -84,34 +82,30 @@ class MemoryRows:
 
     def pilot_rows(self) -> Array:
         wanted = max(_PILOT_ROWS, 4 * len(self.layout.columns))
-        positions = np.arange(min(wanted, self.nobs))
+        places = np.arange(min(wanted, self.nobs))
         if self.nobs > wanted:  # one from each stretch, at random so as to miss no season
             edges = np.arange(wanted + 1) * self.nobs // wanted
-            positions = np.random.default_rng(0).integers(edges[:-1], edges[1:])
-        if self._arrangement.order is not None:
-            positions = self._arrangement.order[positions]
-        return self.weighted_design(positions, len(positions)).T
+            places = np.random.default_rng(0).integers(edges[:-1], edges[1:])
+        return self._weighted_design(self._arrangement.positions(places), len(places)).T
 
     def triangular_factor(self) -> Array:
-        """At most d rows with the weighted cross-product of all."""
         d = len(self.layout.columns)
         factor: Array = np.empty((0, d))
         with tuned_numpy():
             for span in spans(self.nobs, chunk_rows(d)):
-                positions = self._arrangement.positions(span.start, span.stop)
-                design = self.weighted_design(positions, span.stop - span.start).T
+                positions = self._arrangement.positions(span)
+                design = self._weighted_design(positions, span.stop - span.start).T
                 factor = merge_triangles(factor, design)
         return factor
 
     def summarise(self, transform: Array, by_domain: bool) -> Summaries:
         self._snapshot.verify()
         absorbs, log_weight_sum = self.layout.absorbs_intercepts, 0.0
-        design: Design = partial(self.weighted_design, constant=absorbs)
+        design: Design = partial(self._weighted_design, constant=absorbs)
         if self._decay.correlation:
             design, log_weight_sum = decorrelating(design, *self._order.previous, self._decay)
         if self._weights is not None:
-            usable = self._weights if self._keep is None else self._weights[self._keep]
-            log_weight_sum += float(np.log(usable, dtype=float).sum())
+            log_weight_sum += float(np.log(self._weights[self._usable], dtype=float).sum())
         local, total, rest = cross_products(
             design,
             self._arrangement,
@@ -124,31 +118,19 @@ class MemoryRows:
         counts = self._arrangement.counts.copy()
         return Summaries(counts, local, total, rest, log_weight_sum, self.domains, sums)
 
-    def encoded_by(self, encoding: Encoding) -> "MemoryRows":
-        rows = copy.copy(self)
-        rows._encoding, rows.layout = encoding, encoding.layout
-        return rows
-
     def decorrelated(self, decay: Decay) -> "MemoryRows":
-        rows = copy.copy(self)
-        rows._decay = decay
-        return rows
+        return self._with(_decay=decay)
 
     def only(self, keep: Array) -> "MemoryRows":
         """The usable rows that are marked in `keep`, which is as long as the frame."""
-        rows = copy.copy(self)
-        rows._keep = keep & (self._codes >= 0)
-        codes = np.where(rows._keep, self._codes, -1)
+        codes = np.where(keep, self.domain_codes, -1)
         kept = occurring(codes, len(self.domains))
-        rows._codes, rows.domains = recode(codes, np.cumsum(kept) - 1), self.domains[kept]
-        rows._arrangement = arrange(rows._codes, len(rows.domains))
-        rows._order = TimeOrder(rows._codes, rows.domains, self._times)
-        rows.nobs = int(rows._keep.sum())
-        rows.wild_response, rows.coded_responses, rows.spans = None, {}, None
+        rows = self._with(wild_response=None, coded_responses={}, spans=None)
+        rows._hold(recode(codes, np.cumsum(kept) - 1), self.domains[kept])
         return rows
 
-    def among(self, marked: Array) -> "MemoryRows":
-        return self.only(marked[self._codes])
+    def among(self, domains: pd.Index) -> "MemoryRows":
+        return self.only(self.domains.isin(domains)[self.domain_codes])
 
     def during(self, first: float, last: float) -> "MemoryRows":
         assert self._times is not None
@@ -158,16 +140,12 @@ class MemoryRows:
         counts = self._arrangement.counts
         chosen = np.arange(0, len(counts), -(-self.nobs // n_rows))
         lengths = counts[chosen].clip(max=2 * n_rows // len(chosen) + 1)
-        firsts = np.repeat(
-            (np.cumsum(counts) - counts)[chosen] - np.cumsum(lengths) + lengths, lengths
-        )
-        positions = firsts + np.arange(lengths.sum())
-        order = self._arrangement.order
-        return self._encoded(positions if order is None else order[positions], len(positions))
+        positions = self._arrangement.runs(self._arrangement.starts[chosen], lengths)
+        return self._encoded(positions, int(lengths.sum()))
 
     def times(self) -> Array:
         assert self._times is not None
-        return np.unique(self._times.values[self._codes >= 0])
+        return np.unique(self._times.values[self._usable])
 
     def spacing(self) -> Spacing:
         timeline = self._order.timeline
@@ -181,33 +159,30 @@ class MemoryRows:
         return LastRows(self._times.values[at], self._weights_at(at, len(at)), design)
 
     def membership_columns(self) -> pd.DataFrame:
-        counts = self._arrangement.counts
-        at = self._arrangement.positions(0, self.nobs)
+        counts, at = self._arrangement.counts, self._arrangement.positions(slice(None))
         columns = self._encoding.build_membership(self._values, at, self.nobs)
-        firsts = columns[:, np.cumsum(counts) - counts]
+        firsts = columns[:, self._arrangement.starts]
         for name, column, first in zip(self.layout.membership, columns, firsts, strict=True):
             expected = np.repeat(first, counts)
             unequal = np.flatnonzero(column != expected)  # as a rule none, and isclose is slow
             close = np.isclose(column[unequal], expected[unequal], 1e-9, 1e-12 * np.ptp(first))
             if len(differs := unequal[~close]):
-                raise varies_error(name, self.domains[np.unique(self._codes[at][differs])])
+                raise varies_error(name, self.domains[np.unique(self.domain_codes[at][differs])])
         return pd.DataFrame(firsts.T, self.domains, list(self.layout.membership))
 
     def reweighted(self, weights: Array) -> "MemoryRows":
-        rows = copy.copy(self)
-        rows._weights = self._weights_at(slice(None), len(self._codes))
-        rows._weights[slice(None) if self._keep is None else self._keep] *= weights
-        return rows
+        product = self._weights_at(slice(None), len(self.domain_codes))
+        product[self._usable] *= weights
+        return self._with(_weights=product)
 
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> pd.Series:
         self._snapshot.verify()
-        usable = None if self._keep is None else np.flatnonzero(self._keep)
-        result = np.empty(self.nobs)
+        usable, result = self._usable, np.empty(self.nobs)
 
         def work(span: slice) -> None:
-            positions = span if usable is None else usable[span]
+            positions = span if isinstance(usable, slice) else usable[span]
             design = self._encoding.build(self._values, positions, span.stop - span.start)
-            own = by_domain[:, self._codes[positions]]
+            own = by_domain[:, self.domain_codes[positions]]
             result[span] = shared @ design + own[0]
             result[span] += np.einsum("un,un->n", design[: len(own) - 1], own[1:])
             if add_offset:
@@ -215,13 +190,11 @@ class MemoryRows:
 
         with tuned_numpy():
             list(thread_map(work, spans(self.nobs, chunk_rows(len(shared))), self._description))
-        index = self.index.copy() if usable is None else self.index[usable]
-        return pd.Series(result, index, copy=False)
+        return pd.Series(result, self.index[usable].copy(), copy=False)
 
     def encoded(self) -> EncodedRows:
         self._snapshot.verify()
-        at = slice(None) if self._keep is None else np.flatnonzero(self._keep)
-        return self._encoded(at, self.nobs)
+        return self._encoded(self._usable, self.nobs)
 
     def _encoded(self, at: Array | slice, count: int) -> EncodedRows:
         encoding, values = self._encoding, self._values
@@ -230,7 +203,7 @@ class MemoryRows:
             complete=np.ones(count, bool),
             design=encoding.build(values, at, count).T,
             weights=self._weights_at(at, count),
-            domain_codes=self._codes[at],
+            domain_codes=self.domain_codes[at],
             domain_labels=self.domains,
             offset=encoding.offset(values, at),
             times=None if self._times is None else self._times.values[at],
@@ -244,19 +217,15 @@ class MemoryRows:
         self._snapshot.verify()
         position, counts = locate(self.domains, domain), self._arrangement.counts
         start, count = int(counts[:position].sum()), int(counts[position])
-        positions = self._arrangement.positions(start, start + count)
-        design, index = (
-            self._encoding.build(self._values, positions, count).T,
-            self.index[positions],
-        )
-        layout = self.layout
+        rows = self._encoded(self._arrangement.positions(slice(start, start + count)), count)
+        design, index, layout = rows.design, rows.index, self.layout
         q, u = len(layout.heterogeneous), len(layout.local)
         return DomainDesign(
             y=pd.Series(design[:, -1], index, name=layout.response),
             X=pd.DataFrame(design[:, u:-1], index, list(layout.common)),
             Z=pd.DataFrame(design[:, :q], index, list(layout.heterogeneous)),
             R=pd.DataFrame(design[:, layout.random_positions], index, list(layout.random)),
-            weights=pd.Series(self._weights_at(positions, count), index, name="weights"),
+            weights=pd.Series(rows.weights, index, name="weights"),
         )
 
     def _weights_at(self, positions: Array | slice, count: int) -> Array:
@@ -264,7 +233,7 @@ class MemoryRows:
 
     def columns(self, names: list[Any]) -> pd.DataFrame:
         table = pd.DataFrame({name: self._snapshot.column(name).array for name in names})
-        return table if self._keep is None else table[self._keep]
+        return table.iloc[self._usable]
 
     def used_columns(self) -> pd.DataFrame:
         """Those that the model reads, in all rows."""
@@ -280,9 +249,9 @@ class MemoryRows:
                 self._snapshot.used.add(column)
             else:
                 series = gaps.blanked_series(series, column)
-        positions, counts = self._arrangement.positions(0, self.nobs), self._arrangement.counts
+        starts, counts = self._arrangement.starts, self._arrangement.counts
         codes, labels = merged(*factorize(series, column), column)
-        codes, starts = codes[positions], np.cumsum(counts) - counts
+        codes = codes[self._arrangement.positions(slice(None))]
         high = np.maximum.reduceat(codes, starts)
         if gaps is None and (lacking := np.minimum.reduceat(codes, starts) < 0).any():
             raise InputError(

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed.base.parallel import spans, thread_map
+from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
 from diffs_mixed.design.coding import Observed, observe
 from diffs_mixed.design.columns import Column, occurring
@@ -160,41 +161,36 @@ class Partition:
                     "is passed: include each domain's earlier rows.",
                     DiffsMixedWarning,
                 )
-        values = encoding.conform(data, evaluated)
-        n, d = len(self.frame), len(encoding.layout.columns)
-        design = np.empty((n, d)) if data.keep is None else np.full((n, d), np.nan)
-        usable = None if data.keep is None else np.flatnonzero(data.keep)
+        return _all_rows(data, encoding.conform(data, evaluated), encoding)
 
-        def work(span: slice) -> None:
-            positions = span if usable is None else usable[span]
-            design[positions] = encoding.build(values, positions, span.stop - span.start).T
 
-        list(thread_map(work, spans(data.counts.usable, chunk_rows(d))))
-        weights = np.ones(n)
-        if data.weights is not None:
-            weights[:] = data.weights.values
-            if data.weights.missing is not None:
-                weights[data.weights.missing] = np.nan
-        complete = np.ones(n, bool) if data.keep is None else data.keep
-        domains = data.domains
-        codes, labels = (None, None) if domains is None else (domains.codes, domains.labels)
-        index, offset = self.frame.index.copy(), -design[:, -1]  # the response is 0
-        times, membership = None if data.times is None else data.times.values, None
-        if encoding.layout.membership:
-            membership = np.zeros((len(encoding.layout.membership), n))
-            at = data.usable_positions()
-            membership[:, at] = encoding.build_membership(values, at, data.counts.usable)
-        weighted = data.weights is not None or not encoding.weighted
-        return EncodedRows(
-            index,
-            complete,
-            design,
-            weights,
-            codes,
-            labels,
-            offset,
-            times,
-            membership,
-            weighted,
-            encoding.clock,
-        )
+def _all_rows(data: ModelFrame, values: dict[str, Array], encoding: Encoding) -> EncodedRows:
+    n, d, count = len(data.frame), len(encoding.layout.columns), data.counts.usable
+    design = np.empty((n, d)) if data.keep is None else np.full((n, d), np.nan)
+    usable, weights, membership = data.usable_positions(), np.ones(n), None
+
+    def work(span: slice) -> None:
+        positions = span if isinstance(usable, slice) else usable[span]
+        design[positions] = encoding.build(values, positions, span.stop - span.start).T
+
+    list(thread_map(work, spans(count, chunk_rows(d))))
+    if data.weights is not None:
+        weights[:] = data.weights.values
+        if data.weights.missing is not None:
+            weights[data.weights.missing] = np.nan
+    if encoding.layout.membership:
+        membership = np.zeros((len(encoding.layout.membership), n))
+        membership[:, usable] = encoding.build_membership(values, usable, count)
+    return EncodedRows(
+        index=data.frame.index.copy(),
+        complete=np.ones(n, bool) if data.keep is None else data.keep,
+        design=design,
+        weights=weights,
+        domain_codes=None if data.domains is None else data.domains.codes,
+        domain_labels=None if data.domains is None else data.domains.labels,
+        offset=-design[:, -1],  # the response is 0
+        times=None if data.times is None else data.times.values,
+        membership=membership,
+        has_weights=data.weights is not None or not encoding.weighted,
+        clock=encoding.clock,
+    )

@@ -37,7 +37,7 @@ from diffs_mixed.design.frames import as_frame, frame_of_arrays, learn_arrays, n
 from diffs_mixed.design.labels import lookalike_note
 from diffs_mixed.design.lags import scarce_lags
 from diffs_mixed.design.layout import INTERCEPT, Layout
-from diffs_mixed.design.missing_codes import NaValues, Spread
+from diffs_mixed.design.missing_codes import NaValues
 from diffs_mixed.design.model_frame import Roles, column_name, display_name, require_groups
 from diffs_mixed.design.scope import Scope
 from diffs_mixed.design.wording import remedies
@@ -55,11 +55,11 @@ from diffs_mixed.rows.crossproducts import check_summary_size
 from diffs_mixed.rows.dask_frame import DaskFrame
 from diffs_mixed.rows.dask_rows import DaskRows
 from diffs_mixed.rows.lone import without_lone
-from diffs_mixed.rows.memory import MemoryRows
 from diffs_mixed.rows.partition import Partition
 from diffs_mixed.rows.source import Dropped, EncodedRows, Rows, no_weights_error
 
 _ORIGIN_ROWS = 100
+Opened = Partition | DaskFrame
 
 
 def read_frame(
@@ -116,13 +116,9 @@ def read_frame(
         probes=contents.probes,
         forms={name: form for name, form in contents.forms.items() if form},
     )
-    coded = _coded_responses(encoding, contents)
-    encoding = _as_learned(encoding, contents)
-    _check_size(encoding.layout, contents)
-    rows = _rows(opened, encoding, contents)
+    encoding, rows = _learned(opened, encoding, contents, doubts)
     if domain_effects:
         encoding = _absorbing(encoding, rows, [0])
-        rows = _rows(opened, encoding, contents)
     elif (
         INTERCEPT in rows.layout.common
         and _spans_constant(rows.layout, rows.pilot_rows())  # the sample rules out most, quickly
@@ -130,9 +126,7 @@ def read_frame(
     ):
         at = len(rows.layout.local) + rows.layout.common.index(INTERCEPT)
         encoding = encoding.without_columns([at])
-        rows = _rows(opened, encoding, contents)
-    noted = _with_notes(rows, contents, coded, encoding.factors, doubts)
-    return encoding, without_lone(noted, contents.lone)
+    return encoding, without_lone(rows.encoded_by(encoding), contents.lone)
 
 
 def _time_name(time: Any, data: Any) -> Any:
@@ -188,34 +182,20 @@ def read_arrays(
     frame, layout, arguments = learn_arrays(given, groups)
     factors = tuple(Factor(name, (name,), bare=True) for name in dict.fromkeys(layout.columns))
     recipes = tuple(((name, 0),) for name in layout.columns)
-    encoding = Encoding(
-        factors, layout, recipes, Scope({}), None, "", None, None, missing, arguments
-    )
-    opened = Partition(frame, Roles(groups, weights, na_values=NaValues.checked(na_values)))
-    contents = opened.scan(factors, encoding.scope, learn=True)
-    encoding = replace(
-        encoding,
-        groups_name=display_name(contents.domains),
-        weighted=weights is not None,
-        na_values=opened.roles.na_values,
-    )
-    coded = _coded_responses(encoding, contents)
-    encoding = _as_learned(encoding, contents)
-    return encoding, _checked_rows(encoding, opened, contents, coded)
+    codes, scope = NaValues.checked(na_values), Scope({})
+    opened = Partition(frame, Roles(groups, weights, na_values=codes))
+    contents = opened.scan(factors, scope, learn=True)
+    name = display_name(contents.domains)
+    encoding = Encoding(factors, layout, recipes, scope, None, name, None, None, missing, arguments)
+    encoding = replace(encoding, weighted=weights is not None, na_values=codes)
+    return _learned(opened, encoding, contents)
 
 
-def _coded_responses(encoding: Encoding, contents: Contents) -> dict[str, Spread]:
-    """Codes in a term are refused. Those in the response wait, since robust=True may mend them."""
-    coded = encoding.judged(contents.spreads)
-    remark = " New rows are read with the fit's na_values." * bool(encoding.spreads)
-    for name in stored_columns(encoding.factors[:-1]):
-        if name in coded:
-            raise coded[name].error(name, remark)
-    return coded
-
-
-def _as_learned(encoding: Encoding, contents: Contents) -> Encoding:
+def _learned(
+    opened: Opened, encoding: Encoding, contents: Contents, doubts: Sequence[str] = ()
+) -> tuple[Encoding, Rows]:
     """With the columns' spreads, and its intercept: a column of ones, whatever it is called."""
+    rows = _rows(opened, encoding, contents, encoding.factors, doubts)
     layout, extents = encoding.layout, contents.extents
     constants = (
         name
@@ -223,9 +203,9 @@ def _as_learned(encoding: Encoding, contents: Contents) -> Encoding:
         if (extents[name].is_constant if name in extents else name == INTERCEPT)
     )
     spreads = {n: s.blurred() for n, s in contents.spreads.items() if s.count}
-    return replace(
-        encoding, layout=replace(layout, constant=next(constants, None)), spreads=spreads
-    )
+    layout = replace(layout, constant=next(constants, None))
+    encoding = replace(encoding, layout=layout, spreads=spreads)
+    return encoding, rows.encoded_by(encoding)
 
 
 def read_new(
@@ -241,11 +221,8 @@ def read_new(
 
     Rows that are `to_fit` lose their new domains of one row, as those of a fit do.
     """
-    frame, roles = _new_data(encoding, data, groups, weights, response=True)
-    opened = _open(
-        frame,
-        roles._replace(domains=domains, absorbs=to_fit and encoding.layout.absorbs_intercepts),
-    )
+    frame, roles = _new_data(encoding, data, groups, weights, domains, response=True)
+    opened = _open(frame, roles._replace(absorbs=to_fit and encoding.layout.absorbs_intercepts))
     if to_fit and encoding.time is not None and roles.time is None:
         raise InputError(
             f"The new rows lack the time {encoding.time!r}, which shows whether the fit already "
@@ -254,10 +231,8 @@ def read_new(
     if encoding.weighted and opened.roles.weights is None:
         raise no_weights_error("Learning from new rows")
     contents = opened.scan(encoding.factors, encoding.scope, learn=False)
-    rows = _checked_rows(encoding, opened, contents, _coded_responses(encoding, contents))
-    return without_lone(
-        rows, contents.lone[~contents.lone.isin([] if domains is None else domains)]
-    )
+    lone = contents.lone[~contents.lone.isin([] if domains is None else domains)]
+    return without_lone(_rows(opened, encoding, contents), lone)
 
 
 def encode_new(
@@ -272,8 +247,8 @@ def encode_new(
     """Rows to predict, which need no response."""
     if is_dask(data):
         raise InputTypeError("This needs the rows in memory. Call .compute() on the Dask frame.")
-    frame, roles = _new_data(encoding, data, groups, weights, need_groups)
-    return Partition(frame, roles._replace(domains=domains)).encode(_as_available(encoding, frame))
+    frame, roles = _new_data(encoding, data, groups, weights, domains, need_groups)
+    return Partition(frame, roles).encode(_as_available(encoding, frame))
 
 
 def encode_observed(encoding: Encoding, data: Any, groups: Any, weights: Any) -> EncodedRows | None:
@@ -288,7 +263,7 @@ def map_encoded(
     encoding: Encoding,
     data: Any,
     function: Callable[[EncodedRows], Any],
-    meta: pd.Series | pd.DataFrame,
+    meta: pd.Series,
     *,
     groups: Any = None,
     weights: Any = None,
@@ -297,10 +272,10 @@ def map_encoded(
 ) -> Any:
     """Lazily apply `function` to each encoded partition of a Dask frame.
 
-    It returns a Series or DataFrame like `meta` on the rows' index, also for no rows.
+    It returns a Series like `meta` on the rows' index, also for no rows.
     """
-    frame, roles = _new_data(encoding, data, groups, weights, need_groups)
-    opened = DaskFrame(frame, roles._replace(domains=domains))
+    frame, roles = _new_data(encoding, data, groups, weights, domains, need_groups)
+    opened = DaskFrame(frame, roles)
     encoding = _as_available(encoding, opened.frame)
     return opened.map(encoding.factors[:-1], partial(_on_encoded, function, encoding), meta)
 
@@ -316,29 +291,8 @@ def _on_encoded(function: Callable[[EncodedRows], Any], encoding: Encoding, part
     return function(part.encode(encoding))
 
 
-def _open(data: Any, roles: Roles) -> Partition | DaskFrame:
+def _open(data: Any, roles: Roles) -> Opened:
     return (DaskFrame if is_dask(data) else Partition)(data, roles)
-
-
-def _rows(
-    opened: Partition | DaskFrame, encoding: Encoding, contents: Contents
-) -> MemoryRows | DaskRows:
-    if isinstance(opened, DaskFrame):
-        return DaskRows(opened, encoding, contents)
-    return opened.rows(encoding)
-
-
-def _checked_rows(
-    encoding: Encoding, opened: Partition | DaskFrame, contents: Contents, coded: dict[str, Spread]
-) -> Rows:
-    contents.counts.check(encoding.missing, lags_of(encoding.factors))
-    _check_size(encoding.layout, contents)
-    return _with_notes(_rows(opened, encoding, contents), contents, coded)
-
-
-def _check_size(layout: Layout, contents: Contents) -> None:
-    """Before any row of the design is made."""
-    check_summary_size(len(layout.local), len(layout.columns), len(contents.domains), False)
 
 
 def _new_data(
@@ -346,6 +300,7 @@ def _new_data(
     data: Any,
     groups: Any,
     weights: Any,
+    domains: pd.Index | None = None,
     need_groups: bool = True,
     response: bool = False,
 ) -> tuple[Any, Roles]:
@@ -370,46 +325,56 @@ def _new_data(
             "The model's domains were not given as a column name, so the new data need "
             "their own. Pass groups."
         )
-    groups, by_domain = groups if need_groups else None, encoding.membership_only()
-    return frame, Roles(
-        groups,
-        weights,
-        time,
-        encoding.na_values,
-        by_domain,
-        clock=encoding.clock,
-        forms=encoding.forms,
-    )
+    roles = Roles(groups if need_groups else None, weights, time, encoding.na_values)
+    by_domain, clock, forms = encoding.membership_only(), encoding.clock, encoding.forms
+    return frame, roles._replace(by_domain=by_domain, clock=clock, domains=domains, forms=forms)
 
 
-def _with_notes(
-    rows: Rows,
+def _rows(
+    opened: Opened,
+    encoding: Encoding,
     contents: Contents,
-    coded: dict[str, Spread],
-    factors: Sequence[Factor] = (),
+    learned: Sequence[Factor] = (),
     doubts: Sequence[str] = (),
 ) -> Rows:
-    """Give the warnings, and record them and what was left out for the summary."""
-    counts, lost = (
-        contents.counts,
-        len(contents.all_domains) - len(contents.domains),
-    )
+    """Refuse what the scan found to be wrong, before any row of the design is made."""
+    # Codes in the response wait, since robust=True may mend them.
+    coded, layout, counts = encoding.judged(contents.spreads), encoding.layout, contents.counts
+    remark = " New rows are read with the fit's na_values." * bool(encoding.spreads)
+    for name in stored_columns(encoding.factors[:-1]):
+        if name in coded:
+            raise coded[name].error(name, remark)
+    counts.check(encoding.missing, lags_of(encoding.factors))
+    check_summary_size(len(layout.local), len(layout.columns), len(contents.domains), False)
+    rows: Rows
+    if isinstance(opened, DaskFrame):
+        rows = DaskRows(opened, encoding, contents)
+    else:
+        rows = opened.rows(encoding)
+    lost = len(contents.all_domains) - len(contents.domains)
+    rows.dropped = Dropped(counts.missing_rows, counts.zero_weight_rows, lost)
+    rows.notes, rows.coded_responses = _warnings(rows, contents, learned, doubts), coded
+    if contents.spans is not None:
+        rows.spans = contents.spans.reindex(rows.domains).to_numpy().T
+    if contents.response is not None:
+        rows.notes += (*contents.response.notes(layout.response),)
+        rows.wild_response = contents.response.wild_note(layout.response)
+    return rows
+
+
+def _warnings(
+    rows: Rows, contents: Contents, learned: Sequence[Factor], doubts: Sequence[str]
+) -> tuple[str, ...]:
+    """Give them, and return their texts for the summary."""
     lookalikes = [lookalike_note(rows.domains, display_name(rows.domains))]
-    lookalikes += [lookalike_note(f.levels, f.code) for f in factors if f.levels is not None]
+    lookalikes += [lookalike_note(f.levels, f.code) for f in learned if f.levels is not None]
     notes: dict[str, type[Warning]] = {text: LabelWarning for text in lookalikes if text}
     notes |= dict.fromkeys([*doubts, *contents.notes], DiffsMixedWarning)
     wild = (extent.note(name) for name, extent in contents.extents.items())
     notes |= {text: OutlierWarning for text in wild if text}
     for text, category in notes.items():
         warn(text, category)
-    rows.notes, rows.coded_responses = tuple(notes), coded
-    if contents.spans is not None:
-        rows.spans = contents.spans.reindex(rows.domains).to_numpy().T
-    if contents.response is not None:
-        rows.notes += (*contents.response.notes(rows.layout.response),)
-        rows.wild_response = contents.response.wild_note(rows.layout.response)
-    rows.dropped = Dropped(counts.missing_rows, counts.zero_weight_rows, lost)
-    return rows
+    return tuple(notes)
 
 
 def require_no_codes(rows: Rows, weighed: Rows | None = None) -> None:

@@ -120,14 +120,6 @@ class LastRows:
     def at(cls, times: Array, width: int) -> "LastRows":
         return cls(times, np.full(len(times), np.nan), np.zeros((width, len(times))))
 
-    def to_frame(self, domains: pd.Index) -> pd.DataFrame:
-        return pd.DataFrame(np.vstack([self.times, self.weights, self.design]).T, domains)
-
-    @classmethod
-    def from_frame(cls, frame: pd.DataFrame) -> "LastRows":
-        values = frame.to_numpy().T
-        return cls(values[0], values[1], values[2:])
-
 
 @dataclass(frozen=True, eq=False)
 class TimeOrder:

@@ -1,8 +1,8 @@
 """What the estimators may ask of the rows, wherever those live."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NoReturn, Self
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.design.missing_codes import NaValues, Spread
 from diffs_mixed.design.time import Clock
-from diffs_mixed.exceptions import InputError
+from diffs_mixed.exceptions import InputError, StorageError
 from diffs_mixed.rows.crossproducts import check_summary_size
 from diffs_mixed.rows.serial import Decay, LastRows, Spacing
 
@@ -114,80 +114,130 @@ def no_weights_error(what: str) -> InputError:
     )
 
 
-class Rows(Protocol):
-    """The usable rows of one data set."""
+@dataclass(eq=False, repr=False)
+class Rows:
+    """The usable rows of one data set, which `MemoryRows` and `DaskRows` can read.
+
+    This class alone describes them, and explains why it cannot read them. A fit has it in place of
+    its rows once it is loaded, updated or stripped of them.
+    """
 
     layout: Layout
     domains: pd.Index  # the user's labels, sorted, each with at least one usable row
     nobs: int
-    dropped: Dropped
-    notes: tuple[str, ...]  # for the summary: the warnings given while reading, and the like
-    wild_response: str | None  # a sentence on any response that looks like a slip
-    coded_responses: Mapping[str, Spread]  # the response's columns that hold codes for "missing"
-    spans: Array | None  # (2, M) each domain's first and last time
-    lone: pd.DataFrame | None  # of domains that are not among `domains`; see `rows.lone`
+    dropped: Dropped = field(default_factory=Dropped)
+    notes: tuple[str, ...] = ()  # for the summary: the warnings given while reading, and the like
+    why: str = "were not saved with this fit"  # unless they are `readable`
+    spans: Array | None = None  # (2, M) each domain's first and last time
+    lone: pd.DataFrame | None = None  # of domains that are not among `domains`; see `rows.lone`
+    wild_response: str | None = None  # a sentence on any response that looks like a slip
+    # The response's columns that hold codes for "missing".
+    coded_responses: Mapping[str, Spread] = field(default_factory=dict)
+
+    readable: ClassVar[bool] = False
+
+    def absent(self, why: str) -> "Rows":
+        """What a fit may keep without any row."""
+        described = self.layout, self.domains, self.nobs, self.dropped, self.notes
+        return Rows(*described, why, self.spans, self.lone)
+
+    def _with(self, **changes: Any) -> Self:
+        """A view, which shares all other attributes."""
+        rows = object.__new__(type(self))
+        vars(rows).update(vars(self), **changes)
+        return rows
+
+    def _refuse(
+        self,
+        what: str = "A refit with these options needs",
+        remedy: str = "Fit the model to the data again",
+    ) -> NoReturn:
+        raise StorageError(f"{what} the training rows, which {self.why}. {remedy}.")
 
     @property
     def index(self) -> pd.Index | None:
         """Of all the data's rows, usable or not; None unless they are in memory."""
+        return None
 
     def pilot_rows(self) -> Array:
         """(n, d) a few thousand rows, times the root of their weights."""
+        self._refuse()
 
     def triangular_factor(self) -> Array:
         """At most d rows with the weighted cross-product of all."""
+        self._refuse()
 
     def summarise(self, transform: Array, by_domain: bool) -> Summaries:
         """One pass over the rows, with the result in the order of `domains`.
 
         `transform` is (d, k); `by_domain` asks for `Summaries.rest`.
         """
+        self._refuse()
 
     def reweighted(self, weights: Array) -> "Rows":
         """With a further weight on each usable row, in the order of `encoded`."""
+        self._refuse()
 
-    def encoded_by(self, encoding: Encoding) -> "Rows":
-        """The same rows under an encoding with fewer columns."""
+    def encoded_by(self, encoding: Encoding) -> Self:
+        """The same rows under an encoding that needs no other factors."""
+        return self._with(_encoding=encoding, layout=encoding.layout)
 
     def decorrelated(self, decay: Decay) -> "Rows":
         """Whose `summarise` takes from each row what AR(1) errors carry over from the last."""
+        self._refuse()
 
-    def among(self, marked: Array) -> "Rows":
-        """Only the rows of the domains that are `marked` (M,)."""
+    def among(self, domains: pd.Index) -> "Rows":
+        """Only the rows of these domains."""
+        self._refuse()
 
     def during(self, first: float, last: float) -> "Rows":
         """Only the rows with such times, and the domains that have any."""
+        self._refuse()
 
     def sample(self, n_rows: int) -> EncodedRows:
         """About so many rows, domain by domain and in the data's order, with their response."""
+        self._refuse()
 
     def times(self) -> Array:
         """The distinct ones, sorted."""
+        self._refuse()
 
-    def spacing(self) -> Spacing: ...
+    def spacing(self) -> Spacing:
+        self._refuse()
 
-    def last_rows(self) -> LastRows: ...
+    def last_rows(self) -> LastRows:
+        self._refuse()
 
     def membership_columns(self) -> pd.DataFrame:
         """By domain, the columns of the membership, which must be constant in each."""
+        self._refuse()
 
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> Any:
         """`row @ shared + [1, row[:u]] @ by_domain[:, domain]` for each usable row, on its index.
 
         A row holds the response less any offset, so a mean needs `add_offset`.
         """
+        self._refuse(
+            "fittedvalues, resid and predictions without data need", "Pass the rows to predict()"
+        )
 
     def encoded(self) -> EncodedRows:
         """The usable rows in their first order, for prediction."""
+        self._refuse(
+            "Predictions without data need", "Pass the rows to predict() or get_prediction()"
+        )
 
-    def domain_design(self, domain: Any) -> DomainDesign: ...
+    def domain_design(self, domain: Any) -> DomainDesign:
+        self._refuse("domain_design needs")
 
     @property
     def column_names(self) -> list[Any]:
         """Of the data, whether or not the model uses them."""
+        self._refuse("Reading a column needs", "Pass a frame that has it as data=")
 
     def columns(self, names: list[Any]) -> pd.DataFrame:
         """Some of the data's columns in the usable rows, in the order of `encoded`."""
+        self._refuse("Reading a column needs", "Pass a frame that has it as data=")
 
     def domain_values(self, column: Any, gaps: NaValues | None = None) -> pd.Series:
         """By domain, the one value that a column has there.
@@ -195,3 +245,7 @@ class Rows(Protocol):
         With `gaps`, rows may lack it or hold those codes, and a domain where all do is left out.
         A source with an `index` also takes a Series on it.
         """
+        remedy = "Give subgroups as a mapping from domain to label"
+        self._refuse(
+            f"Reading {column!r} needs", remedy if gaps is None else "Pass a frame as data="
+        )

@@ -21,7 +21,6 @@ from diffs_mixed.methods.base import Grouping, Problem
 from diffs_mixed.methods.registry import method_for
 from diffs_mixed.prediction.hedging import transfer_sets
 from diffs_mixed.reduce.error_models import DomainErrors, IndependentErrors, error_model
-from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.serial import LastRows, SerialErrors
 from diffs_mixed.rows.source import Rows
 from diffs_mixed.search.model import Mixture
@@ -70,7 +69,7 @@ def _write(fit: Fit, file: Contents) -> None:
         keys.MIXTURE.write(fit.grouping.mixture, file, beta=fit.mixture_beta)
 
 
-def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, AbsentRows]:
+def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, Rows]:
     with open_archive(path, known_keys={"encoding", *keys.KEYS}) as file:
         spec = Encoding.from_dict(file.document["encoding"], namespace)
         file.sizes = _sizes(spec.layout)

@@ -19,9 +19,8 @@ from diffs_mixed.methods.base import Grouping, Note
 from diffs_mixed.reduce.basis import Basis
 from diffs_mixed.reduce.error_models import DomainErrors
 from diffs_mixed.reduce.robust import Outliers, Screen
-from diffs_mixed.rows.absent import AbsentRows
 from diffs_mixed.rows.serial import Decay
-from diffs_mixed.rows.source import Dropped
+from diffs_mixed.rows.source import Dropped, Rows
 from diffs_mixed.search.model import ComponentVariances
 from diffs_mixed.storage.kinds import Converted, Frame, Key, Labels, Numbers, Record, Scalar
 
@@ -69,7 +68,7 @@ NOTES = Converted(
 # A record that builds a dict is one that `fits.py` has to complete.
 DOMAINS = Key("domains", Labels(M))
 SOURCE = Record(
-    AbsentRows,
+    Rows,
     dropped=Record(
         Dropped,
         missing_rows=Key("dropped/incomplete_rows", COUNT),

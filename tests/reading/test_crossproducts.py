@@ -51,4 +51,4 @@ def test_rows_are_arranged_by_domain(monkeypatch, codes):
     codes = np.array(codes, np.int8)
     arrangement, usable = arrange(codes, int(codes.max()) + 1), np.sort(codes[codes >= 0])
     assert_array_equal(arrangement.counts, np.bincount(usable))
-    assert_array_equal(codes[arrangement.positions(0, len(usable))], usable)
+    assert_array_equal(codes[arrangement.positions(slice(None))], usable)
