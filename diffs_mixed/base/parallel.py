@@ -56,14 +56,24 @@ def _blas() -> ThreadpoolController:
 
 @contextmanager
 def tuned_numpy() -> Iterator[None]:
-    """Settings for arithmetic on many small matrices."""
+    """Settings for arithmetic on many small matrices, where BLAS's own threads would only spin.
+
+    A library that is on one thread already is left alone. Its count may belong to the whole process
+    and have been set by a fit in another thread, and to restore that 1 later would make it last.
+    Only the thread that set a limit can lift it, so the later fit finishes without one.
+    """
     _keep_freed_memory()
-    before = np.setbufsize(_BUFFER_VALUES)
+    settings = ExitStack()
+    with _blas_lock:
+        threaded = [pool["filepath"] for pool in _blas().info() if pool["num_threads"] != 1]
+        if threaded:
+            settings.enter_context(_blas().select(filepath=threaded).limit(limits=1))
     try:
-        with _serial_blas():
-            yield
+        settings.callback(np.setbufsize, np.setbufsize(_BUFFER_VALUES))
+        yield
     finally:
-        np.setbufsize(before)
+        with _blas_lock:
+            settings.close()
 
 
 @cache
@@ -74,23 +84,13 @@ def _keep_freed_memory() -> None:
 
 
 @contextmanager
-def _serial_blas() -> Iterator[None]:
-    """Keep BLAS on one thread: its own threads only spin on our small products.
-
-    A library that is on one thread already is left alone. Its count may belong to the whole process
-    and have been set by a fit in another thread, and to restore that 1 later would make it last.
-    Only the thread that set a limit can lift it, so the later fit finishes without one.
-    """
-    limit = ExitStack()
-    with _blas_lock:
-        threaded = [pool["filepath"] for pool in _blas().info() if pool["num_threads"] != 1]
-        if threaded:
-            limit.enter_context(_blas().select(filepath=threaded).limit(limits=1))
+def as_worker() -> Iterator[None]:
+    """One of several that have the cores busy already, and so start no threads of their own."""
+    _worker.active = True
     try:
         yield
     finally:
-        with _blas_lock:
-            limit.close()
+        _worker.active = False
 
 
 def progress(description: str | None, total: int | None = None, unit: str = "step") -> Any:
@@ -153,13 +153,9 @@ def _in_threads(
     pool, float_errors, buffer = _helpers(threads - 1, os.getpid()), np.geterr(), np.getbufsize()
 
     def work(item: Item) -> Result:
-        _worker.active = True
-        try:
-            with np.errstate(**float_errors):  # another thread would have numpy's defaults
-                np.setbufsize(buffer)
-                return function(item)
-        finally:
-            _worker.active = False
+        with as_worker(), np.errstate(**float_errors):  # another thread has numpy's defaults
+            np.setbufsize(buffer)
+            return function(item)
 
     futures: dict[int, Future[Result]] = {}
     try:

@@ -2,14 +2,19 @@
 
 import io
 import multiprocessing
-import os
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import BrokenExecutor
 from contextlib import closing, redirect_stderr
 from time import perf_counter
 from typing import TypeVar
 
-from diffs_mixed.base.parallel import THREADS_VARIABLE, progress, thread_count, tuned_numpy
+from diffs_mixed.base.parallel import (
+    THREADS_VARIABLE,
+    as_worker,
+    progress,
+    thread_count,
+    tuned_numpy,
+)
 from diffs_mixed.exceptions import WorkerError
 
 Result = TypeVar("Result")
@@ -68,14 +73,6 @@ def _in_processes(
 
 
 def _run_batch(task: Callable[[int], Result], numbers: range) -> list[Result]:
-    """On one thread and without bars. joblib lends the worker to others later, so restore it."""
-    before = os.environ.get(THREADS_VARIABLE)
-    os.environ[THREADS_VARIABLE] = "1"
-    try:
-        with tuned_numpy(), redirect_stderr(io.StringIO()):
-            return [task(number) for number in numbers]
-    finally:
-        if before is None:
-            del os.environ[THREADS_VARIABLE]
-        else:
-            os.environ[THREADS_VARIABLE] = before
+    """On one thread and without bars."""
+    with as_worker(), tuned_numpy(), redirect_stderr(io.StringIO()):
+        return [task(number) for number in numbers]

@@ -9,9 +9,8 @@ import pandas as pd
 
 from diffs_mixed.base.arguments import flag, number_between, whole_number
 from diffs_mixed.base.typing import Array
-from diffs_mixed.datasets._checks import check_each, check_row_range, check_shares
 from diffs_mixed.datasets._designs import Draw, draw_panel, draw_paper
-from diffs_mixed.exceptions import OptionError
+from diffs_mixed.exceptions import InputTypeError, OptionError
 
 _GROUPS = "domain"
 _DEFAULT_SIZES = {
@@ -158,15 +157,24 @@ def simulate(
         )
     n_global = count("n_global", n_global, 0)
     n_heterogeneous = count("n_heterogeneous", n_heterogeneous, 1)
-    row_range = check_row_range(_DEFAULT_SIZES[design]["n_rows"] if n_rows is None else n_rows)
-    panel_options = _check_panel_options(gap, tail_df, noise_spread, serial_correlation)
+    row_range = _check_row_range(_DEFAULT_SIZES[design]["n_rows"] if n_rows is None else n_rows)
+    panel_options: dict[str, Any] = {
+        name: number_between(name, value, low, high, closed=closed)
+        for name, value, low, high, closed in (
+            ("gap", gap, 0, np.inf, True),
+            ("tail_df", tail_df, 2, np.inf, False),
+            ("noise_spread", noise_spread, 0, 5, True),
+            ("serial_correlation", serial_correlation, -1, 1, False),
+        )
+        if value is not None
+    }
     panel_options |= _check_shape(skew, flat, n_heterogeneous)
-    multiples = [
+    weights, *multiples = (
         np.ones(n_subgroups)
         if given is None
-        else check_each(name, given, n_subgroups, "subgroup", low=0)
-        for name, given in (("spreads", spreads), ("noises", noises))
-    ]
+        else _check_each(name, given, n_subgroups, "subgroup", low=0)
+        for name, given in (("shares", shares), ("spreads", spreads), ("noises", noises))
+    )
     floor, ceiling, wild = (
         number_between(name, share, 0, 0.5, closed=True)
         for name, share in (("floor", floor), ("ceiling", ceiling), ("wild", wild))
@@ -177,12 +185,10 @@ def simulate(
         )
 
     rng = np.random.default_rng(whole_number("seed", seed, 0))
-    labels, by_size = _draw_labels(rng, n_domains, check_shares(shares, n_subgroups))
+    labels, by_size = _draw_labels(rng, n_domains, weights / weights.sum())
     sizes = _draw_sizes(rng, n_domains, *row_range)
-    if design == "paper":
-        draw = draw_paper(rng, sizes, n_subgroups, n_global, n_heterogeneous)
-    else:
-        draw = draw_panel(rng, sizes, n_subgroups, n_global, n_heterogeneous, **panel_options)
+    draw_design = draw_paper if design == "paper" else draw_panel
+    draw = draw_design(rng, sizes, n_subgroups, n_global, n_heterogeneous, **panel_options)
     simulation = _assemble(draw, labels, sizes, *(given[by_size] for given in multiples))
     return _distort(simulation, floor, ceiling, wild, rng)
 
@@ -194,28 +200,32 @@ def _check_shape(skew: Any, flat: Any, n_columns: int) -> dict[str, Any]:
             raise OptionError("Random effects cannot be both flat and skewed. Drop one of the two.")
         return {"flat": True}
     if np.iterable(skew) and not isinstance(skew, str):
-        return {"skew": check_each("skew", skew, n_columns, "column", low=0, high=5, closed=True)}
+        return {"skew": _check_each("skew", skew, n_columns, "column", low=0, high=5, closed=True)}
     return {} if skew is None else {"skew": number_between("skew", skew, 0, 5, closed=True)}
 
 
-def _check_panel_options(
-    gap: float | None,
-    tail_df: float | None,
-    noise_spread: float | None,
-    serial_correlation: float | None,
-) -> dict[str, Any]:
-    """The panel's options that were given."""
-    ranges = {
-        "gap": (gap, 0, np.inf, False),
-        "tail_df": (tail_df, 2, np.inf, True),
-        "noise_spread": (noise_spread, 0, 5, False),
-        "serial_correlation": (serial_correlation, -1, 1, True),
-    }
-    return {
-        name: number_between(name, value, low, high, closed=not strict)
-        for name, (value, low, high, strict) in ranges.items()
-        if value is not None
-    }
+def _check_row_range(n_rows: Any) -> tuple[int, int]:
+    """The fewest and the most rows of a domain, from a count or a pair."""
+    ends = n_rows if isinstance(n_rows, tuple | list) else (n_rows, n_rows)
+    if len(ends) != 2:
+        raise OptionError(f"n_rows must be a count or a (low, high) pair, not {n_rows!r}.")
+    low, high = (whole_number("n_rows", end, 1) for end in ends)
+    if low > high:
+        raise OptionError(f"n_rows={n_rows!r} is reversed. Give ({high}, {low}).")
+    return low, high
+
+
+def _check_each(name: str, values: Any, count: int, unit: str, **limits: Any) -> Array:
+    """One number for each of `count` subgroups or columns, within `number_between`'s limits."""
+    if not np.iterable(values) or isinstance(values, str):
+        raise InputTypeError(f"{name} must be a list with a number a {unit}, not {values!r}.")
+    numbers = np.array([number_between(name, value, **limits) for value in values])
+    if len(numbers) != count:
+        raise OptionError(
+            f"{name} has {len(numbers)} entries. Give one {name.removesuffix('s')} for each "
+            f"{unit}; there are {count}."
+        )
+    return numbers
 
 
 def _draw_labels(rng: np.random.Generator, n_domains: int, shares: Array) -> tuple[Array, Array]:

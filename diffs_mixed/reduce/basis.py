@@ -25,9 +25,8 @@ class Basis:
 
     layout: Layout
     transform: Array  # (d, d)
-    terms_map: Array | None = (
-        None  # (t, t) to working terms from a one and the membership's columns
-    )
+    # (t, t) to working terms from a one and the membership's columns
+    terms_map: Array | None = None
 
     def terms(self, columns: Array | None) -> Array | None:
         """(t, m) in working coordinates, from the membership's columns (t − 1, m), if any."""

@@ -12,7 +12,7 @@ from diffs_mixed.engine.reduced import Reduced, reweighted
 from diffs_mixed.engine.residuals import sums_at
 from diffs_mixed.engine.unequal_variances import VariancePrior, shrunk_variances
 from diffs_mixed.reduce.basis import Basis
-from diffs_mixed.reduce.reduction import reduce_summaries
+from diffs_mixed.reduce.reduction import reduce_under
 from diffs_mixed.rows.source import Rows
 
 
@@ -20,7 +20,7 @@ from diffs_mixed.rows.source import Rows
 class ErrorModel(ABC):
     """What a fit has learned of its errors, and the weights that follow for old rows and new."""
 
-    residual_sums: Array  # (M,) before any weighting; see `lmm.residuals`
+    residual_sums: Array  # (M,) before any weighting; see `engine.residuals`
     ratios: Array  # (M,) each domain's residual variance over σ²
 
     # Whether it reads each domain's own cross-products of [X y].
@@ -58,8 +58,7 @@ class ErrorModel(ABC):
         self, rows: Rows, basis: Basis, beta: Array, by_domain: bool
     ) -> tuple[Reduced, Array]:
         """New rows in the fit's coordinates, weighted as its own were, and their `ratios`."""
-        summaries = rows.summarise(basis.transform, by_domain)
-        data = reduce_summaries(summaries, len(basis.layout.heterogeneous))
+        data = reduce_under(rows, basis.transform, by_domain)
         return data, np.ones(data.n_domains)
 
 
@@ -106,7 +105,7 @@ class DomainErrors(ErrorModel):
     def reduce(
         self, rows: Rows, basis: Basis, beta: Array, by_domain: bool
     ) -> tuple[Reduced, Array]:
-        data = super().reduce(rows, basis, beta, by_domain=True)[0]
+        data = reduce_under(rows, basis.transform, by_domain=True)
         ratios = self.ratios_for(sums_at(data, beta), data.residual_df)
         return reweighted(data, 1 / ratios), ratios
 

@@ -13,12 +13,12 @@ from diffs_mixed.design.layout import Layout
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.residuals import sums_at
 from diffs_mixed.exceptions import InputError
-from diffs_mixed.reduce.absorption import centred, uncentred
 from diffs_mixed.reduce.basis import Basis, orthonormalise, rounding_floor
 from diffs_mixed.reduce.identification import refuse_dependent
 from diffs_mixed.rows.source import Rows, Summaries
 
 _CROSS_PRODUCT_PRECISION = 3e-7  # about the root of the machine precision
+_CENTRING_ROUNDING = 1e-12  # of a sum of squares about the origin
 _CHEAP_ENTRIES = 2**23
 _WELL_CONDITIONED = 1e-3  # the least eigenvalue of correlations that cost few digits
 _WIDE = 200  # global columns
@@ -48,8 +48,13 @@ def reduce_source(source: Rows, by_domain: bool) -> tuple[Basis, Reduced]:
     if at_once or not by_domain:
         return basis, data
     # With many columns a second pass is cheaper than moving each domain's products to `basis`.
-    summaries = source.summarise(basis.transform, by_domain)
-    return basis, reduce_summaries(summaries, len(layout.heterogeneous))
+    return basis, reduce_under(source, basis.transform, by_domain)
+
+
+def reduce_under(source: Rows, transform: Array, by_domain: bool) -> Reduced:
+    """One pass over the rows, in coordinates that are already chosen."""
+    summaries = source.summarise(transform, by_domain)
+    return reduce_summaries(summaries, len(source.layout.heterogeneous))
 
 
 def _is_well_conditioned(summaries: Summaries, q: int) -> bool:
@@ -77,7 +82,7 @@ def orthonormal_reduction(
             "large beside the others to be squared. Correct them, or set them to NaN."
         )
     root = whole_root = _root(total)
-    summaries, absorbed = centred(summaries)
+    summaries, absorbed = _centred(summaries)
     if absorbed is not None:
         root = _root(_total(summaries) / max(summaries.counts.sum(), 1))
     floor = np.maximum(floor, _CROSS_PRODUCT_PRECISION * np.linalg.norm(whole_root, axis=0))
@@ -96,7 +101,7 @@ def orthonormal_reduction(
 
 def reduce_summaries(summaries: Summaries, q: int, transform: Array | None = None) -> Reduced:
     """Reduce cross-products after a further triangular `transform`. Overwrites `summaries`."""
-    summaries, absorbed = centred(summaries)
+    summaries, absorbed = _centred(summaries)
     local, rest, counts = summaries.local, summaries.rest, summaries.counts
     u, d, n_domains = local.shape
     rank = np.empty(n_domains, dtype=np.int64)
@@ -138,7 +143,53 @@ def as_summaries(data: Reduced, domains: pd.Index) -> Summaries:
     total = data.within + la.summed_product(explained, explained)
     rest = None if data.within_by_domain is None else data.within_by_domain + la.gram(common)
     summaries = Summaries(data.counts, local, total, rest, data.log_weight_sum, domains)
-    return uncentred(summaries, data.absorbed)
+    return _uncentred(summaries, data.absorbed)
+
+
+def _centred(summaries: Summaries) -> tuple[Summaries, Array | None]:
+    """About each domain's own means, if it has an intercept. Overwrites `summaries`.
+
+    What is left are the n − 1 contrasts of a domain's n rows that the intercept does not reach, so
+    every later stage has the right degrees of freedom without knowing of it.
+    Also returns (1 + d, M): each domain's total weight, and then its means.
+    """
+    sums, local, rest = summaries.sums, summaries.local, summaries.rest
+    if sums is None:
+        return summaries, None
+    u, totals, means = len(local), sums[0], sums[1:] / sums[0]
+    raw = la.diagonal(local[:, :u]).copy()
+    local -= sums[1 : u + 1, None] * means
+    # A column that is constant in a domain must not leave rounding errors that count as rank.
+    varies = la.diagonal(local[:, :u]) > _CENTRING_ROUNDING * raw
+    local *= varies[:, None]
+    local[:, :u] *= varies
+    if rest is not None:
+        rest -= sums[u + 1 :, None] * means[u:]
+    within = replace(
+        summaries,
+        counts=summaries.counts - 1,
+        rest_total=summaries.rest_total - sums[u + 1 :] @ means[u:].T,
+        log_weight_sum=summaries.log_weight_sum - float(np.log(totals).sum()),
+        sums=None,
+    )
+    return within, np.vstack([totals, means])
+
+
+def _uncentred(summaries: Summaries, absorbed: Array | None) -> Summaries:
+    """The inverse of `_centred`."""
+    if absorbed is None:
+        return summaries
+    u, totals, means = len(summaries.local), absorbed[0], absorbed[1:]
+    sums, rest = means * totals, summaries.rest
+    return replace(
+        summaries,
+        counts=summaries.counts + 1,
+        local=summaries.local + sums[:u, None] * means,
+        rest_total=summaries.rest_total + sums[u:] @ means[u:].T,
+        rest=None if rest is None else rest + sums[u:, None] * means[u:],
+        log_weight_sum=summaries.log_weight_sum + float(np.log(totals).sum()),
+        sums=np.vstack([totals, sums]),
+    )
 
 
 def _total(summaries: Summaries) -> Array:
@@ -161,6 +212,4 @@ def residual_sums(source: Rows, basis: Basis, data: Reduced) -> Array:
         return sums_at(data, data.within_fit.beta)
     # A wide design: a second pass is cheaper than all cross-products by domain.
     transform = basis.with_residual(data.within_fit.beta)
-    return sums_at(
-        reduce_summaries(source.summarise(transform, by_domain=True), data.q), np.zeros(0)
-    )
+    return sums_at(reduce_under(source, transform, by_domain=True), np.zeros(0))
