@@ -5,6 +5,7 @@ from typing import Protocol
 import numpy as np
 
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.engine.newton import Derivatives
 from diffs_mixed.engine.params import Model, Params
 from diffs_mixed.engine.reduced import Reduced
@@ -43,8 +44,8 @@ class Domains(Protocol):
     def by_domain(self) -> "Domains":
         """With nothing left to `common`, so that each domain has its whole score."""
 
-    def given(self, labels: Array, reml: bool, hints: Hints) -> Estimate:
-        """The estimates if the subgroups (M,) are known."""
+    def given(self, labels: Array, doubt: Doubt | None, reml: bool, hints: Hints) -> Estimate:
+        """The estimates if the subgroups (M,), or their probabilities, are known."""
 
     def draw(self, params: Params, labels: Array, rng: np.random.Generator) -> "Domains":
         """With new responses from the subgroups `labels` (M,)."""

@@ -13,6 +13,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import draws, subgroup_reml
 from diffs_mixed.engine.covariance import SHARED
 from diffs_mixed.engine.domains import Density
+from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.engine.newton import Derivatives
 from diffs_mixed.engine.params import Model, Params
 from diffs_mixed.engine.reduced import Reduced
@@ -58,8 +59,8 @@ class Gaussian:
     def by_domain(self) -> "Gaussian":
         return replace(self, whole_scores=True)
 
-    def given(self, labels: Array, reml: bool, hints: Hints) -> Estimate:
-        return subgroup_reml.estimate(self.data, labels, self.model, reml, hints)
+    def given(self, labels: Array, doubt: Doubt | None, reml: bool, hints: Hints) -> Estimate:
+        return subgroup_reml.estimate(self.data, labels, self.model, reml, hints, doubt)
 
     def draw(self, params: Params, labels: Array, rng: np.random.Generator) -> "Gaussian":
         design, by_domain = self.model.variances.design, self._splits_remainder

@@ -61,6 +61,8 @@ class Solution:
 def weighted_products(data: Reduced, factor: Array, block: slice) -> tuple[Array, Array, float]:
     """UᵀW[U X y] by domain (u, d, m), the block's sum of [X y]ᵀW[X y], and its log determinant."""
     rows, log_det = whiten(data.rows[..., block], factor)
+    if data.frequency is not None:
+        rows, log_det = rows * np.sqrt(data.frequency[block]), log_det * data.frequency[block]
     rest = la.transpose(rows[:, data.u :])
     products = la.matmul(la.transpose(rows[:, : data.u]), rows)
     return products, la.summed_product(rest, rest), float(log_det.sum())
@@ -142,8 +144,13 @@ def _nearest_the_others(alpha: Array, blocks: Array, null: Array) -> Array:
     return alpha + (null @ steps)[..., 0]
 
 
-def scores_and_leverage(products: Array, labels: Array, solution: Solution) -> tuple[Array, Array]:
-    """By domain, UᵀW(y − fit) (u, m) and a root of UᵀWG (GᵀWG)⁻¹ GᵀWU (u, q + p, m)."""
+def scores_and_leverage(
+    products: Array, labels: Array, solution: Solution, frequency: Array | None
+) -> tuple[Array, Array]:
+    """By domain, UᵀW(y − fit) (u, m) and a root of UᵀWG (GᵀWG)⁻¹ GᵀWU (u, q + p, m).
+
+    Both have the root of the `frequency` (m,) that `products` have, so their squares add up.
+    """
     u, q = len(products), solution.alpha.shape[1]
     per_subgroup = np.concatenate(
         [solution.alpha_root, -solution.coupling @ solution.beta_root, -solution.alpha[..., None]],
@@ -152,6 +159,8 @@ def scores_and_leverage(products: Array, labels: Array, solution: Solution) -> t
     stack = la.domains_last(per_subgroup).copy()  # in the order that `take` gathers fastest
     result = la.matmul(products[:, :q], la.take(stack, labels))
     result[:, q:] += la.times(products[:, u:], solution.whitener)
+    if frequency is not None:
+        result /= np.sqrt(frequency)
     return result[:, -1], result[:, :-1]
 
 

@@ -11,6 +11,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import covariance, gls, newton
 from diffs_mixed.engine.covariance import SHARED, Sharing
 from diffs_mixed.engine.domains import Domains
+from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.engine.likelihood import Likelihood
 from diffs_mixed.engine.newton import Derivatives
 from diffs_mixed.engine.params import Model, Params
@@ -108,14 +109,15 @@ def maximise(
     start: Params | None = None,
     labels: Array | None = None,
     *,
+    doubt: Doubt | None = None,
     reml: bool = False,
     clustered: bool = False,
     hints: Hints = NO_HINTS,
 ) -> Maximised:
-    """With `labels` (M,), REML or ML and then GLS. Without, the mixture's maximum near `start`,
-    whose covariance may be `clustered` by domain."""
+    """With `labels` (M,), of which some may be in `doubt`, REML or ML and then GLS. Without, the
+    mixture's maximum near `start`, whose covariance may be `clustered` by domain."""
     if labels is not None:
-        estimate = domains.given(labels, reml, hints)
+        estimate = domains.given(labels, doubt, reml, hints)
         return Maximised(estimate, estimate.converged)
     assert start is not None
     data, model, top = domains.data, domains.model, climb(domains, start)

@@ -48,6 +48,7 @@ class Reduced:
     terms: Array | None = None  # (t, M) of the membership; see `engine.prior`
     # (1 + d, M) total weights and means, under domain_effects. `counts` then lack one row each.
     absorbed: Array | None = None
+    frequency: Array | None = None  # (M,) how many domains each counts as, if not as one
 
     @property
     def row_counts(self) -> Array:
@@ -68,7 +69,13 @@ class Reduced:
 
     @cached_property
     def nobs(self) -> int:
-        return int(self.counts.sum())
+        return round(self.total(self.counts))
+
+    def total(self, values: Array | None = None) -> float:
+        """Of values (M,), or else of the domains, each counted by its frequency."""
+        if self.frequency is None:
+            return float(self.n_domains if values is None else values.sum())
+        return float(self.frequency.sum() if values is None else values @ self.frequency)
 
     @cached_property
     def residual_df(self) -> Array:
@@ -87,8 +94,11 @@ class Reduced:
             directions=directions,
             shares=np.where(seen, values / self.nobs, 0.0),
             rss=max(float(self.within[-1, -1] - moments @ coefficients), 0.0),
-            df=self.nobs - int(self.rank.sum()) - int(seen.sum()),
+            df=self.nobs - round(self.total(self.rank)) - int(seen.sum()),
         )
+
+    def frequency_of(self, block: slice) -> Array | None:
+        return None if self.frequency is None else self.frequency[block]
 
     def blocks(self) -> list[slice]:
         return la.domain_blocks(self.n_domains, self.rows.shape[0] * self.rows.shape[1])

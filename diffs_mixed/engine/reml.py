@@ -120,7 +120,10 @@ class Point:
             if products is None:
                 factor = self.objective.design @ self.factor
                 products = gls.weighted_products(data, factor, block)[0]
-            scores, leverage = gls.scores_and_leverage(products, labels[block], self.solution)
+            frequency = data.frequency_of(block)
+            scores, leverage = gls.scores_and_leverage(
+                products, labels[block], self.solution, frequency
+            )
             explained = la.inner(scores, scores) / self.scale
             if self.objective.reml:
                 explained += la.summed_product(leverage, leverage)
@@ -128,7 +131,7 @@ class Point:
             if data.u > _EXACT_INFORMATION_UP_TO:
                 return sums
             flat = products[:, : data.u].reshape(data.u**2, -1)
-            return [*sums, la.inner(flat, flat)]
+            return [*sums, la.inner(flat, flat if frequency is None else flat / frequency)]
 
         blocks = [*thread_map(of_block, [*zip(data.blocks(), self._products, strict=True)])]
         self._products.clear()
@@ -143,7 +146,7 @@ class Point:
     @property
     def mean_precision(self) -> Array:
         """(u, u) of a domain's own estimate."""
-        return self._sums[0] / self.objective.data.n_domains
+        return self._sums[0] / self.objective.data.total()
 
     @property
     def second_moments(self) -> Array | None:
@@ -155,7 +158,7 @@ class Point:
 
     def hessian(self, directions: Array) -> Array:
         """(n, n) along directions (n, r, c) of the factor, from the expected information."""
-        design, n_domains = self.objective.design, self.objective.data.n_domains
+        design, n_domains = self.objective.design, self.objective.data.total()
         precision = design.T @ self.mean_precision @ design
         if self.second_moments is None:
             information, bend = covariance.balanced_hessian(

@@ -26,10 +26,11 @@ def split_by_subgroup(data: Reduced, labels: Array) -> list[Reduced]:
     Without cross-products by domain their total is shared out evenly. That serves as long as σ²
     is common, since only sums over the subgroups then count.
     """
-    sizes, by_domain = np.bincount(labels), data.within_by_domain
+    sizes, by_domain, frequency = np.bincount(labels), data.within_by_domain, data.frequency
     if by_domain is None:
         within = np.broadcast_to(data.within / len(sizes), (len(sizes), *data.within.shape))
     else:
+        by_domain = by_domain if frequency is None else by_domain * frequency
         within = la.domains_first(la.sum_by_label(by_domain, labels, len(sizes)))
     members = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
     return [
@@ -40,6 +41,7 @@ def split_by_subgroup(data: Reduced, labels: Array) -> list[Reduced]:
             counts=data.counts[at],
             within=own,
             within_by_domain=None,
+            frequency=None if frequency is None else frequency[at],
         )
         for at, own in zip(members, within, strict=True)
     ]
@@ -88,25 +90,32 @@ class SubgroupDeviance:
     reml: bool
     null: Array | None  # see `gls.Solution`
 
+    @property
+    def _rows(self) -> Array:
+        return np.array([part.total(part.counts) for part in self.parts])
+
     @cached_property
-    def _products(self) -> tuple[list[tuple[int, Array]], Array, Array, float]:
-        """With W relative to the mean σ²: each block's subgroup and UᵀW[U X y], the subgroups'
-        ZᵀW[U X y] (K, q, d) and [X y]ᵀW[X y] (K, p + 1, p + 1), and the log determinant."""
+    def _products(self) -> tuple[list[tuple[int, slice, Array]], Array, Array, float]:
+        """With W relative to the mean σ²: each block's subgroup, domains and UᵀW[U X y], the
+        subgroups' ZᵀW[U X y] (K, q, d) and [X y]ᵀW[X y] (K, p + 1, p + 1), and the log
+        determinant."""
         parts, variances = self.parts, self.variances
         factors, ratios = variances.design @ variances.factors, variances.scales / variances.scale
 
-        def weigh(job: tuple[int, slice]) -> tuple[int, Array, Array, float]:
+        def weigh(job: tuple[int, slice]) -> tuple[Array, Array, float]:
             k, block = job
             products, rest, log_det = gls.weighted_products(parts[k], factors[k], block)
             products /= ratios[k]
-            return k, products, rest, log_det
+            return products, rest, log_det
 
         blocks, sums = [], np.zeros((len(parts), parts[0].q, parts[0].rows.shape[1]))
         rests = np.array([part.within for part in parts])
-        log_det_rows = float(np.log(ratios) @ [part.nobs for part in parts])
+        log_det_rows = float(np.log(ratios) @ self._rows)
         jobs = [(k, block) for k, part in enumerate(parts) for block in part.blocks()]
-        for k, products, rest, log_det in thread_map(weigh, jobs):
-            blocks.append((k, products))
+        for (k, block), (products, rest, log_det) in zip(
+            jobs, thread_map(weigh, jobs), strict=True
+        ):
+            blocks.append((k, block, products))
             sums[k] += products[: parts[0].q].sum(axis=-1)
             rests[k] += rest
             log_det_rows += log_det
@@ -119,8 +128,7 @@ class SubgroupDeviance:
 
     @cached_property
     def value(self) -> float:
-        nobs = sum(part.nobs for part in self.parts)
-        return self.solution.deviance(nobs, self.variances.scale, self.reml)
+        return self.solution.deviance(round(self._rows.sum()), self.variances.scale, self.reml)
 
     def derivatives(self, entries: Entries) -> Derivatives:
         """They are found along Ψ_k's entries and along V itself, which is Ψ_k and σ_k² at once."""
@@ -130,8 +138,10 @@ class SubgroupDeviance:
         totals, traces = np.zeros((3, count, t + 1)), np.zeros((3, count, t + 1, t + 1))
         slopes, scores = np.zeros((count, t + 1, width, width)), np.zeros((count, t + 1, width))
 
-        def along_psi(item: tuple[int, Array]) -> tuple[int, tuple[Array, ...]]:
-            return item[0], _sums_along_psi(*item, solution, variances.scale, entries)
+        def along_psi(item: tuple[int, slice, Array]) -> tuple[int, tuple[Array, ...]]:
+            k, block, products = item
+            frequency = self.parts[k].frequency_of(block)
+            return k, _sums_along_psi(k, products, frequency, solution, variances.scale, entries)
 
         for k, sums in thread_map(along_psi, self._products[0] if t else []):
             totals[:, k, :t] += sums[0]
@@ -177,13 +187,17 @@ class SubgroupDeviance:
             slopes[:, :q, :q] -= (
                 solution.alpha_root.swapaxes(1, 2) @ self.null @ solution.alpha_root
             )
-        rows = [part.nobs for part in self.parts]
-        totals = np.array([rows, np.einsum("kii->k", slopes), left[:, p, p] / scale])
+        totals = np.array([self._rows, np.einsum("kii->k", slopes), left[:, p, p] / scale])
         return totals, slopes, left[:, :p, p] / np.sqrt(scale)
 
 
 def _sums_along_psi(
-    k: int, products: Array, solution: gls.Solution, scale: float, entries: Entries
+    k: int,
+    products: Array,
+    frequency: Array | None,
+    solution: gls.Solution,
+    scale: float,
+    entries: Entries,
 ) -> tuple[Array, ...]:
     """Sums over a block of subgroup k's domains, for the changes Δ of `entries.basis`.
 
@@ -202,13 +216,13 @@ def _sums_along_psi(
     """
     (u, _, m), axes, basis = products.shape, entries.axes.T, entries.basis
     r, flat = len(axes), basis.reshape(len(basis), -1)
-    score, leverage = gls.scores_and_leverage(products, np.full(m, k), solution)
+    score, leverage = gls.scores_and_leverage(products, np.full(m, k), solution, frequency)
     score, leverage = axes @ score / scale, np.tensordot(axes, leverage, 1) / np.sqrt(scale)
     precision = la.congruence(axes, products[:, :u]) / scale
     stacks = [precision, la.gram(la.transpose(leverage)), score[:, None] * score]
-    traces = []
+    traces, once = [], precision if frequency is None else precision / frequency
     for stack in stacks:
-        moments = precision.reshape(-1, m) @ stack.reshape(-1, m).T
+        moments = once.reshape(-1, m) @ stack.reshape(-1, m).T
         moments = moments.reshape(r, r, r, r).swapaxes(1, 2).reshape(r * r, r * r)
         traces.append(flat @ moments @ flat.T)
     both = np.concatenate([leverage, score[:, None]], axis=1)

@@ -69,7 +69,7 @@ class Parameters:
     def __post_init__(self) -> None:
         variances, count = self.variances, len(self.parts)
         self.entries = Entries(variances.design)
-        self._sizes = np.array([part.n_domains for part in self.parts])
+        self._sizes = np.array([part.total() for part in self.parts])
         self._rows = np.array([part.nobs for part in self.parts]) / self._sizes
         self._roots, self._noise = variances.roots, np.sqrt(variances.scales / self._rows)
         self._owners: list[int] = []  # of each parameter

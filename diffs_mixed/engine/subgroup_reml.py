@@ -11,6 +11,7 @@ from diffs_mixed.base.parallel import progress
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import covariance, reml
 from diffs_mixed.engine.covariance import SHARED, Sharing, Structure, VarianceModel
+from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.engine.newton import in_range
 from diffs_mixed.engine.params import Model
 from diffs_mixed.engine.reduced import Reduced
@@ -44,7 +45,12 @@ def require_size(count: int, r: int, structure: Structure, sharing: Sharing) -> 
 
 
 def estimate(
-    data: Reduced, labels: Array, assumed: Model, restricted: bool, hints: reml.Hints
+    data: Reduced,
+    labels: Array,
+    assumed: Model,
+    restricted: bool,
+    hints: reml.Hints,
+    doubt: Doubt | None,
 ) -> reml.Estimate:
     """As `reml.estimate`, but the subgroups share only what is `assumed`.
 
@@ -56,8 +62,14 @@ def estimate(
         sharing.re_var if model.psi is None else "common",
         sharing.resid_var if model.scale is None else "common",
     )
+
+    def shared() -> reml.Estimate:
+        plain = replace(data, within_by_domain=None)  # which would only be copied
+        counted = (data, labels) if doubt is None else doubt.completed(plain, labels)
+        return replace(reml.estimate(*counted, model, structure, restricted, hints), labels=labels)
+
     if sharing == SHARED or count == 1:
-        return reml.estimate(data, labels, model, structure, restricted, hints)
+        return shared()
     assert sharing.resid_var == "common" or data.within_by_domain is not None
     require_size(count, model.r, structure, sharing)
     parts = split_by_subgroup(data, labels)
@@ -73,14 +85,17 @@ def estimate(
         sharing.resid_var if own_scales.any() else "common",
     )
     if sharing == SHARED:
-        return reml.estimate(data, labels, model, structure, restricted)
+        return shared()
 
     pooled = reml.rough_point(data, labels, model, structure)
     blank = Variances.common(model.design, pooled.factor, pooled.scale, count)
     blank = replace(blank, own_psi=own_psi, own_scale=own_scales > 0, sharing=sharing)
     scales = np.where(blank.own_scale, own_scales, pooled.scale)
     best, converged = None, False
-    for start in _starts(parts, blank, scales, pooled.solution.beta, model, structure, restricted):
+    starts = _starts(parts, blank, scales, pooled.solution.beta, model, structure, restricted)
+    if doubt is not None:
+        parts = split_by_subgroup(*doubt.completed(data, labels))
+    for start in starts:
         point = SubgroupDeviance(parts, start, restricted, pooled.solution.null)
         if np.isinf(_value(point)):  # a σ² so small beside Ψ that rounding cannot carry it
             point = replace(point, variances=blank)

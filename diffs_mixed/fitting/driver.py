@@ -83,6 +83,7 @@ def _beside_dummies(
         penalized_params=found.penalized_params,
         converged=found.converged,
         probabilities=None if method.maximises_likelihood else inner.membership,
+        doubt=found.doubt,
         notes=found.notes,
     )
     return lambda _: grouping

@@ -1,6 +1,6 @@
 """A finished fit in working coordinates, and what follows from it by domain."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +12,8 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import domainwise
 from diffs_mixed.engine.covariance import SHARED
 from diffs_mixed.engine.differences import OwnEstimates
+from diffs_mixed.engine.gaussian import Gaussian
+from diffs_mixed.engine.maximise import maximise
 from diffs_mixed.engine.prior import Prior, fit_logit
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.reml import Estimate
@@ -189,9 +191,12 @@ class Fit:
     @cached_property
     def population_shares(self) -> Array:
         """(K,) for a domain of which nothing is known."""
-        if self.grouping.prior is None:
+        if self.grouping.prior is not None:
+            return self.prior.probabilities(self.problem.data.terms).mean(axis=1)
+        if (doubt := self.grouping.doubt) is None:
             return self.sizes / len(self.labels)
-        return self.prior.probabilities(self.problem.data.terms).mean(axis=1)
+        sure = self.sizes - np.bincount(self.labels[doubt.domains], minlength=len(self.sizes))
+        return (sure + doubt.probabilities.sum(axis=1)) / len(self.labels)
 
     @property
     def mixture_beta(self) -> Array:
@@ -214,8 +219,21 @@ class Fit:
         return [part[evenly_spread(len(part), len(part))] for part in parts]
 
     @property
+    def completed(self) -> "Fit":
+        """As a fit with known labels, in which each unsure domain stands in several subgroups."""
+        if self.grouping.doubt is None:
+            return self
+        data, labels = self.grouping.doubt.completed(self.problem.data, self.labels)
+        estimate = replace(self.estimate, labels=labels)
+        return replace(self, problem=replace(self.problem, data=data), estimate=estimate)
+
+    @cached_property
     def llf(self) -> float:
+        """Of the mixture if that was maximised, and otherwise of the partition taken as known."""
         basis, data, estimate = self.problem.basis, self.problem.data, self.estimate
+        if self.grouping.doubt is not None:
+            domains = Gaussian(data, estimate.model)
+            estimate = maximise(domains, labels=self.labels, reml=estimate.reml).estimate
         llf = (data.log_weight_sum - estimate.deviance) / 2 - data.nobs * np.log(basis.unit)
         jacobian = basis.log_jacobian(estimate.n_subgroups, estimate.solution.null)
         return float(llf + estimate.reml * jacobian)

@@ -164,7 +164,9 @@ def _given_labels(
     if hints.guess is None and found is not None and found.count == count:
         hints = hints._replace(guess=found.psi / found.scale)
     domains, restricted = Gaussian(data, Model(variances, structure, sharing)), problem.options.reml
-    estimate = maximise(domains, labels=grouping.labels, reml=restricted, hints=hints).estimate
+    estimate = maximise(
+        domains, labels=grouping.labels, doubt=grouping.doubt, reml=restricted, hints=hints
+    ).estimate
     return (grouping, estimate) if grouping.names is not None else _by_size(grouping, estimate)
 
 

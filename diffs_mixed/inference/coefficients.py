@@ -16,6 +16,7 @@ from diffs_mixed.inference.hypotheses import orthonormalised, wald_statistics
 from diffs_mixed.inference.sandwich import Clustered
 from diffs_mixed.inference.satterthwaite import ModelBased
 from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
+from diffs_mixed.inference.wrong_labels import WrongLabels
 
 _LEAST_JOINT_DF = 0.5  # below this, a sandwich has fewer domains' worth of rank than hypotheses
 
@@ -106,17 +107,26 @@ class Coefficients:
     @cached_property
     def roots(self) -> Roots:
         """The user's coefficients in whitened coordinates, with σ included."""
-        return self._roots_of(self.fit.problem.basis.fixed_map)
+        return self.roots_of(self.fit.problem.basis.fixed_map)
 
-    def _roots_of(self, mapping: Array) -> Roots:
-        return Roots.of(self.fit.estimate.solution, self.fit.estimate.scale, mapping)
+    def roots_of(self, mapping: Array) -> Roots:
+        """For the coefficients `mapping @ (α_k, β)` of the working ones."""
+        roots = Roots.of(self.fit.estimate.solution, self.fit.estimate.scale, mapping)
+        return self.errors.widened(roots) if isinstance(self.errors, WrongLabels) else roots
 
     @cached_property
-    def errors(self) -> ModelBased | Clustered | Asymptotic:
+    def errors(self) -> ModelBased | Clustered | WrongLabels | Asymptotic:
         if (root := self.fit.estimate.solution.joint_root) is not None:
             return Asymptotic(self.fit, root)
         clustered = self.fit.problem.options.cov_type == "cluster"
-        return Clustered(self.fit) if clustered else ModelBased(self.fit)
+        given = Clustered(self.fit) if clustered else ModelBased(self.fit)
+        doubt = self.fit.grouping.doubt
+        return given if doubt is None else WrongLabels(self.fit, doubt, given)
+
+    @property
+    def sandwich(self) -> Clustered | None:
+        given = self.errors.given if isinstance(self.errors, WrongLabels) else self.errors
+        return given if isinstance(given, Clustered) else None
 
     def covariance(self) -> Array:
         """(n, n), which is large with many subgroups and so is not kept."""
@@ -130,7 +140,7 @@ class Coefficients:
     def df(self) -> Array:
         # It has no units, and is made of fourth powers that the user's units could overflow.
         mapping = self.fit.problem.basis.fixed_map
-        roots = self._roots_of(mapping / np.abs(mapping).max(axis=1, keepdims=True))
+        roots = self.roots_of(mapping / np.abs(mapping).max(axis=1, keepdims=True))
         return self.errors.coefficient_df(roots) * self._determined
 
     @property
@@ -188,7 +198,7 @@ class Coefficients:
         # Working coordinates, as the user's can be too collinear to invert in.
         fit, alpha = self.fit, self.fit.estimate.solution.alpha
         (count, q), p = alpha.shape, fit.problem.data.p
-        roots = self._roots_of(np.eye(q + p))
+        roots = self.roots_of(np.eye(q + p))
         i, j = np.triu_indices(count, 1)
         statistics = wald_statistics(
             alpha[i] - alpha[j],
@@ -197,7 +207,7 @@ class Coefficients:
         )
         if (null := fit.estimate.solution.null) is not None:
             statistics[(null[i] + null[j]).any(axis=(1, 2))] = np.nan
-        if isinstance(self.errors, Clustered):
+        if self.sandwich is not None:
             # n domains give a sandwich of rank n − 1; a lone one has the model's full rank.
             ranks = np.where(fit.sizes > 1, fit.sizes - 1, q)
             statistics[ranks[i] + ranks[j] < q] = np.nan

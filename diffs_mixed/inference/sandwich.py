@@ -56,6 +56,8 @@ def _domains(fit: Fit, block: slice) -> _Domains:
     design = np.concatenate([design, np.pad(others, ((0, 0), (q, 0), (0, 0)))])
     design *= np.sqrt(estimate.scale / estimate.variances.scale_of(labels))
     rows, resid = design[:, :size], design[:, size]
+    if data.frequency is not None:  # the squares of both rows and scores then count by it
+        rows *= np.sqrt(data.frequency[block])
 
     leverage = la.matmul(rows, la.transpose(rows))
     adjustment = leverage / 2 + 3 / 8 * la.matmul(leverage, leverage)
@@ -119,7 +121,7 @@ class Clustered:
     """The covariance under ``cov_type="cluster"``; `middle` is the meat over σ²."""
 
     def __init__(self, fit: Fit) -> None:
-        self._fit, self._model = fit, ModelBased(fit)
+        self._fitted, self._fit, self._model = fit, fit.completed, ModelBased(fit)
         self._count, self._q = fit.estimate.n_subgroups, fit.problem.data.q
 
     def _parts(self) -> Iterator[_Domains]:
@@ -142,7 +144,7 @@ class Clustered:
                 )
                 modelled = from_model if modelled is None else modelled + from_model
         if self._fit.error_model.estimates_weights:
-            feedback = _weight_feedback(self._fit)
+            feedback = _weight_feedback(self._fitted)
             total = Arrow(total.own, total.cross @ feedback, feedback @ total.shared @ feedback)
         return total if modelled is None else total + modelled, modelled
 
@@ -150,8 +152,9 @@ class Clustered:
     def middle(self) -> Arrow:
         return self._meat[0]
 
-    def modelled_shares(self, roots: Roots) -> Array:
+    def modelled_shares(self) -> Array:
         """(p + Kq,) of each coefficient's variance that the domains' scores cannot show."""
+        roots = Roots.of(self._fit.estimate.solution, 1.0, self._fit.problem.basis.fixed_map)
         modelled, whole = self._meat[1], self._model.middle.diagonal(roots)
         return 0 * whole if modelled is None else modelled.diagonal(roots) / whole
 

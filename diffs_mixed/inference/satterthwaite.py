@@ -47,7 +47,7 @@ class ModelBased:
     @cached_property
     def _sensitivity(self) -> _Sensitivity:
         with tuned_numpy():
-            return _sensitivity(self._fit)
+            return _sensitivity(self._fit.completed)
 
     def _df(self, form: Callable[[Arrow], Array]) -> Array:
         sensitivity, variance = self._sensitivity, form(self.middle)
@@ -78,7 +78,7 @@ class ModelBased:
 
 def _sensitivity(fit: Fit) -> _Sensitivity:
     estimate, data, options = fit.estimate, fit.problem.data, fit.problem.options
-    r, spare = estimate.assumptions.r, data.n_domains - estimate.n_subgroups
+    r, spare = estimate.assumptions.r, round(data.total()) - estimate.n_subgroups
     # Ψ counts as estimated also where it is held, having been borrowed from the default fit.
     free_psi, free_scale = options.cov_re is None and spare > 0 and r > 0, options.scale is None
     if estimate.variances.sharing == covariance.SHARED:
@@ -145,16 +145,18 @@ def _as_if_balanced(fit: Fit, free_psi: bool, free_scale: bool) -> _Sensitivity:
     def precision(block: slice) -> Array:
         return gls.weighted_products(data, factor, block)[0][:, : data.u].sum(axis=-1)
 
-    mean = design.T @ sum(thread_map(precision, data.blocks())) @ design / data.n_domains
+    mean = design.T @ sum(thread_map(precision, data.blocks())) @ design / data.total()
     whitener = la.root_of(np.linalg.pinv(mean, hermitian=True)).T
 
     def slope(block: slice) -> Arrow:
         products, labels = gls.weighted_products(data, factor, block)[0], fit.labels[block]
-        leverage = gls.scores_and_leverage(products, labels, fit.estimate.solution)[1]
+        leverage = gls.scores_and_leverage(
+            products, labels, fit.estimate.solution, data.frequency_of(block)
+        )[1]
         leverage = np.tensordot(whitener @ design.T, leverage, 1)
         return Arrow.summed(leverage, leverage, labels, count, data.q)
 
-    between = free_psi * max(data.n_domains - count, 1) ** -0.5
-    within = free_scale * max(data.within_fit.df, data.n_domains - count, 1) ** -0.5
+    between = free_psi * max(data.total() - count, 1) ** -0.5
+    within = free_scale * max(data.within_fit.df, data.total() - count, 1) ** -0.5
     root = np.array([[between, -within], [0.0, within]])
     return _Sensitivity([reduce(add, thread_map(slope, data.blocks()))], root)

@@ -82,6 +82,11 @@ class Arrow:
     def __add__(self, other: "Arrow") -> "Arrow":
         return Arrow(self.own + other.own, self.cross + other.cross, self.shared + other.shared)
 
+    def widened(self, size: int) -> "Arrow":
+        """With so many further shared coordinates, on which it is the identity."""
+        cross = np.pad(self.cross, ((0, 0), (0, 0), (0, size)))
+        return Arrow(self.own, cross, block_diag(self.shared, np.eye(size)))
+
     def between(self, contrasts: Contrasts) -> Array:
         """(J, J) the quadratic form in some contrasts."""
         own, shared = contrasts

@@ -10,6 +10,7 @@ import pandas as pd
 from diffs_mixed.base.options import FitOptions, refuse_conflicts
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.covariance import Sharing, VarianceModel
+from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.engine.params import Model, Params
 from diffs_mixed.engine.prior import Prior
 from diffs_mixed.engine.reduced import Reduced
@@ -68,6 +69,7 @@ class Grouping:
     start: tuple[Model, Params] | None = None
     prior: Prior | None = None  # under maximum likelihood or membership terms
     probabilities: Array | None = None  # (K, M) if the search saw the rows in another form
+    doubt: Doubt | None = None  # if the estimates allow for labels that may be wrong
     notes: tuple[Note, ...] = field(default=())
 
 

@@ -5,7 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.covariance import Sharing
+from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.engine.prior import filled, fit_logit
 from diffs_mixed.engine.reduced import some_domains
 from diffs_mixed.methods.base import TOO_FEW_DOMAINS, Grouping, Note, Problem, without_choice
@@ -16,8 +18,9 @@ from diffs_mixed.search import race
 from diffs_mixed.search.choice import choose
 from diffs_mixed.search.evidence import Evidence
 from diffs_mixed.search.few_domains import has_subgroups
+from diffs_mixed.search.model import Mixture
 from diffs_mixed.search.order import canonical_order
-from diffs_mixed.search.posterior import likeliest, posterior, subgroup_densities
+from diffs_mixed.search.posterior import placed, subgroup_densities
 from diffs_mixed.search.search import Search, search
 from diffs_mixed.search.sharing import Choices
 from diffs_mixed.search.table import Table
@@ -47,13 +50,7 @@ def find(problem: Problem) -> Grouping:
         return replace(one_subgroup(problem), selection=selection, notes=notes)
 
     mixture = chosen.mixture
-    labels = likeliest(evidence, mixture, chosen.subgroup_of if chosen.has_peaks else None)
-    if evidence.terms is not None:  # as `Fit.membership` will have them
-        densities = subgroup_densities(evidence, mixture, chosen.subgroup_of)
-        prior = fit_logit(densities, evidence.terms).probabilities(evidence.terms)
-        labels = (densities * prior).argmax(axis=0)
-    if wanted and not np.bincount(labels, minlength=wanted).all():
-        labels = filled(labels, posterior(evidence, mixture).membership, evidence.rank)
+    labels, doubt = _labels(evidence, mixture, chosen.subgroup_of, keep_all=bool(wanted))
     grouping = Grouping(
         labels=labels,
         selection=selection,
@@ -61,12 +58,31 @@ def find(problem: Problem) -> Grouping:
         components=chosen.subgroup_of,
         sharing=chosen.sharing,
         converged=mixture.converged,
+        doubt=doubt.that_matters(problem.data, labels),
         notes=notes,
     )
     if (kept := without_empty(grouping)) is grouping:
         return grouping
     note = Note("A component of the chosen mixture won no domain and was left out.")
     return replace(kept, notes=(*notes, note))
+
+
+def _labels(
+    evidence: Evidence, mixture: Mixture, subgroup_of: Array, keep_all: bool
+) -> tuple[Array, Doubt]:
+    """With `keep_all`, a subgroup that wins no domain is given one."""
+    if evidence.terms is None:
+        labels, doubt = placed(evidence, mixture, subgroup_of)
+        if not keep_all or len(np.unique(labels)) > subgroup_of.max():
+            return labels, doubt
+    densities = subgroup_densities(evidence, mixture, subgroup_of)
+    # As `Fit.membership` will have them.
+    joint = densities * fit_logit(densities, evidence.terms).probabilities(evidence.terms)
+    labels = winners = joint.argmax(axis=0)
+    if keep_all:
+        labels = filled(winners, joint / joint.sum(axis=0), evidence.rank)
+    stayed = np.flatnonzero(labels == winners)
+    return labels, Doubt.of(joint[:, stayed], stayed)
 
 
 def has_room_for_two(evidence: Evidence) -> bool:

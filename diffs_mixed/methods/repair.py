@@ -6,15 +6,19 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.methods.base import Grouping
 from diffs_mixed.search.posterior import by_subgroup
 
 
 def relabel(grouping: Grouping, new_labels: Array) -> Grouping:
-    """Subgroup k becomes `new_labels[k]`; several may become one."""
+    """Subgroup k becomes `new_labels[k]`; several may become one, and −1 drops an empty one."""
     components = None if grouping.components is None else new_labels[grouping.components]
     if grouping.probabilities is not None:
         grouping = replace(grouping, probabilities=by_subgroup(grouping.probabilities, new_labels))
+    if (doubt := grouping.doubt) is not None:
+        doubt = Doubt.of(by_subgroup(doubt.probabilities, new_labels), doubt.domains)
+        grouping = replace(grouping, doubt=doubt if len(doubt.domains) else None)
     labels = new_labels[grouping.labels]
     return replace(grouping, labels=labels, components=components, start=None, prior=None)
 
@@ -39,4 +43,4 @@ def without_empty(grouping: Grouping) -> Grouping:
         return grouping
     kept = np.flatnonzero(used[subgroup_of])
     rest = replace(grouping, mixture=mixture.take(kept), components=subgroup_of[kept])
-    return relabel(rest, np.cumsum(used) - 1)
+    return relabel(rest, np.cumsum(used) * used - 1)

@@ -10,7 +10,6 @@ from diffs_mixed.engine.unequal_variances import clear_spread
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.coefficients import Coefficients
 from diffs_mixed.inference.findings import Findings
-from diffs_mixed.inference.sandwich import Clustered
 from diffs_mixed.reduce.error_models import DomainErrors
 from diffs_mixed.rows.lone import lone_note
 from diffs_mixed.rows.source import Rows
@@ -57,9 +56,9 @@ def _on_inference(fit: Fit) -> Iterator[str]:
 
 
 def _on_clustering(coefficients: Coefficients) -> Iterator[str]:
-    if not isinstance(coefficients.errors, Clustered):
+    if coefficients.sandwich is None:
         return
-    modelled = coefficients.errors.modelled_shares(coefficients.roots) > _MODELLED_SHARE
+    modelled = coefficients.sandwich.modelled_shares() > _MODELLED_SHARE
     if modelled.any():
         yield (
             "A single domain determines these, so their standard errors rest partly or wholly on "

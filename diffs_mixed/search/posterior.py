@@ -10,6 +10,7 @@ from diffs_mixed.base import linalg as la
 from diffs_mixed.base.parallel import thread_map
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.domainwise import squared_errors
+from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.residuals import sums_at
 from diffs_mixed.search import em, noise, unequal
@@ -44,16 +45,23 @@ def posterior(evidence: Evidence, mixture: Mixture) -> Posterior:
     return Posterior(*(np.concatenate(part, axis=1) for part in zip(*parts, strict=True)))
 
 
-def likeliest(evidence: Evidence, mixture: Mixture, subgroup_of: Array | None = None) -> Array:
-    """(M,) each domain's most probable component, or its subgroup under `subgroup_of` (K,)."""
+def likeliest(evidence: Evidence, mixture: Mixture) -> Array:
+    """(M,) each domain's most probable component."""
+    return placed(evidence, mixture, np.arange(mixture.count))[0]
 
-    def of_block(block: slice) -> Array:
-        membership = _posterior(evidence, mixture, block).membership
-        if subgroup_of is not None:
-            membership = by_subgroup(membership, subgroup_of)
-        return membership.argmax(axis=0)
 
-    return np.concatenate([*thread_map(of_block, _blocks(evidence, mixture))])
+def placed(evidence: Evidence, mixture: Mixture, subgroup_of: Array) -> tuple[Array, Doubt]:
+    """(M,) the most probable of the subgroups that the components (K,) make up, and the doubt."""
+    everyone = np.arange(evidence.n_domains)
+
+    def of_block(block: slice) -> tuple[Array, Array, Array]:
+        membership = by_subgroup(_posterior(evidence, mixture, block).membership, subgroup_of)
+        doubt = Doubt.of(membership, everyone[block])
+        return membership.argmax(axis=0), doubt.domains, doubt.probabilities
+
+    parts = zip(*thread_map(of_block, _blocks(evidence, mixture)), strict=True)
+    labels, *doubt = (np.concatenate(part, axis=-1) for part in parts)
+    return labels, Doubt(*doubt)
 
 
 def nearest_distances(evidence: Evidence, mixture: Mixture) -> Array:
