@@ -16,6 +16,7 @@ from diffs_mixed.search import em, race
 from diffs_mixed.search.evidence import Evidence
 from diffs_mixed.search.linkage import standard_axes
 from diffs_mixed.search.model import GAUSSIAN_DF, Batch, Mixture
+from diffs_mixed.search.moves import with_structure
 from diffs_mixed.search.tuning import TUNING
 
 
@@ -24,7 +25,7 @@ def has_subgroups(data: Reduced, evidence: Evidence, null: Mixture) -> bool:
     # One stream for all fits, so that the verdict is a function of the data.
     rng, variances = np.random.default_rng(0), evidence.variances
     shocks = rng.standard_normal((TUNING.null_draws, variances.r, data.n_domains))
-    local = variances.design @ stable_root(null.psi) @ shocks
+    local = variances.design @ stable_root(_richest_psi(evidence, null)) @ shocks
     draws = draw_own_estimates(
         data, evidence.noise, local, null.scale, variances.scale is None, rng
     )
@@ -36,6 +37,16 @@ def has_subgroups(data: Reduced, evidence: Evidence, null: Mixture) -> bool:
     if 0 < exceeding < enough:
         exceeding += np.count_nonzero(gains(evidence, null, draws[early:]) >= gain)
     return bool(exceeding < enough)
+
+
+def _richest_psi(evidence: Evidence, null: Mixture) -> Array:
+    """Few domains seldom pay for a correlation. Draws without it would make it pass for a gap."""
+    variances, size = evidence.variances, evidence.n_domains
+    if variances.psi is not None:
+        return null.psi
+    richest = covariance.UNSTRUCTURED if variances.r <= 3 else Structure("diagonal", 1)
+    start = with_structure(evidence, null, variances.structure or richest)
+    return race.refine(evidence, [start])[0].psi * size / (size - 1)
 
 
 def gains(evidence: Evidence, null: Mixture, thetas: Array) -> Array:
