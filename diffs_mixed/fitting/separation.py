@@ -14,6 +14,7 @@ from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.search.gaps import Landscape
 
 MOST_COMPARED = 500  # subgroups
+_MOST = 0.75  # of the domains
 _DOMAINS_A_TABLE = 20_000_000  # summed over its pairs; beyond this each pair has a sample
 
 
@@ -29,6 +30,19 @@ class Separation:
         sets = self.landscape.sets
         first = np.unique(sets, return_index=True)[1]
         return np.argsort(np.lexsort((first, -np.bincount(sets, self.landscape.sizes))))[sets]
+
+    @property
+    def verdict(self) -> str | None:
+        """ "separated", "one spread" or "too few"; None for one subgroup."""
+        land, n_sets = self.landscape, self.joined.max() + 1
+        if len(land.sizes) == 1:
+            return None
+        if n_sets > 1:
+            return "separated"
+        # A spread's thin tails are too few by nature, so they do not count against it.
+        largest = np.bincount(land.spreads, land.sizes).argmax() == land.spreads
+        is_whole = largest.sum() > 1 and land.sizes[largest].sum() > _MOST * land.sizes.sum()
+        return "one spread" if is_whole else "too few"
 
     @property
     def merged(self) -> Array:

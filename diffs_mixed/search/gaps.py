@@ -9,8 +9,9 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
+from scipy.sparse.csgraph import connected_components
 from scipy.spatial.distance import cdist
-from scipy.special import bdtr, expit
+from scipy.special import bdtr, bdtrc, expit
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
@@ -19,6 +20,8 @@ from diffs_mixed.search.tuning import TUNING
 
 _MOST_COUNTED = 20_000  # domains, beyond which a count is taken on a sample
 _LEAST_COUNTED = 200  # of the smaller subgroup's domains, however large the other is
+_LONG_STEP = 3.0  # standard deviations of a whole set of slices
+_GAP_DENSITY = 0.2  # of the thinner end's; Gaussian subgroups 4.3 apart leave as much between them
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,11 +64,27 @@ class Landscape:
         far = self._is_far(self.distances)
         if (far | np.eye(len(far), dtype=bool)).all():
             return np.arange(len(far))
-        sets = self._climb(far)
-        if 0 < sets.max() < len(sets) - 1:
+        sets, before = self._climb(far), len(far) - 1
+        while 0 < sets.max() < before:
             # A tail is far from a narrow slice, yet near the cloud that the slices make up.
-            sets = self._climb(far & self._is_far(self._distances_between_clouds(sets)))
+            far &= self._is_far(self._distances_between_clouds(sets))
+            # A curve is thin across, but its ends fray in steps that go by its whole length.
+            weights = (sets[:, None] == sets) * self.sizes * (self.sizes > 1)
+            shares = weights / weights.sum(axis=1, keepdims=True).clip(1)
+            radii = np.sqrt((shares @ self.distances**2 * shares).sum(axis=1) / 2)
+            far &= self.distances > _LONG_STEP * np.maximum.outer(radii, radii)
+            sets, before = self._climb(far), sets.max()
         return sets
+
+    @cached_property
+    def spreads(self) -> Array:
+        """(K,) from 0: the `sets`, divided wherever the domains are too few to rule out a gap."""
+        linked = np.zeros_like(self._neighbours)
+        for k, other in np.argwhere(np.triu(self._neighbours & (self.sets[:, None] == self.sets))):
+            end, middle = self._window_counts(k, other, self.sets == self.sets[k])
+            share = _GAP_DENSITY / (1 + _GAP_DENSITY)
+            linked[k, other] = middle and bdtrc(middle - 1, middle + end, share) < TUNING.null_level
+        return connected_components(linked, directed=False)[1]
 
     def valley_pvalue(
         self,
@@ -75,7 +94,19 @@ class Landscape:
         passes: Array | None = None,
         most: int = _MOST_COUNTED,
     ) -> float:
-        """Of a binomial test that the way between two centres is as dense as its thinner end.
+        """Of a binomial test that the way between two centres is as dense as its thinner end."""
+        end, middle = self._window_counts(k, other, among, passes, most)
+        return float(bdtr(middle, middle + end, 0.5)) if middle + end else 1.0
+
+    def _window_counts(
+        self,
+        k: int,
+        other: int,
+        among: Array | None = None,
+        passes: Array | None = None,
+        most: int = _MOST_COUNTED,
+    ) -> tuple[int, int]:
+        """The domains at the thinner of two centres, and on the way between them.
 
         `among` (K,) marks the subgroups whose domains count, on a sample if they are over `most`.
         By default every domain does. The way is over the middle of the line or of the ridge, or
@@ -91,8 +122,7 @@ class Landscape:
         labels, estimates = self._sample(among, min(most, _MOST_COUNTED), least)
         line = second - first
         counts = window_counts(*estimates, points, line, (line @ self.precisions @ line)[labels])
-        end, middle = counts[:2].min(), counts[3:].reshape(-1, 2).min(axis=1).max(initial=counts[2])
-        return float(bdtr(middle, middle + end, 0.5)) if middle + end else 1.0
+        return counts[:2].min(), counts[3:].reshape(-1, 2).min(axis=1).max(initial=counts[2])
 
     def _on_ridge(self, k: int, other: int) -> Array:
         """(q,) halfway along Ray and Lindsay's ridgeline, which bends where two clouds point
