@@ -14,10 +14,13 @@ from diffs_mixed.exceptions import InputTypeError, OptionError
 
 _CHOICES = {
     "cov_structure": ("auto", "unstructured", "diagonal", "isotropic"),
-    "cov_type": ("nonrobust", "cluster"),
+    "cov_type": ("auto", "nonrobust", "cluster"),
     "re_var": ("auto", "common", "proportional", "subgroup"),
     "resid_var": ("auto", "common", "subgroup", "domain"),
 }
+# The options that the default method settles from the data, and what "auto" means for the others.
+AUTOMATIC: dict[str, Any] = {"robust": False, "correlation": None, "cov_type": "nonrobust"}
+WILD_CUTOFF = 5.0  # standard deviations; one Gaussian row in two million lies beyond
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +36,11 @@ class FitOptions:
     cov_re: Any = None  # a known Ψ
     scale: float | None = None  # a known σ²
     reml: bool = True
-    cov_type: str = "nonrobust"  # of the coefficients
+    cov_type: str = "auto"  # of the coefficients
     re_var: str = "auto"  # whether the subgroups share Ψ
     resid_var: str = "auto"
-    robust: bool = False
-    correlation: str | None = None  # of the errors
+    robust: bool | float | str = "auto"  # a number is the cutoff, in standard deviations
+    correlation: str | None = "auto"  # of the errors
     seed: int = 0
 
     def as_dict(self) -> dict[str, Any]:
@@ -53,9 +56,10 @@ def checked_options(given: Mapping[str, Any]) -> FitOptions:
     for name, choices in _CHOICES.items():
         one_of(name, values[name], choices)
     if values["correlation"] is not None:
-        one_of("correlation", values["correlation"], ("ar1",))
-    for name in ("require_gap", "reml", "robust"):
+        one_of("correlation", values["correlation"], ("auto", "ar1"))
+    for name in ("require_gap", "reml"):
         values[name] = flag(name, values[name])
+    values["robust"] = _robust(values["robust"])
     values["seed"] = whole_number("seed", values["seed"], least=0)
     values["nu"] = number_between("nu", values["nu"], 0, 1)
     if values["n_subgroups"] is not None:
@@ -67,6 +71,16 @@ def checked_options(given: Mapping[str, Any]) -> FitOptions:
     options = FitOptions(**values)
     refuse_conflicts(_conflicts(options))
     return options
+
+
+def _robust(value: Any) -> bool | float | str:
+    if isinstance(value, str):
+        return one_of("robust, unless True, False or a cutoff,", value, ("auto",))
+    if isinstance(value, int | float | np.number) and value > 1:
+        if value < WILD_CUTOFF:
+            raise OptionError(f"A cutoff for robust must be at least {WILD_CUTOFF:g}, not {value}.")
+        return number_between("robust", value, 0, np.inf)
+    return flag("robust", value)
 
 
 def _own_partition(subgroups: Any) -> Any:

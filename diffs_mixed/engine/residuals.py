@@ -23,18 +23,21 @@ def sums_at(data: Reduced, beta: Array) -> Array:
     return sums
 
 
+def residual_variance_ratios(data: Reduced, sums: Array) -> tuple[Array, Array]:
+    """(M,) each domain's residual variance over the typical one, and its df, at least 1.
+
+    The ratio is zero where a domain has no residuals, or fewer than three domains have.
+    """
+    usable, df = sums > 1e-12 * sums.mean(), data.residual_df.clip(1)
+    if np.count_nonzero(usable) < 3:
+        return np.zeros(len(sums)), df
+    variances, root = sums * usable / df, 1 - 2 / (9 * df)
+    # Wilson and Hilferty's median of χ²/df.
+    return variances / np.median((variances / (root * root * root))[usable]), df
+
+
 def wild_domains(data: Reduced, sums: Array) -> Array:
     """Positions of domains whose residuals are far beyond the rest, the worst first."""
-    is_usable, df = sums > 1e-12 * sums.mean(), data.residual_df
-    variances = np.divide(sums, df, out=np.zeros(len(sums)), where=is_usable)
-    count = np.count_nonzero(is_usable)
-    near_the_worst = np.count_nonzero(variances >= variances.max() / _WILD_RATIO)
-    if count < 3 or 2 * near_the_worst > count:  # as a rule, which saves the median
-        return np.arange(0)
-    usable = np.flatnonzero(is_usable)
-    variances, df = variances[usable], df[usable]
-    # Wilson and Hilferty's median of χ²/df.
-    root = 1 - 2 / (9 * df)
-    ratios = variances / np.median(variances / (root * root * root))
+    ratios = residual_variance_ratios(data, sums)[0]
     wild = np.flatnonzero(ratios > _WILD_RATIO)
-    return usable[wild[np.argsort(-ratios[wild])]]
+    return wild[np.argsort(-ratios[wild])]

@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
 from diffs_mixed.base import linalg as la
+from diffs_mixed.base.options import FitOptions
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import domainwise
 from diffs_mixed.engine.covariance import SHARED
@@ -29,6 +31,14 @@ from diffs_mixed.search.posterior import by_subgroup, membership_of_rows, subgro
 UNDETERMINED = 1e-6  # the share of a contrast that may lie in the null space, as rounding
 
 
+class Choice(NamedTuple):
+    """An argument that was settled from the data."""
+
+    name: str
+    value: Any
+    reason: str
+
+
 @dataclass(frozen=True)
 class Fit:
     problem: Problem
@@ -41,6 +51,14 @@ class Fit:
     lag_correlation: float | None = None  # of the residuals before that, if it is clear
     transfer_sets: Array | None = None  # of a loaded fit; see `prediction.hedging`
     numbers: Array | None = None  # (K,) of found subgroups, which an update has kept
+    choices: tuple[Choice, ...] = ()
+    automatic: tuple[str, ...] = ()  # the options that were "auto"; `problem` has them settled
+
+    @property
+    def asked(self) -> FitOptions:
+        """The options as the user gave them."""
+        automatic: dict[str, Any] = dict.fromkeys(self.automatic, "auto")
+        return replace(self.problem.options, **automatic)
 
     @property
     def method(self) -> Method:

@@ -1,14 +1,17 @@
 """The rows of a model, reduced once for each set of options that needs them in its own form."""
 
 from dataclasses import replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple
 
+from diffs_mixed.base.options import WILD_CUTOFF
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.reduced import Reduced
-from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.exceptions import OptionError
+from diffs_mixed.fitting.fit import Choice, Fit
 from diffs_mixed.reduce.basis import Basis, orthonormal_terms
 from diffs_mixed.reduce.reduction import by_domain_is_cheap, reduce_source, residual_sums
-from diffs_mixed.reduce.robust import Outliers, find_outliers, require_rows
+from diffs_mixed.reduce.robust import Judgement, Outliers, judge, require_rows
 from diffs_mixed.reduce.serial import clear_lag_correlation
 from diffs_mixed.reduce.typical import in_typical_units
 from diffs_mixed.rows.source import Rows
@@ -24,6 +27,7 @@ class Reduction(NamedTuple):
     outliers: Outliers | None
     lag_correlation: float | None  # see `Fit`
     earlier: Array | None = None  # (M,) each domain's subgroup before an update, or 0
+    choices: tuple[Choice, ...] = ()  # that went into it, if its rows are gone
 
 
 class Reductions:
@@ -31,27 +35,41 @@ class Reductions:
 
     def __init__(self, source: Rows) -> None:
         self.source = source
-        self._known: dict[tuple[bool, bool], Reduction] = {}
+        self._known: dict[tuple[bool, Any], Reduction] = {}
+        self.held: Reduction | None = None  # if there are no rows
 
     def adopt(self, reduction: Reduction) -> None:
         """Let a model without rows fit from summaries."""
+        self.held, outliers = reduction, reduction.outliers
         for by_domain in {False, reduction.data.within_by_domain is not None}:
-            self._known[by_domain, reduction.outliers is not None] = reduction
+            self._known[by_domain, outliers and outliers.screen.cutoff] = reduction
 
-    def get(self, by_domain: bool, robust: bool) -> Reduction:
+    @cached_property
+    def judgement(self) -> Judgement | None:
+        """Of each row's error; None if the rows have no typical one."""
+        return judge(self.source, self.get(False, robust=False).basis)
+
+    def get(self, by_domain: bool, robust: Any) -> Reduction:
         """`by_domain` asks for each domain's own cross-products of [X y]."""
-        if (by_domain, robust) not in self._known:
+        cutoff = max(WILD_CUTOFF, robust) if robust else None
+        if (by_domain, cutoff) not in self._known:
             by_domain = by_domain or by_domain_is_cheap(self.source)
-        if (by_domain, robust) not in self._known:
-            self._known[by_domain, robust] = self._reduce(by_domain, robust)
-        return self._known[by_domain, robust]
+        if (by_domain, cutoff) not in self._known:
+            self._known[by_domain, cutoff] = self._reduce(by_domain, cutoff)
+        return self._known[by_domain, cutoff]
 
-    def _reduce(self, by_domain: bool, robust: bool) -> Reduction:
+    def _reduce(self, by_domain: bool, cutoff: float | None) -> Reduction:
         rows, outliers = self.source, None
-        if robust:
+        if cutoff is not None:
             require_rows(rows)
             plain = self.get(by_domain, robust=False)
-            rows, outliers = find_outliers(rows, plain.basis)
+            if self.judgement is None:
+                raise OptionError(
+                    "robust=True finds no typical error to judge the rows by: most responses are "
+                    "fitted exactly, as when they move in steps or follow from the covariates. Fit "
+                    "without it, and set any wild values to NaN."
+                )
+            rows, outliers = self.judgement.weigh(cutoff)
             if outliers.index.empty:
                 return plain._replace(outliers=outliers)
         basis, data = in_typical_units(rows, *reduce_source(rows, by_domain))
@@ -72,9 +90,8 @@ def reduction_of(fit: Fit, rows: Rows) -> Reduction:
     errors, problem = fit.error_model, fit.problem
     data = errors.unweigh(problem.data)
     earlier = None if fit.numbers is None else fit.numbers[fit.labels]
-    return Reduction(
-        rows, problem.basis, data, errors.residual_sums, fit.outliers, fit.lag_correlation, earlier
-    )
+    learned = errors.residual_sums, fit.outliers, fit.lag_correlation
+    return Reduction(rows, problem.basis, data, *learned, earlier, fit.choices)
 
 
 def refittable(fit: Fit, rows: Rows) -> Reduction | None:

@@ -88,7 +88,7 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
     earlier = np.zeros(len(domains), np.int64)
     if fit.grouping.names is None:
         earlier[at_old] = fit.names[fit.labels]
-    return Reduction(rows, basis, data, sums, None, old.lag_correlation, earlier)
+    return Reduction(rows, basis, data, sums, None, old.lag_correlation, earlier, old.choices)
 
 
 def _time_spans(domains: pd.Index, *parts: tuple[Array | None, Array]) -> Array | None:

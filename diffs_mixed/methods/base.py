@@ -90,6 +90,7 @@ class Method:
     # Whether its estimates are the mixture's own, and not those of GLS given the labels.
     maximises_likelihood: bool = False
     takes_membership: bool = False
+    chooses_options: bool = False  # whether "auto" looks at the data, or means the textbook's
 
     def require_options(self, options: FitOptions) -> None:
         named, count = f"method={self.name!r}", options.n_subgroups

@@ -10,7 +10,12 @@ METHODS = {
     method.name: method
     for method in (
         Method(
-            "diffs", diffs.find, takes_partition=True, follows_mixture=True, takes_membership=True
+            "diffs",
+            diffs.find,
+            takes_partition=True,
+            follows_mixture=True,
+            takes_membership=True,
+            chooses_options=True,
         ),
         Method(
             "mixture",

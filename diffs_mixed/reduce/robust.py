@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from diffs_mixed.base.options import WILD_CUTOFF as CUTOFF
 from diffs_mixed.base.parallel import thread_map
 from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import OptionError
@@ -18,7 +19,6 @@ from diffs_mixed.reduce.basis import Basis
 from diffs_mixed.reduce.own_fits import OwnFits, Places, SortedRows
 from diffs_mixed.rows.source import Rows
 
-CUTOFF = 5.0  # standard deviations; one Gaussian row in two million lies beyond
 _NOISIEST = 15.0  # a domain's own standard deviation is believed up to this multiple of the typical
 _NEAR_WORST = 0.75  # rows this close to their domain's worst go with it; its neighbours fall short
 _MOST_ROUNDS = 25
@@ -35,12 +35,15 @@ class Screen:
     centre: Array  # (u,) of the domains' local coefficients, after any absorbed intercept
     spread: Array  # (u,) their standard deviations
     sd: float  # of a row of weight 1
+    cutoff: float = CUTOFF  # of a wild row's error, in standard deviations of its domain's
 
     def weigh(self, rows: Rows) -> tuple[Rows, "Outliers"]:
         """New rows, judged as those of the fit were."""
         require_rows(rows)
         sample, places = SortedRows.of(rows, self.transform)
-        return _weigh(rows, sample, places, *_judge(sample, self, learn=False))
+        return Judgement(rows, sample, places, *_judge(sample, self, learn=False)).weigh(
+            self.cutoff
+        )
 
 
 @dataclass(frozen=True)
@@ -57,39 +60,84 @@ def require_rows(rows: Rows) -> None:
         )
 
 
-def find_outliers(rows: Rows, basis: Basis) -> tuple[Rows, Outliers]:
-    """The rows with the wild ones weighted down. `basis` only conditions the columns."""
+@dataclass(frozen=True)
+class Judgement:
+    """Each of n rows' error, were it predicted from the ordinary rows of its domain."""
+
+    rows: Rows
+    sample: SortedRows
+    places: Places
+    screen: Screen
+    errors: Array  # (n,)
+    sizes: Array  # (n,) in standard deviations; at most `CUTOFF` for the ordinary ones
+
+    @property
+    def tied_share(self) -> float:
+        """Of the rows that have the commonest response."""
+        return np.unique(self.sample.recorded, return_counts=True)[1].max() / len(self.sizes)
+
+    def largest(self, n_ordinary: int) -> Array:
+        """In falling order, the `sizes` beyond `CUTOFF` and so many more."""
+        count = min(int((self.sizes > CUTOFF).sum()) + n_ordinary, len(self.sizes))
+        return -np.sort(np.partition(-self.sizes, count - 1)[:count])
+
+    def weigh(self, cutoff: float) -> tuple[Rows, Outliers]:
+        """The rows, with those beyond `cutoff` weighted down."""
+        sample, wild = self.sample, self.sizes > cutoff
+        weights, at = np.ones(len(wild)), self.places.order[wild]
+        # Where most rows are wild they may agree with each other, so together they count as one.
+        n_wild = sample.by_domain(1 * wild)
+        sharers = sample.by_row(np.where(2 * n_wild > sample.counts, n_wild, 1))[wild]
+        weights[at] = (self.screen.sd / self.errors[wild]).clip(-1, 1) ** 2 / sharers
+        outliers = Outliers(replace(self.screen, cutoff=cutoff), self.places.index[np.sort(at)])
+        return self.rows.reweighted(weights) if wild.any() else self.rows, outliers
+
+
+def judge(rows: Rows, basis: Basis) -> Judgement | None:
+    """None if there is no typical error. `basis` only conditions the columns."""
+    if rows.index is None:
+        return None
     transform = basis.transform[:-1, :-1]
     sample, places = SortedRows.of(rows, transform)
     size, u = float(np.abs(sample.response).max()), len(sample.local)
     start = Screen(
         transform, np.zeros(len(sample.common)), np.zeros(u), np.full(u, 1e4 * size), size
     )
-    return _weigh(rows, sample, places, *_judge(sample, start, learn=True))
+    try:
+        return Judgement(rows, sample, places, *_judge(sample, start, learn=True))
+    except _NoNoise:
+        return None
+
+
+class _NoNoise(Exception):
+    """Each deletion leaves more rows exact and so condemns others, until rounding decides."""
 
 
 def _judge(sample: SortedRows, screen: Screen, learn: bool) -> tuple[Screen, Array, Array]:
-    """The screen, which rows (n,) are wild, and their errors."""
-    screen, kept, errors = _delete(sample, screen, learn)
-    if learn:
-        _require_noise(sample, kept, screen.sd)
+    """The screen, and the `errors` and `sizes` of a `Judgement`."""
+    screen, kept, errors, own_sd = _delete(sample, screen, learn)
+    few_kept = kept.mean() < 1 - MOST_WILD_SHARE
+    if learn and few_kept and screen.sd < _EXACT * sample.response[kept].std():
+        raise _NoNoise
+
+    def sizes() -> Array:
+        return np.abs(errors) / sample.by_row(own_sd.clip(screen.sd, _NOISIEST * screen.sd))
+
     for _ in range(_MOST_ROUNDS * (not kept.all())):
         screen, errors, own_sd = _errors(sample, kept, screen, learn)
         if learn:  # the median takes a noisy minority for wild
             screen = replace(screen, sd=max(screen.sd, _spreads(errors[kept])[1]))
-        limit = CUTOFF * own_sd.clip(screen.sd, _NOISIEST * screen.sd)
-        back = ~kept & (np.abs(errors) <= sample.by_row(limit))
-        if not back.any():
+        if not (back := ~kept & (sizes() <= CUTOFF)).any():
             break
         kept |= back
-    return screen, ~kept, errors
+    return screen, errors, np.where(kept, sizes().clip(0, CUTOFF), sizes())
 
 
-def _delete(sample: SortedRows, screen: Screen, learn: bool) -> tuple[Screen, Array, Array]:
-    """The screen, the rows (n,) that are left when they agree, and the errors."""
+def _delete(sample: SortedRows, screen: Screen, learn: bool) -> tuple[Screen, Array, Array, Array]:
+    """The screen, the rows (n,) that are left when they agree, and the rest of `_errors`."""
     kept, counts = np.ones(len(sample.response), dtype=bool), sample.counts
     for turn in range(_MOST_ROUNDS):
-        screen, errors, _ = _errors(sample, kept, screen, learn)
+        screen, errors, own_sd = _errors(sample, kept, screen, learn)
         sizes = np.abs(errors) * kept
         n_kept = sample.by_domain(1 * kept)
         typical = np.sqrt(sample.by_domain(sizes**2) / n_kept.clip(1))
@@ -100,17 +148,7 @@ def _delete(sample: SortedRows, screen: Screen, learn: bool) -> tuple[Screen, Ar
         if not worst.any() and (turn or not learn):  # the first round had no prior
             break
         kept &= ~worst
-    return screen, kept, errors
-
-
-def _require_noise(sample: SortedRows, kept: Array, sd: float) -> None:
-    """Each deletion leaves more rows exact and so condemns others, until rounding decides."""
-    if kept.mean() < 1 - MOST_WILD_SHARE and sd < _EXACT * sample.response[kept].std():
-        raise OptionError(
-            "robust=True finds no typical error to judge the rows by: most responses are fitted "
-            "exactly, as when they move in steps or follow from the covariates. Fit without it, "
-            "and set any wild values to NaN."
-        )
+    return screen, kept, errors, own_sd
 
 
 def _errors(
@@ -161,15 +199,3 @@ def _population(coefficients: Array, sd: float) -> tuple[Array, Array]:
     outer = min(1 + m // 100, (m - 1) // 2)
     low, centre, high = ordered[:, [outer, m // 2, -1 - outer]].T
     return centre, np.maximum(np.maximum(high - centre, centre - low) / 2, sd)
-
-
-def _weigh(
-    rows: Rows, sample: SortedRows, places: Places, screen: Screen, wild: Array, errors: Array
-) -> tuple[Rows, Outliers]:
-    weights, at = np.ones(len(wild)), places.order[wild]
-    # Where most rows are wild they may agree with each other, so together they count as one.
-    n_wild = sample.by_domain(1 * wild)
-    sharers = sample.by_row(np.where(2 * n_wild > sample.counts, n_wild, 1))[wild]
-    weights[at] = (screen.sd / errors[wild]).clip(-1, 1) ** 2 / sharers
-    outliers = Outliers(screen, places.index[np.sort(at)])
-    return rows.reweighted(weights) if wild.any() else rows, outliers

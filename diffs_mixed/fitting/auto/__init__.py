@@ -1,0 +1,1 @@
+"""What "auto" decides, a file for each option: its evidence, its threshold and its remedy."""
