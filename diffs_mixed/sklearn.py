@@ -61,13 +61,13 @@ class MixedTransferRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type
         time: Any = None,
         membership: str | None = None,
         domain_effects: bool = False,
-        correlation: str | None = None,
+        correlation: str | None = "auto",
         require_gap: bool = False,
         cov_structure: str = "auto",
         reml: bool = True,
         re_var: str = "auto",
         resid_var: str = "auto",
-        robust: bool = False,
+        robust: bool | float | str = "auto",
         missing: str = "drop",
         na_values: Any = None,
         seed: int = 0,
@@ -128,7 +128,7 @@ class MixedTransferRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type
         if named and lags_of(model._spec.factors) and isinstance(model._source, MemoryRows):
             keys = [*self.results_.subgroups.index.names, self.time]
             frame = _with_earlier(frame.assign(**{model.endog_names: y}), model._source, keys)
-        if model._spec.weighted and self.correlation:  # new rows are taken to be like the last
+        if model._spec.weighted and self.results_.rho is not None:  # new rows are like the last
             return self.results_.get_prediction(frame, weights=np.nan).predicted_mean[:size]
         return self.results_.predict(frame).to_numpy(copy=True)[:size]
 

@@ -1,5 +1,6 @@
 """The model: check the options, then run the stages in order."""
 
+import copy
 import os
 from typing import Any, Self
 
@@ -157,11 +158,13 @@ class MixedTransferModel:
         return self._fit(checked_options(options))
 
     def _fit(self, options: FitOptions) -> MixedTransferResults:
-        fit = run(self._spec, self._reductions, options)
+        plan, fit = run(self._spec, self._reductions, options)
+        model = copy.copy(self)._attach(plan.spec, plan.reductions.source)
+        model._reductions = plan.reductions
         for note in fit.notes:
             if note.category is not None:
                 warn(note.text, note.category)
-        return MixedTransferResults(self, fit)
+        return MixedTransferResults(model, fit)
 
 
 def mixed_transfer(

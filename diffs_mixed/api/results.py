@@ -30,6 +30,7 @@ from diffs_mixed.fitting import updating
 from diffs_mixed.fitting.driver import run
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import separation_note
+from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reductions, refittable
 from diffs_mixed.inference import classification, own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
@@ -299,7 +300,7 @@ class MixedTransferResults(LikelihoodModelResults):
         """Refit with these options replaced and the others kept; with none, this same fit."""
         if not options:
             return self
-        return self.model._fit(checked_options(self._fit.problem.options.as_dict() | options))
+        return self.model._fit(checked_options(self._fit.asked.as_dict() | options))
 
     @property
     def method(self) -> str:
@@ -321,9 +322,33 @@ class MixedTransferResults(LikelihoodModelResults):
         return self._fit.estimate.n_subgroups
 
     @property
+    def shares(self) -> pd.Series:
+        """Each subgroup's estimated share of the population."""
+        return pd.Series(
+            self._fit.population_shares, self._fit.names.copy(), name="share", copy=True
+        )
+
+    @property
+    def choices(self) -> pd.DataFrame:
+        """A row for each argument that was settled from the data, with its value and the reason.
+
+        Passing those values gives the same fit.
+        """
+        table = pd.DataFrame(
+            self._fit.choices, columns=["argument", "value", "reason"], dtype=object
+        )
+        return table.set_index("argument")
+
+    @property
     def n_separated(self) -> int:
         """The count left when subgroups that no gap separates are joined."""
         return self._findings.n_separated
+
+    @property
+    def gap_verdict(self) -> str | None:
+        """``"separated"`` if a gap divides some of the subgroups; else ``"one spread"`` if the
+        domains run on between them, or ``"too few"`` to tell. None for one subgroup."""
+        return self._findings.separation.verdict
 
     @property
     def separated_subgroups(self) -> pd.Series:
@@ -432,9 +457,9 @@ class MixedTransferResults(LikelihoodModelResults):
         options = replace(
             self._fit.problem.options, method="mixture", subgroups=None, require_gap=False
         )
-        spec, reductions = self.model._spec, self.model._reductions
+        spec, reductions = replace(self.model._spec, tries_membership=False), self.model._reductions
         return compare_counts(
-            lambda count: run(spec, reductions, replace(options, n_subgroups=count)),
+            lambda count: run(spec, reductions, replace(options, n_subgroups=count))[1],
             counts,
             n_boot,
             seed,
@@ -557,7 +582,7 @@ class MixedTransferResults(LikelihoodModelResults):
         return self.params - half_panel_bias(
             self._fit,
             self.model._source,
-            lambda rows, options: run(spec, Reductions(rows), options),
+            lambda rows, options: Plan(spec, Reductions(rows), options).fit(),
         )
 
     # Prediction
@@ -776,6 +801,7 @@ class MixedTransferResults(LikelihoodModelResults):
         """
         updating.require_updatable(self._fit)
         spec, source = self.model._spec, self.model._source
+        spec = spec.without_membership() if spec.tries_membership else spec  # it is chosen again
         known = self._domains if source.lone is None else self._domains.append(source.lone.index)
         rows = read_new(spec, data, groups=groups, weights=weights, domains=known, to_fit=True)
         labels = updating.known_labels(self._fit, rows, subgroups)
@@ -783,7 +809,7 @@ class MixedTransferResults(LikelihoodModelResults):
             reduction = updating.with_new_rows(self._fit, source, rows)
         spec = replace(spec, weighted=spec.weighted or weights is not None)
         model = copy.copy(self.model)._attach(spec, reduction.rows, reduction)
-        return model._fit(replace(self._fit.problem.options, subgroups=labels))
+        return model._fit(replace(self._fit.asked, subgroups=labels))
 
     def cross_validate(self, n_rows: int = 3, n_folds: int = 5, seed: int = 0) -> pd.DataFrame:
         """Do subgroups help `transfer`? Hold out domains, show `n_rows` of each, score the rest.

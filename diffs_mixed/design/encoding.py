@@ -48,6 +48,7 @@ class Encoding:
     forms: Mapping[str, str] = field(default_factory=dict)  # by column; see `labels.form_of`
     probes: Mapping[str, Probe] = field(default_factory=dict)  # by factor
     looked_up: tuple[str, ...] = ()  # the names that a loaded fit took from where it was loaded
+    tries_membership: bool = False  # whether its terms, if it has any, are left to the fit
 
     def require_reusable(self, response: bool) -> None:
         """Refuse if the terms, or with `response` that too, cannot be computed as they were."""
@@ -111,9 +112,15 @@ class Encoding:
         layout = replace(layout, heterogeneous=z, extra=e, common=x, random=random)
         return self._with_recipes(layout, recipes)
 
+    def with_membership(self, names: Sequence[str]) -> "Encoding":
+        """With some of the global columns as those of the membership, and no others."""
+        layout, u = self.layout, len(self.layout.local)
+        own = (self.recipes[u + layout.common.index(name)] for name in names)
+        recipes = (*self.recipes[: len(layout.columns)], *own)
+        return self._with_recipes(replace(layout, membership=tuple(names)), recipes)
+
     def without_membership(self) -> "Encoding":
-        recipes = self.recipes[: len(self.layout.columns)]
-        return self._with_recipes(replace(self.layout, membership=()), recipes)
+        return self.with_membership([])
 
     def _with_recipes(self, layout: Layout, recipes: tuple[Recipe, ...]) -> "Encoding":
         used = {code for recipe in recipes for code, _ in recipe} | {*self.offsets}
@@ -181,6 +188,7 @@ class Encoding:
             "looked_up": sorted({*self.looked_up, *self._unsaved_names()}),
             "lengths": list(self.scope.lengths),
             "probes": {code: probe.to_plain() for code, probe in self.probes.items()},
+            "tries_membership": self.tries_membership,
         }
 
     @classmethod
@@ -214,6 +222,7 @@ class Encoding:
             dict(plain["forms"]),
             {code: Probe.from_plain(probe) for code, probe in plain["probes"].items()},
             tuple(plain["looked_up"]),
+            bool(plain.get("tries_membership")),
         )
 
 

@@ -6,7 +6,7 @@ from diffs_mixed.base.options import AUTOMATIC, FitOptions
 from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import OptionError
-from diffs_mixed.fitting.auto import correlation, cov_type, robust
+from diffs_mixed.fitting.auto import correlation, cov_type, membership, robust
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reductions
@@ -15,7 +15,7 @@ from diffs_mixed.methods.registry import method_for
 
 # In order. The first kind read the rows, and the second a fit.
 _BEFORE = {"robust": robust.decide, "correlation": correlation.decide}
-_AFTER = {"cov_type": cov_type.revise}
+_AFTER = {"membership": membership.revise, "cov_type": cov_type.revise}
 
 
 def require_possible(options: FitOptions, timed: bool, membership: bool) -> Method:
@@ -30,9 +30,10 @@ def require_possible(options: FitOptions, timed: bool, membership: bool) -> Meth
     return method
 
 
-def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> Fit:
-    source = reductions.source
-    method = require_possible(options, spec.time is not None, bool(source.layout.membership))
+def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> tuple[Plan, Fit]:
+    """The plan has the encoding of the fit, to which a choice may have added columns."""
+    source, has_terms = reductions.source, spec.layout.membership and not spec.tries_membership
+    method = require_possible(options, spec.time is not None, bool(has_terms))
     if (options.n_subgroups or 0) > len(source.domains):
         raise OptionError(
             f"n_subgroups is {options.n_subgroups}, but there are only "
@@ -41,7 +42,9 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> Fit:
     method.require_size(len(source.domains))
     automatic = tuple(name for name in AUTOMATIC if getattr(options, name) == "auto")
     plan = Plan(spec, reductions, replace(options, **{name: AUTOMATIC[name] for name in automatic}))
-    chosen = automatic if method.chooses_options and options.subgroups is None else ()
+    plan, chosen = membership.withdrawn(plan), {*automatic, *["membership"] * spec.tries_membership}
+    if not method.chooses_options or options.subgroups is not None:
+        chosen.clear()
     with tuned_numpy():
         if reductions.held is None:
             for name, decide in _BEFORE.items():
@@ -53,4 +56,14 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> Fit:
         fit = plan.fit()
         for name, revise in _AFTER.items():
             plan, fit = revise(plan, fit) if name in chosen else (plan, fit)
-    return replace(fit, choices=plan.choices, automatic=automatic)
+    plan = _with_variances(plan, fit) if fit.grouping.sharing else plan
+    return plan, replace(fit, choices=plan.choices, automatic=automatic)
+
+
+def _with_variances(plan: Plan, fit: Fit) -> Plan:
+    """The search chooses these together with the count."""
+    reasons = {"re_var": "in how widely their domains vary", "resid_var": "in their errors' size"}
+    for name, value in fit.estimate.variances.sharing._asdict().items():
+        if value != "common" and getattr(plan.options, name) == "auto":
+            plan = plan.choosing(name, value, f"the subgroups clearly differ {reasons[name]}")
+    return plan

@@ -4,8 +4,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from diffs_mixed.base.options import WILD_CUTOFF
 from diffs_mixed.base.typing import Array
+from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fitting.fit import Choice, Fit
@@ -43,6 +46,23 @@ class Reductions:
         self.held, outliers = reduction, reduction.outliers
         for by_domain in {False, reduction.data.within_by_domain is not None}:
             self._known[by_domain, outliers and outliers.screen.cutoff] = reduction
+
+    def with_membership(self, spec: Encoding, columns: dict[str, Array]) -> "Reductions":
+        """Under an encoding that differs only in those `columns` (M,), with nothing read again."""
+
+        def encoded(rows: Rows) -> Rows:
+            return rows.encoded_by(spec) if rows.readable else replace(rows, layout=spec.layout)
+
+        def changed(old: Reduction) -> Reduction:
+            basis, data = Basis(spec.layout, old.basis.transform), replace(old.data, terms=None)
+            if columns:
+                basis, data = with_terms(basis, data, np.array([*columns.values()]))
+            return old._replace(rows=encoded(old.rows), basis=basis, data=data)
+
+        new = Reductions(encoded(self.source))
+        new._known = {key: changed(reduction) for key, reduction in self._known.items()}
+        new.held = self.held and changed(self.held)
+        return new
 
     @cached_property
     def judgement(self) -> Judgement | None:

@@ -73,7 +73,7 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
         parts.append((lone_spans(joining), domains.get_indexer(joining.index)))
     spans = _time_spans(domains, *parts)
     why = "an update does not keep"
-    rows = Rows(old_rows.layout, domains, nobs, dropped, notes, why, spans, lone)
+    rows = Rows(new_rows.layout, domains, nobs, dropped, notes, why, spans, lone)
 
     basis, data = orthonormal_reduction(total, rows.layout, old.basis.transform)
     if rows.layout.membership:

@@ -115,18 +115,19 @@ class Coefficients:
         return self.errors.widened(roots) if isinstance(self.errors, WrongLabels) else roots
 
     @cached_property
-    def errors(self) -> ModelBased | Clustered | WrongLabels | Asymptotic:
+    def given_labels(self) -> ModelBased | Clustered | Asymptotic:
+        """The errors, but for what the default method adds for wrong labels."""
         if (root := self.fit.estimate.solution.joint_root) is not None:
             return Asymptotic(self.fit, root)
         clustered = self.fit.problem.options.cov_type == "cluster"
-        given = Clustered(self.fit) if clustered else ModelBased(self.fit)
-        doubt = self.fit.grouping.doubt
-        return given if doubt is None else WrongLabels(self.fit, doubt, given)
+        return Clustered(self.fit) if clustered else ModelBased(self.fit)
 
-    @property
-    def sandwich(self) -> Clustered | None:
-        given = self.errors.given if isinstance(self.errors, WrongLabels) else self.errors
-        return given if isinstance(given, Clustered) else None
+    @cached_property
+    def errors(self) -> ModelBased | Clustered | Asymptotic | WrongLabels:
+        doubt, given = self.fit.grouping.doubt, self.given_labels
+        if doubt is None or isinstance(given, Asymptotic):
+            return given
+        return WrongLabels(self.fit, doubt, given)
 
     def covariance(self) -> Array:
         """(n, n), which is large with many subgroups and so is not kept."""
@@ -207,7 +208,7 @@ class Coefficients:
         )
         if (null := fit.estimate.solution.null) is not None:
             statistics[(null[i] + null[j]).any(axis=(1, 2))] = np.nan
-        if self.sandwich is not None:
+        if isinstance(self.given_labels, Clustered):
             # n domains give a sandwich of rank n − 1; a lone one has the model's full rank.
             ranks = np.where(fit.sizes > 1, fit.sizes - 1, q)
             statistics[ranks[i] + ranks[j] < q] = np.nan

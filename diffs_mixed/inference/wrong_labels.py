@@ -33,11 +33,11 @@ class WrongLabels:
         if root.shape[1] > len(root):
             root = la.root_of(root @ root.T)
         self._own, self._shared = root[: count * q].reshape(count, q, -1), root[count * q :]
-        self.given = given
+        self._given = given
 
     @property
     def middle(self) -> Arrow:
-        return self.given.middle.widened(self._shared.shape[1])
+        return self._given.middle.widened(self._shared.shape[1])
 
     def widened(self, roots: Roots) -> Roots:
         more = roots.own @ self._own + roots.in_alpha @ self._shared
@@ -48,15 +48,15 @@ class WrongLabels:
 
     def coefficient_df(self, roots: Roots) -> Array:
         p = self._p
-        return self.given.coefficient_df(
+        return self._given.coefficient_df(
             Roots(roots.own, roots.in_alpha[..., :p], roots.in_beta[:, :p])
         )
 
     def contrast_df(self, contrasts: Contrasts) -> Array:
-        return self.given.contrast_df(Contrasts(contrasts.own, contrasts.shared[:, : self._p]))
+        return self._given.contrast_df(Contrasts(contrasts.own, contrasts.shared[:, : self._p]))
 
     def joint_df(self, contrasts: Contrasts) -> tuple[float, float]:
-        return self.given.joint_df(Contrasts(contrasts.own, contrasts.shared[:, : self._p]))
+        return self._given.joint_df(Contrasts(contrasts.own, contrasts.shared[:, : self._p]))
 
 
 def _missing_root(fit: Fit, doubt: Doubt) -> Array:

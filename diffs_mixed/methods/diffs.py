@@ -15,7 +15,7 @@ from diffs_mixed.methods.known import one_subgroup
 from diffs_mixed.methods.repair import without_empty
 from diffs_mixed.methods.selection import selection_notes, selection_rows
 from diffs_mixed.search import race
-from diffs_mixed.search.choice import choose
+from diffs_mixed.search.choice import Choice, choose
 from diffs_mixed.search.evidence import Evidence
 from diffs_mixed.search.few_domains import has_subgroups
 from diffs_mixed.search.model import Mixture
@@ -29,7 +29,6 @@ from diffs_mixed.search.tuning import TUNING
 
 def find(problem: Problem) -> Grouping:
     wanted = problem.options.n_subgroups
-    n_domains = len(problem.domains)
     if wanted == 1:
         return one_subgroup(problem)
     if (each_alone := without_choice(problem)) is not None:
@@ -37,12 +36,7 @@ def find(problem: Problem) -> Grouping:
     evidence = problem.evidence
     if not wanted and not has_room_for_two(evidence):
         return replace(one_subgroup(problem), notes=(TOO_FEW_DOMAINS,))
-    if wanted:
-        found = search(evidence, wanted).only([wanted])
-    else:
-        found = _calibrated_search(problem) if n_domains <= TUNING.few_domains else search(evidence)
-    asked = Sharing(problem.options.re_var, problem.options.resid_var)
-    choice = choose(found, Choices.of(evidence, asked), free_count=not wanted)
+    found, choice = choice_for(problem)
     chosen, rows = choice.chosen, selection_rows(found, choice)
     selection = pd.DataFrame(rows)
     notes = () if wanted else selection_notes(rows, chosen, found.last)
@@ -65,6 +59,18 @@ def find(problem: Problem) -> Grouping:
         return grouping
     note = Note("A component of the chosen mixture won no domain and was left out.")
     return replace(kept, notes=(*notes, note))
+
+
+def choice_for(problem: Problem) -> tuple[Search, Choice]:
+    evidence, wanted = problem.evidence, problem.options.n_subgroups
+    if wanted:
+        found = search(evidence, wanted).only([wanted])
+    elif evidence.n_domains <= TUNING.few_domains:
+        found = _calibrated_search(problem)
+    else:
+        found = search(evidence)
+    asked = Sharing(problem.options.re_var, problem.options.resid_var)
+    return found, choose(found, Choices.of(evidence, asked), free_count=not wanted)
 
 
 def _labels(

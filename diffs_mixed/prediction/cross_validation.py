@@ -12,8 +12,8 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.engine.reduced import some_domains
 from diffs_mixed.exceptions import IdentificationError, OptionError
-from diffs_mixed.fitting.driver import run
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reductions, reduction_of, with_terms
 from diffs_mixed.inference.coefficients import Coefficients
 from diffs_mixed.prediction.assignment import place
@@ -50,7 +50,7 @@ def cross_validate(
             held, kept = folds[codes] == fold, np.flatnonzero(folds != fold)
             try:
                 training = _training(fit, rows.only(~held), kept)
-                fits = [run(spec, training, options) for options in rivals.values()]
+                fits = [Plan(spec, training, options).fit() for options in rivals.values()]
             except IdentificationError as error:
                 raise IdentificationError(
                     f"Without the domains of one fold the model cannot be fitted. {error}"

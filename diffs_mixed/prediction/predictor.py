@@ -76,7 +76,7 @@ class Predictor:
 
     @cached_property
     def covariances(self) -> Covariances:
-        return Covariances.of(self.fit, self.coefficients.errors.middle)
+        return Covariances.of(self.coefficients)
 
     def means(self, level: str) -> Means:
         solution, basis = self.fit.estimate.solution, self.fit.problem.basis

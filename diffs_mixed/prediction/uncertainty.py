@@ -9,7 +9,8 @@ from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.prior import as_terms
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.inference.whitened import Arrow, Roots
+from diffs_mixed.inference.coefficients import Coefficients
+from diffs_mixed.inference.whitened import Roots
 from diffs_mixed.prediction.placement import Placement
 
 
@@ -35,21 +36,24 @@ class Covariances(NamedTuple):
     joint: Array | None  # of β, each α_k and each subgroup's logits, if the fit has a prior
 
     @classmethod
-    def of(cls, fit: Fit, middle: Arrow) -> "Covariances":
+    def of(cls, coefficients: Coefficients) -> "Covariances":
+        fit, middle = coefficients.fit, coefficients.errors.middle
         # Working coordinates, as the user's can be too collinear for a quadratic form.
         q, p, alpha = fit.problem.data.q, fit.problem.data.p, fit.estimate.solution.alpha
-        roots = Roots.of(fit.estimate.solution, fit.estimate.scale, np.eye(q + p))
-        shares = fit.sizes / len(fit.labels)
+        roots, shares = coefficients.roots_of(np.eye(q + p)), fit.population_shares
+        # What wrong labels take from one subgroup they give to another, so means are as without.
+        plain = Roots.of(fit.estimate.solution, fit.estimate.scale, np.eye(q + p))
+        given = coefficients.given_labels.middle
         averaging = np.zeros((q + p, p + alpha.size))
         averaging[:q, p:], averaging[q:, :p] = np.kron(shares, np.eye(q)), np.eye(p)
-        population = middle.between(roots.contrasts(averaging))
+        population = given.between(plain.contrasts(averaging))
         # The shares are those of a sample of domains.
         gaps = alpha - shares @ alpha
         population[:q, :q] += gaps.T * shares @ gaps / len(fit.labels)
         prior, joint, root = fit.grouping.prior, None, fit.estimate.solution.joint_root
         if prior is not None:
             logits = np.vstack(list(prior.root))
-            joint = block_diag(middle.dense(roots), logits @ logits.T)
+            joint = block_diag(given.dense(plain), logits @ logits.T)
             if root is not None:  # the shares' errors make up for much of those of the α
                 joint = np.vstack([root, logits]) @ np.vstack([root, logits]).T
         return cls(middle.by_subgroup(roots), population, joint)

@@ -10,6 +10,7 @@ from diffs_mixed.engine.unequal_variances import clear_spread
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.coefficients import Coefficients
 from diffs_mixed.inference.findings import Findings
+from diffs_mixed.inference.sandwich import Clustered
 from diffs_mixed.reduce.error_models import DomainErrors
 from diffs_mixed.rows.lone import lone_note
 from diffs_mixed.rows.source import Rows
@@ -56,9 +57,9 @@ def _on_inference(fit: Fit) -> Iterator[str]:
 
 
 def _on_clustering(coefficients: Coefficients) -> Iterator[str]:
-    if coefficients.sandwich is None:
+    if not isinstance(coefficients.given_labels, Clustered):
         return
-    modelled = coefficients.sandwich.modelled_shares() > _MODELLED_SHARE
+    modelled = coefficients.given_labels.modelled_shares() > _MODELLED_SHARE
     if modelled.any():
         yield (
             "A single domain determines these, so their standard errors rest partly or wholly on "

@@ -114,6 +114,7 @@ def read_frame(
         clock=contents.clock,
         na_values=codes,
         probes=contents.probes,
+        tries_membership=membership is None,
         forms={name: form for name, form in contents.forms.items() if form},
     )
     encoding, rows = _learned(opened, encoding, contents, doubts)

@@ -6,7 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed.base.options import FitOptions, checked_options, known_covariance
+from diffs_mixed.base.options import (
+    AUTOMATIC,
+    WILD_CUTOFF,
+    FitOptions,
+    checked_options,
+    known_covariance,
+)
 from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
@@ -47,7 +53,7 @@ def _write(fit: Fit, file: Contents) -> None:
     cov_re = known_covariance(problem.options.cov_re, problem.basis.layout.random)
     keys.FIT.write(fit, file)
     keys.DOMAINS.write(problem.domains, file)
-    keys.OPTIONS.write(problem.options, file, cov_re=cov_re)
+    keys.OPTIONS.write(problem.options, file, cov_re=cov_re, robust=bool(problem.options.robust))
     keys.BASIS.write(problem.basis, file)
     keys.SUMMARIES.write(problem.data, file)
     keys.ASSUMPTIONS.write(problem.variances, file)
@@ -129,6 +135,8 @@ def _options(file: Contents, domains: pd.Index, grouping: Grouping) -> FitOption
     if grouping.names is not None:
         labels = pd.Categorical.from_codes(grouping.labels, grouping.names)
         given["subgroups"] = pd.Series(labels, domains)
+    if given["robust"] and (cutoff := keys.OUTLIERS.read(file).screen.cutoff) != WILD_CUTOFF:
+        given["robust"] = cutoff
     options = checked_options(given)
     method_for(options)
     return options
@@ -163,6 +171,10 @@ def _require_consistent(fit: Fit) -> None:
         "subgroups": np.array_equal(np.unique(fit.labels), every),
         "components": np.isin(components, every).all()
         and (grouping.mixture is None) == (grouping.components is None),
+        "unsure domains": grouping.doubt is None
+        or np.isin(grouping.doubt.domains, np.arange(data.n_domains)).all(),
+        "options": {*fit.automatic} <= {*AUTOMATIC}
+        and all(getattr(options, name) != "auto" for name in AUTOMATIC),
         "sets": np.isin(transfer_sets(fit), every).all(),
         "numbers": fit.numbers is None or (np.diff(fit.numbers, prepend=0) > 0).all(),
         "domains": fit.problem.domains.is_unique,

@@ -8,13 +8,15 @@ from functools import partial
 from typing import Any
 
 from diffs_mixed import exceptions
+from diffs_mixed.base.options import WILD_CUTOFF
 from diffs_mixed.engine.covariance import Sharing, Structure, VarianceModel
+from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.engine.gls import Solution
 from diffs_mixed.engine.prior import Prior
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.reml import Estimate
 from diffs_mixed.engine.unequal_variances import VariancePrior
-from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.fit import Choice, Fit
 from diffs_mixed.methods.base import Grouping, Note
 from diffs_mixed.reduce.basis import Basis
 from diffs_mixed.reduce.error_models import DomainErrors
@@ -64,6 +66,10 @@ NOTES = Converted(
     lambda notes: [{"text": n.text, "warning": _WARNING_NAMES[n.category]} for n in notes],
     lambda notes: tuple(Note(str(n["text"]), WARNINGS[n["warning"]]) for n in notes),
 )
+CHOICES = Converted(
+    lambda choices: [choice._asdict() for choice in choices],
+    lambda choices: tuple(Choice(str(c["name"]), c["value"], str(c["reason"])) for c in choices),
+)
 
 # A record that builds a dict is one that `fits.py` has to complete.
 DOMAINS = Key("domains", Labels(M))
@@ -108,6 +114,7 @@ OUTLIERS = Record(
         centre=Key("outliers/centre", Numbers("screened columns")),
         spread=Key("outliers/spread", Numbers("screened columns")),
         sd=Key("outliers/sd", NUMBER),
+        cutoff=Key("outliers/cutoff", NUMBER, "it is that of robust=True", default=WILD_CUTOFF),
     ),
 )
 # From here on, numbers are in the working coordinates to which `transform` leads.
@@ -181,6 +188,12 @@ PARTITION = Record(
     probabilities=Key("partition/probabilities", Numbers(K, M), "the estimates give them"),
     converged=Key("partition/converged", FLAG),
     notes=Key("partition/notes", NOTES),
+    doubt=Record(
+        Doubt,
+        "the estimates take the labels as sure",
+        domains=Key("partition/unsure_domains", Integers("unsure domains")),
+        probabilities=Key("partition/unsure_probabilities", Numbers(K, "unsure domains")),
+    ),
     prior=Record(
         Prior,
         "the subgroups' probabilities are their shares",
@@ -257,6 +270,8 @@ FIT = Record(
     outliers=OUTLIERS,
     lag_correlation=Key("errors/lag_correlation", NUMBER, "no serial correlation was seen"),
     numbers=Key("partition/numbers", Integers(K), "no update has kept their numbers"),
+    choices=Key("choices", CHOICES, "nothing was settled from the data", default=()),
+    automatic=Key("options/automatic", TEXTS, "each option was given", default=()),
 )
 
 _PARTS = [value for value in globals().values() if isinstance(value, Key | Record)]

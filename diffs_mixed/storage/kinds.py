@@ -43,7 +43,7 @@ class Key:
     name: str
     kind: Kind
     absent: str | None = None  # what it means if it is left out, as must hold for earlier files
-    default: Any = None  # the value that is left out: None, or else a number, flag or text
+    default: Any = None  # the value that is left out: None, or else a number, flag, text or ()
 
     @property
     def keys(self) -> list["Key"]:

@@ -1,0 +1,97 @@
+"""membership=None: try the global terms that are constant within domains as membership terms.
+
+A covariate that tracks the subgroups would otherwise take the credit for their gap.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import solve_triangular
+from scipy.special import chdtrc
+
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.text import listed
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.reduced import NO_WITHIN_VARIATION
+from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.plan import Plan
+from diffs_mixed.fitting.reductions import with_terms
+from diffs_mixed.methods import diffs
+from diffs_mixed.search.tuning import TUNING
+
+# A second search is made only on one of these signs, so that clean data pay for none.
+_LEVEL = 0.01  # of a term's association with the labels
+_CLEAR_EFFECT = 4.0  # standard errors, beside either of ...
+_HEAVY_TAILS = 15.0  # ... so few degrees of freedom ...
+_RARE = 0.1  # ... or a subgroup of this share: the domains that go against the term
+_MOST_COLUMNS = 12
+
+Columns = dict[str, Array]  # by name, the value (M,) in each domain
+
+
+def withdrawn(plan: Plan) -> Plan:
+    """Without the terms that an earlier fit has chosen."""
+    is_chosen = plan.spec.tries_membership and plan.spec.layout.membership
+    return _with_columns(plan, {}) if is_chosen else plan
+
+
+def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
+    terms = _constant_terms(plan) if fit.grouping.selection["criterion"].notna().any() else {}
+    if not terms:
+        return plan, fit
+    suspects = {term: columns for term, columns in terms.items() if _is_suspect(fit, columns)}
+    columns = {name: values for term in suspects.values() for name, values in term.items()}
+    if 0 < len(columns) <= _MOST_COLUMNS:
+        problem = fit.problem
+        basis = replace(problem.basis, layout=replace(problem.basis.layout, membership=(*columns,)))
+        basis, data = with_terms(basis, problem.data, np.array([*columns.values()]))
+        plain = diffs.choice_for(problem)[1].chosen
+        rival = diffs.choice_for(replace(problem, basis=basis, data=data))[1].chosen
+        if rival.count > 1 and rival.criterion < plain.criterion - TUNING.margin:
+            reason = f"the subgroups go with {listed([*suspects])}, which could take their credit"
+            plan = _with_columns(plan, columns).choosing("membership", " + ".join(suspects), reason)
+            return plan, plan.fit()
+    return plan.choosing("membership", "1", f"no subgroups clearly go with {listed([*terms])}"), fit
+
+
+def _constant_terms(plan: Plan) -> dict[str, Columns]:
+    """By term, the global columns that are a multiple of the intercept in every domain."""
+    spec, basis, data = plan.spec, plan.reduction.basis, plan.reduction.data
+    layout, u = spec.layout, data.u
+    if layout.constant not in layout.local or data.within_fit.shares.all():
+        return {}
+    to_user = solve_triangular(basis.transform, np.eye(len(basis.transform)))
+    ones = to_user[:, layout.local.index(layout.constant)] @ data.rows
+    terms: dict[str, Columns] = {}
+    varying = set()
+    for j, name in enumerate(layout.common, start=u):
+        term, column = ":".join(code for code, _ in spec.recipes[j]), to_user[:, j]
+        rounding = NO_WITHIN_VARIATION * data.nobs * (column[u:] @ column[u:])
+        if column[u:] @ data.within @ column[u:] <= rounding:
+            rows = column @ data.rows
+            values = la.dot(rows, ones) / la.dot(ones, ones)
+            if ((rows - values * ones) ** 2).sum() <= rounding:
+                terms.setdefault(term, {})[name] = values
+                continue
+        varying.add(term)
+    return {term: columns for term, columns in terms.items() if term not in varying}
+
+
+def _is_suspect(fit: Fit, columns: Columns) -> bool:
+    values, sizes, selection = np.array([*columns.values()]), fit.sizes, fit.grouping.selection
+    axes = np.linalg.qr(values.T - values.mean(axis=1))[0].T
+    statistic = len(fit.labels) * (la.sum_by_label(axes, fit.labels, len(sizes)) ** 2 / sizes).sum()
+    if len(sizes) > 1 and chdtrc((len(sizes) - 1) * len(values), statistic) < _LEVEL:
+        return True
+    basis, solution, q = fit.problem.basis, fit.estimate.solution, fit.problem.data.q
+    at = [basis.layout.common.index(name) for name in columns]
+    errors = np.linalg.norm(basis.fixed_map[q:, q:][at] @ solution.beta_root, axis=1)
+    beta = basis.coefficients(solution.alpha, solution.beta)[1][at]
+    is_clear = (np.abs(beta) > _CLEAR_EFFECT * np.sqrt(fit.estimate.scale) * errors).any()
+    tail_df = selection.loc[selection["chosen"], "tail_df"].min()
+    return bool(is_clear and (tail_df < _HEAVY_TAILS or sizes.min() < _RARE * sizes.sum()))
+
+
+def _with_columns(plan: Plan, columns: Columns) -> Plan:
+    spec = plan.spec.with_membership(list(columns))
+    return replace(plan, spec=spec, reductions=plan.reductions.with_membership(spec, columns))
