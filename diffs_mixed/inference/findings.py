@@ -10,8 +10,10 @@ from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.separation import Separation, separation
+from diffs_mixed.fitting.stages import estimate_partition
 from diffs_mixed.inference import own, tables
 from diffs_mixed.inference.coefficients import Coefficients
+from diffs_mixed.methods.known import one_subgroup
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +72,21 @@ class Findings:
         data = self.fit.problem.data
         size = data.n_domains if self.fit.method.maximises_likelihood else data.nobs
         return -2 * self.fit.llf + float(np.log(size)) * self.fit.n_params
+
+    @property
+    def total_effects(self) -> dict[str, Array]:
+        """For each global column that was chosen as a membership term, its coefficient in the fit
+        of one subgroup, and the 95% interval of that."""
+        fit, layout = self.fit, self.fit.problem.basis.layout
+        if not layout.membership or all(choice.name != "membership" for choice in fit.choices):
+            return {}
+        # The subgroups then make the random effects far from Gaussian, and unequal.
+        cov_type = "nonrobust" if fit.problem.data.within_by_domain is None else "cluster"
+        problem = replace(fit.problem, options=replace(fit.problem.options, cov_type=cov_type))
+        grouping, estimate = estimate_partition(problem, one_subgroup(problem))
+        pooled = Coefficients(Fit(problem, grouping, estimate, fit.error_model))
+        table = np.c_[pooled.params, pooled.intervals(0.05)]
+        return {name: table[layout.common.index(name)] for name in layout.membership}
 
     @cached_property
     def separation(self) -> Separation:

@@ -1,18 +1,21 @@
 """What the summary's tables hold."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
+from scipy.special import ndtri
 
 from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.base.text import counted
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.engine.covariance import SHARED
+from diffs_mixed.engine.unequal_variances import clear_spread
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.classification import membership_tables, relative_entropy
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.report import cells
+from diffs_mixed.report.answer import decisions, headline
 from diffs_mixed.report.cells import figure, probability
 from diffs_mixed.report.notes import MOST_DIAGNOSED, summary_notes
 from diffs_mixed.report.render import WIDTH, Section, Summary, shorten
@@ -23,6 +26,7 @@ _MOST_IN_FULL = 12  # subgroups; more get a line each
 _MOST_PAIRS = 10
 _TERMS_ACROSS = 3
 _MOST_CORRELATIONS = 6
+_UNSURE = 0.8  # a probability
 
 Column = tuple[str, Iterable[str]]  # a heading, and a cell for each subgroup
 
@@ -32,8 +36,9 @@ def summarize(
 ) -> Summary:
     fit, count = findings.fit, findings.fit.estimate.n_subgroups
     with tuned_numpy():
-        answer = _answer(findings) if title is None else str(title)
-        tables = [_overview(findings, spec, answer), *_coefficients(findings, alpha)]
+        answer = headline(findings) if title is None else str(title)
+        tables = [_overview(findings, spec, source, answer), *decisions(findings)]
+        tables += _coefficients(findings, alpha)
         if count > 1 and fit.grouping.prior is not None:
             logit = MembershipResults(*membership_tables(fit), len(fit.labels), ())
             tables.append(log_odds_section(logit, alpha))
@@ -47,31 +52,7 @@ def summarize(
         return Summary(tables, summary_notes(findings, source, spec.time is not None))
 
 
-def _answer(findings: Findings) -> str:
-    fit = findings.fit
-    count, domains = len(fit.sizes), counted(len(fit.labels), "domain")
-    if fit.grouping.names is not None:
-        return f"A mixed model of {domains} in {counted(count, 'given subgroup')}."
-    if count == 1:
-        searched = not (fit.problem.options.n_subgroups or fit.method.fits_one_subgroup)
-        return (
-            f"No subgroups were found in {domains}."
-            if searched
-            else f"A mixed model of {domains}, without subgroups."
-        )
-    if count > MOST_DIAGNOSED:
-        return f"The {domains} are divided into {count:,} subgroups."
-    if findings.n_separated == count:
-        return f"The {domains} fall into {count} distinct subgroups."
-    spread = (
-        "one continuous spread"
-        if findings.n_separated == 1
-        else f"{findings.n_separated} distinct sets"
-    )
-    return f"The {domains} form {spread}, described by {count} subgroups."
-
-
-def _overview(findings: Findings, spec: Encoding, title: str) -> Section:
+def _overview(findings: Findings, spec: Encoding, source: Rows, title: str) -> Section:
     fit = findings.fit
     options, counts = fit.problem.options, fit.problem.data.row_counts
     subgroups = f"{fit.estimate.n_subgroups:,}"
@@ -95,6 +76,9 @@ def _overview(findings: Findings, spec: Encoding, title: str) -> Section:
     if fit.method.maximises_likelihood:
         left["Starts"] = str(fit.grouping.selection["n_starts"].iloc[0])
         right["Entropy"] = f"{relative_entropy(fit):.3f}"
+    elif not fit.is_certain:
+        left["Unsure labels"] = f"{np.count_nonzero(fit.probability < _UNSURE):,}"
+        right["Entropy"] = f"{relative_entropy(fit):.3f}"
     rows = [
         [f"Formula: {spec.formula}" if spec.formula else f"Response: {spec.layout.response}"],
         [
@@ -103,8 +87,24 @@ def _overview(findings: Findings, spec: Encoding, title: str) -> Section:
         ],
         *[[f"Time: {spec.time}"]] * (spec.time is not None),
         *([f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)),
+        *_dropped(source),
     ]
+    if fit.estimate.reml:
+        rows.append(["To compare formulas by the log-likelihood, AIC or BIC, fit with reml=False."])
     return Section(title, [], rows, text_columns=(0, 2))
+
+
+def _dropped(source: Rows) -> list[list[str]]:
+    parts = [
+        f"{counted(count, noun)} {reason}"
+        for count, noun, reason in (
+            (source.dropped.missing_rows, "row", "with missing values"),
+            (source.dropped.zero_weight_rows, "row", "of zero weight"),
+            (source.dropped.domains, "domain", "with no row left"),
+        )
+        if count
+    ]
+    return [[f"Dropped: {', '.join(parts)}."]] * bool(parts)
 
 
 def _members(fit: Fit, k: int, width: int) -> str:
@@ -181,12 +181,35 @@ def _variances(findings: Findings, spec: Encoding) -> Section:
         assert spec.clock is not None
         apart = f"{spec.clock.worded(serial.decay.usual_gap)} apart in {spec.time}"
         rows.append([f"  AR(1) errors: rho = {figure(serial.decay.rho)} for rows {apart}"])
+    rows += ([f"  {line}"] for line in _on_variances(findings))
     kind = "held fixed" if estimate.assumptions.psi is not None else str(estimate.structure)
     tells_kind = len(psi) > 1 or (len(psi) and kind == "held fixed")
     title = f"Variances ({kind})" if tells_kind else "Variances"
     header = [title, "variance", "std dev", *["corr", *[""] * across][:across]]
     shared = estimate.variances.sharing == SHARED
     return Section("" if shared else "Averaged over the domains:", header, rows)
+
+
+def _on_variances(findings: Findings) -> Iterator[str]:
+    fit, options = findings.fit, findings.fit.problem.options
+    if fit.estimate.singular:
+        yield "On the boundary: a variance is zero, or a correlation perfect."
+    if fit.method.fits_domains_alone and (options.cov_re is None or options.scale is None):
+        yield "Those that were not given are the default method's estimates."
+    if fit.outliers is not None and "robust" not in fit.automatic:
+        yield f"Without {counted(len(fit.outliers.index), 'wild row')}; see results.outliers."
+    # Beyond what the subgroups' own variances allow for.
+    sums = fit.error_model.residual_sums / fit.estimate.variances.scale_of(fit.labels)
+    if fit.error_model.estimates_weights:
+        least, most = findings.domain_scale.min(), findings.domain_scale.max()
+        yield f"Each domain has its own residual variance, from {least:.3g} to {most:.3g}."
+    elif (spread := clear_spread(sums, fit.problem.data.residual_df)) is not None:
+        # The spread is of log variances, so half of it on either side spans the deviations.
+        fold = np.exp(spread * ndtri(0.95))
+        yield (
+            f"The residuals' size varies about {fold:,.{int(fold < 10)}f}-fold between domains; "
+            "resid_var='domain' would weigh them by it."
+        )
 
 
 def _variances_by_subgroup(findings: Findings) -> list[Section]:
@@ -222,7 +245,10 @@ def _within(findings: Findings) -> Section:
     ]
     title = (
         "Within subgroups. D is the squared standardized difference of two domains; "
-        f"'over' is the share of pairs past the chi2 threshold at nu={nu:g}."
+        f"'over' is the share of pairs past the chi2 threshold at nu={nu:g}. A small shape P "
+        "comes of skew, heavy tails or further subgroups."
+        + " Pairs are sampled."
+        * bool(tests["sampled"].any())
     )
     return _listing(findings.fit, title, columns, ", in results.subgroup_tests")
 
@@ -245,7 +271,10 @@ def _between(findings: Findings) -> Section:
     which = f": the {len(rows)} closest of {len(tests):,} pairs" if len(tests) > len(rows) else ""
     title = (
         f"Between subgroups{which}. Distance is in standard deviations of the random effects, or "
-        "of the domains' own estimates where those effects are negligible."
+        "of the domains' own estimates where those effects are negligible. Two that others link are "
+        "not separated, whatever their gap P."
+        + " Pairs are sampled."
+        * bool(tests["sampled"].any())
     )
     header = ["Subgroups", "mean D", "distance", "Wald", "df", "gap P", "separated"]
     return Section(title, header, rows)

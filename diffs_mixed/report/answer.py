@@ -1,0 +1,74 @@
+"""The summary's first words: what was found, and what was decided on the way."""
+
+import numpy as np
+from scipy.special import ndtri
+
+from diffs_mixed.base.text import counted, listed
+from diffs_mixed.inference.findings import Findings
+from diffs_mixed.report.notes import MOST_DIAGNOSED
+from diffs_mixed.report.render import Section
+
+_LEAST_RANGE = 1.5  # of a term's α, in standard deviations of its random effect
+_LEVEL = 0.001
+
+
+def headline(findings: Findings) -> str:
+    fit = findings.fit
+    count, domains = len(fit.sizes), counted(len(fit.labels), "domain")
+    if fit.grouping.names is not None:
+        return f"A mixed model of {domains} in {counted(count, 'given subgroup')}."
+    if count == 1:
+        if fit.problem.options.n_subgroups or fit.method.fits_one_subgroup:
+            return f"A mixed model of {domains}, without subgroups."
+        return f"No subgroups were found in {domains}."
+    if count > MOST_DIAGNOSED:
+        return f"The {domains} are divided into {count:,} subgroups."
+    verdict, terms = findings.separation.verdict, _telling_terms(findings)
+    differ = f" They differ in {listed(terms, 4)}." * bool(terms)
+    if findings.n_separated == count:
+        return f"The {domains} fall into {count} distinct subgroups.{differ}"
+    if verdict == "too few":
+        return (
+            f"The {domains} fall into {count} subgroups, with too few domains to tell whether a "
+            f"gap separates them.{differ}"
+        )
+    if verdict == "one spread":
+        return f"The {domains} form one continuous spread, described by {count} subgroups.{differ}"
+    joined = findings.separation.joined
+    sets = [f"({listed(fit.names[joined == label], 12)})" for label in range(joined.max() + 1)]
+    return (
+        f"The {domains} fall into {count} subgroups, which gaps part into {len(sets)} distinct "
+        f"sets: {listed(sets)}.{differ}"
+    )
+
+
+def _telling_terms(findings: Findings) -> list[str]:
+    """Those whose α differ by clearly more than their errors and their random effects do."""
+    coefficients, names = findings.coefficients, findings.fit.problem.basis.layout.heterogeneous
+    alpha, errors = map(coefficients.of_alpha, (coefficients.params, coefficients.bse))
+    psi = findings.cov_re
+    effects = np.array([psi.loc[name, name] if name in psi.index else 0.0 for name in names])
+    first, second = np.triu_indices(len(alpha), 1)
+    gaps, noise = np.abs(alpha[first] - alpha[second]), errors[first] ** 2 + errors[second] ** 2
+    is_clear = gaps > -ndtri(_LEVEL / len(first)) * np.sqrt(noise)
+    ranges = np.where(is_clear, gaps / np.sqrt(effects + noise), 0).max(axis=0)
+    return [names[j] for j in np.argsort(-ranges, kind="stable") if ranges[j] > _LEAST_RANGE]
+
+
+def decisions(findings: Findings) -> list[Section]:
+    """The choices that changed the fit, those that did not, and what else the fit remarked."""
+    fit = findings.fit
+    idle = [choice for choice in fit.choices if choice.value in (False, None, "nonrobust", "1")]
+    lines = [f"{c.name}={c.value!r}: {c.reason}." for c in fit.choices if c not in idle]
+    lines += [
+        f"In all, {name} has an effect of {effect:.4g} ({low:.4g} to {high:.4g}), of which its "
+        "coefficient below is the part within subgroups."
+        for name, (effect, low, high) in findings.total_effects.items()
+    ]
+    if idle:
+        lines.append(f"Not needed, so {', '.join(f'{c.name}={c.value!r}' for c in idle)}.")
+    lines += [note.text for note in fit.notes if note.category is None]
+    pinning = " Pass a value to pin it, or another to overrule it." * bool(fit.choices)
+    return [Section(f"Decided from the data.{pinning}", [], [[line] for line in lines])] * bool(
+        lines
+    )
