@@ -334,10 +334,9 @@ class MixedTransferResults(LikelihoodModelResults):
 
         Passing those values gives the same fit.
         """
-        table = pd.DataFrame(
-            self._fit.choices, columns=["argument", "value", "reason"], dtype=object
-        )
-        return table.set_index("argument")
+        choices = self._fit.choices
+        names = pd.Index([choice.name for choice in choices], name="argument")
+        return pd.DataFrame([c[1:] for c in choices], names, ["value", "reason"], dtype=object)
 
     @property
     def n_separated(self) -> int:

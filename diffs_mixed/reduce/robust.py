@@ -121,7 +121,7 @@ def _judge(sample: SortedRows, screen: Screen, learn: bool) -> tuple[Screen, Arr
         raise _NoNoise
 
     def sizes() -> Array:
-        return np.abs(errors) / sample.by_row(own_sd.clip(screen.sd, _NOISIEST * screen.sd))
+        return np.abs(errors) / own_sd.clip(screen.sd, _NOISIEST * screen.sd)
 
     for _ in range(_MOST_ROUNDS * (not kept.all())):
         screen, errors, own_sd = _errors(sample, kept, screen, learn)
@@ -157,7 +157,7 @@ def _errors(
     """Fit the `kept` rows.
 
     Returns the screen, each row's error (n,) of prediction from the others, scaled to the variance
-    of a residual, and each domain's residual standard deviation (M,).
+    of a residual, and the residual standard deviation (n,) of the others in its domain.
     """
     prior = (screen.sd / screen.spread) ** 2
 
@@ -177,7 +177,9 @@ def _errors(
         agree = (df > 1.5) & (own_sd < CUTOFF * sd)
         centre, spread = _population(deviations[:, agree] if agree.sum() > 4 else deviations, sd)
         screen = replace(screen, centre=screen.centre + centre, spread=spread, sd=sd)
-    return screen, errors, own_sd
+    # A row that counted toward its own yardstick could never be far, which would fake a gap.
+    df, rss = sample.by_row(df) - kept, sample.by_row(rss) - kept * errors**2
+    return screen, errors, np.sqrt(rss.clip(0) / df.clip(1)) * (df > 1.5)
 
 
 def _typical_sd(errors: Array) -> float:

@@ -24,7 +24,7 @@ def headline(findings: Findings) -> str:
     if count > MOST_DIAGNOSED:
         return f"The {domains} are divided into {count:,} subgroups."
     verdict, terms = findings.separation.verdict, _telling_terms(findings)
-    differ = f" They differ in {listed(terms, 4)}." * bool(terms)
+    differ = f" They differ most in {listed(terms, 4)}." * bool(terms)
     if findings.n_separated == count:
         return f"The {domains} fall into {count} distinct subgroups.{differ}"
     if verdict == "too few":

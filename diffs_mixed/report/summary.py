@@ -247,7 +247,7 @@ def _within(findings: Findings) -> Section:
         "Within subgroups. D is the squared standardized difference of two domains; "
         f"'over' is the share of pairs past the chi2 threshold at nu={nu:g}. A small shape P "
         "comes of skew, heavy tails or further subgroups."
-        + " Pairs are sampled."
+        + " D is sampled."
         * bool(tests["sampled"].any())
     )
     return _listing(findings.fit, title, columns, ", in results.subgroup_tests")
@@ -272,9 +272,7 @@ def _between(findings: Findings) -> Section:
     title = (
         f"Between subgroups{which}. Distance is in standard deviations of the random effects, or "
         "of the domains' own estimates where those effects are negligible. Two that others link are "
-        "not separated, whatever their gap P."
-        + " Pairs are sampled."
-        * bool(tests["sampled"].any())
+        "not separated, whatever their gap P." + " D is sampled." * bool(tests["sampled"].any())
     )
     header = ["Subgroups", "mean D", "distance", "Wald", "df", "gap P", "separated"]
     return Section(title, header, rows)
