@@ -12,6 +12,11 @@ def fit(simulation, formula=None, **options):
     )
 
 
+def said(results):
+    """The summary's text, on one line."""
+    return " ".join(str(results.summary()).split())
+
+
 def agreement(first, second):
     """The adjusted Rand index."""
     table = pd.crosstab(np.asarray(first), np.asarray(second)).to_numpy(float)

@@ -16,6 +16,7 @@ import pytest
 
 import diffs_mixed
 from diffs_mixed import MixedTransferModel, load, mixed_transfer
+from diffs_mixed.base.options import AUTOMATIC
 from diffs_mixed.datasets import simulate
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import Factor
@@ -50,6 +51,8 @@ CASES = {
     "undetermined": ("y ~ x1 | 0 + z1 + I(x2 * (region == 'west')) | 0", {"subgroups": "region"}),
     "no constant": ("y ~ 0 + x1 | 0 + z1", {"method": "gls"}),
     "wild rows": ("I(y + 90 * (x1 > 2.2)) ~ x1 + x2 | z1", {"robust": True}),
+    "a cutoff": ("I(y + 90 * (x1 > 2.2)) ~ x1 + x2 | z1", {"robust": 12.0}),
+    "pinned": (PLAIN, {**AUTOMATIC}),
     "robust": (PLAIN, {"cov_type": "cluster", "resid_var": "domain"}),
     "known partition": (PLAIN, {"subgroups": "region"}),
     "published": (PLAIN, {"method": "diffs-paper", "cov_re": TRUTH.cov_re, "scale": 1.0}),
@@ -218,7 +221,7 @@ def test_the_cases_set_every_field_that_has_a_default():
                 with_default.add(name := f"{owner.__name__}.{field.name}")
                 if repr(value) != repr(field.default):
                     changed.add(name)
-    tested_elsewhere = "Grouping.start", "Mixture.logits", "Fit.transfer_sets"
+    tested_elsewhere = "Grouping.start", "Reduced.frequency", "Mixture.logits", "Fit.transfer_sets"
     assert with_default - changed <= {"Grouping.converged", *tested_elsewhere}
 
 

@@ -6,7 +6,6 @@ from scipy.special import ndtri
 from diffs_mixed.base.text import counted, listed
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.report.notes import MOST_DIAGNOSED
-from diffs_mixed.report.render import Section
 
 _LEAST_RANGE = 1.5  # of a term's α, in standard deviations of its random effect
 _LEVEL = 0.001
@@ -55,7 +54,7 @@ def _telling_terms(findings: Findings) -> list[str]:
     return [names[j] for j in np.argsort(-ranges, kind="stable") if ranges[j] > _LEAST_RANGE]
 
 
-def decisions(findings: Findings) -> list[Section]:
+def decisions(findings: Findings) -> list[str]:
     """The choices that changed the fit, those that did not, and what else the fit remarked."""
     fit = findings.fit
     idle = [choice for choice in fit.choices if choice.value in (False, None, "nonrobust", "1")]
@@ -69,6 +68,4 @@ def decisions(findings: Findings) -> list[Section]:
         lines.append(f"Not needed, so {', '.join(f'{c.name}={c.value!r}' for c in idle)}.")
     lines += [note.text for note in fit.notes if note.category is None]
     pinning = " Pass a value to pin it, or another to overrule it." * bool(fit.choices)
-    return [Section(f"Decided from the data.{pinning}", [], [[line] for line in lines])] * bool(
-        lines
-    )
+    return [f"Decided from the data.{pinning}", *(f"  {line}" for line in lines)] * bool(lines)

@@ -34,10 +34,12 @@ def summary_notes(findings: Findings, source: Rows, timed: bool) -> list[str]:
 
 def _on_domains(findings: Findings) -> Iterator[str]:
     fit = findings.fit
-    domains, mixture = fit.problem.domains, fit.grouping.mixture
+    domains, selection = fit.problem.domains, fit.grouping.selection
     is_lone = (fit.sizes[fit.labels] == 1) & (fit.grouping.names is None) & (fit.sizes.max() > 1)
-    # Under heavy tails some domains are bound to be far.
-    level = _FAMILY_LEVEL / len(domains) * (mixture is None or mixture.df > _HEAVY_TAILS)
+    # Under heavy or skewed tails some domains are bound to be far.
+    shape = selection[selection["chosen"]].iloc[0]
+    is_gaussian = shape.get("tail_df", np.inf) > _HEAVY_TAILS and not shape.get("skewed", False)
+    level = _FAMILY_LEVEL / len(domains) * is_gaussian
     odd = np.flatnonzero(is_lone | (findings.domain_table["pvalue"].to_numpy() < level))
     if len(odd):
         worst = domains[odd[np.lexsort((-fit.distances[odd], ~is_lone[odd]))]]

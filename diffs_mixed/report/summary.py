@@ -37,8 +37,7 @@ def summarize(
     fit, count = findings.fit, findings.fit.estimate.n_subgroups
     with tuned_numpy():
         answer = headline(findings) if title is None else str(title)
-        tables = [_overview(findings, spec, source, answer), *decisions(findings)]
-        tables += _coefficients(findings, alpha)
+        tables = [_overview(findings, spec, source, answer), *_coefficients(findings, alpha)]
         if count > 1 and fit.grouping.prior is not None:
             logit = MembershipResults(*membership_tables(fit), len(fit.labels), ())
             tables.append(log_odds_section(logit, alpha))
@@ -91,6 +90,7 @@ def _overview(findings: Findings, spec: Encoding, source: Rows, title: str) -> S
     ]
     if fit.estimate.reml:
         rows.append(["To compare formulas by the log-likelihood, AIC or BIC, fit with reml=False."])
+    rows += ([line] for line in decisions(findings))
     return Section(title, [], rows, text_columns=(0, 2))
 
 
@@ -202,7 +202,7 @@ def _on_variances(findings: Findings) -> Iterator[str]:
     sums = fit.error_model.residual_sums / fit.estimate.variances.scale_of(fit.labels)
     if fit.error_model.estimates_weights:
         least, most = findings.domain_scale.min(), findings.domain_scale.max()
-        yield f"Each domain has its own residual variance, from {least:.3g} to {most:.3g}."
+        yield f"Residual variances by domain, from {least:.3g} to {most:.3g}: results.domain_scale."
     elif (spread := clear_spread(sums, fit.problem.data.residual_df)) is not None:
         # The spread is of log variances, so half of it on either side spans the deviations.
         fold = np.exp(spread * ndtri(0.95))
@@ -271,8 +271,8 @@ def _between(findings: Findings) -> Section:
     which = f": the {len(rows)} closest of {len(tests):,} pairs" if len(tests) > len(rows) else ""
     title = (
         f"Between subgroups{which}. Distance is in standard deviations of the random effects, or "
-        "of the domains' own estimates where those effects are negligible. Two that others link are "
-        "not separated, whatever their gap P." + " D is sampled." * bool(tests["sampled"].any())
+        "of the domains' own estimates where those effects are negligible. Two that others link "
+        "are not separated, whatever their gap P." + " D is sampled." * bool(tests["sampled"].any())
     )
     header = ["Subgroups", "mean D", "distance", "Wald", "df", "gap P", "separated"]
     return Section(title, header, rows)

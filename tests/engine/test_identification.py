@@ -4,6 +4,7 @@ import pytest
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
 from diffs_mixed.exceptions import IdentificationError, IdentificationWarning, OutlierWarning
+from tests.dense import said
 
 TRUTH = simulate(n_domains=40, n_subgroups=2, n_rows=10, gap=10, seed=0)
 DATA = TRUTH.data.assign(kind=TRUTH.subgroups[TRUTH.data["domain"]].to_numpy())
@@ -57,7 +58,7 @@ def test_a_subgroup_for_every_domain_is_the_fixed_effects_fit(n_domains, options
 def test_two_domains_get_one_subgroup_and_a_note():
     results = fit(DATA[DATA["domain"] < 2])
     assert is_finite(results)
-    assert any("too few domains" in note for note in results.summary().notes)
+    assert "too few domains" in said(results)
 
 
 def test_a_heterogeneous_term_may_be_constant_within_each_domain():
@@ -79,4 +80,4 @@ def test_wild_rows_are_traced_to_their_domains(monkeypatch, cheap_entries):
     monkeypatch.setattr("diffs_mixed.reduce.reduction._CHEAP_ENTRIES", cheap_entries)
     data = DATA.assign(y=DATA["y"] + 300 * (DATA.index == 75))
     with pytest.warns(OutlierWarning, match=r"domains?: 7\b"):
-        fit(data, "y ~ x1 * x2 + I(x1**2) | z1")
+        fit(data, "y ~ x1 * x2 + I(x1**2) | z1", robust=False)

@@ -16,6 +16,7 @@ from diffs_mixed.exceptions import (
     OptionError,
 )
 from diffs_mixed.search import starts
+from tests.dense import said
 from tests.longitudinal import cohort
 
 DATA = cohort(size=70, gap=5, spreads=(1, 1.6), noises=(0.5, 0.8))
@@ -162,9 +163,8 @@ def test_without_a_count_it_takes_the_defaults_and_says_so():
     data = cohort(gap=9)
     results = fit(data=data, n_subgroups=None)
     assert results.n_subgroups == 2
-    assert "default method's" in " ".join(results.summary().notes)
+    assert "default method's" in said(results)
     assert "P>|z|" in str(results.summary())
-    assert "method='mixture'" in " ".join(fit(data=cohort(), method="diffs").summary().notes)
 
 
 def test_a_subgroup_of_exact_fits_does_not_pass_for_a_maximum():
@@ -185,7 +185,7 @@ def test_membership_terms_give_the_subgroups_their_credit():
     flips = np.random.default_rng(0).random(400) < 0.07
     data["b"] = (data["kind"] + flips[data["domain"]]) % 2
     data["y"] = data["x"] + 6 * data["kind"] + data["w"] + np.cos(37.0 * data.index)
-    assert fit("y ~ x + b | 1", data, method="diffs").beta["b"] > 4
+    assert fit("y ~ x + b | 1", data, method="diffs", membership="1").beta["b"] > 4
     results = fit("y ~ x + b | 1", data, method="diffs", n_subgroups=None, membership="b")
     assert results.n_subgroups == 2
     assert abs(results.beta["b"]) < 0.8

@@ -40,10 +40,10 @@ def test_a_slip_in_a_covariate_is_named_and_the_optimum_reached(n_rows):
 def test_a_domain_of_slips_is_named_and_not_called_an_exact_fit():
     data = DATA.assign(y=DATA["y"].mask(DATA["domain"] == 7, 9_999_000))
     with pytest.raises(InputError, match=r"holds about 1e.07 in 1 domain: 7"):
-        fit(data)
+        fit(data, robust=False)
     assert agreement(fit(data, robust=True).subgroups.drop(7), TRUTH.subgroups.drop(7)) == 1
     with pytest.warns(OutlierWarning, match=r"holds about -2e.04 in 1 domain: 7"):
-        fit(data.replace(9_999_000, -20_000))
+        fit(data.replace(9_999_000, -20_000), robust=False)
 
 
 @pytest.mark.parametrize("name", ["const", "one"])

@@ -8,7 +8,7 @@ import diffs_mixed
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
 from diffs_mixed.exceptions import InputError, OptionError, OutlierWarning
-from tests.dense import agreement
+from tests.dense import agreement, said
 
 TRUTH = simulate(n_domains=150, n_subgroups=3, gap=9, n_rows=10)
 CLEAN = TRUTH.data
@@ -26,14 +26,14 @@ def test_codes_are_set_aside_as_if_their_rows_were_absent():
     assert agreement(results.subgroups, without.subgroups) > 0.97
     assert ((results.params - without.params).abs() < 0.3 * without.bse).all()
     assert_allclose(results.bse, without.bse, rtol=0.05)
-    assert f"{WILD.sum()} wild rows" in " ".join(results.summary().notes)
+    assert f"{WILD.sum()} wild rows" in said(results)
 
 
 def test_without_it_the_subgroups_are_lost_and_the_warning_names_it():
     with pytest.raises(InputError, match=r"-999.*robust=True"):
-        fit(DIRTY)
+        fit(DIRTY, robust=False)
     with pytest.warns(OutlierWarning, match="robust=True"):
-        results = fit(DIRTY, na_values=[])
+        results = fit(DIRTY, na_values=[], robust=False)
     assert agreement(results.subgroups, TRUTH.subgroups) < 0.5
     assert results.outliers is None
     assert results.fit(robust=True).n_subgroups == 3

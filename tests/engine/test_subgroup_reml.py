@@ -12,6 +12,7 @@ from diffs_mixed.engine.covariance import Sharing
 from diffs_mixed.exceptions import LimitError, OptionError
 from diffs_mixed.fitting import stages
 from tests import dense
+from tests.dense import said
 from tests.unequal import NOTHING_SHARED, SHARINGS, DenseModel, fit, parameterise, sample
 
 DATA = sample()
@@ -103,7 +104,7 @@ def test_a_lone_domain_gets_the_pooled_covariance(re_var, reml):
     psi = results.subgroup_cov_re
     assert results.converged
     assert_allclose(psi.loc[2], (14 * psi.loc[0] + 10 * psi.loc[1]) / 24)
-    assert "random effects in subgroup 2 is the others' pooled" in " ".join(results.summary().notes)
+    assert "random effects in subgroup 2 is the others' pooled" in said(results)
     assert (results.satterthwaite_df < 60).iloc[2:].all()
 
 
@@ -117,7 +118,7 @@ def test_a_subgroup_without_residuals_gets_the_pooled_variance(fault):
     results = fit(data, "y ~ 1 | z", resid_var="subgroup")
     scales = results.subgroup_scale
     assert scales[2] == pytest.approx((14 * scales[0] + 10 * scales[1]) / 24)
-    assert "residual variance in subgroup 2 is the others'" in " ".join(results.summary().notes)
+    assert "residual variance in subgroup 2 is the others'" in said(results)
 
 
 def test_rows_that_no_random_effect_reaches_show_a_variance():
@@ -131,7 +132,7 @@ def test_one_subgroup_that_can_have_its_own_is_the_common_model(sizes):
     data = sample(sizes=sizes)
     results = fit(data, re_var="subgroup")
     assert results.aic == fit(data).aic
-    assert ("share one pooled" in " ".join(results.summary().notes)) == (len(sizes) > 1)
+    assert ("share one pooled" in said(results)) == (len(sizes) > 1)
 
 
 @pytest.mark.parametrize(

@@ -30,10 +30,11 @@ def test_the_push_of_hard_labels_is_removed(overlapping):
         return np.linalg.norm(np.diff(np.reshape(alpha, (2, 2)), axis=0))
 
     truth = gap(simulation.alpha.to_numpy())
-    corrected, hard = (gap(source.params.to_numpy()[2:]) for source in (boot, results))
+    known = results.fit(subgroups=results.subgroups, n_subgroups=None)
+    corrected, hard = (gap(source.params.to_numpy()[2:]) for source in (boot, known))
     assert abs(corrected - truth) < (hard - truth) / 2
     np.testing.assert_allclose(boot.params + boot.bias, results.params)
-    assert (boot.bse / results.bse).iloc[2:].mean() > 1.1
+    assert (boot.bse / known.bse).iloc[2:].mean() > 1.1
 
 
 def test_doubtful_domains_are_the_unstable_ones(overlapping):

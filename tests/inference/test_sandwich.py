@@ -119,7 +119,6 @@ def test_tiny_subgroups_get_honest_answers():
     assert df[pair] == pytest.approx(1, abs=0.05)
     text = " ".join(str(results.summary()).split())
     assert "not robust: subgroup[lone]:Intercept" in text
-    assert "bear on them, for subgroup[pair]:Intercept" in text
     with pytest.raises(IdentificationError, match="Too few domains"):
         clustered(truth, "y ~ 1 | z1", subgroups=labels).f_test(np.eye(8)[4:6])
 

@@ -80,7 +80,7 @@ def test_the_summary_shows_each_subgroups_variances():
     assert_allclose([float(cell) for cell in line.split()[::2]], expected, rtol=1e-3)
     common = str(fit(DATA).summary())
     assert "Variances by subgroup" not in common
-    assert "clearly differ" in common and "clearly differ" not in text
+    assert "size varies" in common and "size varies" not in text
 
 
 def test_the_plot_draws_each_subgroups_own_spread():

@@ -129,5 +129,5 @@ def test_pairs_are_sampled_when_they_are_too_many():
     results = dense.fit(simulate(n_domains=6000, n_subgroups=2, n_rows=8, gap=9, seed=0))
     assert results.subgroup_tests["sampled"].all()
     np.testing.assert_allclose(results.subgroup_tests["mean_delta"], 2, atol=0.15)
-    assert any("random sample of pairs" in note for note in results.summary().notes)
+    assert "D is sampled" in dense.said(results)
     pd.testing.assert_index_equal(results.domains.index, results.subgroups.index)

@@ -58,7 +58,7 @@ def test_standard_errors_are_hendersons_plus_the_doubt_about_the_subgroup(random
 
 
 def test_the_population_mean_allows_for_the_sampled_shares():
-    results, rows = fit(n_subgroups=3), DATA.head(5)
+    results, rows = fit(subgroups=TRUTH.subgroups), DATA.head(5)
     z, shares = np.vander(rows["z1"], 2, True), np.bincount(results.subgroups)[1:] / 60
     gradient = np.c_[rows[["x1", "x2"]], np.kron(shares, z)]
     of_shares = (results.alpha.loc[results.subgroups].to_numpy() @ z.T).var(axis=0) / 60

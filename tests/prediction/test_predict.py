@@ -39,7 +39,7 @@ def test_the_three_levels_follow_from_the_reported_coefficients(results):
     by_level = {
         "domain": (alpha + results.random_effects.to_numpy())[DATA["domain"]],
         "subgroup": alpha[DATA["domain"]],
-        "population": alpha.mean(axis=0),
+        "population": results.shares.to_numpy() @ results.alpha.to_numpy(),
     }
     for level, local in by_level.items():
         expected = common + (z * local).sum(axis=1)

@@ -23,7 +23,7 @@ def test_the_figures_are_the_fits():
     results = dense.fit(simulate(n_domains=60, gap=8, seed=0))
     text = str(results.summary(alpha=0.1))
     printed = np.array(
-        [line.split()[1:] for line in text.splitlines() if line.startswith("  z1")][:3]
+        [line.split()[1:] for line in text.splitlines() if line.startswith("  z1 ")][:3]
     )
     names = [f"subgroup[{k}]:z1" for k in (1, 2, 3)]
     expected = np.c_[results.params, results.bse, results.conf_int(0.1)][
@@ -31,7 +31,6 @@ def test_the_figures_are_the_fits():
     ]
     np.testing.assert_allclose(printed[:, [0, 1, 4, 5]].astype(float), expected, rtol=6e-3)
     assert f"Subgroup 1, {(results.subgroups == 1).sum()} domains" in text
-    assert "conditional on the partition" in text
 
 
 def test_forty_subgroups_stay_readable():
@@ -126,21 +125,18 @@ def test_a_summary_pickles(marked_up):
 
 def test_only_reml_warns_of_its_criteria():
     results = dense.fit(simulate(n_domains=30, seed=0))
-    assert "AIC and BIC cannot compare formulas" in results.summary().notes[-1]
     assert "reml=False" in str(results.summary())
-    assert "AIC" not in " ".join(results.fit(reml=False).summary().notes)
+    assert "reml=False" not in str(results.fit(reml=False).summary())
 
 
 @pytest.mark.parametrize(
     ("design", "options", "note"),
     [
-        ({"n_subgroups": 1, "n_domains": 600, "skew": 0.6}, {"n_subgroups": 3}, "No gap separates"),
+        ({"n_subgroups": 1, "n_domains": 600, "skew": 0.6}, {"n_subgroups": 3}, "continuous"),
         ({"n_subgroups": 1, "n_domains": 600, "skew": 0.6}, {}, "one skewed or bounded peak"),
-        ({"n_subgroups": 1, "n_domains": 600, "tail_df": 3}, {}, "heavy tails"),
-        ({"n_subgroups": 1, "n_domains": 600, "tail_df": 3}, {}, "Outlying"),
-        ({"gap": 4}, {}, "uncertain"),
-        ({"gap": 12}, {"method": "gls"}, "shape of chi2"),
-        ({"gap": 12, "n_subgroups": 8, "n_domains": 800}, {"n_subgroups": 4}, "shape of chi2"),
+        ({"n_subgroups": 1, "n_domains": 600, "tail_df": 3}, {"method": "gls"}, "Outlying"),
+        ({"gap": 4}, {"method": "kmeans"}, "take them as right"),
+        ({"gap": 7, "n_domains": 8, "n_subgroups": 2}, {"n_subgroups": 2}, "too few domains"),
         (
             {"n_domains": 2, "n_subgroups": 1},
             {"cov_structure": "unstructured", "reml": False},
@@ -148,16 +144,16 @@ def test_only_reml_warns_of_its_criteria():
         ),
     ],
 )
-def test_notes_appear_when_they_apply(design, options, note):
-    plain = dense.fit(simulate(gap=12, seed=0)).summary()
-    assert note not in " ".join(plain.notes)
-    assert note in " ".join(dense.fit(simulate(**design, seed=0), **options).summary().notes)
+def test_remarks_appear_when_they_apply(design, options, note):
+    plain = dense.fit(simulate(gap=12, seed=0))
+    assert note not in dense.said(plain) and not plain.summary().notes
+    assert note in dense.said(dense.fit(simulate(**design, seed=0), **options))
 
 
 def test_dropped_rows_and_domains_are_counted():
     truth = simulate(n_domains=30, n_rows=10, seed=0)
     truth.data.loc[:11, "x1"] = np.nan
-    notes = dense.fit(truth).summary().notes
+    notes = dense.said(dense.fit(truth))
     assert "Dropped: 12 rows with missing values, 1 domain with no row left." in notes
 
 

@@ -1,6 +1,8 @@
 import numpy as np
+import pandas as pd
 import pytest
 
+from diffs_mixed import mixed_transfer
 from diffs_mixed.search.gaps import Landscape
 
 
@@ -60,3 +62,31 @@ def test_a_few_far_domains_are_apart_unless_the_cloud_is_wide():
     assert landscape(cloud(300, 0), cloud(5, 8, 0.3)).sets.max() == 1
     wide = slices(cloud(2000, 0, 4), -4, -1, 1, 4)
     assert landscape(*wide, cloud(5, 15, 0.3)).sets.max() == 0
+
+
+def fit_to_coefficients(levels, slopes, n_rows, rng, **options):
+    domain = np.repeat(np.arange(len(levels)), n_rows)
+    z = rng.standard_normal(len(domain))
+    y = levels[domain] + slopes[domain] * z + rng.standard_normal(len(z))
+    data = pd.DataFrame({"y": y, "z": z, "domain": domain})
+    return mixed_transfer("y ~ 1 | z", data, groups="domain", **options)
+
+
+def test_the_verdict_has_three_answers():
+    def verdict(slopes, **options):
+        rng = np.random.default_rng(0)
+        levels = rng.standard_normal(len(slopes))
+        return fit_to_coefficients(levels, slopes, 50, rng, **options).gap_verdict
+
+    assert verdict(np.zeros(60)) is None
+    assert verdict(1.0 * (np.arange(60) < 30)) == "separated"
+    assert verdict(1.0 * (np.arange(60) < 3), n_subgroups=2) == "too few"
+    assert verdict(np.linspace(0, 3, 300), n_subgroups=3) == "one spread"
+
+
+def test_a_curve_is_whole():
+    for seed in range(10, 14):
+        rng = np.random.default_rng(seed)
+        along = rng.standard_normal(400)
+        results = fit_to_coefficients(3 * along, 2 * along**2, 10, rng)
+        assert results.n_subgroups > 5 and results.n_separated == 1

@@ -16,6 +16,7 @@ from diffs_mixed.search.order import _at_ranks
 from diffs_mixed.search.search import pooled_start
 from diffs_mixed.search.tuning import TUNING
 from tests import dense
+from tests.dense import said
 
 
 @pytest.mark.parametrize(
@@ -135,7 +136,7 @@ def test_six_domains_are_calibrated_by_simulation():
     assert sum(dense.fit(truth).n_subgroups == 2 for truth in far) >= 2
     none = dense.fit(simulate(n_domains=6, n_subgroups=1, seed=0))
     assert none.n_subgroups == 1
-    assert any("weak evidence" in note for note in none.summary().notes)
+    assert "weak evidence" in said(none)
 
 
 @pytest.mark.parametrize("count", [1, 2, 7, 25, 39])

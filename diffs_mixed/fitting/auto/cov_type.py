@@ -61,11 +61,11 @@ def _sample(plan: Plan, fit: Fit) -> tuple[Reduced, Array] | None:
     size = min(_MOST_DOMAINS, _WIDE_ENTRIES // (data.p + 1) ** 2)
     if size < _LEAST_DOMAINS or plan.reductions.held is not None:
         return None
-    marked = np.isin(np.arange(data.n_domains), canonical_order(problem.evidence, size))
-    rows = rows.among(marked)
+    some = np.sort(canonical_order(problem.evidence, size))
+    rows = rows.among(problem.domains[some])
     rows = rows if fit.serial is None else rows.decorrelated(fit.serial.decay)
     beta = fit.estimate.solution.beta
-    return fit.error_model.reduce(rows, problem.basis, beta, True)[0], fit.labels[marked]
+    return fit.error_model.reduce(rows, problem.basis, beta, True)[0], fit.labels[some]
 
 
 def variance_ratios(fit: Fit, data: Reduced, labels: Array) -> tuple[Array, Array]:

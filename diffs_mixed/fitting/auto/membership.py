@@ -3,6 +3,7 @@
 A covariate that tracks the subgroups would otherwise take the credit for their gap.
 """
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ from diffs_mixed.base import linalg as la
 from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.reduced import NO_WITHIN_VARIATION
+from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import with_terms
@@ -49,8 +51,10 @@ def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
         rival = diffs.choice_for(replace(problem, basis=basis, data=data))[1].chosen
         if rival.count > 1 and rival.criterion < plain.criterion - TUNING.margin:
             reason = f"the subgroups go with {listed([*suspects])}, which could take their credit"
-            plan = _with_columns(plan, columns).choosing("membership", " + ".join(suspects), reason)
-            return plan, plan.fit()
+            taken = _with_columns(plan, columns)
+            taken = taken.choosing("membership", " + ".join(suspects), reason)
+            with suppress(IdentificationError):  # if a term and the subgroups coincide
+                return taken, taken.fit()
     return plan.choosing("membership", "1", f"no subgroups clearly go with {listed([*terms])}"), fit
 
 
