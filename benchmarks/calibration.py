@@ -116,7 +116,7 @@ def likelihood_ratio_row(name: str, design: dict, count: int, repeats: int) -> l
 
 def credit_row(name: str, flipped: float, gap: float, repeats: int) -> list[str]:
     """Two subgroups differ in level. A binary covariate nearly tells which, and adds 0.5 itself."""
-    options = {}, {"membership": "b"}, {"n_subgroups": 2}, {"n_subgroups": 2, "membership": "b"}
+    options = {}, {"n_subgroups": 2}, {"membership": "1"}
     right = np.zeros(len(options))
     for seed in seeds(repeats, name):
         rng, domain = np.random.default_rng(seed), np.repeat(np.arange(300), 8)
@@ -171,7 +171,7 @@ def main() -> None:
         for name, case in COUNT_CASES.items():
             print_row(likelihood_ratio_row(name, *case, repeats))
     if arguments.only in (None, "credit"):
-        print_header(["Exceptions", "Default", "With `membership`", "Told the count", "Both"])
+        print_header(["Exceptions", "Default", "Told the count", '`membership="1"`'])
         for name, case in CREDIT_CASES.items():
             print_row(credit_row(name, *case, repeats))
     if arguments.only in (None, "few"):

@@ -9,7 +9,6 @@ needs R with the packages flexmix and mvtnorm, and takes most of an hour.
 import argparse
 import json
 import warnings
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -48,7 +47,6 @@ SHAPES = {
 }
 METHODS = {
     "diffs_mixed": counters.diffs_mixed,
-    "robust=True": partial(counters.diffs_mixed, robust=True),
     "GaussianMixture": counters.gaussian_mixture,
     "flexmix": counters.flexmix,
 }

@@ -115,6 +115,9 @@ class MixedTransferModel:
     def fit(self, **options: Any) -> MixedTransferResults:
         """Find the subgroups and estimate the model.
 
+        The default method settles each ``"auto"`` from the data; see ``results.choices``. With
+        another method or with `subgroups`, it means the textbook model.
+
         Parameters
         ----------
         method : str, default "diffs"
@@ -138,8 +141,8 @@ class MixedTransferModel:
             A known σ², held fixed.
         reml : bool, default True
             False for maximum likelihood.
-        cov_type : str, default "nonrobust"
-            Or ``"cluster"``: a sandwich by domain, corrected for few domains.
+        cov_type : str, default "auto"
+            ``"nonrobust"``, or ``"cluster"``: a sandwich by domain, corrected for few domains.
         re_var : str, default "auto"
             Whether Ψ is ``"common"`` to the subgroups, ``"proportional"`` (a multiple of one matrix
             in each) or free in each ``"subgroup"``. ``"auto"`` leaves that to the default method's
@@ -147,9 +150,10 @@ class MixedTransferModel:
         resid_var : str, default "auto"
             Whether σ² is ``"common"``, one for each ``"subgroup"``, or one for each ``"domain"``,
             shrunk together. ``"auto"`` chooses between the first two, as for `re_var`.
-        robust : bool, default False
-            Give wild responses, up to 5% of them, almost no weight. See ``results.outliers``.
-        correlation : str, optional
+        robust : bool or float, default "auto"
+            Give almost no weight to responses that are off by 5 standard deviations, or by the
+            number given. It is meant for up to 5% of them. See ``results.outliers``.
+        correlation : str or None, default "auto"
             ``"ar1"``: a domain's errors correlate as ρ to the power of their distance in `time`.
         seed : int, default 0
             Of the diagnostics' simulations, and of other methods' random starts. The default
@@ -206,7 +210,8 @@ def mixed_transfer(
         formula ``lag(x, n=1)`` and ``diff(x, n=1)``, and is needed for ``correlation="ar1"``.
     membership
         Terms, such as ``"male + age0"``, of a multinomial logit for the subgroup. They must be
-        constant within each domain.
+        constant within each domain. By default the global terms that are so are tried, and
+        ``"1"`` forbids that.
     domain_effects
         Give each domain a fixed intercept, in place of the formula's intercept in every part.
     **fit_options

@@ -135,7 +135,7 @@ class MixedTransferResults(LikelihoodModelResults):
 
     @property
     def alpha_se(self) -> pd.DataFrame:
-        """Standard errors of `alpha`, conditional on the partition."""
+        """Standard errors of `alpha`."""
         return self._by_subgroup(self._coefficients.bse)
 
     @property
@@ -200,11 +200,11 @@ class MixedTransferResults(LikelihoodModelResults):
 
     @property
     def pvalues(self) -> pd.Series:
-        """Two-sided, on `satterthwaite_df`, and conditional on the partition."""
+        """Two-sided, on `satterthwaite_df`."""
         return self._labelled(self._coefficients.pvalues)
 
     def conf_int(self, alpha: float = 0.05) -> pd.DataFrame:
-        """Intervals of level 1 − `alpha`, conditional on the partition."""
+        """Intervals of level 1 − `alpha`."""
         intervals = self._coefficients.intervals(alpha)
         return pd.DataFrame(intervals, self._coefficients.names.copy(), columns=[0, 1])
 
@@ -374,7 +374,7 @@ class MixedTransferResults(LikelihoodModelResults):
 
     @property
     def outliers(self) -> pd.Index | None:
-        """Under ``robust=True``, the index labels of the rows that were all but left out."""
+        """Of a robust fit, the index labels of the rows that were all but left out."""
         return None if self._fit.outliers is None else self._fit.outliers.index.copy()
 
     @property
@@ -478,10 +478,13 @@ class MixedTransferResults(LikelihoodModelResults):
 
     def _second_step_notes(self, n_domains: int, method: str) -> tuple[str, ...]:
         left_out = len(self._fit.labels) - n_domains
+        steps, errors = self._two_steps, "and for the first step's errors"
+        if steps.first is None:
+            errors = "but take the subgroups' coefficients as known"
         notes = (
             "The labels are taken as right, since none is in doubt."
-            if self._two_steps.first is None
-            else f"By {method}, which allow for wrong labels and for the first step's errors.",
+            if steps.is_sure
+            else f"By {method}, which allow for wrong labels {errors}.",
             f"Left out for missing values: {counted(left_out, 'domain')}.",
         )
         return notes if left_out else notes[:1]

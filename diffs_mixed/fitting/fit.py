@@ -154,7 +154,7 @@ class Fit:
         """(K, M) each domain's probability of each subgroup."""
         if self.grouping.probabilities is not None:
             return self.grouping.probabilities
-        return self._with_prior(self._densities(), self.problem.data.terms)
+        return self._with_prior(self.densities(), self.problem.data.terms)
 
     def membership_of(self, data: Reduced) -> Array:
         """(K, m) for any domains, by the law that gave the fit's own their probabilities."""
@@ -165,7 +165,7 @@ class Fit:
         by_component = membership_of_rows(data, design, mixture, self.mixture_beta)
         return self._with_prior(by_subgroup(by_component, components) / self._shares, data.terms)
 
-    def _densities(self) -> Array:
+    def densities(self) -> Array:
         """(K, M) up to a factor for each domain: the mixture's, or Gaussian about the final α_k."""
         grouping = self.grouping
         if self.is_certain:
@@ -204,7 +204,7 @@ class Fit:
     @cached_property
     def prior(self) -> Prior:
         """The logit for the subgroup. Where the method has none, given the densities."""
-        return self.grouping.prior or fit_logit(self._densities(), self.problem.data.terms)
+        return self.grouping.prior or fit_logit(self.densities(), self.problem.data.terms)
 
     @cached_property
     def population_shares(self) -> Array:

@@ -1,6 +1,7 @@
 """Predictors and outcomes of the subgroups, with the subgroups' model held as it is.
 
 The first step is the Gaussian mixture nearest to the fit. Its errors are carried into the second.
+Where skew or heavy tails make that draw other subgroups, the search's own mixture stands in.
 """
 
 from dataclasses import dataclass, replace
@@ -29,23 +30,29 @@ class TwoSteps:
 
     fit: Fit
 
+    @property
+    def is_sure(self) -> bool:
+        return bool((1 - self.fit.probability).sum() < _CERTAIN)
+
     @cached_property
     def first(self) -> Maximum | None:
-        """None if no label is in doubt."""
+        """None if no label is in doubt, or if the search's mixture stands in."""
         fit, data = self.fit, self.fit.problem.data
         if len(fit.sizes) == 1:
             raise IdentificationError(
                 "The fit has one subgroup, so there is nothing to predict or compare. Ask for "
                 "more with n_subgroups=."
             )
-        if (1 - fit.probability).sum() < _CERTAIN:
+        if self.is_sure:
             return None
         start = fit.estimate.params(data, fit.grouping.prior)
         top = climb(Gaussian(data, fit.estimate.model), start)
         kept = np.bincount(fit.labels, top.membership.argmax(axis=0) == fit.labels) / fit.sizes
         if (kept < _KEPT).any() or not top.converged:
+            if fit.grouping.mixture is not None:
+                return None
             fault = f"draws subgroup {listed(fit.names[kept < _KEPT])} otherwise than this fit does"
-            remedy = "" if fit.method.maximises_likelihood else "method='mixture', or with "
+            remedy = "" if fit.method.maximises_likelihood else "the default method, or with "
             raise IdentificationError(
                 "The correction for wrong labels rests on a Gaussian mixture, and that "
                 f"{fault if top.converged else 'did not converge'}. Fit with {remedy}fewer "
@@ -71,7 +78,7 @@ class TwoSteps:
         top, data = self.first, self.fit.problem.data
         members = self._indicators(self.fit.labels, domains)
         if top is None:
-            return fit_logit(members, terms)
+            return fit_logit(members if self.is_sure else self.fit.densities()[:, domains], terms)
         before = np.exp(log_prior(top.parameters.logits, data.terms)).clip(1e-300)
         second = fit_logit((top.membership / before)[:, domains], terms)
 
@@ -95,7 +102,7 @@ class TwoSteps:
         top = self.first
         labels = self.fit.labels if top is None else top.membership.argmax(axis=0)
         members = self._indicators(labels, domains)
-        probabilities = members if top is None else top.membership[:, domains]
+        probabilities = members if self.is_sure else (top or self.fit).membership[:, domains]
         inverse = np.linalg.inv(members @ probabilities.T)
         means = inverse @ members @ values
         sizes, errors = members.sum(axis=1), values - means @ probabilities
