@@ -14,7 +14,7 @@ from diffs_mixed.methods.base import TOO_FEW_DOMAINS, Grouping, Note, Problem, w
 from diffs_mixed.methods.known import one_subgroup
 from diffs_mixed.methods.repair import without_empty
 from diffs_mixed.methods.selection import selection_notes, selection_rows
-from diffs_mixed.search import race
+from diffs_mixed.search import race, unequal
 from diffs_mixed.search.choice import Choice, choose
 from diffs_mixed.search.evidence import Evidence
 from diffs_mixed.search.few_domains import has_subgroups
@@ -45,6 +45,13 @@ def find(problem: Problem) -> Grouping:
 
     mixture = chosen.mixture
     labels, doubt = _labels(evidence, mixture, chosen.subgroup_of, keep_all=bool(wanted))
+    is_cheap = evidence.n_domains <= TUNING.whole_sample and not chosen.has_peaks
+    if is_cheap and doubt.that_matters(problem.data, labels):
+        # The estimates will rest on the probabilities, which need more digits than the choice did.
+        tolerance, steps = TUNING.stop(evidence.n_domains) / 100, TUNING.most_steps // 3
+        finer = unequal.converge(evidence, mixture, tolerance, steps)
+        mixture = replace(finer, converged=mixture.converged)
+        labels, doubt = _labels(evidence, mixture, chosen.subgroup_of, keep_all=bool(wanted))
     grouping = Grouping(
         labels=labels,
         selection=selection,
