@@ -10,7 +10,7 @@ from diffs_mixed.base.warn import warn
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.formula import EvalEnv, caller_environment
 from diffs_mixed.fitting.driver import require_possible, run
-from diffs_mixed.fitting.reductions import Reduction, Reductions, refittable
+from diffs_mixed.fitting.reductions import Reduction, Reductions, reduction_of
 from diffs_mixed.rows.reading import read_arrays, read_frame
 from diffs_mixed.rows.source import DomainDesign, Rows
 from diffs_mixed.storage.fits import read_fit
@@ -252,4 +252,4 @@ def load(path: str | os.PathLike[str], eval_env: EvalEnv = 0) -> MixedTransferRe
     """
     fit, spec, rows = read_fit(path, caller_environment(eval_env).namespace)
     model = MixedTransferModel.__new__(MixedTransferModel)
-    return MixedTransferResults(model._attach(spec, rows, refittable(fit, rows)), fit)
+    return MixedTransferResults(model._attach(spec, rows, reduction_of(fit, rows)), fit)

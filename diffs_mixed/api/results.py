@@ -31,7 +31,7 @@ from diffs_mixed.fitting.driver import run
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import separation_note
 from diffs_mixed.fitting.plan import Plan
-from diffs_mixed.fitting.reductions import Reductions, refittable
+from diffs_mixed.fitting.reductions import Reductions, reduction_of
 from diffs_mixed.inference import classification, own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
 from diffs_mixed.inference.counts import compare_counts
@@ -790,18 +790,18 @@ class MixedTransferResults(LikelihoodModelResults):
         """The fit to the old rows and these, with the same options. This fit stays as it is.
 
         It needs no old rows, and keeps none. The search is run again, so domains can change
-        their subgroup, but the subgroups keep their numbers.
+        their subgroup, but the subgroups keep their numbers. ρ and the rule for wild rows are held.
 
         Parameters
         ----------
         data
-            New rows of known domains or of new ones. They are read by the fit's encoding.
+            New rows of known domains or of new ones. They are read by the fit's encoding. Under
+            AR(1) errors, include each known domain's last fitted row, which is not counted again.
         groups, weights
             As in :func:`mixed_transfer`, if they are not under the names that the fit was given.
         subgroups
             If the fit's partition was given, the labels of new domains.
         """
-        updating.require_updatable(self._fit)
         spec, source = self.model._spec, self.model._source
         spec = spec.without_membership() if spec.tries_membership else spec  # it is chosen again
         known = self._domains if source.lone is None else self._domains.append(source.lone.index)
@@ -834,7 +834,7 @@ class MixedTransferResults(LikelihoodModelResults):
         if fit.serial is not None:
             fit = replace(fit, serial=fit.serial.without_rows())
         rows = source.absent("remove_data() has removed")
-        model = copy.copy(self.model)._attach(self.model._spec, rows, refittable(fit, rows))
+        model = copy.copy(self.model)._attach(self.model._spec, rows, reduction_of(fit, rows))
         self.__dict__.clear()
         MixedTransferResults.__init__(self, model, fit)
 

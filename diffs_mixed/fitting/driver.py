@@ -6,7 +6,7 @@ from diffs_mixed.base.options import AUTOMATIC, FitOptions
 from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import OptionError
-from diffs_mixed.fitting.auto import correlation, cov_type, membership, robust
+from diffs_mixed.fitting.auto import correlation, cov_type, held, membership, robust
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reductions
@@ -49,10 +49,8 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> tuple[Pl
         if reductions.held is None:
             for name, decide in _BEFORE.items():
                 plan = decide(plan) if name in chosen else plan
-        else:  # summaries keep what was chosen from their rows
-            for choice in reductions.held.choices:
-                if choice.name in _BEFORE and choice.name in automatic:
-                    plan = plan.choosing(*choice)
+        else:
+            plan = held.settled(plan, reductions.held, automatic)
         fit = plan.fit()
         for name, revise in _AFTER.items():
             plan, fit = revise(plan, fit) if name in chosen else (plan, fit)

@@ -32,11 +32,11 @@ def fit_notes(fit: Fit, wanted: Sharing, wild_response: str | None) -> Iterator[
         yield from _on_wild_domains(fit)
 
 
-def wild_row_notes(outliers: Outliers | None, nobs: int) -> Iterator[Note]:
+def wild_row_notes(outliers: Outliers | None, nobs: int, rows: str = "rows") -> Iterator[Note]:
     share = 0 if outliers is None else len(outliers.index) / nobs
     if share > MOST_WILD_SHARE:
         text = (
-            f"robust=True set aside {share:.0%} of the rows, and is meant for up to 5%. So many "
+            f"robust=True set aside {share:.0%} of the {rows}, and is meant for up to 5%. So many "
             "are more likely the response's own shape, such as steps or a long tail, and the "
             "standard errors are then too small. Look at results.outliers, or fit without it."
         )

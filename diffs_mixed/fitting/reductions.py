@@ -14,9 +14,11 @@ from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fitting.fit import Choice, Fit
 from diffs_mixed.reduce.basis import Basis, orthonormal_terms
 from diffs_mixed.reduce.reduction import by_domain_is_cheap, reduce_source, residual_sums
-from diffs_mixed.reduce.robust import Judgement, Outliers, judge, require_rows
+from diffs_mixed.reduce.robust import Outliers
+from diffs_mixed.reduce.screening import Judgement, judge, learn
 from diffs_mixed.reduce.serial import clear_lag_correlation
 from diffs_mixed.reduce.typical import in_typical_units
+from diffs_mixed.rows.serial import SerialErrors
 from diffs_mixed.rows.source import Rows
 
 _LAG_ROWS = 4000  # show a correlation of 0.15 clearly, in under a millisecond
@@ -31,6 +33,7 @@ class Reduction(NamedTuple):
     lag_correlation: float | None  # see `Fit`
     earlier: Array | None = None  # (M,) each domain's subgroup before an update, or 0
     choices: tuple[Choice, ...] = ()  # that went into it, if its rows are gone
+    serial: SerialErrors | None = None  # which `data` no longer has, if its rows are gone
 
 
 class Reductions:
@@ -67,7 +70,9 @@ class Reductions:
     @cached_property
     def judgement(self) -> Judgement | None:
         """Of each row's error; None if the rows have no typical one."""
-        return judge(self.source, self.get(False, robust=False).basis)
+        plain = self.get(False, robust=False)
+        screen = learn(self.source, plain.basis, plain.data)
+        return None if screen is None else judge(self.source, screen)
 
     def get(self, by_domain: bool, robust: Any) -> Reduction:
         """`by_domain` asks for each domain's own cross-products of [X y]."""
@@ -81,7 +86,6 @@ class Reductions:
     def _reduce(self, by_domain: bool, cutoff: float | None) -> Reduction:
         rows, outliers = self.source, None
         if cutoff is not None:
-            require_rows(rows)
             plain = self.get(by_domain, robust=False)
             if self.judgement is None:
                 raise OptionError(
@@ -89,7 +93,7 @@ class Reductions:
                     "fitted exactly, as when they move in steps or follow from the covariates. Fit "
                     "without it, and set any wild values to NaN."
                 )
-            rows, outliers = self.judgement.weigh(cutoff)
+            rows, outliers = self.judgement.weigh(rows, cutoff)
             if outliers.index.empty:
                 return plain._replace(outliers=outliers)
         basis, data = in_typical_units(rows, *reduce_source(rows, by_domain))
@@ -106,14 +110,9 @@ def with_terms(basis: Basis, data: Reduced, columns: Array) -> tuple[Basis, Redu
 
 
 def reduction_of(fit: Fit, rows: Rows) -> Reduction:
-    """The one that a fit with independent errors was made from."""
+    """The one that a fit was made from."""
     errors, problem = fit.error_model, fit.problem
     data = errors.unweigh(problem.data)
     earlier = None if fit.numbers is None else fit.numbers[fit.labels]
     learned = errors.residual_sums, fit.outliers, fit.lag_correlation
-    return Reduction(rows, problem.basis, data, *learned, earlier, fit.choices)
-
-
-def refittable(fit: Fit, rows: Rows) -> Reduction | None:
-    """None under AR(1) errors, whose summaries hold for one ρ alone."""
-    return reduction_of(fit, rows) if fit.serial is None else None
+    return Reduction(rows, problem.basis, data, *learned, earlier, fit.choices, fit.serial)

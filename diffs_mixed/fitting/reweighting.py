@@ -96,9 +96,22 @@ class Autoregressive(Reweighting):
         return loglik
 
 
+class Held(Reweighting):
+    """Summaries without their rows, in which the weights and any ρ are fixed."""
+
+    def recorded(self, fit: Fit) -> Fit:
+        errors, outliers = self._reduction.serial, self._reduction.outliers
+        kept = ["the errors' correlation"] * bool(errors) + ["the rule for wild rows"] * bool(
+            outliers
+        )
+        text = f"Held as first estimated, since the rows are gone: {' and '.join(kept)}."
+        notes = (*fit.notes, Note(text)) if kept else fit.notes
+        return super().recorded(replace(fit, serial=errors, notes=notes))
+
+
 def fit_reweighted(problem: Problem, reduction: Reduction, find: Find) -> Fit:
     kind = Reweighting if problem.options.correlation is None else Autoregressive
-    weights = kind(problem, reduction)
+    weights = (kind if reduction.rows.readable else Held)(problem, reduction)
     fit = fit_problem(problem, weights.reduction(), find)
     for turn in range(1, _MOST_ROUNDS + 1):
         if not (change := weights.learn(fit)):

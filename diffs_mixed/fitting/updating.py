@@ -1,11 +1,12 @@
 """New rows added to a fit's summaries, without its old rows."""
 
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from diffs_mixed.base.options import WILD_CUTOFF
 from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
@@ -13,8 +14,11 @@ from diffs_mixed.design.columns import sort_order
 from diffs_mixed.design.labels import lookalike_note
 from diffs_mixed.design.model_frame import display_name
 from diffs_mixed.engine.residuals import sums_at
-from diffs_mixed.exceptions import InputError, LabelWarning, OptionError
+from diffs_mixed.exceptions import InputError, LabelWarning, OptionError, OutlierWarning
+from diffs_mixed.fitting.auto import robust
+from diffs_mixed.fitting.continuing import continued, last_times, warn_of_restarts
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.notes import wild_row_notes
 from diffs_mixed.fitting.reductions import Reduction, reduction_of, with_terms
 from diffs_mixed.reduce.reduction import (
     as_summaries,
@@ -22,33 +26,55 @@ from diffs_mixed.reduce.reduction import (
     reduce_summaries,
     residual_sums,
 )
+from diffs_mixed.reduce.screening import History, judge
 from diffs_mixed.rows.contents import NEVER
 from diffs_mixed.rows.lone import lone_spans, lone_summaries
 from diffs_mixed.rows.memory import varies_error
 from diffs_mixed.rows.reading import require_no_codes
+from diffs_mixed.rows.serial import LastRows
 from diffs_mixed.rows.source import Dropped, Rows
 from diffs_mixed.rows.subgroups import labels_by_domain
 
 
-def require_updatable(fit: Fit) -> None:
-    for option, why, holds in (
-        ("correlation='ar1'", "the summaries hold for one ρ only", fit.serial is not None),
-        (
-            "robust=True",
-            "a row is judged beside the others of its domain",
-            fit.outliers is not None,
-        ),
-    ):
-        if holds:
-            raise OptionError(
-                f"update cannot honour {option} without the old rows, since {why}. Fit all the "
-                "rows again, or place new domains with transfer()."
-            )
-
-
 def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
-    require_no_codes(new_rows)
-    old, known = reduction_of(fit, old_rows), fit.problem.domains
+    """Wild ones are weighted down if the fit's were, or if it left that to the data."""
+    old, weighed = reduction_of(fit, old_rows), None
+    judged, choices = None, {choice.name: choice for choice in old.choices}
+    if old.outliers is not None:
+        screen = old.outliers.screen
+        judged = judge(new_rows, screen, _history(fit, old, screen.transform))
+        cutoff, labels = screen.cutoff, [old.outliers.index]
+    else:
+        total = _joined(fit, old, new_rows)
+        if "robust" in choices and robust.has_noisy_domain(total):
+            history = _history(fit, old, old.basis.transform[:-1, :-1])
+            screen = history.screen(old.basis, fit.estimate.solution.beta, fit.estimate.scale)
+            judged = judge(new_rows, screen, history)
+            choices["robust"] = choice = robust.choice_for_new_rows(judged, new_rows.nobs, old)
+            cutoff, labels = max(WILD_CUTOFF, choice.value), []
+            judged = judged if choice.value else None
+    if judged is not None:
+        weighed, found = judged.weigh(new_rows, cutoff, last_times(fit, old_rows))
+        if len(found.index) > 1:  # a change in the data's level would pass for wild rows
+            for note in wild_row_notes(found, new_rows.nobs, "new rows"):
+                warn(note.text, OutlierWarning)
+        first, *others = [each for each in (*labels, found.index) if len(each)] or [found.index]
+        outliers = replace(found, index=first.append(others))
+        total = _joined(fit, old, weighed)._replace(outliers=outliers, choices=(*choices.values(),))
+    require_no_codes(new_rows, weighed)
+    if total.serial and old.serial and (restarts := total.serial.restarts - old.serial.restarts):
+        warn_of_restarts(fit, restarts)
+    return total
+
+
+def _history(fit: Fit, old: Reduction, transform: Array) -> History:
+    return History.of(fit.problem.domains, old.basis, old.data, old.residual_sums, transform)
+
+
+def _joined(fit: Fit, old: Reduction, new_rows: Rows) -> Reduction:
+    old_rows, known, serial = old.rows, fit.problem.domains, old.serial
+    if (last := last_times(fit, old_rows)) is not None:
+        new_rows, restarts = continued(fit, new_rows, last)
     new = new_rows.summarise(old.basis.transform, old.data.within_by_domain is not None)
     total = as_summaries(old.data, known) + new
     waiting = [rows.lone for rows in (old_rows, new_rows) if rows.lone is not None]
@@ -88,7 +114,14 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
     earlier = np.zeros(len(domains), np.int64)
     if fit.grouping.names is None:
         earlier[at_old] = fit.names[fit.labels]
-    return Reduction(rows, basis, data, sums, None, old.lag_correlation, earlier, old.choices)
+    if serial is not None:
+        assert spans is not None and last is not None
+        times = LastRows.at(
+            np.fmax(spans[1], last.reindex(domains).to_numpy()), len(basis.transform)
+        )
+        serial = replace(serial, last=times, products=None, restarts=serial.restarts + restarts)
+    learned = sums, None, old.lag_correlation
+    return Reduction(rows, basis, data, *learned, earlier, old.choices, serial)
 
 
 def _time_spans(domains: pd.Index, *parts: tuple[Array | None, Array]) -> Array | None:

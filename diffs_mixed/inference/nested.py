@@ -32,11 +32,17 @@ def _obstacle(
     full: Fit, restricted: Fit, first: Encoding, second: Encoding, sources: tuple[Rows, Rows]
 ) -> str | None:
     a, b = first.layout, second.layout
-    if any(
-        f.error_model.estimates_weights or (f.outliers and len(f.outliers.index))
-        for f in (full, restricted)
-    ):
+    if any(f.outliers and len(f.outliers.index) for f in (full, restricted)):
+        return (
+            "the weights of wild rows come from the residuals, and leave no likelihood to compare. "
+            "Use wald_test, or drop results.outliers and fit both with robust=False."
+        )
+    if any(f.error_model.estimates_weights for f in (full, restricted)):
         return "weights that come from the residuals leave no likelihood to compare. Use wald_test."
+    if (full.serial is None) != (restricted.serial is None) and all(
+        "correlation" in f.automatic for f in (full, restricted)
+    ):
+        return "only one has chosen AR(1) errors. Fit both with correlation='ar1'."
     if a.absorbs_intercepts != b.absorbs_intercepts:
         return "only one has domain_effects=True, so their likelihoods are of different data."
     if (a.response, first.offsets) != (b.response, second.offsets) or not _same_rows(
@@ -63,7 +69,7 @@ def _obstacle(
         (fixed[1][0] <= fixed[0][0] or len(restricted.sizes) == 1)
         and fixed[1][1] <= fixed[0][1]
         and {*b.random} <= {*a.random}
-        and {*b.membership} <= {*a.membership}
+        and (second.tries_membership or {*b.membership} <= {*a.membership})
         and (full.serial is not None or restricted.serial is None)
     )
     if not nested or full.n_params <= restricted.n_params or full.llf < restricted.llf - 1e-3:
@@ -133,7 +139,7 @@ def _plain_products(fit: Fit) -> Array:
     products = total_products(fit.problem.data) if fit.serial is None else fit.serial.products
     if products is None:
         raise OptionError(
-            "A file of format 2 cannot show that a fit with AR(1) errors has the same rows as "
-            "another. Fit it again."
+            "A fit with AR(1) errors that was updated, or is from a file of format 2, cannot show "
+            "that it has the same rows as another. Fit both again, or with correlation=None."
         )
     return products

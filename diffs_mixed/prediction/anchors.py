@@ -11,7 +11,8 @@ import numpy as np
 
 from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
-from diffs_mixed.exceptions import StorageError
+from diffs_mixed.base.warn import warn
+from diffs_mixed.exceptions import DiffsMixedWarning, StorageError
 from diffs_mixed.rows.serial import Decay, LastRows
 from diffs_mixed.rows.source import EncodedRows, no_weights_error
 
@@ -34,6 +35,33 @@ class Anchors:
     means: Array | None = None  # (d, m) under domain_effects
     last: LastRows | None = None  # under AR(1) errors
     decay: Decay | None = None
+    is_chosen: bool = False  # whether the fit chose those errors, so that they may refuse nothing
+
+    def _correlations(self, rows: EncodedRows, at: Array, positions: Array) -> Array:
+        """(n,) of the errors with their domain's last."""
+        if self.last is None or self.decay is None or rows.times is None:
+            return np.zeros(len(at))
+        assert rows.clock is not None
+        gaps = rows.clock.elapsed(rows.times[at], self.last.times[positions])
+        return self.decay.over(np.where(gaps > 0, gaps, np.inf))
+
+    def check(self, rows: EncodedRows, at: Array, positions: Array) -> None:
+        """That the forecasts among those rows have the row from which they start."""
+        if self.last is None or not (absent := np.isnan(self.last.weights)[positions]).any():
+            return
+        at, positions = at[absent], positions[absent]
+        if not len(lacking := at[np.abs(self._correlations(rows, at, positions)) > _FADED]):
+            return
+        assert rows.domain_labels is not None and rows.domain_codes is not None
+        domains = rows.domain_labels[np.unique(rows.domain_codes[lacking])]
+        text = (
+            "A forecast under AR(1) errors starts from the domain's last fitted row, and this fit "
+            f"keeps no rows. Include that row of {quoted(domains)}, with its response, in a frame "
+            "in memory."
+        )
+        if not self.is_chosen:
+            raise StorageError(text)
+        warn(f"{text} Without it the forecast is unbiased, but less precise.", DiffsMixedWarning)
 
     def apply(self, rows: EncodedRows, at: Array, positions: Array) -> Anchored:
         """For the rows `at`, whose domains are at `positions`."""
@@ -41,18 +69,13 @@ class Anchors:
         correlation: Array | float = 0.0
         carried: Array | float = 0.0
         anchor = None if self.means is None else self.means[:, positions]
-        if self.last is not None and self.decay is not None and rows.times is not None:
-            assert rows.clock is not None
-            gaps, weights = (
-                rows.clock.elapsed(rows.times[at], self.last.times[positions]),
-                rows.weights[at],
-            )
-            correlation = self.decay.over(np.where(gaps > 0, gaps, np.inf))
-            earlier = self.last.weights[positions]
-            _require_last_rows(rows, at[np.isnan(earlier) & (np.abs(correlation) > _FADED)])
-            if not rows.has_weights and (np.abs(correlation) > _FADED).any():
+        if self.last is not None and rows.times is not None:
+            earlier, weights = self.last.weights[positions], rows.weights[at]
+            correlation = self._correlations(rows, at, positions) * ~np.isnan(earlier)
+            if not (rows.has_weights or self.is_chosen) and (np.abs(correlation) > _FADED).any():
                 raise no_weights_error("A forecast under AR(1) errors")
-            known = (weights > 0) & (earlier > 0)  # or else it is taken to be like the last
+            # A row of unknown weight is taken to be like the last.
+            known = (weights > 0) & (earlier > 0) & rows.has_weights
             carried = correlation * np.sqrt(
                 np.where(known, earlier, 1) / np.where(known, weights, 1)
             )
@@ -68,14 +91,3 @@ class Anchors:
         if self.means is None:
             return np.zeros(local.shape[1])
         return self.means[-1] - shared @ self.means - (self.means[: len(local)] * local).sum(axis=0)
-
-
-def _require_last_rows(rows: EncodedRows, lacking: Array) -> None:
-    if len(lacking):
-        assert rows.domain_labels is not None and rows.domain_codes is not None
-        domains = rows.domain_labels[np.unique(rows.domain_codes[lacking])]
-        raise StorageError(
-            "A forecast under AR(1) errors starts from the domain's last fitted row, and this fit "
-            f"keeps no rows. Include that row of {quoted(domains)}, with its response, in a frame "
-            "in memory."
-        )

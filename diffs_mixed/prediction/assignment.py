@@ -12,9 +12,11 @@ from diffs_mixed.engine import domainwise
 from diffs_mixed.engine.covariance import Sharing
 from diffs_mixed.engine.differences import OwnEstimates
 from diffs_mixed.engine.reduced import Reduced
+from diffs_mixed.fitting.continuing import follows_in_time
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.prediction.placement import Placement
 from diffs_mixed.prediction.uncertainty import variance_dfs
+from diffs_mixed.reduce.screening import judge
 from diffs_mixed.rows.reading import require_no_codes
 from diffs_mixed.rows.source import Rows
 
@@ -30,11 +32,12 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, dict[str, Array
         or bool(estimate.variances.own_scale.any())
         or (fit.grouping.sharing or Sharing()).resid_var == "subgroup"
     )
-    weighed = None if fit.outliers is None else fit.outliers.screen.weigh(source)[0]
+    screen = None if fit.outliers is None else fit.outliers.screen
+    weighed = None if screen is None else judge(source, screen).weigh(source, screen.cutoff)[0]
     require_no_codes(source, weighed)
     source = weighed or source
     last, basis = None, fit.problem.basis
-    if fit.serial is not None:
+    if fit.serial is not None and follows_in_time(fit, source):
         source, last = source.decorrelated(fit.serial.decay), source.last_rows()
     data, ratios = fit.error_model.reduce(source, basis, solution.beta, by_domain)
     if source.layout.membership:

@@ -67,6 +67,7 @@ class Means:
                 positions = positions_among(domains, labels)[codes[left]]
                 found = positions >= 0
                 matches.append(Match(placement, left[found], positions[found]))
+                self.anchors[placement].check(rows, left[found], positions[found])
                 left = left[~found]
             if len(left):
                 self._warn_of_unseen(labels[np.unique(codes[left])])

@@ -43,7 +43,7 @@ class Placement:
             means += np.array(basis.layout.origin)[:, None]
         if self.fit.serial is None or level != "domain":
             return Anchors(means)
-        return Anchors(means, self.last, self.fit.serial.decay)
+        return Anchors(means, self.last, self.fit.serial.decay, "correlation" in self.fit.automatic)
 
     def intercept_variances(self, fresh: bool) -> Array:
         """(m,) working. For domains without rows, of the mean intercept or of a `fresh` one."""

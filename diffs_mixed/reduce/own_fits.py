@@ -6,19 +6,22 @@ from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
+from diffs_mixed.design.layout import Layout
 from diffs_mixed.rows.crossproducts import chunk_rows
-from diffs_mixed.rows.source import Rows
 
 
-class Places(NamedTuple):
-    """Where the n sorted rows stand in the user's frame."""
+class Earlier(NamedTuple):
+    """What is left of m domains' earlier rows, in the columns of `SortedRows`."""
 
-    order: Array  # (n,) their places among the usable rows
-    index: pd.Index  # of the usable rows
+    products: Array  # (u, u + p + 1, m) the local columns against all
+    rss: Array  # (m,)
+    df: Array  # (m,)
+
+    def at(self, positions: Array | slice) -> "Earlier":
+        return Earlier(*(part[..., positions] for part in self))
 
 
 @dataclass(frozen=True)
@@ -30,21 +33,22 @@ class SortedRows:
     response: Array  # (n,)
     recorded: Array  # (n,) the response without the weights
     counts: Array  # (M,)
+    earlier: Earlier | None = None
 
     @classmethod
-    def of(cls, rows: Rows, transform: Array) -> tuple["SortedRows", Places]:
-        encoded, u = rows.encoded(), len(rows.layout.local)
-        assert encoded.domain_codes is not None
-        order = np.argsort(encoded.domain_codes, kind="stable")
-        roots, origin = np.sqrt(encoded.weights[order]), rows.layout.origin
-        design = la.take(encoded.design.T, order)
+    def of(
+        cls, codes: Array, weights: Array, design: Array, layout: Layout, transform: Array
+    ) -> tuple["SortedRows", Array]:
+        """From the rows' domains, weights and design (d, n). Also their order (n,)."""
+        order, u = np.argsort(codes, kind="stable"), len(layout.local)
+        roots, origin, design = np.sqrt(weights[order]), layout.origin, la.take(design, order)
         recorded = design[-1].copy()
         if origin is not None:
             design -= np.array(origin)[:, None]
         design *= roots
-        columns, counts = transform.T @ design[:-1], np.bincount(encoded.domain_codes)
+        columns, counts = transform.T @ design[:-1], np.bincount(codes.astype(np.intp))
         local = columns[:u] if origin is None else np.vstack([roots, columns[:u]])
-        return cls(local, columns[u:], design[-1], recorded, counts), Places(order, encoded.index)
+        return cls(local, columns[u:], design[-1], recorded, counts[counts > 0]), order
 
     @cached_property
     def starts(self) -> Array:
@@ -60,9 +64,9 @@ class SortedRows:
         for first, last in pairwise(cuts):
             span = slice(edges[first], edges[last])
             columns = self.local[:, span], self.common[:, span], self.response[span]
-            blocks.append(
-                (span, SortedRows(*columns, self.recorded[span], self.counts[first:last]))
-            )
+            earlier = self.earlier and self.earlier.at(slice(first, last))
+            block = SortedRows(*columns, self.recorded[span], self.counts[first:last], earlier)
+            blocks.append((span, block))
         return blocks
 
     def by_domain(self, values: Array, operation: np.ufunc = np.add) -> Array:
@@ -86,17 +90,20 @@ class OwnFits:
     """Of the `kept` rows (n,), under a prior with this `centre` and `precision` times σ², (u,)."""
 
     def __init__(self, rows: SortedRows, kept: Array, precision: Array, centre: Array) -> None:
-        self._rows, self._kept = rows, kept
+        self._rows, self._kept, self._centre = rows, kept, centre
         self._response = rows.response - centre @ rows.local
         information = np.array([rows.by_domain(z * rows.local) for z in rows.local * kept])
+        if rows.earlier is not None:
+            information += rows.earlier.products[:, : len(centre)]
         pivots = la.diagonal(information)
         pivots += np.maximum(precision[:, None], 1e-10 * pivots.sum(axis=0))
         self._inverse = la.invert(information)[0]
 
-    def _fit(self, values: Array) -> tuple[Array, Array]:
+    def _fit(self, values: Array, earlier: Array | float = 0.0) -> tuple[Array, Array]:
         """The coefficients (u, m) and the residuals (n,)."""
         rows = self._rows
-        coefficients = la.matvec(self._inverse, rows.by_domain(rows.local * (values * self._kept)))
+        products = rows.by_domain(rows.local * (values * self._kept)) + earlier
+        coefficients = la.matvec(self._inverse, products)
         return coefficients, values - la.dot(rows.local, rows.by_row(coefficients))
 
     def _flat(self) -> Array:
@@ -114,7 +121,9 @@ class OwnFits:
 
     def at(self, beta: Array) -> OwnErrors:
         rows, kept = self._rows, self._kept
-        deviations, resid = self._fit(self._response - beta @ rows.common)
+        old, contrast = rows.earlier, np.r_[-self._centre, -beta, 1.0]
+        products = 0.0 if old is None else contrast @ old.products
+        deviations, resid = self._fit(self._response - beta @ rows.common, products)
         leverage = sum(
             column * la.dot(rows.by_row(row), rows.local)
             for column, row in zip(rows.local, self._inverse, strict=True)
@@ -123,6 +132,6 @@ class OwnFits:
             deviations,
             errors=resid / np.sqrt(np.where(kept, 1 - leverage, 1 + leverage).clip(1e-12)),
             telling=kept & (leverage < 1 - 1e-6) & ~rows.by_row(self._flat()),
-            df=rows.by_domain(kept * (1 - leverage)),
-            rss=rows.by_domain(kept * resid**2),
+            df=rows.by_domain(kept * (1 - leverage)) + (0 if old is None else old.df),
+            rss=rows.by_domain(kept * resid**2) + (0 if old is None else old.rss),
         )

@@ -14,10 +14,7 @@ import pandas as pd
 from diffs_mixed.base.options import WILD_CUTOFF as CUTOFF
 from diffs_mixed.base.parallel import thread_map
 from diffs_mixed.base.typing import Array
-from diffs_mixed.exceptions import OptionError
-from diffs_mixed.reduce.basis import Basis
-from diffs_mixed.reduce.own_fits import OwnFits, Places, SortedRows
-from diffs_mixed.rows.source import Rows
+from diffs_mixed.reduce.own_fits import OwnFits, SortedRows
 
 _NOISIEST = 15.0  # a domain's own standard deviation is believed up to this multiple of the typical
 _NEAR_WORST = 0.75  # rows this close to their domain's worst go with it; its neighbours fall short
@@ -37,14 +34,6 @@ class Screen:
     sd: float  # of a row of weight 1
     cutoff: float = CUTOFF  # of a wild row's error, in standard deviations of its domain's
 
-    def weigh(self, rows: Rows) -> tuple[Rows, "Outliers"]:
-        """New rows, judged as those of the fit were."""
-        require_rows(rows)
-        sample, places = SortedRows.of(rows, self.transform)
-        return Judgement(rows, sample, places, *_judge(sample, self, learn=False)).weigh(
-            self.cutoff
-        )
-
 
 @dataclass(frozen=True)
 class Outliers:
@@ -52,61 +41,25 @@ class Outliers:
     index: pd.Index  # of the wild rows
 
 
-def require_rows(rows: Rows) -> None:
-    if rows.index is None:
-        raise OptionError(
-            "robust=True compares each row with the others of its domain, so it needs them all in "
-            "memory. Call .compute() on a Dask frame; for a loaded fit, fit the data again."
-        )
-
-
-@dataclass(frozen=True)
-class Judgement:
-    """Each of n rows' error, were it predicted from the ordinary rows of its domain."""
-
-    rows: Rows
-    sample: SortedRows
-    places: Places
-    screen: Screen
-    errors: Array  # (n,)
-    sizes: Array  # (n,) in standard deviations; at most `CUTOFF` for the ordinary ones
-
-    @property
-    def tied_share(self) -> float:
-        """Of the rows that have the commonest response."""
-        return np.unique(self.sample.recorded, return_counts=True)[1].max() / len(self.sizes)
-
-    def largest(self, n_ordinary: int) -> Array:
-        """In falling order, the `sizes` beyond `CUTOFF` and so many more."""
-        count = min(int((self.sizes > CUTOFF).sum()) + n_ordinary, len(self.sizes))
-        return -np.sort(np.partition(-self.sizes, count - 1)[:count])
-
-    def weigh(self, cutoff: float) -> tuple[Rows, Outliers]:
-        """The rows, with those beyond `cutoff` weighted down."""
-        sample, wild = self.sample, self.sizes > cutoff
-        weights, at = np.ones(len(wild)), self.places.order[wild]
-        # Where most rows are wild they may agree with each other, so together they count as one.
-        n_wild = sample.by_domain(1 * wild)
-        sharers = sample.by_row(np.where(2 * n_wild > sample.counts, n_wild, 1))[wild]
-        weights[at] = (self.screen.sd / self.errors[wild]).clip(-1, 1) ** 2 / sharers
-        outliers = Outliers(replace(self.screen, cutoff=cutoff), self.places.index[np.sort(at)])
-        return self.rows.reweighted(weights) if wild.any() else self.rows, outliers
-
-
-def judge(rows: Rows, basis: Basis) -> Judgement | None:
-    """None if there is no typical error. `basis` only conditions the columns."""
-    if rows.index is None:
-        return None
-    transform = basis.transform[:-1, :-1]
-    sample, places = SortedRows.of(rows, transform)
+def learned(sample: SortedRows, transform: Array, beta: Array) -> Screen | None:
+    """None if there is no typical error. `beta` (p,) serves where the sample says nothing."""
     size, u = float(np.abs(sample.response).max()), len(sample.local)
-    start = Screen(
-        transform, np.zeros(len(sample.common)), np.zeros(u), np.full(u, 1e4 * size), size
-    )
+    start = Screen(transform, beta, np.zeros(u), np.full(u, 1e4 * size), size)
     try:
-        return Judgement(rows, sample, places, *_judge(sample, start, learn=True))
+        return _judge(sample, start, learn=True)[0]
     except _NoNoise:
         return None
+
+
+def sizes_and_weights(sample: SortedRows, screen: Screen) -> tuple[Array, Array]:
+    """(n,) each row's error in standard deviations, at most `CUTOFF` if ordinary, and weight."""
+    errors, sizes = _judge(sample, screen, learn=False)[1:]
+    wild, weights = sizes > screen.cutoff, np.ones(len(sizes))
+    # Where most rows are wild they may agree with each other, so together they count as one.
+    n_wild = sample.by_domain(1 * wild)
+    sharers = sample.by_row(np.where(2 * n_wild > sample.counts, n_wild, 1))[wild]
+    weights[wild] = (screen.sd / errors[wild]).clip(-1, 1) ** 2 / sharers
+    return sizes, weights
 
 
 class _NoNoise(Exception):
@@ -114,7 +67,7 @@ class _NoNoise(Exception):
 
 
 def _judge(sample: SortedRows, screen: Screen, learn: bool) -> tuple[Screen, Array, Array]:
-    """The screen, and the `errors` and `sizes` of a `Judgement`."""
+    """The screen, and each row's error (n,) as it is and in standard deviations."""
     screen, kept, errors, own_sd = _delete(sample, screen, learn)
     few_kept = kept.mean() < 1 - MOST_WILD_SHARE
     if learn and few_kept and screen.sd < _EXACT * sample.response[kept].std():
@@ -167,15 +120,15 @@ def _errors(
     fits = [*thread_map(prepare, sample.blocks)]
     if learn and len(screen.beta):
         products = np.sum([*thread_map(OwnFits.within_products, fits)], axis=0)
-        beta = np.linalg.lstsq(products[:, :-1], products[:, -1], rcond=1e-9)[0]
-        screen = replace(screen, beta=beta)
+        step = np.linalg.lstsq(products[:, :-1], products @ np.r_[-screen.beta, 1], rcond=1e-9)[0]
+        screen = replace(screen, beta=screen.beta + step)
     parts = zip(*thread_map(lambda fit: fit.at(screen.beta), fits), strict=True)
     deviations, errors, telling, df, rss = (np.concatenate(part, axis=-1) for part in parts)
     own_sd = np.sqrt(rss / df.clip(1)) * (df > 1.5)
     if learn:
         sd = _typical_sd(errors[telling if telling.any() else kept])
         agree = (df > 1.5) & (own_sd < CUTOFF * sd)
-        centre, spread = _population(deviations[:, agree] if agree.sum() > 4 else deviations, sd)
+        centre, spread = population(deviations[:, agree] if agree.sum() > 4 else deviations, sd)
         screen = replace(screen, centre=screen.centre + centre, spread=spread, sd=sd)
     # A row that counted toward its own yardstick could never be far, which would fake a gap.
     df, rss = sample.by_row(df) - kept, sample.by_row(rss) - kept * errors**2
@@ -195,7 +148,7 @@ def _spreads(errors: Array) -> tuple[float, float, float]:
     return float(middle) / 0.6745, float(upper) / 1.645, float(largest)
 
 
-def _population(coefficients: Array, sd: float) -> tuple[Array, Array]:
+def population(coefficients: Array, sd: float) -> tuple[Array, Array]:
     """A centre and a spread (u,) that cover all subgroups, from those of m domains (u, m)."""
     ordered, m = np.sort(coefficients, axis=1), coefficients.shape[1]
     outer = min(1 + m // 100, (m - 1) // 2)

@@ -100,8 +100,17 @@ class DaskRows(Rows):
             raise InputError(_CHANGED)
         return total.in_order(_positions(self.domains, total.domains))
 
-    def reweighted(self, weights: Array) -> NoReturn:
-        self.encoded()
+    def gather(self, shares: pd.Series) -> Array:
+        return self._ask(lambda part: part.gather(shares), lambda a, b: np.hstack([a, b]))
+
+    def ask_by_domain(self, ask: Ask) -> Any:
+        return self._in_whole_domains()._ask(ask, operator.add)
+
+    def changed_by_domain(self, change: View) -> "DaskRows":
+        return self._in_whole_domains()._viewed(change)
+
+    def holds(self, column: Any, values: Any) -> bool:
+        return self._ask(lambda part: part.holds(column, values), operator.or_)
 
     def decorrelated(self, decay: Decay) -> "DaskRows":
         return self._in_whole_domains()._viewed(partial(MemoryRows.decorrelated, decay=decay))
@@ -112,6 +121,9 @@ class DaskRows(Rows):
     def during(self, first: float, last: float) -> "DaskRows":
         view = partial(MemoryRows.during, first=first, last=last)
         return self._in_whole_domains()._narrowed(view)
+
+    def continuing(self, last: pd.Series) -> "DaskRows":
+        return self._in_whole_domains()._narrowed(partial(MemoryRows.continuing, last=last))
 
     def sample(self, n_rows: int) -> EncodedRows:
         return self._ask(lambda part: part.sample(n_rows))
@@ -128,6 +140,9 @@ class DaskRows(Rows):
         return LastRows(values[0], values[1], values[2:])
 
     def membership_columns(self) -> pd.DataFrame:
+        if self._encoding.tries_membership:
+            sums = self._ask(_membership_sums, partial(pd.DataFrame.add, fill_value=0))
+            return sums.div(sums.pop(0), axis=0)[[*self.layout.membership]].reindex(self.domains)
         return self._ask(MemoryRows.membership_columns, _merge_values).reindex(self.domains)
 
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> Any:
@@ -170,6 +185,13 @@ def _answer(encoding: Encoding, views: Sequence[View], ask: Ask, part: Partition
 def _last_rows(rows: MemoryRows) -> pd.DataFrame:
     last = rows.last_rows()
     return pd.DataFrame(np.vstack([last.times, last.weights, last.design]).T, rows.domains)
+
+
+def _membership_sums(rows: MemoryRows) -> pd.DataFrame:
+    """By domain, with the count of rows as column 0."""
+    means = rows.membership_columns()
+    means[0] = 1.0
+    return means.mul(np.bincount(rows.domain_codes[rows.domain_codes >= 0]), axis=0)
 
 
 def _positions(wanted: pd.Index, among: pd.Index) -> Array:

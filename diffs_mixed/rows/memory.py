@@ -1,5 +1,6 @@
 """The rows of one pandas frame, held without a copy."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -40,6 +41,7 @@ class MemoryRows(Rows):
         self._description = "Reading rows" if show_progress else None
         self._weights = None if data.weights is None else data.weights.values
         self._times, self._decay = data.times, Decay(0.0, 1.0)
+        self._lowered: Array | None = None  # by row of the frame, whether it was weighted down
         self._hold(*data.usable_domains)
         watched = dict(values)
         if self._weights is not None:
@@ -136,6 +138,34 @@ class MemoryRows(Rows):
         assert self._times is not None
         return self.only((first <= self._times.values) & (self._times.values <= last))
 
+    def continuing(self, last: pd.Series) -> "MemoryRows":
+        assert self._times is not None
+        times = last.copy(deep=True).reindex(self.domains).to_numpy()[self.domain_codes]
+        return self.only(self._times.values != times)._with(_order=self._order)
+
+    def gather(self, shares: pd.Series) -> Array:
+        # An index builds its hash table on first use, which threads must not share.
+        places = shares.index.copy(deep=True).get_indexer(self.domains)
+        chosen, counts = np.flatnonzero(places >= 0), self._arrangement.counts
+        codes = np.repeat(places[chosen], counts[chosen])
+        # At random, so as to miss no season.
+        taken = np.random.default_rng(0).random(len(codes)) < shares.to_numpy()[codes]
+        at = np.flatnonzero(np.repeat(places >= 0, counts))[taken]
+        positions = self._arrangement.positions(at)
+        design = self._encoding.build(self._values, positions, len(at))
+        return np.vstack([codes[taken], self._weights_at(positions, len(at)), design])
+
+    def ask_by_domain(self, ask: Callable[["MemoryRows"], Any]) -> Any:
+        return ask(self)
+
+    def changed_by_domain(self, change: Callable[["MemoryRows"], "MemoryRows"]) -> "MemoryRows":
+        return change(self)
+
+    def holds(self, column: Any, values: Any) -> bool:
+        found = self.columns([column])[column].to_numpy(float, na_value=np.nan)
+        found = found if self._lowered is None else found[~self._lowered[self._usable]]
+        return bool(np.isclose(found[:, None], values, 1e-6).any())
+
     def sample(self, n_rows: int) -> EncodedRows:
         counts = self._arrangement.counts
         chosen = np.arange(0, len(counts), -(-self.nobs // n_rows))
@@ -161,6 +191,9 @@ class MemoryRows(Rows):
     def membership_columns(self) -> pd.DataFrame:
         counts, at = self._arrangement.counts, self._arrangement.positions(slice(None))
         columns = self._encoding.build_membership(self._values, at, self.nobs)
+        if self._encoding.tries_membership:
+            means = np.add.reduceat(columns, self._arrangement.starts, axis=1) / counts
+            return pd.DataFrame(means.T, self.domains, list(self.layout.membership))
         firsts = columns[:, self._arrangement.starts]
         for name, column, first in zip(self.layout.membership, columns, firsts, strict=True):
             expected = np.repeat(first, counts)
@@ -170,10 +203,12 @@ class MemoryRows(Rows):
                 raise varies_error(name, self.domains[np.unique(self.domain_codes[at][differs])])
         return pd.DataFrame(firsts.T, self.domains, list(self.layout.membership))
 
-    def reweighted(self, weights: Array) -> "MemoryRows":
-        product = self._weights_at(slice(None), len(self.domain_codes))
-        product[self._usable] *= weights
-        return self._with(_weights=product)
+    def reweighted(self, weights: Array, part: "MemoryRows") -> "MemoryRows":
+        """With a further weight on each row of a `part` of them, in the order of its `encoded`."""
+        factors = np.ones(len(self.domain_codes))
+        factors[part._usable] = weights
+        product = factors * self._weights_at(slice(None), len(factors))
+        return self._with(_weights=product, _lowered=factors < 1)
 
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> pd.Series:
         self._snapshot.verify()

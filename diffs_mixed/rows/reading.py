@@ -383,9 +383,7 @@ def require_no_codes(rows: Rows, weighed: Rows | None = None) -> None:
     for name, spread in rows.coded_responses.items():
         if weighed is None:
             raise spread.error(name, " robust=True can set a few such rows aside.")
-        standing = weighed.encoded().weights >= rows.encoded().weights
-        values = rows.columns([name])[name].to_numpy(float, na_value=np.nan)[standing]
-        if np.isclose(values[:, None], spread.codes(), 1e-6).any():
+        if weighed.holds(name, spread.codes()):
             raise spread.error(name, " robust=True could not set all those rows aside.")
 
 

@@ -1,6 +1,6 @@
 """What the estimators may ask of the rows, wherever those live."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, NoReturn, Self
 
@@ -174,8 +174,23 @@ class Rows:
         """
         self._refuse()
 
-    def reweighted(self, weights: Array) -> "Rows":
-        """With a further weight on each usable row, in the order of `encoded`."""
+    def gather(self, shares: pd.Series) -> Array:
+        """(2 + d, n) about these `shares` of some domains' rows, in at most one pass.
+
+        Each has its domain's position in `shares`, its weight and its design.
+        """
+        self._refuse()
+
+    def ask_by_domain(self, ask: Callable[[Any], Any]) -> Any:
+        """The sum of the answers for sets of whole domains, each given as `MemoryRows`."""
+        self._refuse()
+
+    def changed_by_domain(self, change: Callable[[Any], Any]) -> "Rows":
+        """With each such set replaced by the same rows under other weights."""
+        self._refuse()
+
+    def holds(self, column: Any, values: Any) -> bool:
+        """Whether a row that was not weighted down has one of these values."""
         self._refuse()
 
     def encoded_by(self, encoding: Encoding) -> Self:
@@ -194,6 +209,10 @@ class Rows:
         """Only the rows with such times, and the domains that have any."""
         self._refuse()
 
+    def continuing(self, last: pd.Series) -> "Rows":
+        """Without the rows at these times by domain, from which errors are still carried over."""
+        self._refuse()
+
     def sample(self, n_rows: int) -> EncodedRows:
         """About so many rows, domain by domain and in the data's order, with their response."""
         self._refuse()
@@ -209,7 +228,7 @@ class Rows:
         self._refuse()
 
     def membership_columns(self) -> pd.DataFrame:
-        """By domain, the columns of the membership, which must be constant in each."""
+        """By domain, the membership's columns. Only terms that a fit chose may vary in one."""
         self._refuse()
 
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> Any:

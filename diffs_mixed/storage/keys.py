@@ -148,6 +148,7 @@ SERIAL = Record(
     ),
     last_times=Key("serial/last_times", Numbers(M)),
     products=Key("serial/products", Numbers(D, D), "no other fit's rows can be compared"),
+    restarts=Key("serial/restarts", COUNT, "each row followed the one before it", default=0),
 )
 # In the user's units. Only files of version 2 have these, so they are never written.
 LAST_ROWS = Record(

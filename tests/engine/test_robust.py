@@ -1,4 +1,3 @@
-import dask.dataframe as dd
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -93,11 +92,6 @@ def test_transfer_sets_wild_rows_aside_after_loading_too(tmp_path):
     results = diffs_mixed.load(tmp_path / "fit")
     dirty, without = results.transfer(DIRTY), results.transfer(CLEAN[~WILD])
     assert (dirty.predict(CLEAN) - without.predict(CLEAN)).abs().max() < 0.2
-
-
-def test_it_needs_the_rows_in_memory():
-    with pytest.raises(OptionError, match="compute"):
-        fit(dd.from_pandas(CLEAN, 2), robust=True)
 
 
 @pytest.mark.parametrize("rows", [7, 333])

@@ -37,6 +37,8 @@ def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
 def _evidence(plan: Plan, fit: Fit) -> str | None:
     if fit.serial is None and fit.lag_correlation is not None:
         return f"a domain's successive residuals correlate at about {fit.lag_correlation:.2f}"
+    if fit.serial is not None and fit.serial.restarts:
+        return "an update lacked the rows from which its first errors were carried over"
     if (sample := _sample(plan, fit)) is None:
         return None
     ratios, df = variance_ratios(fit, *sample)

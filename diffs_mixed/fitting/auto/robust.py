@@ -1,41 +1,85 @@
 """robust="auto": set rows aside only where a gap parts them from the tail of the errors."""
 
+from typing import Any
+
 import numpy as np
-from scipy.special import bdtrc, chdtri
+import pandas as pd
+from scipy.special import bdtrc, chdtri, ndtri
 
 from diffs_mixed.base.options import WILD_CUTOFF as CUTOFF
 from diffs_mixed.base.text import counted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.residuals import residual_variance_ratios
+from diffs_mixed.fitting.fit import Choice
 from diffs_mixed.fitting.plan import Plan
-from diffs_mixed.reduce.robust import MOST_WILD_SHARE
+from diffs_mixed.fitting.reductions import Reduction
+from diffs_mixed.reduce import screening
+from diffs_mixed.reduce.robust import MOST_WILD_SHARE, sizes_and_weights
+from diffs_mixed.reduce.screening import TAIL, Judgement
 
 _LEVEL = 1e-4  # of each test
-_TAIL = 50  # rows below a gap, from which the tail is extrapolated
 _LEAST_GAP = 2.0  # as a ratio of errors
 _MOST_TIED = 0.3  # of the rows at one response; beyond, the rare values are events and not slips
+_FEW_TIED = 3
+_GLANCE_ROWS = 2**14
+_CLEAN = Choice("robust", False, "no row lies beyond a gap in the errors")
 
 
 def decide(plan: Plan) -> Plan:
-    plain, clean = plan.reduction, "no row lies beyond a gap in the errors"
-    if not _has_noisy_domain(*residual_variance_ratios(plain.data, plain.residual_sums)):
-        return plan.choosing("robust", False, clean)
-    judged = plan.reductions.judgement
-    if judged is None or judged.tied_share > _MOST_TIED:
-        return plan.choosing("robust", False, "too many responses are alike to judge the others")
-    sizes = judged.largest(_TAIL)
-    if (cutoff := gap_in_tail(sizes, int(MOST_WILD_SHARE / 2 * plain.rows.nobs))) is None:
-        return plan.choosing("robust", False, clean)
+    plain = plan.reduction
+    if not has_noisy_domain(plain) or _is_tame_at_a_glance(plain):
+        return plan.choosing(*_CLEAN)
+    return plan.choosing(*_choice(plan.reductions.judgement, plain.rows.nobs, plain.rows.nobs))
+
+
+def choice_for_new_rows(judged: Judgement, n_new: int, old: Reduction) -> Choice:
+    """Beside the `old` rows, of which none was wild."""
+    # A few rows show no tail, so a normal one stands in for the old, as wide as any domain.
+    n_old, ratios = old.rows.nobs, residual_variance_ratios(old.data, old.residual_sums)[0]
+    tail = -ndtri((np.arange(min(TAIL, n_old)) + 0.5) / (2 * n_old))
+    tail *= np.sqrt(ratios.max()) if has_noisy_domain(old) else 1
+    return _choice(judged, n_new, n_old + n_new, tail)
+
+
+def _choice(judged: Judgement | None, n_judged: int, nobs: int, tail: Any = ()) -> Choice:
+    if judged is None or judged.commonest.max() > max(_MOST_TIED * n_judged, _FEW_TIED):
+        return Choice("robust", False, "too many responses are alike to judge the others")
+    sizes = -np.sort(-np.r_[judged.sizes, tail])
+    if (cutoff := gap_in_tail(sizes, int(MOST_WILD_SHARE / 2 * nobs))) is None:
+        return _CLEAN
     wild = sizes[sizes > cutoff]
     reason = (
         f"a gap parts {counted(len(wild), 'row')}, off by {wild[-1]:,.0f} standard deviations or "
         "more, from the other errors; see results.outliers"
     )
-    return plan.choosing("robust", True if cutoff == CUTOFF else cutoff, reason)
+    return Choice("robust", True if cutoff == CUTOFF else cutoff, reason)
 
 
-def _has_noisy_domain(ratios: Array, df: Array) -> bool:
+def _is_tame_at_a_glance(plain: Reduction) -> bool:
+    """Whether in large data neither a sample nor the noisiest domains have a row that is far off.
+
+    Unequal noise is common, and judging all rows would cost more than the fit.
+    """
+    rows, basis, data, counts = plain.rows, plain.basis, plain.data, plain.data.row_counts
+    ratios, df = residual_variance_ratios(data, plain.residual_sums)
+    order = np.argsort((1 - ratios) * np.sqrt(df))
+    noisiest = order[np.cumsum(counts[order]) - counts[order] < 2 * _GLANCE_ROWS]
+    if rows.nobs < 4 * _GLANCE_ROWS or counts[noisiest].sum() > screening.SAMPLE_ROWS:
+        return False
+    shares = screening.sample_shares(data, _GLANCE_ROWS)
+    sampled = np.setdiff1d(np.flatnonzero(shares), noisiest)
+    shares[noisiest], both = 1, np.r_[sampled, noisiest]
+    gathered = rows.gather(pd.Series(shares[both], rows.domains[both]))
+    typical = gathered[:, gathered[0] < len(sampled)]
+    if not typical.size or (screen := screening.learn_from(typical, basis, data)) is None:
+        return False
+    sizes = -np.sort(-sizes_and_weights(screening.in_order(gathered, basis), screen)[0])
+    return sizes[0] < 2 * CUTOFF and gap_in_tail(sizes, len(sizes)) is None
+
+
+def has_noisy_domain(reduction: Reduction) -> bool:
     """A wild row shows in its domain's residuals, so clean data need no pass over the rows."""
+    ratios, df = residual_variance_ratios(reduction.data, reduction.residual_sums)
     distinct, which = np.unique(df, return_inverse=True)
     return bool((ratios * df > chdtri(distinct, 10 * _LEVEL / max(len(df), 1))[which]).any())
 
@@ -47,7 +91,7 @@ def gap_in_tail(sizes: Array, most: int) -> float | None:
     """
     cutoffs, most = [], max(most, 1)
     for n_wild in np.flatnonzero(sizes[:-1] > np.maximum(_LEAST_GAP * sizes[1:], CUTOFF)) + 1:
-        tail = np.log(sizes[n_wild : n_wild + _TAIL].clip(1e-12))
+        tail = np.log(sizes[n_wild : n_wild + TAIL].clip(1e-12))
         # Under a power law the logarithms' spacings, times their ranks, are exponential alike.
         ranks = np.arange(1, len(tail))  # as if the rows beyond the gap were not there
         gap, others = n_wild * (np.log(sizes[n_wild - 1]) - tail[0]), ranks @ -np.diff(tail)

@@ -1,0 +1,139 @@
+"""No choice of the plain call stands in the way of updates, refits, transfer or prediction."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from diffs_mixed import load, mixed_transfer
+from diffs_mixed.exceptions import (
+    DiffsMixedWarning,
+    InputError,
+    OptionError,
+    OutlierWarning,
+    StorageError,
+)
+from tests.auto.cases import CLEAN, SERIAL, TRACKED, spoiled
+
+DIRTY, WILD = spoiled(SERIAL)
+
+
+def fit(data, formula="y ~ v | x", **options):
+    return mixed_transfer(formula, data, groups="domain", time="year", **options)
+
+
+def reloaded(results, folder):
+    results.save(folder / "fit")
+    return load(folder / "fit")
+
+
+def assert_close(results, expected, ses=0.3):
+    assert results.nobs == expected.nobs
+    assert ((results.params - expected.params).abs() < ses * expected.bse).all()
+    assert_allclose(results.bse, expected.bse, rtol=0.15)
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "weight", "domain_effects": True}])
+def test_an_update_by_waves_is_close_to_the_fit_of_all_rows(tmp_path, options):
+    results = first = fit(DIRTY.query("year <= 2008"), **options)
+    for year in 2009, 2010, 2011:
+        results = reloaded(results, tmp_path).update(DIRTY[DIRTY["year"].between(year - 1, year)])
+    assert results.rho == first.rho
+    assert results.outliers.sort_values().equals(WILD)
+    assert_close(results, fit(DIRTY, **options))
+    assert sum(note.startswith("Held") for note in results.summary().notes) == 1
+    content = pickle.dumps(results)
+    assert not any(np.float64(y).tobytes() in content for y in DIRTY["y"])
+
+
+def test_new_domains_need_no_earlier_row():
+    assert_close(fit(DIRTY.query("domain < 45")).update(DIRTY.query("domain >= 45")), fit(DIRTY))
+
+
+def test_without_the_last_row_errors_start_afresh_and_the_sandwich_stays(tmp_path):
+    with pytest.warns(DiffsMixedWarning, match="60 domains start afresh"):
+        results = fit(SERIAL.query("year < 2009")).update(SERIAL.query("year >= 2009"))
+    assert results.cov_type == reloaded(results, tmp_path).fit(reml=False).cov_type == "cluster"
+    assert results.nobs == len(SERIAL)
+
+
+@pytest.mark.parametrize("rows", ["year == 2008", "year >= 2007"])
+def test_repeated_rows_are_still_refused(rows):
+    with pytest.raises(InputError, match="count twice"):
+        fit(SERIAL.query("year <= 2008")).update(SERIAL.query(rows))
+
+
+@pytest.mark.parametrize("options", [{}, {"domain_effects": True}])
+@pytest.mark.parametrize("rows", ["year == 2011", "year == 2011 and domain == 7", "domain > 50"])
+def test_wild_rows_that_reach_a_clean_fit_are_set_aside(rows, options):
+    new = CLEAN.query(rows)
+    old, label = CLEAN.drop(new.index), new.index[0]
+    results = fit(old, **options)
+    assert results.update(new).outliers is None
+    updated = results.update(new.assign(y=new["y"] + 25 * (new.index == label)))
+    assert list(updated.outliers) == [label]
+    assert updated.choices.loc["robust", "value"]
+    without = fit(CLEAN.drop(label), **options)
+    assert ((updated.params - without.params).abs() < 0.1 * without.bse).all()
+
+
+def test_a_wave_that_is_all_wild_gets_a_warning():
+    results = fit(CLEAN.query("year < 2011"), robust=True)
+    with pytest.warns(OutlierWarning, match="100% of the new rows"):
+        results.update(CLEAN.query("year == 2011").eval("y = y + 40"))
+
+
+def test_refits_and_resampling_need_no_rows(tmp_path):
+    results, stripped = fit(DIRTY), fit(DIRTY)
+    stripped.remove_data()
+    updated = fit(DIRTY.query("domain < 45")).update(DIRTY.query("domain >= 45"))
+    for each in reloaded(results, tmp_path), stripped, updated:
+        assert_close(each.fit(reml=False), results.fit(reml=False))
+        assert each.fit(method="gls").rho == each.rho
+        assert each.compare_counts([1, 2])["bic"].idxmin() == 2
+        assert each.homogeneity_test(9).pvalue == 0.1
+        assert each.bootstrap(5).bse.notna().all()
+    for option in {"robust": False}, {"robust": 9}, {"correlation": None}:
+        with pytest.raises(StorageError, match="summaries hold for"):
+            stripped.fit(**option)
+
+
+def test_new_rows_need_no_order_in_time():
+    results, new = fit(DIRTY), SERIAL.query("domain < 9")
+    for rows in new.drop(columns="year"), new.assign(year=1990):
+        assert results.get_prediction(rows).summary_frame().notna().all().all()
+        assert results.transfer(rows).subgroups.equals(results.subgroups[:9])
+    assert results.update(new.assign(year=2020)).cov_type == "cluster"
+    with pytest.raises(InputError, match="time"):
+        results.fit(correlation="ar1").transfer(new.drop(columns="year"))
+
+
+def test_a_forecast_without_the_last_row_carries_nothing_over(tmp_path):
+    results, future = fit(SERIAL.query("year < 2011")), SERIAL.query("year == 2011")
+    with pytest.warns(DiffsMixedWarning, match="last fitted row") as caught:
+        forecast = reloaded(results, tmp_path).get_prediction(future).summary_frame()
+    assert len(caught) == 1
+    assert_allclose(forecast, results.get_prediction(future.drop(columns="year")).summary_frame())
+
+
+def test_a_forecast_needs_no_weights():
+    results = fit(SERIAL.query("year < 2011"), weights="weight")
+    assert results.predict(SERIAL.query("year == 2011").drop(columns="weight")).notna().all()
+
+
+def test_a_chosen_membership_term_may_vary_in_new_rows():
+    results, new = (
+        fit(TRACKED, "y ~ w"),
+        TRACKED[:60].assign(w=np.arange(60) % 2, domain=lambda d: d["domain"] + 300),
+    )
+    assert results.choices.loc["membership", "value"] == "w"
+    assert (results.transfer(new).subgroups.to_numpy() == results.subgroups[:10]).all()
+    assert results.update(new).n_subgroups == 2
+
+
+def test_the_likelihood_ratio_names_the_option_that_it_needs():
+    for data, option in (DIRTY, "robust=False"), (SERIAL, "correlation='ar1'"):
+        full = fit(data, reml=False)
+        with pytest.raises(OptionError, match=option):
+            full.compare_lr_test(fit(data, "y ~ 1 | x", reml=False, subgroups=full.subgroups))
