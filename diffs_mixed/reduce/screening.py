@@ -51,14 +51,18 @@ class History(NamedTuple):
         padded = (np.insert(p, p.shape[-1], 0, axis=-1) for p in (*parts, data.residual_df))
         return cls(domains, Earlier(*padded))
 
+    def coefficients(self, beta: Array) -> Array:
+        """(u, M) each domain's own, at the screen's β."""
+        products = self.earlier.products[..., :-1]
+        information, u = products[:, : len(products)].copy(), len(products)
+        pivots = la.diagonal(information)
+        pivots += 1e-8 * pivots.sum(axis=0).clip(1e-8)
+        return la.matvec(la.invert(information)[0], np.r_[-beta, 1.0] @ products[:, u:])
+
     def screen(self, basis: Basis, beta: Array, scale: float) -> Screen:
         """For a fit that needed none, from its working β and σ²."""
-        products, beta = self.earlier.products[..., :-1], _in_screen(basis, beta)
-        information, u = products[:, : len(products)].copy(), len(products)
-        pivots, sd = la.diagonal(information), float(np.sqrt(scale) * basis.unit)
-        pivots += 1e-8 * pivots.sum(axis=0).clip(1e-8)
-        own = la.matvec(la.invert(information)[0], np.r_[-beta, 1.0] @ products[:, u:])
-        return Screen(basis.transform[:-1, :-1], beta, *population(own, sd), sd)
+        beta, sd = _in_screen(basis, beta), float(np.sqrt(scale) * basis.unit)
+        return Screen(basis.transform[:-1, :-1], beta, *population(self.coefficients(beta), sd), sd)
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,14 @@ def learn(rows: Rows, basis: Basis, data: Reduced) -> Screen | None:
     size = min(SAMPLE_ROWS, max(_SAMPLE_ENTRIES // width, 20 * width))
     shares = sample_shares(data, size if rows.index is None else rows.nobs)
     return learn_from(rows.gather(pd.Series(shares, rows.domains)[shares > 0]), basis, data)
+
+
+def largest_residuals(rows: Rows, basis: Basis, data: Reduced) -> Array:
+    """(M,) about each domain's own least-squares fit."""
+    transform, beta = basis.transform[:-1, :-1], _in_screen(basis, data.within_fit.beta)
+    own = History.of(rows.domains, basis, data, data.counts, transform).coefficients(beta)
+    transform, u = block_diag(1, transform) if len(own) > data.u else transform, len(own)
+    return rows.peaks(np.r_[-transform[:, u:] @ beta, 1], -transform[:u, :u] @ own)
 
 
 def sample_shares(data: Reduced, n_rows: int) -> Array:

@@ -103,6 +103,14 @@ class DaskRows(Rows):
     def gather(self, shares: pd.Series) -> Array:
         return self._ask(lambda part: part.gather(shares), lambda a, b: np.hstack([a, b]))
 
+    def peaks(self, shared: Array, own: Array) -> Array:
+        def ask(part: MemoryRows) -> Array:
+            at, peaks = _positions(part.domains, self.domains), np.zeros(len(self.domains))
+            peaks[at] = part.peaks(shared, own[:, at])
+            return peaks
+
+        return self._ask(ask, np.maximum)
+
     def ask_by_domain(self, ask: Ask) -> Any:
         return self._in_whole_domains()._ask(ask, operator.add)
 

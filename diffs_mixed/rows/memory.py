@@ -155,6 +155,16 @@ class MemoryRows(Rows):
         design = self._encoding.build(self._values, positions, len(at))
         return np.vstack([codes[taken], self._weights_at(positions, len(at)), design])
 
+    def peaks(self, shared: Array, own: Array) -> Array:
+        def sizes(span: slice) -> Array:
+            at, count = self._arrangement.positions(span), span.stop - span.start
+            design = self._weighted_design(at, count, self.layout.absorbs_intercepts)
+            local = own.take(self.domain_codes[at], axis=1)
+            return np.abs(shared @ design + np.einsum("un,un->n", design[: len(own)], local))
+
+        parts = thread_map(sizes, spans(self.nobs, chunk_rows(len(shared))))
+        return np.maximum.reduceat(np.concatenate([*parts]), self._arrangement.starts)
+
     def ask_by_domain(self, ask: Callable[["MemoryRows"], Any]) -> Any:
         return ask(self)
 

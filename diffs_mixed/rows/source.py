@@ -181,6 +181,13 @@ class Rows:
         """
         self._refuse()
 
+    def peaks(self, shared: Array, own: Array) -> Array:
+        """(M,) the largest size of `row @ shared + row[:u] @ own[:, domain]`, in one pass.
+
+        The rows are those that `summarise` reads: weighted, and under domain_effects after a 1.
+        """
+        self._refuse()
+
     def ask_by_domain(self, ask: Callable[[Any], Any]) -> Any:
         """The sum of the answers for sets of whole domains, each given as `MemoryRows`."""
         self._refuse()

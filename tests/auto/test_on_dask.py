@@ -75,6 +75,17 @@ def test_unequal_noise_costs_one_pass_and_hides_no_wild_row(monkeypatch):
     assert list(fit(dd.from_pandas(data, 3)).outliers) == [777]
 
 
+@pytest.mark.parametrize("options", [{}, {"domain_effects": True}])
+def test_a_wild_row_in_a_long_and_quiet_domain_is_seen(monkeypatch, options):
+    monkeypatch.setattr("diffs_mixed.fitting.auto.robust._GLANCE_ROWS", 2000)
+    data, rng = panel(size=30, length=600), np.random.default_rng(1)
+    data["y"] += (data["domain"] % 3) * rng.normal(size=len(data))
+    assert not any(passes(monkeypatch, data, **options))
+    data.loc[7, "y"] += 30
+    for each in data, scattered(data):
+        assert list(fit(each, **options).outliers) == [7]
+
+
 def test_codes_pass_only_if_they_are_set_aside():
     coded = CLEAN.assign(y=CLEAN["y"].mask(CLEAN.index % 97 == 0, -999))
     assert fit(scattered(coded)).outliers.equals(CLEAN.index[::97])

@@ -75,7 +75,7 @@ def test_wild_rows_that_reach_a_clean_fit_are_set_aside(rows, options):
     assert list(updated.outliers) == [label]
     assert updated.choices.loc["robust", "value"]
     without = fit(CLEAN.drop(label), **options)
-    assert ((updated.params - without.params).abs() < 0.1 * without.bse).all()
+    assert_allclose(updated.predict(CLEAN), without.predict(CLEAN), atol=0.2)
 
 
 def test_a_wave_that_is_all_wild_gets_a_warning():

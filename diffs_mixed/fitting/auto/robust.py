@@ -22,6 +22,7 @@ _LEAST_GAP = 2.0  # as a ratio of errors
 _MOST_TIED = 0.3  # of the rows at one response; beyond, the rare values are events and not slips
 _FEW_TIED = 3
 _GLANCE_ROWS = 2**14
+_SHORT = 30  # rows of a domain whose sum of squares a wild one would dominate
 _CLEAN = Choice("robust", False, "no row lies beyond a gap in the errors")
 
 
@@ -56,15 +57,19 @@ def _choice(judged: Judgement | None, n_judged: int, nobs: int, tail: Any = ()) 
 
 
 def _is_tame_at_a_glance(plain: Reduction) -> bool:
-    """Whether in large data neither a sample nor the noisiest domains have a row that is far off.
+    """Whether in large data neither a sample nor the worst domains have a row that is far off.
 
     Unequal noise is common, and judging all rows would cost more than the fit.
     """
     rows, basis, data, counts = plain.rows, plain.basis, plain.data, plain.data.row_counts
-    ratios, df = residual_variance_ratios(data, plain.residual_sums)
-    order = np.argsort((1 - ratios) * np.sqrt(df))
-    noisiest = order[np.cumsum(counts[order]) - counts[order] < 2 * _GLANCE_ROWS]
-    if rows.nobs < 4 * _GLANCE_ROWS or counts[noisiest].sum() > screening.SAMPLE_ROWS:
+    if rows.nobs < 4 * _GLANCE_ROWS:
+        return False
+    worst = plain.residual_sums
+    if counts.max() > _SHORT:
+        worst = screening.largest_residuals(rows, basis, data)
+    order = np.argsort(-worst)
+    noisiest = order[np.cumsum(counts[order]) - counts[order] < _GLANCE_ROWS]
+    if counts[noisiest].sum() > screening.SAMPLE_ROWS:
         return False
     shares = screening.sample_shares(data, _GLANCE_ROWS)
     sampled = np.setdiff1d(np.flatnonzero(shares), noisiest)
