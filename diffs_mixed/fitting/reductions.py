@@ -96,10 +96,11 @@ class Reductions:
             rows, outliers = self.judgement.weigh(rows, cutoff)
             if outliers.index.empty:
                 return plain._replace(outliers=outliers)
-        basis, data = in_typical_units(rows, *reduce_source(rows, by_domain))
+        read = rows.sampling(_LAG_ROWS)
+        basis, data = in_typical_units(rows, *reduce_source(read, by_domain))
         if rows.layout.membership:
             basis, data = with_terms(basis, data, rows.membership_columns().to_numpy().T)
-        lagged = clear_lag_correlation(rows.sample(_LAG_ROWS), basis, data.within_fit.beta)
+        lagged = clear_lag_correlation(read.sample(_LAG_ROWS), basis, data.within_fit.beta)
         return Reduction(rows, basis, data, residual_sums(rows, basis, data), outliers, lagged)
 
 

@@ -11,6 +11,7 @@ from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import IdentificationError, OptionError
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.inference.coefficients import Coefficients
 from diffs_mixed.inference.refits import AsFitted, Refit, UncertainLabels, WholeDomains
 from diffs_mixed.inference.resampling import DrawFailed, Draws
 from diffs_mixed.search.order import canonical_order
@@ -115,7 +116,11 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
     # Studentizing allows for the error in Ψ, and for its shrinkage by maximum likelihood.
     errors = (estimates - centre) * truth.rough_se / rough_se
     if clustered:  # a domain that is alone in its subgroup is in every draw
-        errors[:, problem.data.p :][:, np.repeat(fit.sizes == 1, problem.data.q)] = np.nan
+        lone = problem.data.p + np.flatnonzero(np.repeat(fit.sizes == 1, problem.data.q))
+        errors[:, lone] = np.nan
+        if "cov_type" in fit.automatic:  # the model's errors stand in, as they do in the fit
+            normal = np.random.default_rng(seed).standard_normal((len(errors), len(lone)))
+            errors[:, lone] = normal * Coefficients(fit).bse[lone]
     return BootstrapResults(
         params=corrected,
         bse=pd.Series(errors.std(axis=0, ddof=1), params.index).where(params.notna()),
@@ -164,7 +169,8 @@ def _scope_notes(fit: Fit) -> list[str]:
             "So are the labels. With domain_effects=True in place of dummies they are not."
         )
     if fit.problem.options.cov_type == "cluster":
-        lone = " A subgroup of one domain has no errors." * bool((fit.sizes == 1).any())
+        errors = "the model's" if "cov_type" in fit.automatic else "no"
+        lone = f" A subgroup of one domain has {errors} errors." * bool((fit.sizes == 1).any())
         notes.append(f"Whole domains are drawn with replacement, within each subgroup.{lone}")
     if fit.serial is not None:
         notes.append("The errors' correlation is held at its estimate.")

@@ -3,6 +3,7 @@
 import copy
 import operator
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NoReturn
 
@@ -39,6 +40,8 @@ class DaskRows(Rows):
     """
 
     readable = True
+    _wanted: tuple[Array, int] | None = None  # by `sampling`
+    _excerpt: pd.DataFrame | None = None
 
     def __init__(self, data: DaskFrame, encoding: Encoding, contents: Contents) -> None:
         found, order = contents.domains, contents.order
@@ -95,7 +98,12 @@ class DaskRows(Rows):
 
     def summarise(self, transform: Array, by_domain: bool) -> Summaries:
         check_summary_size(len(self.layout.local), transform.shape[1], len(self.domains), by_domain)
-        total = self._ask(lambda part: part.summarise(transform, by_domain), operator.add)
+        chosen, most = self._wanted or ([], 0)
+        excerpt = partial(_excerpt, self.domains[chosen], most)
+        total, self._excerpt = self._ask(
+            lambda part: (part.summarise(transform, by_domain), excerpt(part)),
+            lambda a, b: (a[0] + b[0], pd.concat([a[1], b[1]]).groupby(level=0).head(most)),
+        )
         if (len(total.domains), total.counts.sum()) != (len(self.domains), self.nobs):
             raise InputError(_CHANGED)
         return total.in_order(_positions(self.domains, total.domains))
@@ -134,7 +142,16 @@ class DaskRows(Rows):
         return self._in_whole_domains()._narrowed(partial(MemoryRows.continuing, last=last))
 
     def sample(self, n_rows: int) -> EncodedRows:
-        return self._ask(lambda part: part.sample(n_rows))
+        """Of the first partition, which may hold little of each domain, unless `sampling`."""
+        if self._excerpt is None or self._excerpt.empty:
+            return self._ask(lambda part: part.sample(n_rows))
+        table = self._excerpt.sort_index(kind="stable")
+        values, codes = table.to_numpy(), table.index.to_numpy()
+        rows = EncodedRows(table.index, codes >= 0, values[:, 2:], values[:, 0], codes, None)
+        return replace(rows, times=values[:, 1])
+
+    def sampling(self, n_rows: int) -> "DaskRows":
+        return self._with(_wanted=self._sampled(n_rows))
 
     def times(self) -> Array:
         return self._ask(MemoryRows.times, np.union1d)
@@ -193,6 +210,16 @@ def _answer(encoding: Encoding, views: Sequence[View], ask: Ask, part: Partition
 def _last_rows(rows: MemoryRows) -> pd.DataFrame:
     last = rows.last_rows()
     return pd.DataFrame(np.vstack([last.times, last.weights, last.design]).T, rows.domains)
+
+
+def _excerpt(domains: pd.Index, most: int, part: MemoryRows) -> pd.DataFrame:
+    """The weight, time and design of the first rows of these `domains`, by position in them."""
+    places = domains.copy(deep=True).get_indexer(part.domains)
+    if (places < 0).all():
+        return pd.DataFrame(np.empty((0, 2 + len(part.layout.columns))))
+    rows = part.first_rows(np.flatnonzero(places >= 0), most)
+    times = 0 * rows.weights if rows.times is None else rows.times
+    return pd.DataFrame(np.c_[rows.weights, times, rows.design], places[rows.domain_codes])
 
 
 def _membership_sums(rows: MemoryRows) -> pd.DataFrame:

@@ -177,9 +177,11 @@ class MemoryRows(Rows):
         return bool(np.isclose(found[:, None], values, 1e-6).any())
 
     def sample(self, n_rows: int) -> EncodedRows:
-        counts = self._arrangement.counts
-        chosen = np.arange(0, len(counts), -(-self.nobs // n_rows))
-        lengths = counts[chosen].clip(max=2 * n_rows // len(chosen) + 1)
+        return self.first_rows(*self._sampled(n_rows))
+
+    def first_rows(self, chosen: Array, most: int) -> EncodedRows:
+        """Of the domains at these positions."""
+        lengths = self._arrangement.counts[chosen].clip(max=most)
         positions = self._arrangement.runs(self._arrangement.starts[chosen], lengths)
         return self._encoded(positions, int(lengths.sum()))
 

@@ -224,6 +224,15 @@ class Rows:
         """About so many rows, domain by domain and in the data's order, with their response."""
         self._refuse()
 
+    def sampling(self, n_rows: int) -> "Rows":
+        """A short-lived view whose `summarise` also collects such a `sample` from all the data."""
+        return self
+
+    def _sampled(self, n_rows: int) -> tuple[Array, int]:
+        """The positions of a sample's domains, and the most rows of each."""
+        chosen = np.arange(0, len(self.domains), -(-self.nobs // n_rows))
+        return chosen, 2 * n_rows // len(chosen) + 1
+
     def times(self) -> Array:
         """The distinct ones, sorted."""
         self._refuse()

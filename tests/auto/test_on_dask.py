@@ -118,3 +118,8 @@ def test_a_robust_fit_pickles_and_resamples():
     back = pickle.loads(pickle.dumps(results))
     assert_allclose(back.fit(reml=False).params, expected.fit(reml=False).params, rtol=1e-3)
     assert_allclose(results.resid.compute(), expected.resid, atol=1e-3)
+
+
+def test_serial_errors_are_found_in_partitions_of_one_time_each():
+    results = fit(dd.from_pandas(SERIAL.sort_values("year", ignore_index=True), 12), time="year")
+    assert_allclose(results.rho, fit(SERIAL, time="year").rho)

@@ -137,3 +137,10 @@ def test_the_likelihood_ratio_names_the_option_that_it_needs():
         full = fit(data, reml=False)
         with pytest.raises(OptionError, match=option):
             full.compare_lr_test(fit(data, "y ~ 1 | x", reml=False, subgroups=full.subgroups))
+
+
+def test_a_chosen_sandwich_leaves_a_lone_domain_its_errors():
+    slopes = np.random.default_rng(0).normal(size=60)[CLEAN["domain"]]
+    results = fit(CLEAN.assign(y=CLEAN.eval("y + 30 * x * (domain == 0)") + slopes * CLEAN["v"]))
+    assert results.cov_type == "cluster" and results.subgroups.value_counts().min() == 1
+    assert_allclose(results.bootstrap(39).bse, results.bse, rtol=0.5)
