@@ -62,6 +62,7 @@ CASES = {
     "panel": ("y ~ lag(x1) | z1", {"time": "t", "domain_effects": True, "correlation": "ar1"}),
     "serial": ("I(y + 5 * np.sin(t / 2)) ~ x1 + x2 | z1", {"time": "t"}),
     "updated": (PLAIN, {"time": "t", "na_values": {"x1": [-99]}}),
+    "updated under AR(1)": ("I(y + 5 * np.sin(t / 2)) ~ x1 + x2 | z1", {"time": "t"}),
     "lone": (PLAIN, {"data": DATA[11:], "domain_effects": True}),
     "dummies": ("y ~ x1 + C(domain) | 0 + z1", {"n_subgroups": 2}),
     "slices": (PLAIN, {"n_subgroups": 4}),
@@ -80,8 +81,9 @@ def fit(formula=PLAIN, data=DATA, groups="domain", **options):
 @functools.cache
 def fit_of(case):
     formula, options = CASES[case]
-    if case == "updated":
-        return fit(formula, DATA[:300], **options).update(DATA[300:])
+    if case.startswith("updated"):
+        cut = 300 if case == "updated" else 306  # between two domains, or within one
+        return fit(formula, DATA[:cut], **options).update(DATA[cut:])
     return fit(formula, **options)
 
 

@@ -125,6 +125,11 @@ def sample_shares(data: Reduced, n_rows: int) -> Array:
     counts, shares = data.row_counts, np.zeros(data.n_domains)
     wanted = max(_LEAST_DOMAINS, int(len(counts) * (n_rows / counts.sum())))
     chosen = np.random.default_rng(0).permutation(len(counts))[:wanted]
+    # A rare level has a high leverage, and its effect would make its rows wild if it were missed.
+    leverage = (data.rows[:, data.u : -1] ** 2).sum(axis=(0, 1))
+    if data.within_by_domain is not None:
+        leverage += np.trace(data.within_by_domain[:-1, :-1])
+    chosen = np.union1d(chosen, np.argsort(-leverage / counts)[: wanted // 4])
     shares[chosen] = 1 if wanted > _LEAST_DOMAINS else n_rows / counts[chosen].sum()
     return shares.clip(max=1)
 

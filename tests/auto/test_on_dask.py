@@ -43,7 +43,9 @@ def test_a_robust_fit_equals_that_in_memory(data, options):
 def test_a_screen_from_a_sample_agrees_closely(monkeypatch):
     monkeypatch.setattr("diffs_mixed.reduce.screening.SAMPLE_ROWS", 1500)
     dirty, wild = spoiled(panel(size=500))
-    results, expected = fit(scattered(dirty)), fit(dirty)
+    dirty["rare"] = dirty.index % 2000 == 50  # its rows are far off, and not wild
+    dirty["y"] += 40 * dirty["rare"]
+    results, expected = (fit(each, "y ~ v + rare | x") for each in (scattered(dirty), dirty))
     assert results.outliers.equals(wild)
     assert ((results.params - expected.params).abs() < 0.05 * expected.bse).all()
 

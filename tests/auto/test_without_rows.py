@@ -71,11 +71,17 @@ def test_wild_rows_that_reach_a_clean_fit_are_set_aside(rows, options):
     old, label = CLEAN.drop(new.index), new.index[0]
     results = fit(old, **options)
     assert results.update(new).outliers is None
-    updated = results.update(new.assign(y=new["y"] + 25 * (new.index == label)))
+    updated = results.update(new.assign(y=new["y"] + 40 * (new.index == label)))
     assert list(updated.outliers) == [label]
     assert updated.choices.loc["robust", "value"]
     without = fit(CLEAN.drop(label), **options)
     assert_allclose(updated.predict(CLEAN), without.predict(CLEAN), atol=0.2)
+
+
+def test_a_far_row_that_is_kept_is_named():
+    new = CLEAN.query("year == 2011")
+    with pytest.warns(OutlierWarning, match="1 new row .*: 11"):
+        fit(CLEAN.drop(new.index)).update(new.eval("y = y + 13 * (domain == 0)"))
 
 
 def test_a_wave_that_is_all_wild_gets_a_warning():

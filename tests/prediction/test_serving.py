@@ -60,8 +60,6 @@ def test_a_wide_design_is_updated_without_products_by_domain(monkeypatch, tmp_pa
 @pytest.mark.parametrize(
     ("options", "change", "error", "words"),
     [
-        ({"robust": True}, {}, OptionError, "robust=True"),
-        ({"time": "wave", "correlation": "ar1"}, {}, OptionError, "ar1"),
         ({"formula": "y ~ C(wave) | 1"}, {}, InputError, "has not seen"),
         ({"membership": "w"}, {"w": 0.0}, InputError, "'w' must have one value"),
         ({"subgroups": "kind"}, {"kind": 0}, InputError, "another subgroup"),

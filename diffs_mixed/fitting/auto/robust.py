@@ -7,9 +7,11 @@ import pandas as pd
 from scipy.special import bdtrc, chdtri, ndtri
 
 from diffs_mixed.base.options import WILD_CUTOFF as CUTOFF
-from diffs_mixed.base.text import counted
+from diffs_mixed.base.text import counted, listed
 from diffs_mixed.base.typing import Array
+from diffs_mixed.base.warn import warn
 from diffs_mixed.engine.residuals import residual_variance_ratios
+from diffs_mixed.exceptions import OutlierWarning
 from diffs_mixed.fitting.fit import Choice
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reduction
@@ -39,7 +41,15 @@ def choice_for_new_rows(judged: Judgement, n_new: int, old: Reduction) -> Choice
     n_old, ratios = old.rows.nobs, residual_variance_ratios(old.data, old.residual_sums)[0]
     tail = -ndtri((np.arange(min(TAIL, n_old)) + 0.5) / (2 * n_old))
     tail *= np.sqrt(ratios.max()) if has_noisy_domain(old) else 1
-    return _choice(judged, n_new, n_old + n_new, tail)
+    choice = _choice(judged, n_new, n_old + n_new, tail)
+    far = judged.far.index[judged.far["size"] > _LEAST_GAP * tail.max(initial=CUTOFF)]
+    if len(far) and choice is _CLEAN:
+        warn(
+            f"The errors of {counted(len(far), 'new row')} far exceed the fit's: {listed(far)}. "
+            "They were kept, since they may be a long tail. Check them, and leave out any slips.",
+            OutlierWarning,
+        )
+    return choice
 
 
 def _choice(judged: Judgement | None, n_judged: int, nobs: int, tail: Any = ()) -> Choice:
