@@ -19,7 +19,7 @@ from diffs_mixed.reduce import screening
 from diffs_mixed.reduce.robust import MOST_WILD_SHARE, sizes_and_weights
 from diffs_mixed.reduce.screening import TAIL, Judgement
 
-_LEVEL = 1e-4  # of each test
+_LEVEL = 0.003  # of each test; tails that are lighter than a power law stay far below it
 _LEAST_GAP = 2.0  # as a ratio of errors
 _MOST_TIED = 0.3  # of the rows at one response; beyond, the rare values are events and not slips
 _FEW_TIED = 3
@@ -96,7 +96,7 @@ def has_noisy_domain(reduction: Reduction) -> bool:
     """A wild row shows in its domain's residuals, so clean data need no pass over the rows."""
     ratios, df = residual_variance_ratios(reduction.data, reduction.residual_sums)
     distinct, which = np.unique(df, return_inverse=True)
-    return bool((ratios * df > chdtri(distinct, 10 * _LEVEL / max(len(df), 1))[which]).any())
+    return bool((ratios * df > chdtri(distinct, _LEVEL / max(len(df), 1))[which]).any())
 
 
 def gap_in_tail(sizes: Array, most: int) -> float | None:
