@@ -68,6 +68,7 @@ class MixedTransferRegressor(_base.RegressorMixin, _base.BaseEstimator):  # type
         re_var: str = "auto",
         resid_var: str = "auto",
         robust: bool | float | str = "auto",
+        domain_means: Any = "auto",
         missing: str = "drop",
         na_values: Any = None,
         seed: int = 0,

@@ -155,6 +155,10 @@ class MixedTransferModel:
             number given. It is meant for up to 5% of them. See ``results.outliers``.
         correlation : str or None, default "auto"
             ``"ar1"``: a domain's errors correlate as ρ to the power of their distance in `time`.
+        domain_means : list of str, False or "auto", default "auto"
+            Terms whose means by domain join the global terms, as ``domain_mean(x)``. A list also
+            mends the bias of any lagged response, which it may name. ``"auto"`` takes a term whose
+            coefficient its mean clearly moves, and any lagged response.
         seed : int, default 0
             Of the diagnostics' simulations, and of other methods' random starts. The default
             method's answer does not depend on it.

@@ -27,6 +27,7 @@ from diffs_mixed.design.missing_codes import NaValues
 from diffs_mixed.engine.differences import difference_matrix, require_all_pairs
 from diffs_mixed.exceptions import IdentificationWarning, InputError, InputTypeError, OptionError
 from diffs_mixed.fitting import updating
+from diffs_mixed.fitting.domain_terms import updated_first
 from diffs_mixed.fitting.driver import run
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import separation_note
@@ -577,6 +578,7 @@ class MixedTransferResults(LikelihoodModelResults):
         """`params` less the half-panel estimate of their bias, with the partition held.
 
         That bias, of order 1/T, comes with an intercept for each domain beside a lagged response.
+        It takes the place of the correction that `domain_means` makes.
         """
         spec = self.model._spec
         if spec.time is None:
@@ -809,6 +811,7 @@ class MixedTransferResults(LikelihoodModelResults):
         labels = updating.known_labels(self._fit, rows, subgroups)
         with tuned_numpy():
             reduction = updating.with_new_rows(self._fit, source, rows)
+        reduction = reduction._replace(first=updated_first(self._fit, source, rows, reduction.rows))
         spec = replace(spec, weighted=spec.weighted or weights is not None)
         model = copy.copy(self.model)._attach(spec, reduction.rows, reduction)
         return model._fit(replace(self._fit.asked, subgroups=labels))

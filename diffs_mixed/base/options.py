@@ -19,7 +19,12 @@ _CHOICES = {
     "resid_var": ("auto", "common", "subgroup", "domain"),
 }
 # The options that the default method settles from the data, and what "auto" means for the others.
-AUTOMATIC: dict[str, Any] = {"robust": False, "correlation": None, "cov_type": "nonrobust"}
+AUTOMATIC: dict[str, Any] = {
+    "robust": False,
+    "correlation": None,
+    "cov_type": "nonrobust",
+    "domain_means": False,
+}
 WILD_CUTOFF = 5.0  # standard deviations; one Gaussian row in two million lies beyond
 
 
@@ -41,6 +46,7 @@ class FitOptions:
     resid_var: str = "auto"
     robust: bool | float | str = "auto"  # a number is the cutoff, in standard deviations
     correlation: str | None = "auto"  # of the errors
+    domain_means: Any = "auto"  # False, or a tuple of terms
     seed: int = 0
 
     def as_dict(self) -> dict[str, Any]:
@@ -60,6 +66,7 @@ def checked_options(given: Mapping[str, Any]) -> FitOptions:
     for name in ("require_gap", "reml"):
         values[name] = flag(name, values[name])
     values["robust"] = _robust(values["robust"])
+    values["domain_means"] = _terms(values["domain_means"])
     values["seed"] = whole_number("seed", values["seed"], least=0)
     values["nu"] = number_between("nu", values["nu"], 0, 1)
     if values["n_subgroups"] is not None:
@@ -81,6 +88,18 @@ def _robust(value: Any) -> bool | float | str:
             raise OptionError(f"A cutoff for robust must be at least {WILD_CUTOFF:g}, not {value}.")
         return number_between("robust", value, 0, np.inf)
     return flag("robust", value)
+
+
+def _terms(value: Any) -> Any:
+    if isinstance(value, str):
+        return value if value == "auto" else (value,)
+    if isinstance(value, bool | np.bool_) and not value:
+        return False
+    if isinstance(value, list | tuple | pd.Index) and all(isinstance(term, str) for term in value):
+        return tuple(value) or False
+    raise InputTypeError(
+        f"domain_means must be 'auto', False or a list of the formula's terms, not {value!r}."
+    )
 
 
 def _own_partition(subgroups: Any) -> Any:

@@ -1,6 +1,7 @@
 """Terms that go by a domain's earlier rows: lag(x, n), diff(x, n), and pandas' own shifts."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -19,6 +20,7 @@ from diffs_mixed.design.transforms import Recorder
 from diffs_mixed.design.wording import as_term
 from diffs_mixed.exceptions import FormulaError, InputError
 
+_MINDS_GAPS = re.compile(r"\b(isna|notna|isnan|isfinite|isnull|notnull|fillna)\(")
 _IN_TIME = "With time=, lag(x) and diff(x) go by each domain's times."
 
 
@@ -35,7 +37,6 @@ def add_lags(data: ModelFrame, calls: dict[str, Sequence[str]], scope: Scope) ->
     assert data.domains is not None and data.times is not None
     timeline = Timeline(data.domains.codes, data.domains.labels, data.times)
     names = lag_functions(scope.value(DIFF))
-    functions = {name: partial({LAG: _lag, DIFF: _diff}[name], timeline) for name in names}
     for code, columns in calls.items():
         expression, recorder = parse_expression(code), Recorder()
         if expression.stateful_calls(scope) or expression.dependences:
@@ -44,6 +45,11 @@ def add_lags(data: ModelFrame, calls: dict[str, Sequence[str]], scope: Scope) ->
                 "center(lag(x)), or compute that part as a column first."
             )
         inputs = {name: _whole_column(data, name) for name in columns}
+        gappy = [] if _MINDS_GAPS.search(code) else [c for c in inputs.values() if c.hasnans]
+        functions = {
+            name: partial(_beside_gaps, {LAG: _lag, DIFF: _diff}[name], timeline, gappy)
+            for name in names
+        }
         lagged = expression.evaluate(inputs, scope.including(functions), recorder)
         data.columns[code] = read_column(lagged, code)
         for doubt in recorder.doubts:
@@ -55,10 +61,27 @@ def add_lags(data: ModelFrame, calls: dict[str, Sequence[str]], scope: Scope) ->
 
 
 def _whole_column(data: ModelFrame, name: str) -> pd.Series:
-    """Text and dates keep their dtype, by which a comparison with a missing one can be missing."""
+    """Text and dates keep their dtype."""
     if data.columns[name].kind in ("text", "date"):
         return named_series(data.frame, name, "The formula's").reset_index(drop=True)
     return data.columns[name].series()
+
+
+def _beside_gaps(
+    function: Callable[..., pd.Series],
+    timeline: Timeline,
+    gappy: list[pd.Series],
+    x: Any,
+    n: float = 1,
+) -> pd.Series:
+    """A comparison makes False of a missing value, so the innermost call puts the gaps back."""
+    values = pd.Series(x)
+    while gappy:
+        column = gappy.pop()
+        if column.dtype.kind != "f" or values.dtype.kind == "b":  # arithmetic keeps them
+            values = values.convert_dtypes() if values.dtype.kind in "iub" else values
+            values = values.mask(column.isna().to_numpy())
+    return function(timeline, values, n)
 
 
 def _lag(timeline: Timeline, x: Any, n: float = 1) -> pd.Series:

@@ -6,7 +6,7 @@ from diffs_mixed.base.options import AUTOMATIC, FitOptions
 from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import OptionError
-from diffs_mixed.fitting.auto import correlation, cov_type, held, membership, robust
+from diffs_mixed.fitting.auto import correlation, cov_type, domain_means, held, membership, robust
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reductions
@@ -14,8 +14,16 @@ from diffs_mixed.methods.base import Method
 from diffs_mixed.methods.registry import method_for
 
 # In order. The first kind read the rows, and the second a fit.
-_BEFORE = {"robust": robust.decide, "correlation": correlation.decide}
-_AFTER = {"membership": membership.revise, "cov_type": cov_type.revise}
+_BEFORE = {
+    "robust": robust.decide,
+    "correlation": correlation.decide,
+    "domain_means": domain_means.decide,
+}
+_AFTER = {
+    "domain_means": domain_means.revise,
+    "membership": membership.revise,
+    "cov_type": cov_type.revise,
+}
 
 
 def require_possible(options: FitOptions, timed: bool, membership: bool) -> Method:
@@ -50,7 +58,7 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> tuple[Pl
             for name, decide in _BEFORE.items():
                 plan = decide(plan) if name in chosen else plan
         else:
-            plan = held.settled(plan, reductions.held, automatic)
+            plan = held.settled(plan, reductions.held, automatic, chosen)
         fit = plan.fit()
         for name, revise in _AFTER.items():
             plan, fit = revise(plan, fit) if name in chosen else (plan, fit)

@@ -22,9 +22,11 @@ from diffs_mixed.engine.reml import Estimate
 from diffs_mixed.methods import paper
 from diffs_mixed.methods.base import Grouping, Method, Note, Problem
 from diffs_mixed.methods.registry import METHODS
+from diffs_mixed.reduce.domain_columns import FirstRows
 from diffs_mixed.reduce.error_models import ErrorModel
 from diffs_mixed.reduce.robust import Outliers
 from diffs_mixed.rows.serial import SerialErrors
+from diffs_mixed.rows.source import Rows
 from diffs_mixed.search.order import evenly_spread
 from diffs_mixed.search.posterior import by_subgroup, membership_of_rows, subgroup_densities
 
@@ -37,6 +39,14 @@ class Choice(NamedTuple):
     name: str
     value: Any
     reason: str
+
+
+@dataclass(frozen=True, eq=False)
+class LagEffects:
+    """Of a lagged response on the working β and each α_k; see `fitting.lagged_response`."""
+
+    correction: Array  # (p + Kq,) that the estimates have had
+    root: Array  # (p + Kq, any) of what their covariance has beyond that of GLS
 
 
 @dataclass(frozen=True)
@@ -53,6 +63,8 @@ class Fit:
     numbers: Array | None = None  # (K,) of found subgroups, which an update has kept
     choices: tuple[Choice, ...] = ()
     automatic: tuple[str, ...] = ()  # the options that were "auto"; `problem` has them settled
+    first: FirstRows | None = None
+    lag_effects: LagEffects | None = None
 
     @property
     def asked(self) -> FitOptions:
@@ -85,6 +97,32 @@ class Fit:
         layout = self.problem.basis.layout
         own = (f"subgroup[{k}]:{term}" for k in self.names for term in layout.heterogeneous)
         return pd.Index([*layout.common, *own])
+
+    @property
+    def beta_of_rows(self) -> Array:
+        """The working β without any domain columns, which no row has."""
+        columns, beta = self.problem.domain_columns, self.estimate.solution.beta
+        return beta if columns is None else columns.beta_without(self.problem.basis, beta)
+
+    def reduce(self, rows: Rows, by_domain: bool) -> tuple[Reduced, Array]:
+        """As `ErrorModel.reduce`, and so without any domain columns."""
+        basis, columns = self.problem.basis, self.problem.domain_columns
+        basis = basis if columns is None else columns.basis_without(basis)
+        return self.error_model.reduce(rows, basis, self.beta_of_rows, by_domain)
+
+    def in_user_units(self, changes: Array) -> Array:
+        """(p + Kq, n) from changes of the working β and each α_k."""
+        mapping, q, p = self.problem.basis.fixed_map, self.problem.data.q, self.problem.data.p
+        shared = mapping[:, q:] @ changes[:p]
+        own = mapping[:q, :q] @ changes[p:].reshape(len(self.sizes), q, changes.shape[1])
+        return np.vstack([shared[q:], *(own + shared[:q])])
+
+    @property
+    def lag_correction(self) -> Array | float:
+        """Of each coefficient, in the user's units."""
+        if self.lag_effects is None:
+            return 0.0
+        return self.in_user_units(self.lag_effects.correction[:, None])[:, 0]
 
     @cached_property
     def is_undetermined(self) -> Array:

@@ -7,7 +7,9 @@ from typing import Any
 from diffs_mixed.base.options import FitOptions, known_covariance
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import StorageError
+from diffs_mixed.fitting.domain_terms import fit_with_domain_means
 from diffs_mixed.fitting.fit import Choice, Fit
+from diffs_mixed.fitting.lagged_response import beyond_the_lag
 from diffs_mixed.fitting.reductions import Reduction, Reductions
 from diffs_mixed.fitting.reweighting import fit_reweighted
 from diffs_mixed.fitting.stages import Find, needs_products_by_domain
@@ -28,19 +30,19 @@ class Plan:
 
     def choosing(self, name: str, value: Any, reason: str) -> "Plan":
         """With an option settled from the data."""
-        options = replace(self.options, **{name: value} if hasattr(self.options, name) else {})
+        setting: Any = tuple(value) if isinstance(value, list) else value
+        options = replace(self.options, **{name: setting} if hasattr(self.options, name) else {})
         return replace(self, options=options, choices=(*self.choices, Choice(name, value, reason)))
 
     @property
     def reduction(self) -> Reduction:
-        return self.reductions.get(needs_products_by_domain(self.options), self.options.robust)
+        reduction = self.reductions.get(needs_products_by_domain(self.options), self.options.robust)
+        return beyond_the_lag(self.spec, reduction)
 
     def fit(self) -> Fit:
         source, options = self.reductions.source, self.options
-        cov_re, method = (
-            known_covariance(options.cov_re, source.layout.random),
-            METHODS[options.method],
-        )
+        cov_re = known_covariance(options.cov_re, source.layout.random)
+        method = METHODS[options.method]
         if not options.robust:
             require_no_codes(source)
         reduction = self.reduction
@@ -52,6 +54,8 @@ class Plan:
             find = self._beside_dummies() or find
         variances = variance_model(reduction.basis, options.cov_structure, cov_re, options.scale)
         problem = Problem(reduction.data, reduction.basis, variances, source.domains, options)
+        if options.domain_means:
+            return fit_with_domain_means(self.spec, problem, reduction, find)
         return fit_reweighted(problem, reduction, find)
 
     def _beside_dummies(self) -> Find | None:
@@ -68,7 +72,7 @@ class Plan:
             ) from error
         if absorbed is None:
             return None
-        options = replace(self.options, cov_type="nonrobust")
+        options = replace(self.options, cov_type="nonrobust", domain_means=False)
         inner = Plan(absorbed[0], Reductions(absorbed[1]), options).fit()
         found = inner.grouping
         grouping = Grouping(

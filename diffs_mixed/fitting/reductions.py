@@ -13,6 +13,7 @@ from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fitting.fit import Choice, Fit
 from diffs_mixed.reduce.basis import Basis, orthonormal_terms
+from diffs_mixed.reduce.domain_columns import FirstRows
 from diffs_mixed.reduce.reduction import by_domain_is_cheap, reduce_source, residual_sums
 from diffs_mixed.reduce.robust import Outliers
 from diffs_mixed.reduce.screening import Judgement, judge, learn
@@ -34,6 +35,7 @@ class Reduction(NamedTuple):
     earlier: Array | None = None  # (M,) each domain's subgroup before an update, or 0
     choices: tuple[Choice, ...] = ()  # that went into it, if its rows are gone
     serial: SerialErrors | None = None  # which `data` no longer has, if its rows are gone
+    first: FirstRows | None = None  # of a lagged response, if the rows are gone
 
 
 class Reductions:
@@ -113,7 +115,9 @@ def with_terms(basis: Basis, data: Reduced, columns: Array) -> tuple[Basis, Redu
 def reduction_of(fit: Fit, rows: Rows) -> Reduction:
     """The one that a fit was made from."""
     errors, problem = fit.error_model, fit.problem
-    data = errors.unweigh(problem.data)
+    basis, data = problem.basis, errors.unweigh(problem.data)
+    if (columns := problem.domain_columns) is not None:
+        basis, data = columns.basis_without(basis), columns.taken_from(data, basis)
     earlier = None if fit.numbers is None else fit.numbers[fit.labels]
     learned = errors.residual_sums, fit.outliers, fit.lag_correlation
-    return Reduction(rows, problem.basis, data, *learned, earlier, fit.choices, fit.serial)
+    return Reduction(rows, basis, data, *learned, earlier, fit.choices, fit.serial, fit.first)

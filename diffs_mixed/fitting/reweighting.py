@@ -89,7 +89,7 @@ class Autoregressive(Reweighting):
                 data = fit.error_model.weigh(self._path.at(z))
                 rival = data.log_weight_sum - 2 * max(known.values(), default=-np.inf)
                 hints = reml.Hints(factor @ factor.T, rival)
-                estimate = estimate_partition(replace(problem, data=data), grouping, hints)[1]
+                estimate = estimate_partition(problem.on(data), grouping, hints)[1]
                 known[z] = (data.log_weight_sum - estimate.deviance) / 2
             return known[z]
 
@@ -101,9 +101,8 @@ class Held(Reweighting):
 
     def recorded(self, fit: Fit) -> Fit:
         errors, outliers = self._reduction.serial, self._reduction.outliers
-        kept = ["the errors' correlation"] * bool(errors) + ["the rule for wild rows"] * bool(
-            outliers
-        )
+        held = {"the errors' correlation": errors, "the rule for wild rows": outliers}
+        kept = [name for name, value in held.items() if value]
         text = f"Held as first estimated, since the rows are gone: {' and '.join(kept)}."
         notes = (*fit.notes, Note(text)) if kept else fit.notes
         return super().recorded(replace(fit, serial=errors, notes=notes))

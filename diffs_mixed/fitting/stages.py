@@ -31,7 +31,7 @@ def fit_problem(problem: Problem, reduction: Reduction, find: Find) -> Fit:
     """To the data of `reduction`, which may be those of `problem` under other weights."""
     wild_response = None if problem.options.robust else reduction.rows.wild_response
     identification.require_digits_beside(wild_response, reduction.data)
-    problem, errors = weigh_errors(replace(problem, data=reduction.data), reduction.residual_sums)
+    problem, errors = weigh_errors(problem.on(reduction.data), reduction.residual_sums)
     problem = prepare_for(METHODS[problem.options.method], problem)
     grouping = find(problem)
     fit = Fit(problem, *estimate_partition(problem, grouping), errors)

@@ -48,7 +48,7 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
         total = _joined(fit, old, new_rows)
         if "robust" in choices and robust.has_noisy_domain(total):
             history = _history(fit, old, old.basis.transform[:-1, :-1])
-            screen = history.screen(old.basis, fit.estimate.solution.beta, fit.estimate.scale)
+            screen = history.screen(old.basis, fit.beta_of_rows, fit.estimate.scale)
             judged = judge(new_rows, screen, history)
             choices["robust"] = choice = robust.choice_for_new_rows(judged, new_rows.nobs, old)
             cutoff, labels = max(WILD_CUTOFF, choice.value), []

@@ -113,8 +113,13 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
     # GLS for fixed labels is unbiased, so a correction would only add simulation noise.
     centre = truth.params if _has_fixed_labels(fit) else estimates.mean(axis=0)
     corrected = pd.Series(2 * truth.params - centre, params.index).where(params.notna())
+    if isinstance(model, UncertainLabels):  # which has estimated afresh
+        corrected += fit.lag_correction
     # Studentizing allows for the error in Ψ, and for its shrinkage by maximum likelihood.
     errors = (estimates - centre) * truth.rough_se / rough_se
+    if fit.lag_effects is not None:  # the draws hold the lags as they are, and so miss this part
+        root = fit.in_user_units(fit.lag_effects.root)
+        errors += np.random.default_rng(seed).standard_normal((len(errors), root.shape[1])) @ root.T
     if clustered:  # a domain that is alone in its subgroup is in every draw
         lone = problem.data.p + np.flatnonzero(np.repeat(fit.sizes == 1, problem.data.q))
         errors[:, lone] = np.nan
@@ -134,7 +139,8 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
 
 
 def _has_fixed_labels(fit: Fit) -> bool:
-    return not fit.method.maximises_likelihood and (fit.is_certain or fit.grouping.mixture is None)
+    is_held = fit.grouping.mixture is None or fit.grouping.probabilities is not None
+    return not fit.method.maximises_likelihood and (fit.is_certain or is_held)
 
 
 def _model_to_draw_from(fit: Fit, order: Array) -> AsFitted | UncertainLabels:
@@ -165,9 +171,8 @@ def _scope_notes(fit: Fit) -> list[str]:
     else:
         notes.append(f"The count of subgroups is held at {len(fit.sizes)}.")
     if fit.grouping.probabilities is not None and not fit.is_certain:
-        notes.append(
-            "So are the labels. With domain_effects=True in place of dummies they are not."
-        )
+        remedy = " With domain_effects=True in place of dummies they are not."
+        notes.append("So are the labels." + remedy * (fit.grouping.mixture is None))
     if fit.problem.options.cov_type == "cluster":
         errors = "the model's" if "cov_type" in fit.automatic else "no"
         lone = f" A subgroup of one domain has {errors} errors." * bool((fit.sizes == 1).any())

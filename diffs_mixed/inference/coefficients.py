@@ -13,6 +13,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import UNDETERMINED, Fit
 from diffs_mixed.inference.hypotheses import orthonormalised, wald_statistics
+from diffs_mixed.inference.lag_errors import LagErrors
 from diffs_mixed.inference.sandwich import Clustered
 from diffs_mixed.inference.satterthwaite import ModelBased
 from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
@@ -112,6 +113,8 @@ class Coefficients:
     def roots_of(self, mapping: Array) -> Roots:
         """For the coefficients `mapping @ (α_k, β)` of the working ones."""
         roots = Roots.of(self.fit.estimate.solution, self.fit.estimate.scale, mapping)
+        if isinstance(self.errors, LagErrors):
+            return self.errors.widened(roots, mapping)
         return self.errors.widened(roots) if isinstance(self.errors, WrongLabels) else roots
 
     @cached_property
@@ -123,11 +126,14 @@ class Coefficients:
         return Clustered(self.fit) if clustered else ModelBased(self.fit)
 
     @cached_property
-    def errors(self) -> ModelBased | Clustered | Asymptotic | WrongLabels:
+    def errors(self) -> ModelBased | Clustered | Asymptotic | WrongLabels | LagErrors:
         doubt, given = self.fit.grouping.doubt, self.given_labels
-        if doubt is None or isinstance(given, Asymptotic):
-            return given
-        return WrongLabels(self.fit, doubt, given)
+        errors = (
+            given
+            if doubt is None or isinstance(given, Asymptotic)
+            else WrongLabels(self.fit, doubt, given)
+        )
+        return errors if self.fit.lag_effects is None else LagErrors(errors, self.fit)
 
     def covariance(self) -> Array:
         """(n, n), which is large with many subgroups and so is not kept."""

@@ -16,7 +16,10 @@ from diffs_mixed.rows.source import Rows
 
 
 def half_panel_bias(fit: Fit, rows: Rows, refit: Callable[[Rows, FitOptions], Fit]) -> Array:
-    """Of each coefficient: the mean of the fits to the two halves, less that to the whole."""
+    """Of each coefficient: the mean of the fits to the two halves, less that to the whole.
+
+    Any correction of a lag's bias is counted in, so that the jackknife takes its place.
+    """
     options, sharing = fit.problem.options, fit.estimate.variances.sharing
     options = replace(
         options,
@@ -25,6 +28,7 @@ def half_panel_bias(fit: Fit, rows: Rows, refit: Callable[[Rows, FitOptions], Fi
         n_subgroups=None,
         require_gap=False,
         cov_type="nonrobust",
+        domain_means=not rows.layout.absorbs_intercepts and options.domain_means,
         re_var=sharing.re_var,
         resid_var="domain" if options.resid_var == "domain" else sharing.resid_var,
     )
@@ -48,4 +52,4 @@ def half_panel_bias(fit: Fit, rows: Rows, refit: Callable[[Rows, FitOptions], Fi
         return Coefficients(part).params
 
     halves = map(params, ("first", "second"), np.split(times, [len(times) // 2]))
-    return sum(halves) / 2 - Coefficients(refit(rows, options)).params
+    return sum(halves) / 2 - Coefficients(refit(rows, options)).params + fit.lag_correction

@@ -31,7 +31,7 @@ def likelihood_ratio(
 def _obstacle(
     full: Fit, restricted: Fit, first: Encoding, second: Encoding, sources: tuple[Rows, Rows]
 ) -> str | None:
-    a, b = first.layout, second.layout
+    a, b = full.problem.basis.layout, restricted.problem.basis.layout
     if any(f.outliers and len(f.outliers.index) for f in (full, restricted)):
         return (
             "the weights of wild rows come from the residuals, and leave no likelihood to compare. "
@@ -84,7 +84,7 @@ def _at_one_correlation(fits: tuple[Fit, Fit], sources: tuple[Rows, Rows]) -> li
     if decays[0] == decays[1]:
         return data
     for j, (rows, decay) in enumerate(zip(sources, decays[::-1], strict=True)):
-        if rows.readable and rows.spans is not None:
+        if rows.readable and rows.spans is not None and fits[j].problem.domain_columns is None:
             rows = rows if decay is None else rows.decorrelated(decay)
             summaries = rows.summarise(fits[j].problem.basis.transform, False)
             data[j] = reduce_summaries(summaries, data[j].q)

@@ -63,6 +63,8 @@ class AsFitted:
         params = estimate.params(data, fit.grouping.prior)
         if is_mixture:  # with the errors that the draws will have, whatever the fit's cov_type
             solution = maximise(Gaussian(data, estimate.model), params).estimate.solution
+            if fit.lag_effects is not None:  # the corrected estimates are not at that maximum
+                solution = replace(solution, alpha=params.alpha, beta=params.beta)
             estimate = replace(estimate, solution=solution)
         return cls(data, fit.problem.basis, estimate, params, is_mixture)
 

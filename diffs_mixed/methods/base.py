@@ -16,6 +16,7 @@ from diffs_mixed.engine.prior import Prior
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.exceptions import DiffsMixedWarning, LimitError, OptionError
 from diffs_mixed.reduce.basis import Basis
+from diffs_mixed.reduce.domain_columns import DomainColumns
 from diffs_mixed.search.evidence import Evidence, gather_evidence
 from diffs_mixed.search.model import Mixture
 from diffs_mixed.search.tuning import TUNING
@@ -36,6 +37,12 @@ class Problem:
     variances: VarianceModel
     domains: pd.Index
     options: FitOptions
+    domain_columns: DomainColumns | None = None  # which `data` and `basis` have, and no row has
+
+    def on(self, data: Reduced) -> "Problem":
+        """For the same domains' rows under other weights, as they were reduced."""
+        columns = self.domain_columns
+        return replace(self, data=columns.added_to(data, self.basis) if columns else data)
 
     @cached_property
     def evidence(self) -> Evidence:

@@ -14,6 +14,7 @@ from diffs_mixed.engine.differences import OwnEstimates
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.fitting.continuing import follows_in_time
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.prediction.domain_levels import ShownLevels
 from diffs_mixed.prediction.placement import Placement
 from diffs_mixed.prediction.uncertainty import variance_dfs
 from diffs_mixed.reduce.screening import judge
@@ -39,9 +40,12 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, dict[str, Array
     last, basis = None, fit.problem.basis
     if fit.serial is not None and follows_in_time(fit, source):
         source, last = source.decorrelated(fit.serial.decay), source.last_rows()
-    data, ratios = fit.error_model.reduce(source, basis, solution.beta, by_domain)
+    data, ratios = fit.reduce(source, by_domain)
     if source.layout.membership:
         data = replace(data, terms=basis.terms(source.membership_columns().to_numpy().T))
+    columns = fit.problem.domain_columns
+    if shown := columns and ShownLevels(fit, columns, source, data):
+        data = shown.marginal
     distances, euclidean = np.zeros((2, estimate.n_subgroups, data.n_domains))
     for run in estimate.variances.alike():
         own = domainwise.own_estimates(data, estimate.variances, run.start, solution.beta)
@@ -57,11 +61,12 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, dict[str, Array
         labels = errors.argmin(axis=0)
     else:
         labels = euclidean.argmin(axis=0)
+    data, levels = shown.given(membership) if shown else (data, None)
     placement = Placement(
         fit, source.domains, data, ratios, labels, membership, rule == "likelihood", last
     )
     misfit = _misfit(fit, distances, own.rank, labels)
-    return replace(placement, fits_none=misfit["fits_none"]), misfit
+    return replace(placement, fits_none=misfit["fits_none"], levels=levels), misfit
 
 
 def _chi2_distances(own: OwnEstimates, alpha: Array) -> Array:

@@ -75,6 +75,7 @@ def _rivals(fit: Fit) -> dict[str, FitOptions]:
         "scale": None,
         "resid_var": "auto",
         "correlation": None,
+        "domain_means": False,
     }
     return {"fit": options, "gls": checked_options(one), "ols": checked_options(pooled)}
 

@@ -14,6 +14,13 @@ from diffs_mixed.engine import domainwise
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.prediction.anchors import Anchors
+from diffs_mixed.prediction.domain_levels import (
+    DomainLevels,
+    effects_of,
+    known_levels,
+    unseen_levels,
+)
+from diffs_mixed.reduce.domain_columns import intercept_at
 from diffs_mixed.rows.serial import LastRows
 
 _TINY = 1e-300
@@ -35,6 +42,15 @@ class Placement:
     stands_for: Array | None = None  # for domains without rows, which of the fit's they are like
     like: Array | None = None  # (K,) if `fit` has added components, the subgroup each is most like
     fits_none: Array | None = None  # (m,) for new domains
+    levels: DomainLevels | None = None  # if the fit has domain columns
+
+    def with_levels(self, design: Array, positions: Array) -> tuple[Array, Array | float]:
+        """The rows' `design` (d, n) with any domain columns, and the variance that those add."""
+        if self.levels is None:
+            return design, 0.0
+        ones = design[intercept_at(self.fit.problem.basis.layout)]
+        wide = np.vstack([design[:-1], self.levels.values[:, positions] * ones, design[-1:]])
+        return wide, self.levels.variances[positions] * ones**2
 
     def anchors(self, level: str) -> Anchors:
         absorbed, means, basis = self.data.absorbed, None, self.fit.problem.basis
@@ -71,6 +87,9 @@ class Placement:
         beta = self.fit.estimate.solution.beta
         coefficients = np.zeros((self.data.u, self.data.n_domains))
         coefficients[: self.data.q] = self.fit.problem.basis.coefficients(self.alpha.T, beta)[0].T
+        if self.levels is not None and (columns := self.fit.problem.domain_columns):
+            at = intercept_at(self.fit.problem.basis.layout)
+            coefficients[at] += effects_of(self.fit, columns) @ self.levels.values
         return coefficients
 
     @cached_property
@@ -117,7 +136,8 @@ def shared_coefficients(fit: Fit) -> Array:
     """(d,) of the stacked design, in the user's units: β, and zero for the other columns."""
     solution = fit.estimate.solution
     beta = fit.problem.basis.coefficients(solution.alpha, solution.beta)[1]
-    return np.r_[np.zeros(fit.problem.data.u), beta, 0.0]
+    shared, columns = np.r_[np.zeros(fit.problem.data.u), beta, 0.0], fit.problem.domain_columns
+    return shared if columns is None else np.delete(shared, columns.positions)
 
 
 def known_domains(fit: Fit) -> Placement:
@@ -125,7 +145,15 @@ def known_domains(fit: Fit) -> Placement:
     membership = None if fit.is_certain else fit.membership
     last = None if fit.serial is None else fit.serial.last
     return Placement(
-        fit, problem.domains, problem.data, ratios, fit.labels, membership, False, last
+        fit,
+        problem.domains,
+        problem.data,
+        ratios,
+        fit.labels,
+        membership,
+        False,
+        last,
+        levels=known_levels(fit),
     )
 
 
@@ -149,5 +177,13 @@ def _without_rows(fit: Fit, labels: Array, membership: Array | None, like: Array
     empty = Reduced(rows, zeros, zeros, 0 * data.within, None, data.q, 0.0, None, absorbed)
     ratios = fit.error_model.ratios_for(np.zeros(1), zeros[:1]).repeat(size)
     return Placement(
-        fit, pd.RangeIndex(size), empty, ratios, labels, membership, True, stands_for=like
+        fit,
+        pd.RangeIndex(size),
+        empty,
+        ratios,
+        labels,
+        membership,
+        True,
+        stands_for=like,
+        levels=unseen_levels(fit, like, size),
     )

@@ -117,7 +117,8 @@ class PredictionResults:
         rows, terms = self._rows, None
         placement = self._predictor.placements_at(level)[match.placement]
         anchored = self._coefficients.anchors[match.placement].apply(rows, at, positions)
-        design = fit.problem.basis.transform.T @ anchored.design
+        design, of_levels = placement.with_levels(anchored.design, positions)
+        design = fit.problem.basis.transform.T @ design
         intercepts = placement.intercept_variances(obs or level == "domain")[positions]
         if (shares := self._coefficients.probabilities(rows, match, at)) is not None:
             assert rows.membership is not None
@@ -130,6 +131,7 @@ class PredictionResults:
         else:
             law = uncertainty.error_law(placement, covariances, design, positions, level, obs)
         variances = law.variances + intercepts * anchored.intercept_share
+        variances += of_levels * (obs or level == "domain")
         if obs:
             assert law.subgroups is not None
             with np.errstate(divide="ignore"):  # a weight of zero is an infinite variance

@@ -164,6 +164,12 @@ class DaskRows(Rows):
         values = table.reindex(self.domains).to_numpy().T
         return LastRows(values[0], values[1], values[2:])
 
+    def first_rows(self) -> Array:
+        table = self._in_whole_domains()._ask(
+            lambda part: pd.DataFrame(part.first_rows().T, part.domains), _merge_values
+        )
+        return table.reindex(self.domains).to_numpy().T
+
     def membership_columns(self) -> pd.DataFrame:
         if self._encoding.tries_membership:
             sums = self._ask(_membership_sums, partial(pd.DataFrame.add, fill_value=0))

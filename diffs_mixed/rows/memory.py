@@ -200,6 +200,13 @@ class MemoryRows(Rows):
         design = self._encoding.build(self._values, at, len(at))
         return LastRows(self._times.values[at], self._weights_at(at, len(at)), design)
 
+    def first_rows(self) -> Array:
+        self._snapshot.verify()
+        timeline = self._order.timeline
+        return self._encoding.build(
+            self._values, timeline.order[~timeline.follows], len(self.domains)
+        )
+
     def membership_columns(self) -> pd.DataFrame:
         counts, at = self._arrangement.counts, self._arrangement.positions(slice(None))
         columns = self._encoding.build_membership(self._values, at, self.nobs)

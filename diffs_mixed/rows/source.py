@@ -243,6 +243,10 @@ class Rows:
     def last_rows(self) -> LastRows:
         self._refuse()
 
+    def first_rows(self) -> Array:
+        """(d, M) the design in each domain's earliest row."""
+        self._refuse()
+
     def membership_columns(self) -> pd.DataFrame:
         """By domain, the membership's columns. Only terms that a fit chose may vary in one."""
         self._refuse()

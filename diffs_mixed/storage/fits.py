@@ -55,6 +55,7 @@ def _write(fit: Fit, file: Contents) -> None:
     keys.DOMAINS.write(problem.domains, file)
     keys.OPTIONS.write(problem.options, file, cov_re=cov_re, robust=bool(problem.options.robust))
     keys.BASIS.write(problem.basis, file)
+    keys.DOMAIN_COLUMNS.write(problem.domain_columns, file)
     keys.SUMMARIES.write(problem.data, file)
     keys.ASSUMPTIONS.write(problem.variances, file)
     keys.RESIDUAL_SUMS.write(fit.error_model.residual_sums, file)
@@ -78,15 +79,17 @@ def _write(fit: Fit, file: Contents) -> None:
 def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, Rows]:
     with open_archive(path, known_keys={"encoding", *keys.KEYS}) as file:
         spec = Encoding.from_dict(file.document["encoding"], namespace)
-        file.sizes = _sizes(spec.layout)
-        file.require_size(keys.D, len(spec.recipes) - len(spec.layout.membership), "encoding")
-        fit = _read(file, spec.layout)
+        columns = keys.DOMAIN_COLUMNS.read(file)
+        layout = spec.layout if columns is None else columns.widened(spec.layout)
+        file.sizes |= _sizes(layout, spec.layout)
+        file.require_size(keys.ROW, len(spec.recipes) - len(layout.membership), "encoding")
+        fit = _read(file, layout)
         _require_consistent(fit)
         domains, nobs = fit.problem.domains, int(fit.problem.data.row_counts.sum())
         return fit, spec, keys.SOURCE.read(file, layout=spec.layout, domains=domains, nobs=nobs)
 
 
-def _sizes(layout: Layout) -> dict[str, int]:
+def _sizes(layout: Layout, of_rows: Layout) -> dict[str, int]:
     return {
         keys.Q: len(layout.heterogeneous),
         keys.P: len(layout.common),
@@ -94,6 +97,8 @@ def _sizes(layout: Layout) -> dict[str, int]:
         keys.U: len(layout.local),
         keys.D: len(layout.columns),
         keys.REST: len(layout.common) + 1,
+        keys.ROW: len(of_rows.columns),
+        keys.ROW_P: len(of_rows.common),
         keys.T: len(layout.membership) + 1,
     }
 
@@ -106,6 +111,7 @@ def _read(file: Contents, layout: Layout) -> Fit:
         keys.ASSUMPTIONS.read(file),
         domains,
         _options(file, domains, grouping),
+        keys.DOMAIN_COLUMNS.read(file),
     )
     if (mixture := keys.MIXTURE.read(file)) is not None:
         gamma = problem.evidence.gamma_at(mixture.pop("beta"))
@@ -145,7 +151,7 @@ def _options(file: Contents, domains: pd.Index, grouping: Grouping) -> FitOption
 def _serial(file: Contents) -> SerialErrors | None:
     if (serial := keys.SERIAL.read(file)) is None:
         return None
-    last = LastRows.at(serial.pop("last_times"), file.sizes[keys.D])
+    last = LastRows.at(serial.pop("last_times"), file.sizes[keys.ROW])
     return SerialErrors(**serial, last=replace(last, **keys.LAST_ROWS.read(file) or {}))
 
 
@@ -167,7 +173,15 @@ def _require_consistent(fit: Fit) -> None:
     layout = basis.layout
     by_domain = errors.needs_products_by_domain or options.cov_type == "cluster"
     by_domain |= bool(fit.estimate.variances.own_scale.any())
+    columns, lag = fit.problem.domain_columns, fit.lag_effects
     checks = {
+        "domain columns": columns is None
+        or (
+            len(columns.values) == len(columns.names)
+            and len(columns.names) - len(columns.sources) in (0, fit.first is not None)
+            and np.isin(columns.sources, np.arange(len(layout.columns) - len(columns.names))).all()
+        ),
+        "corrections": lag is None or len(lag.root) == len(fit.coefficient_names),
         "subgroups": np.array_equal(np.unique(fit.labels), every),
         "components": np.isin(components, every).all()
         and (grouping.mixture is None) == (grouping.components is None),

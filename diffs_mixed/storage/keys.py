@@ -16,9 +16,10 @@ from diffs_mixed.engine.prior import Prior
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.reml import Estimate
 from diffs_mixed.engine.unequal_variances import VariancePrior
-from diffs_mixed.fitting.fit import Choice, Fit
+from diffs_mixed.fitting.fit import Choice, Fit, LagEffects
 from diffs_mixed.methods.base import Grouping, Note
 from diffs_mixed.reduce.basis import Basis
+from diffs_mixed.reduce.domain_columns import DomainColumns, FirstRows
 from diffs_mixed.reduce.error_models import DomainErrors
 from diffs_mixed.reduce.robust import Outliers, Screen
 from diffs_mixed.rows.serial import Decay
@@ -29,7 +30,9 @@ from diffs_mixed.storage.kinds import Converted, Frame, Key, Labels, Numbers, Re
 # The axes
 M, K, COMPONENTS = "domains", "subgroups", "components"
 Q, P, R = "heterogeneous columns", "global columns", "random columns"
-T = "membership terms"
+T, C = "membership terms", "domain columns"
+# Without the domain columns, which no row has
+ROW, ROW_P = "columns of a row", "global columns of a row"
 U, D, REST = "local columns", "columns", "columns that are not local"
 
 WARNINGS = {
@@ -101,6 +104,7 @@ OPTIONS = Record(
     resid_var=Key("options/resid_var", TEXT),
     robust=Key("options/robust", FLAG, "every row had its weight", default=False),
     correlation=Key("options/correlation", TEXT, "the errors are independent"),
+    domain_means=Key("options/domain_means", TEXTS, "no term has its mean", default=False),
     seed=Key("options/seed", COUNT),
 )
 OUTLIERS = Record(
@@ -110,7 +114,7 @@ OUTLIERS = Record(
     screen=Record(
         Screen,
         transform=Key("outliers/transform", Numbers("predictors", "predictors")),
-        beta=Key("outliers/beta", Numbers(P)),
+        beta=Key("outliers/beta", Numbers(ROW_P)),
         centre=Key("outliers/centre", Numbers("screened columns")),
         spread=Key("outliers/spread", Numbers("screened columns")),
         sd=Key("outliers/sd", NUMBER),
@@ -122,6 +126,15 @@ BASIS = Record(
     Basis,
     transform=Key("transform", Numbers(D, D)),
     terms_map=Key("membership/transform", Numbers(T, T), "no terms predict the membership"),
+)
+DOMAIN_COLUMNS = Record(
+    DomainColumns,
+    "the rows hold every column",
+    names=Key("domain_columns/names", TEXTS),
+    values=Key("domain_columns/values", Numbers(C, M)),
+    centre=Key("domain_columns/centre", Numbers(C)),
+    sources=Key("domain_columns/means_of", Integers(None)),
+    noise=Key("domain_columns/covariance_within", Numbers(C, C)),
 )
 SUMMARIES = Record(
     Reduced,
@@ -155,7 +168,7 @@ LAST_ROWS = Record(
     dict,
     "forecasts take the last rows from their own frame",
     weights=Key("serial/last_weights", Numbers(M)),
-    design=Key("serial/last_rows", Numbers(D, M)),
+    design=Key("serial/last_rows", Numbers(ROW, M)),
 )
 RESIDUAL_SUMS = Key("errors/residual_sums", Numbers(M))
 DOMAIN_ERRORS = Record(
@@ -273,6 +286,18 @@ FIT = Record(
     numbers=Key("partition/numbers", Integers(K), "no update has kept their numbers"),
     choices=Key("choices", CHOICES, "nothing was settled from the data", default=()),
     automatic=Key("options/automatic", TEXTS, "each option was given", default=()),
+    first=Record(
+        FirstRows,
+        "no lagged response is given its initial conditions",
+        weights=Key("first_rows/weights", Numbers(ROW)),
+        values=Key("first_rows/combination", Numbers(M)),
+    ),
+    lag_effects=Record(
+        LagEffects,
+        "the estimates and their errors make no allowance for a lagged response",
+        correction=Key("lag/correction", Numbers("coefficients")),
+        root=Key("lag/covariance_root", Numbers("coefficients", None)),
+    ),
 )
 
 _PARTS = [value for value in globals().values() if isinstance(value, Key | Record)]

@@ -66,8 +66,10 @@ def _sample(plan: Plan, fit: Fit) -> tuple[Reduced, Array] | None:
     some = np.sort(canonical_order(problem.evidence, size))
     rows = rows.among(problem.domains[some])
     rows = rows if fit.serial is None else rows.decorrelated(fit.serial.decay)
-    beta = fit.estimate.solution.beta
-    return fit.error_model.reduce(rows, problem.basis, beta, True)[0], fit.labels[some]
+    sample = fit.reduce(rows, by_domain=True)[0]
+    if (columns := problem.domain_columns) is not None:
+        sample = columns.added_to(sample, problem.basis, columns.values[:, some])
+    return sample, fit.labels[some]
 
 
 def variance_ratios(fit: Fit, data: Reduced, labels: Array) -> tuple[Array, Array]:

@@ -1,4 +1,4 @@
-"""Without the rows, `robust` and `correlation` stay as they were when the summaries were made."""
+"""Without the rows, the choices that needed them stay as they were when the summaries were made."""
 
 from diffs_mixed.base.options import WILD_CUTOFF
 from diffs_mixed.exceptions import StorageError
@@ -6,7 +6,8 @@ from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reduction
 
 
-def settled(plan: Plan, held: Reduction, automatic: tuple[str, ...]) -> Plan:
+def settled(plan: Plan, held: Reduction, automatic: tuple[str, ...], chosen: set[str]) -> Plan:
+    """Of the `automatic` options, the method settles those that are `chosen`."""
     cutoff = held.outliers.screen.cutoff if held.outliers else False
     values = {"robust": cutoff == WILD_CUTOFF or cutoff, "correlation": held.serial and "ar1"}
     reasons = {choice.name: choice.reason for choice in held.choices}
@@ -20,4 +21,7 @@ def settled(plan: Plan, held: Reduction, automatic: tuple[str, ...]) -> Plan:
                 )
         elif value or name in reasons:
             plan = plan.choosing(name, value, reasons.get(name, "the summaries hold for it alone"))
+    for choice in held.choices:  # domain means can be undone, but only rows can show their need
+        if choice.name == "domain_means" and choice.name in chosen:
+            plan = plan.choosing(*choice)
     return plan

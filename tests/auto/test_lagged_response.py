@@ -1,0 +1,194 @@
+"""A lagged response, against simulations and estimators written out by hand."""
+
+import pickle
+
+import dask.dataframe as dd
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.optimize import brentq
+
+from diffs_mixed import load, mixed_transfer
+from diffs_mixed.exceptions import OptionError
+
+LEVELS = {"formula": "y ~ lag(y) + x + v"}
+EFFECTS = {"formula": "y ~ lag(y) + v | x | 0", "domain_effects": True}
+BOTH = pytest.mark.parametrize("model", [LEVELS, EFFECTS], ids=["levels", "effects"])
+
+
+def dynamic(seed=0, n_domains=200, length=7, lags=(0.5,), gap=0.0, rho=0.0):
+    """`gap` parts the levels of two subgroups, and a lag's coefficient may be one for each."""
+    rng = np.random.default_rng(seed)
+    kind = np.arange(n_domains) % 2
+    level = rng.standard_normal(n_domains) + gap * kind
+    x, v, errors = rng.standard_normal((3, n_domains, 30 + length))
+    y = np.zeros_like(x)
+    for j in range(2, 30 + length):
+        errors[:, j] += rho * errors[:, j - 1]
+        past = sum(np.resize(c, 2)[kind] * y[:, j - n] for n, c in enumerate(lags, 1))
+        y[:, j] = level + past + x[:, j] + v[:, j] / 2 + errors[:, j]
+    domain, wave = np.divmod(np.arange(n_domains * length), length)
+    columns = {"y": y[:, 30:].ravel(), "x": x[:, 30:].ravel(), "v": v[:, 30:].ravel()}
+    return pd.DataFrame(columns | {"wave": wave, "domain": domain, "kind": kind[domain]})
+
+
+def fit(data, formula, **options):
+    return mixed_transfer(formula, data, groups="domain", time="wave", **options)
+
+
+DATA = dynamic()
+
+
+@BOTH
+def test_the_estimate_is_consistent_and_its_error_honest(model):
+    fits = [fit(dynamic(seed), **model, n_subgroups=1) for seed in range(80)]
+    estimates, errors = np.array([(f.params["lag(y)"], f.bse["lag(y)"]) for f in fits]).T
+    assert abs(estimates.mean() - 0.5) < 0.01
+    assert 0.85 < errors.mean() / estimates.std() < 1.2
+    assert abs(fits[0].fit(domain_means=False).params["lag(y)"] - 0.5) > 0.06
+    assert all(f.rho is None for f in fits)
+
+
+def test_the_first_row_counts_as_columns_made_by_hand_would():
+    rows = DATA.assign(b=DATA.groupby("domain")["y"].shift()).dropna()
+    by_domain = rows.groupby("domain")
+    rows = rows.join(by_domain[["x", "v"]].transform("mean").add_suffix("_mean"))
+    rows = rows.join(by_domain[["b", "x", "v"]].transform("first").add_suffix("_first"))
+    formula = "y ~ b + x + v + x_mean + v_mean + b_first + x_first + v_first"
+    want = fit(rows, formula, method="gls", reml=False)
+    got = fit(DATA, **LEVELS, reml=False)
+    assert [*got.beta.index[3:]] == ["domain_mean(x)", "domain_mean(v)", "first_row"]
+    np.testing.assert_allclose(got.beta[:5], want.beta[:5], atol=1e-4)
+    np.testing.assert_allclose(got.fittedvalues, want.fittedvalues, atol=1e-3)
+    assert got.bse["lag(y)"] > 1.02 * want.bse["b"]
+
+
+def test_the_correction_solves_the_published_moment_equation():
+    y = DATA["y"].to_numpy().reshape(-1, 7)
+    now, before = (part - part.mean(axis=1, keepdims=True) for part in (y[:, 1:], y[:, :-1]))
+
+    def moment(a):
+        resid, bias = now - a * before, sum((5 - s) * a**s for s in range(5)) / 6
+        return (before * resid).sum() + bias * (resid**2).sum() / 5
+
+    got = fit(DATA, "y ~ 1 | lag(y) | 0", domain_effects=True, n_subgroups=1)
+    assert got.params.iloc[0] == pytest.approx(brentq(moment, 0, 0.8), abs=1e-3)
+
+
+@pytest.mark.parametrize("step", [1, 5])
+def test_two_lags_and_gaps(step):
+    data = dynamic(1, 3000, 10, (0.4, 0.2)).sample(frac=0.93, random_state=0)
+    formula = f"y ~ lag(y, {step}) + lag(y, n=2 * {step}) + v | x | 0"
+    got = fit(data.assign(wave=step * data["wave"]), formula, domain_effects=True, n_subgroups=1)
+    np.testing.assert_allclose(got.beta[:2], [0.4, 0.2], atol=0.02)
+
+
+def test_each_subgroup_has_its_own_lag_corrected():
+    data = dynamic(0, 1000, 9, [(0.1, 0.7)])
+    options = {"domain_effects": True, "subgroups": "kind", "domain_means": ["lag(y)"]}
+    got = fit(data, "y ~ x + v | lag(y) | 0", **options)
+    np.testing.assert_allclose(got.alpha["lag(y)"], [0.1, 0.7], atol=0.025)
+
+
+def test_the_first_row_does_not_hide_subgroups_of_levels():
+    results = fit(dynamic(0, 300, gap=7), **LEVELS)
+    assert results.n_subgroups == 2
+    assert abs(results.params["lag(y)"] - 0.5) < 0.04
+    assert (abs(results.bootstrap(20).bias) < results.bse).all()
+
+
+def test_serial_errors_are_chosen_only_beyond_what_the_bias_explains():
+    for model in LEVELS, EFFECTS:
+        assert fit(dynamic(0, 600, 5, (0.9,)), **model, n_subgroups=1).rho is None
+        assert fit(dynamic(0, 60, 40, rho=0.7), **model, n_subgroups=1).rho > 0.5
+
+
+@BOTH
+def test_the_choices_and_dask_give_the_same_fit(model):
+    results = fit(DATA, **model)
+    lazy = fit(dd.from_pandas(DATA.sample(frac=1, random_state=0), 2), **model)
+    for each in fit(DATA, **model, **results.choices["value"]), lazy:
+        pd.testing.assert_series_equal(each.params, results.params, rtol=1e-4)
+        pd.testing.assert_series_equal(each.bse, results.bse, rtol=1e-4)
+
+
+@BOTH
+def test_it_serves_without_its_rows_and_keeps_no_first_row(model, tmp_path):
+    results, new = fit(DATA, **model), dynamic(1, 20)
+    want = results.bse, results.predict(DATA), results.transfer(new).predict(new), results.params
+    results.save(tmp_path / "fit")
+    results.remove_data()
+    for each in load(tmp_path / "fit"), pickle.loads(pickle.dumps(results)):
+        got = each.bse, each.predict(DATA), each.transfer(new).predict(new), each.fit(seed=1).params
+        for pair in zip(got, want, strict=True):
+            pd.testing.assert_series_equal(*pair, rtol=1e-4)
+    if (columns := results._fit.problem.domain_columns) is not None:
+        for name in "x", "v":
+            first = DATA.query("wave == 1")[name]
+            slopes = np.linalg.lstsq(columns.values.T, first, rcond=None)[0]
+            assert np.std(first - slopes @ columns.values) > 0.5
+
+
+@BOTH
+def test_an_update_is_nearly_the_fit_to_all_rows(model):
+    is_old = DATA["domain"] < 150
+    old, new = DATA[is_old & (DATA["wave"] < 5)], DATA[~is_old | (DATA["wave"] >= 4)]
+    got, want = fit(old, **model).update(new), fit(DATA, **model)
+    assert got.nobs == want.nobs
+    assert (abs(got.params - want.params) < 0.1 * want.bse)[:3].all()
+    assert np.std(got.predict(DATA) - want.predict(DATA)) < 0.05
+
+
+@BOTH
+def test_transfer_predicts_no_worse(model):
+    results, new = fit(DATA, **model), dynamic(1, 1000)
+    shown, later = new[new["wave"] < 4], new[new["wave"] >= 3]
+    got, plain = (
+        (later["y"] - each.transfer(shown).predict(later)).std()
+        for each in (results, results.fit(domain_means=False))
+    )
+    assert got < 1.01 * plain
+    assert 0.92 < results.cross_validate(3, 3).loc["fit", "coverage"] < 0.98
+
+
+@BOTH
+def test_the_bootstrap_keeps_the_correction(model):
+    results = fit(DATA, **model)
+    drawn = results.bootstrap(199)
+    assert drawn.params["lag(y)"] == pytest.approx(results.params["lag(y)"], abs=0.005)
+    assert drawn.bse["lag(y)"] == pytest.approx(results.bse["lag(y)"], rel=0.15)
+    assert results.t_test("lag(y) = 0.5").sd == pytest.approx(results.bse["lag(y)"])
+
+
+def test_the_bootstrap_of_a_mixture_keeps_it_too():
+    options = {"n_subgroups": 2, "domain_means": ["lag(y)"]}
+    for method in "diffs", "mixture":
+        results = fit(
+            dynamic(0, 200, 12, [(0.2, 0.6)]),
+            "y ~ x + v | lag(y) | 0",
+            domain_effects=True,
+            method=method,
+            **options,
+        )
+        assert (abs(results.bootstrap(20).bias) < 1.5 * results.bse).all()
+
+
+def test_the_jackknife_does_not_correct_twice():
+    results = fit(DATA, **EFFECTS)
+    pd.testing.assert_series_equal(results.jackknife(), results.fit(domain_means=False).jackknife())
+    assert abs(fit(DATA, **LEVELS).jackknife()["lag(y)"] - 0.5) < 0.08
+
+
+def test_a_lag_that_is_not_plain_is_left_to_the_jackknife():
+    formula = "y ~ np.tanh(lag(y)) | x"
+    assert "jackknife" in fit(DATA, formula, domain_effects=True).choices["reason"]["domain_means"]
+    with pytest.raises(OptionError, match="plain lags"):
+        fit(DATA, formula, domain_effects=True, domain_means=["np.tanh(lag(y))"])
+
+
+@pytest.mark.parametrize("dtype", [object, "str", "string", "category"])
+def test_the_lag_of_a_comparison_with_a_missing_value_is_missing(dtype):
+    k = pd.Series(np.where(DATA["v"] > 0, "a", "b")).astype(dtype).mask(DATA.index == 3)
+    data = DATA.assign(k=k, v=DATA["v"].mask(DATA.index == 3))
+    for term, lost in ("k == 'a'", 1), ("(k != 'a') & (x > -9)", 1), ("v > 0", 1), ("k.isna()", 0):
+        assert fit(data, f"y ~ lag({term})", method="gls").nobs == 1200 - lost
