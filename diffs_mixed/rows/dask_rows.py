@@ -164,9 +164,9 @@ class DaskRows(Rows):
         values = table.reindex(self.domains).to_numpy().T
         return LastRows(values[0], values[1], values[2:])
 
-    def first_rows(self) -> Array:
+    def earliest_rows(self) -> Array:
         table = self._in_whole_domains()._ask(
-            lambda part: pd.DataFrame(part.first_rows().T, part.domains), _merge_values
+            lambda part: pd.DataFrame(part.earliest_rows().T, part.domains), _merge_values
         )
         return table.reindex(self.domains).to_numpy().T
 

@@ -200,7 +200,7 @@ class MemoryRows(Rows):
         design = self._encoding.build(self._values, at, len(at))
         return LastRows(self._times.values[at], self._weights_at(at, len(at)), design)
 
-    def first_rows(self) -> Array:
+    def earliest_rows(self) -> Array:
         self._snapshot.verify()
         timeline = self._order.timeline
         return self._encoding.build(

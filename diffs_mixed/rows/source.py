@@ -243,7 +243,7 @@ class Rows:
     def last_rows(self) -> LastRows:
         self._refuse()
 
-    def first_rows(self) -> Array:
+    def earliest_rows(self) -> Array:
         """(d, M) the design in each domain's earliest row."""
         self._refuse()
 

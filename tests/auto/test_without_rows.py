@@ -42,7 +42,7 @@ def test_an_update_by_waves_is_close_to_the_fit_of_all_rows(tmp_path, options):
     assert results.rho == first.rho
     assert results.outliers.sort_values().equals(WILD)
     assert_close(results, fit(DIRTY, **options))
-    assert sum(note.startswith("Held") for note in results.summary().notes) == 1
+    assert str(results.summary()).count("Held as") == 1
     content = pickle.dumps(results)
     assert not any(np.float64(y).tobytes() in content for y in DIRTY["y"])
 
@@ -80,8 +80,8 @@ def test_wild_rows_that_reach_a_clean_fit_are_set_aside(rows, options):
 
 def test_a_far_row_that_is_kept_is_named():
     new = CLEAN.query("year == 2011")
-    with pytest.warns(OutlierWarning, match="1 new row .*: 11"):
-        fit(CLEAN.drop(new.index)).update(new.eval("y = y + 13 * (domain == 0)"))
+    with pytest.warns(OutlierWarning, match="new rows? far exceed.*: 11"):  # a tail without a gap
+        fit(CLEAN.drop(new.index)).update(new.eval("y = y + 16 / (1 + domain)"))
 
 
 def test_a_wave_that_is_all_wild_gets_a_warning():

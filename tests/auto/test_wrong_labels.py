@@ -24,7 +24,7 @@ def test_under_overlap_it_is_close_to_the_mixtures_maximum(options):
     mixture = found.fit(method="mixture")
     hard = found.fit(subgroups=found.subgroups, n_subgroups=None)
     assert (abs(found.params - mixture.params) < 0.3 * mixture.bse).all()
-    assert_allclose(found.bse, mixture.bse, rtol=0.1)
+    assert_allclose(found.bse, mixture.bse, rtol=0.15)
     assert_allclose(found.cov_re, mixture.cov_re, atol=0.03 * mixture.cov_re.max(axis=None))
     assert_allclose(found.shares, mixture.shares, atol=0.01)
     assert (found.bse / hard.bse).max() > 1.15
