@@ -226,7 +226,13 @@ def test_the_cases_set_every_field_that_has_a_default():
                 with_default.add(name := f"{owner.__name__}.{field.name}")
                 if repr(value) != repr(field.default):
                     changed.add(name)
-    tested_elsewhere = "Grouping.start", "Reduced.frequency", "Mixture.logits", "Fit.transfer_sets"
+    tested_elsewhere = (
+        "Grouping.start",
+        "Grouping.criterion",
+        "Reduced.frequency",
+        "Mixture.logits",
+        "Fit.transfer_sets",
+    )
     assert with_default - changed <= {"Grouping.converged", *tested_elsewhere}
 
 

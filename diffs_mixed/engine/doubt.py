@@ -34,11 +34,26 @@ class Doubt:
         doubt = Doubt.of(probabilities, self.domains)
         return doubt if (1 - doubt.probabilities.max(axis=0)).sum() > _LEAST_WRONG else None
 
-    def completed(self, data: Reduced, labels: Array) -> tuple[Reduced, Array]:
-        """With a copy of each unsure domain in each subgroup that it may be in, and the labels."""
-        subgroups, unsure = np.nonzero(self.probabilities)
-        sure = np.delete(np.arange(data.n_domains), self.domains)
+    def origins(self, n_domains: int) -> Array:
+        """The position of each domain of `completed`."""
+        sure = np.delete(np.arange(n_domains), self.domains)
+        return np.append(sure, self.domains[np.nonzero(self.probabilities)[1]])
+
+    def completed(self, data: Reduced, labels: Array, by_domain: bool) -> tuple[Reduced, Array]:
+        """With a copy of each unsure domain in each subgroup that it may be in, and the labels.
+
+        The domains' own cross-products can be large, and are copied only `by_domain`.
+        """
+        origins, (subgroups, unsure) = self.origins(data.n_domains), np.nonzero(self.probabilities)
+        sure = origins[: len(origins) - len(unsure)]
         frequency = np.append(np.ones(len(sure)), self.probabilities[subgroups, unsure])
-        copies = some_domains(data, np.append(sure, self.domains[unsure]))
+        copies = some_domains(data if by_domain else replace(data, within_by_domain=None), origins)
         copies = replace(copies, within=data.within, log_weight_sum=data.log_weight_sum)
         return replace(copies, frequency=frequency), np.append(labels[sure], subgroups)
+
+    def thinned(self, most: int) -> "tuple[Doubt, float]":
+        """At most so many domains, spread evenly over their doubt, and how many each stands for."""
+        step = -(-len(self.domains) // most)
+        key = np.arange(len(self.probabilities)) @ self.probabilities
+        some = np.argsort(key)[step // 2 :: step]
+        return Doubt(self.domains[some], self.probabilities[:, some]), len(key) / len(some)

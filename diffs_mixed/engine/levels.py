@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import thread_map
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.reduced import Reduced, whiten
 from diffs_mixed.engine.reml import Estimate
@@ -32,10 +33,13 @@ class Levels(NamedTuple):
         """`ones` (u, M) is that column as `data.rows` would have it."""
         labels, solution, variances = estimate.labels, estimate.solution, estimate.variances
         products = np.empty((data.rows.shape[1] + 1, data.n_domains))
-        for block in data.blocks():
+
+        def fill(block: slice) -> None:
             rows = np.concatenate([data.rows[..., block], ones[:, None, block]], axis=1)
             rows = whiten(rows, variances.local_factor(labels[block]))[0]
             products[:, block] = la.matvec(la.transpose(rows), rows[:, -1])
+
+        list(thread_map(fill, data.blocks()))
         products *= (1 if data.frequency is None else data.frequency) / variances.scale_of(labels)
         z, x = products[: data.q], products[data.u : -2]
         scores = products[-2] - solution.beta @ x - la.dot(solution.alpha[labels].T, z)

@@ -8,6 +8,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.reduced import Reduced
 
 _WILD_RATIO = 100.0  # of a domain's residual variance to the typical one
+_MEDIAN_DOMAINS = 20_000  # give it to 1%, which is enough for a threshold
 
 
 def sums_at(data: Reduced, beta: Array) -> Array:
@@ -31,9 +32,10 @@ def residual_variance_ratios(data: Reduced, sums: Array) -> tuple[Array, Array]:
     usable, df = sums > 1e-12 * sums.mean(), data.residual_df.clip(1)
     if np.count_nonzero(usable) < 3:
         return np.zeros(len(sums)), df
-    variances, root = sums * usable / df, 1 - 2 / (9 * df)
+    variances, some = sums * usable / df, np.flatnonzero(usable)
+    some = some[:: 1 + len(some) // _MEDIAN_DOMAINS]
     # Wilson and Hilferty's median of χ²/df.
-    return variances / np.median((variances / (root * root * root))[usable]), df
+    return variances / np.median(variances[some] / (1 - 2 / (9 * df[some])) ** 3), df
 
 
 def wild_domains(data: Reduced, sums: Array) -> Array:

@@ -64,8 +64,7 @@ def estimate(
     )
 
     def shared() -> reml.Estimate:
-        plain = replace(data, within_by_domain=None)  # which would only be copied
-        counted = (data, labels) if doubt is None else doubt.completed(plain, labels)
+        counted = (data, labels) if doubt is None else doubt.completed(data, labels, False)
         return replace(reml.estimate(*counted, model, structure, restricted, hints), labels=labels)
 
     if sharing == SHARED or count == 1:
@@ -94,7 +93,7 @@ def estimate(
     best, converged = None, False
     starts = _starts(parts, blank, scales, pooled.solution.beta, model, structure, restricted)
     if doubt is not None:
-        parts = split_by_subgroup(*doubt.completed(data, labels))
+        parts = split_by_subgroup(*doubt.completed(data, labels, sharing.resid_var != "common"))
     for start in starts:
         point = SubgroupDeviance(parts, start, restricted, pooled.solution.null)
         if np.isinf(_value(point)):  # a σ² so small beside Ψ that rounding cannot carry it

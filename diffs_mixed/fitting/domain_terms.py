@@ -89,14 +89,20 @@ def _named_terms(spec: Encoding, names: tuple[str, ...]) -> dict[str, list[int]]
     return named
 
 
-def usable_means(terms: dict[str, list[int]], reduction: Reduction) -> DomainColumns:
-    """Of those of the terms' columns whose means add something to the model."""
+def usable_means(
+    terms: dict[str, list[int]], reduction: Reduction, roughly: bool = False
+) -> DomainColumns:
+    """Of those of the terms' columns whose means add something to the model, or `roughly`, that
+    vary both within domains and between them."""
     basis, data = reduction.basis, reduction.data
     sources = np.array([j for at in terms.values() for j in at], dtype=np.int64)
     values, noise = np.zeros((0, data.n_domains)), np.zeros((0, 0))
     if len(sources):
         values, noise = domain_means(basis, data, sources)
-        kept = adds_something(basis, data, values, np.diag(noise))
+        within, between = np.diag(noise), values.var(axis=1)
+        kept = np.minimum(within, between) > 1e-8 * np.maximum(within, between)
+        if not roughly:
+            kept = adds_something(basis, data, values, within)
         sources, values, noise = sources[kept], values[kept], noise[np.ix_(kept, kept)]
     names = tuple(f"domain_mean({basis.layout.columns[j]})" for j in sources)
     centre = values.mean(axis=1)

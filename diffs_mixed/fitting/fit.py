@@ -279,7 +279,8 @@ class Fit:
         """As a fit with known labels, in which each unsure domain stands in several subgroups."""
         if self.grouping.doubt is None:
             return self
-        data, labels = self.grouping.doubt.completed(self.problem.data, self.labels)
+        by_domain = self.estimate.variances.sharing.resid_var != "common"
+        data, labels = self.grouping.doubt.completed(self.problem.data, self.labels, by_domain)
         estimate = replace(self.estimate, labels=labels)
         return replace(self, problem=replace(self.problem, data=data), estimate=estimate)
 

@@ -38,10 +38,10 @@ class _Domains(NamedTuple):
     saturated_labels: Array  # (b,)
 
 
-def _domains(fit: Fit, block: slice) -> _Domains:
+def _domains(fit: Fit, block: slice, within: Array) -> _Domains:
+    """`within` (p + 1, p + 1, m) are those domains' own cross-products."""
     data, estimate, labels = fit.problem.data, fit.estimate, fit.labels[block]
     solution, q, size = estimate.solution, data.q, data.q + data.p
-    assert data.within_by_domain is not None
     rows = whiten(data.rows[..., block], estimate.variances.local_factor(labels))[0]
 
     # From [Z X y] to the whitened coordinates and the residual.
@@ -52,7 +52,7 @@ def _domains(fit: Fit, block: slice) -> _Domains:
     design = la.matmul(rows[:, :q], la.domains_last(own).take(local, axis=-1))
     design[:, q:] += la.times(rows[:, data.u :], common)
     rank = min(data.p, int(data.residual_df[block].max())) + 1
-    others = la.times(la.pivoted_rows(data.within_by_domain[..., block], rank), common)
+    others = la.times(la.pivoted_rows(within, rank), common)
     design = np.concatenate([design, np.pad(others, ((0, 0), (q, 0), (0, 0)))])
     design *= np.sqrt(estimate.scale / estimate.variances.scale_of(labels))
     rows, resid = design[:, :size], design[:, size]
@@ -127,8 +127,16 @@ class Clustered:
     def _parts(self) -> Iterator[_Domains]:
         data = self._fit.problem.data
         blocks = la.domain_blocks(data.n_domains, data.rows.shape[1] ** 2)
+        within, doubt = self._fitted.problem.data.within_by_domain, self._fitted.grouping.doubt
+        origins = None if doubt is None else doubt.origins(len(self._fitted.labels))
+
+        def of_block(block: slice) -> _Domains:
+            assert within is not None
+            own = within[..., block] if origins is None else la.take(within, origins[block])
+            return _domains(self._fit, block, own)
+
         with tuned_numpy():
-            yield from thread_map(lambda block: _domains(self._fit, block), blocks)
+            yield from thread_map(of_block, blocks)
 
     @cached_property
     def _meat(self) -> tuple[Arrow, Arrow | None]:

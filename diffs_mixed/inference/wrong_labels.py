@@ -20,6 +20,7 @@ from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
 # Slices of one cloud can slide freely. The quadratic approximation then says nothing, and this
 # bounds their variance at twenty times that for known labels.
 _MOST_MISSING = 0.95
+_MOST_DOMAINS = 8000  # unsure ones; they give the standard errors to about 1%
 
 
 class WrongLabels:
@@ -27,8 +28,9 @@ class WrongLabels:
 
     def __init__(self, fit: Fit, doubt: Doubt, given: ModelBased | Clustered) -> None:
         (count, q), self._p = fit.estimate.solution.alpha.shape, fit.problem.data.p
+        doubt, multiple = doubt.thinned(_MOST_DOMAINS)
         vectors, sizes, _ = np.linalg.svd(_missing_root(fit, doubt), full_matrices=False)
-        missing = (sizes**2).clip(0, _MOST_MISSING)
+        missing = (multiple * sizes**2).clip(0, _MOST_MISSING)
         root = (vectors * np.sqrt(missing / (1 - missing)))[: count * q + self._p, missing > 1e-9]
         if root.shape[1] > len(root):
             root = la.root_of(root @ root.T)

@@ -41,7 +41,9 @@ def find(problem: Problem) -> Grouping:
     selection = pd.DataFrame(rows)
     notes = () if wanted else selection_notes(rows, chosen, found.last)
     if chosen.has_peaks and chosen.count == 1:
-        return replace(one_subgroup(problem), selection=selection, notes=notes)
+        return replace(
+            one_subgroup(problem), selection=selection, criterion=chosen.criterion, notes=notes
+        )
 
     mixture = chosen.mixture
     labels, doubt = _labels(evidence, mixture, chosen.subgroup_of, keep_all=bool(wanted))
@@ -60,6 +62,7 @@ def find(problem: Problem) -> Grouping:
         sharing=chosen.sharing,
         converged=mixture.converged,
         doubt=doubt.that_matters(problem.data, labels),
+        criterion=chosen.criterion,
         notes=notes,
     )
     if (kept := without_empty(grouping)) is grouping:

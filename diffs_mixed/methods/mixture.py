@@ -60,7 +60,7 @@ def _default_count(problem: Problem) -> tuple[int, tuple[Note, ...]]:
 
 
 def best_maxima(
-    data: Reduced, evidence: Evidence, count: int, sharing: Sharing, seed: int
+    data: Reduced, evidence: Evidence, count: int, sharing: Sharing, seed: int, patient: bool = True
 ) -> list[Summit]:
     variances = evidence.variances
     settled = variances.settled_structure(data.n_domains - count)
@@ -69,4 +69,4 @@ def best_maxima(
     else:
         found = search(evidence, count).last.plain[count]
     structure = settled or found.structure.final
-    return maxima(data, evidence, Model(variances, structure, sharing), found, seed)
+    return maxima(data, evidence, Model(variances, structure, sharing), found, seed, patient)

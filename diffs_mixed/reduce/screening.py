@@ -21,7 +21,7 @@ from diffs_mixed.rows.memory import MemoryRows
 from diffs_mixed.rows.source import EncodedRows, Rows
 
 TAIL = 50  # ordinary rows whose errors are kept, to extrapolate from
-SAMPLE_ROWS = 2**18  # from which the screen of a Dask frame is learned
+SAMPLE_ROWS = 2**18  # from which the screen is learned
 _SAMPLE_ENTRIES = 2**24  # or fewer, if the design is wide
 _LEAST_DOMAINS = 100  # in a sample, to span the subgroups; long ones are then thinned
 _COMMONEST = 20
@@ -105,10 +105,10 @@ class Judgement:
 
 
 def learn(rows: Rows, basis: Basis, data: Reduced) -> Screen | None:
-    """From all rows in memory, and otherwise from a sample. None if no error is typical."""
+    """From a sample of the domains, which in small data is all. None if no error is typical."""
     width = len(rows.layout.columns)
     size = min(SAMPLE_ROWS, max(_SAMPLE_ENTRIES // width, 20 * width))
-    shares = sample_shares(data, size if rows.index is None else rows.nobs)
+    shares = sample_shares(data, size)
     return learn_from(rows.gather(pd.Series(shares, rows.domains)[shares > 0]), basis, data)
 
 

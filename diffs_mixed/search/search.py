@@ -138,13 +138,13 @@ def _open(table: Table, wanted: int | None) -> None:
         table.enter(proposals, wanted)
 
 
-def _other_structures(table: Table, mixture: Mixture) -> list[Mixture]:
-    evidence = table.evidence
-    return [
-        moves.with_structure(evidence, mixture, structure)
-        for structure in evidence.variances.structures(evidence.n_domains)
-        if structure != mixture.structure
-    ]
+def _other_structures(table: Table, mixture: Mixture, near: bool = False) -> list[Mixture]:
+    """With `near`, only the two next simpler and richer ones."""
+    evidence, own = table.evidence, mixture.structure
+    structures = evidence.variances.structures(evidence.n_domains)
+    if near and own in structures:
+        structures = structures[max(structures.index(own) - 2, 0) : structures.index(own) + 3]
+    return [moves.with_structure(evidence, mixture, other) for other in structures if other != own]
 
 
 def _climb(table: Table, thorough: bool) -> None:
@@ -170,8 +170,8 @@ def _climb(table: Table, thorough: bool) -> None:
         # A score is about the root of what a split gains, but a rough guide.
         least = -np.inf if thorough else np.sqrt(race.price_of_one_more(evidence, centre)) / 5
         starts = around.merges(1 + thorough) + around.splits(2, least) + around.additions()
-        if bold:
-            starts += _other_structures(table, centre)
+        if bold:  # a count that has had every structure keeps to those near its best
+            starts += _other_structures(table, centre, not thorough or centre.count in expanded)
         else:
             starts = [start for start in starts if start.count <= centre.count + 1]
         if thorough and not expanded and centre.count > 1:  # one subgroup can win from far behind

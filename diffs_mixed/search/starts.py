@@ -34,13 +34,14 @@ class Summit:
 
 
 def maxima(
-    data: Reduced, evidence: Evidence, model: Model, found: Mixture, seed: int
+    data: Reduced, evidence: Evidence, model: Model, found: Mixture, seed: int, patient: bool
 ) -> list[Summit]:
     """The distinct ones near the best, which is first. `found` is the search's mixture.
 
     Rounds of starts go on until the best has been reached again and has stayed the best. That
     takes longer with more subgroups, since one round cannot mend two that are out of place, and
-    where several maxima have shown that the likelihood is rugged.
+    where several maxima have shown that the likelihood is rugged. Unless `patient`, they end as
+    soon as the best has been reached again.
     """
     require_size(data, model, found.count)
     order, rng = canonical_order(evidence, TUNING.whole_sample), np.random.default_rng(seed)
@@ -58,7 +59,7 @@ def maxima(
             start = end.params(sample.beta_at(end.gamma), data.terms)
             _record(summits, end, partial(climb, Gaussian(data, model), start))
         unchanged = unchanged + 1 if summits[0] is before else 0
-        patience = (found.count - 2) * min(len(summits), 2)
+        patience = patient * (found.count - 2) * min(len(summits), 2)
         if found.count == 1 or (summits[0].n_starts > 1 and unchanged >= patience):
             break
         starts, found = [], replace(summits[0].ends[0], unequal=None)

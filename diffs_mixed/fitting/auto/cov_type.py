@@ -16,6 +16,7 @@ from diffs_mixed.search.order import canonical_order
 _LEVEL = 0.005  # for all coefficients together
 _LEAST_RATIO = 1.2  # of variances; at this, 95% intervals still cover 93%
 _MOST_DOMAINS = 4000  # show that ratio
+_MOST_ENTRIES = 2**20  # of their reduced rows, so that many columns get fewer domains
 _MOST_GLOBAL = 50  # coefficients tested: the last, as dummies come first
 _WIDE_ENTRIES = 2**22  # of the cross-products that are made for the test alone
 _LEAST_DOMAINS = 30  # worth making them for
@@ -56,9 +57,10 @@ def _sample(plan: Plan, fit: Fit) -> tuple[Reduced, Array] | None:
     """Some domains with their own cross-products, and their labels."""
     problem, data, rows = fit.problem, fit.problem.data, plan.reduction.rows
     if data.within_by_domain is not None:
-        if data.n_domains <= _MOST_DOMAINS:
+        size = int(np.clip(_MOST_ENTRIES // data.rows[..., 0].size, 300, _MOST_DOMAINS))
+        if data.n_domains <= size:
             return data, fit.labels
-        some = canonical_order(problem.evidence, _MOST_DOMAINS)
+        some = canonical_order(problem.evidence, size)
         return some_domains(data, some), fit.labels[some]
     size = min(_MOST_DOMAINS, _WIDE_ENTRIES // (data.p + 1) ** 2)
     if size < _LEAST_DOMAINS or plan.reductions.held is not None:

@@ -1,8 +1,6 @@
 """domain_means="auto": Mundlak's means, where a domain's level goes with a term and so moves its
 coefficient. A lagged response always does, so it needs no evidence."""
 
-from dataclasses import replace
-
 import numpy as np
 from scipy.special import chdtrc
 
@@ -68,10 +66,10 @@ def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
     is_settled = plan.reductions.held is not None or lagged_responses(plan.spec)
     if is_settled or intercept_at(plan.spec.layout) is None:
         return plan, fit
-    terms, means = _usable(plan, _candidates(plan))
+    terms, means = _usable(plan, _candidates(plan), roughly=True)
     if not terms:
         return plan, fit
-    if moves := _moves(fit, terms, means):  # only now is it worth a look at the rows
+    if moves := _moves(fit, terms, means):  # only now is it worth a closer look, and at the rows
         moves = _moves(fit, *_usable(plan, _not_of_time(plan, terms)))
     if not moves:
         return plan.choosing("domain_means", False, "no term's domain mean moves its effect"), fit
@@ -88,8 +86,8 @@ def _width(terms: Terms) -> int:
     return sum(map(len, terms.values()))
 
 
-def _usable(plan: Plan, terms: Terms) -> tuple[Terms, DomainColumns]:
-    means = usable_means(terms, plan.reduction)
+def _usable(plan: Plan, terms: Terms, roughly: bool = False) -> tuple[Terms, DomainColumns]:
+    means = usable_means(terms, plan.reduction, roughly)
     return {term: at for term, at in terms.items() if np.isin(at, means.sources).any()}, means
 
 
@@ -136,15 +134,11 @@ def _moves(fit: Fit, terms: Terms, means: DomainColumns) -> dict[str, float]:
     """
     if not terms:
         return {}
-    # As `terms`, the means are copied along with any domain that stands in several subgroups.
-    problem = replace(fit.problem, data=replace(fit.problem.data, terms=means.values))
-    whole = replace(fit, problem=problem).completed
-    data, root = whole.problem.data, coefficient_root(fit.estimate)
-    assert data.terms is not None
-    levels = Levels.of(data, whole.estimate, intercept_rows(problem.basis, data))
-    cross = levels.whitened(data.terms, root)
-    information = data.terms * levels.information @ data.terms.T - cross.T @ cross
-    scores = data.terms @ levels.scores
+    data, root, values = fit.problem.data, coefficient_root(fit.estimate), means.values
+    levels = Levels.of(data, fit.estimate, intercept_rows(fit.problem.basis, data))
+    cross = levels.whitened(values, root)
+    information = values * levels.information @ values.T - cross.T @ cross
+    scores = values @ levels.scores
     # A heterogeneous term is judged by its mean coefficient.
     contrasts, q, p = fit.in_user_units(root), data.q, data.p
     own = np.tensordot(fit.population_shares, contrasts[p:].reshape(-1, q, len(root)), 1)

@@ -38,8 +38,7 @@ def withdrawn(plan: Plan) -> Plan:
 
 
 def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
-    terms = _constant_terms(plan) if fit.grouping.selection["criterion"].notna().any() else {}
-    if not terms:
+    if not (terms := _constant_terms(plan)) or fit.grouping.selection["criterion"].isna().all():
         return plan, fit
     suspects = {term: columns for term, columns in terms.items() if _is_suspect(fit, columns)}
     columns = {name: values for term in suspects.values() for name, values in term.items()}
@@ -47,9 +46,11 @@ def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
         problem = fit.problem
         basis = replace(problem.basis, layout=replace(problem.basis.layout, membership=(*columns,)))
         basis, data = with_terms(basis, problem.data, np.array([*columns.values()]))
-        plain = diffs.choice_for(problem)[1].chosen
+        # Under AR(1) errors the fit's own search was at another ρ.
+        plain = None if fit.serial else fit.grouping.criterion
+        plain = plain or diffs.choice_for(problem)[1].chosen.criterion
         rival = diffs.choice_for(replace(problem, basis=basis, data=data))[1].chosen
-        if rival.count > 1 and rival.criterion < plain.criterion - TUNING.margin:
+        if rival.count > 1 and rival.criterion < plain - TUNING.margin:
             reason = f"the subgroups go with {listed([*suspects])}, which could take their credit"
             taken = _with_columns(plan, columns)
             taken = taken.choosing("membership", " + ".join(suspects), reason)

@@ -95,8 +95,10 @@ def _is_tame_at_a_glance(plain: Reduction) -> bool:
 def has_noisy_domain(reduction: Reduction) -> bool:
     """A wild row shows in its domain's residuals, so clean data need no pass over the rows."""
     ratios, df = residual_variance_ratios(reduction.data, reduction.residual_sums)
-    distinct, which = np.unique(df, return_inverse=True)
-    return bool((ratios * df > chdtri(distinct, _LEVEL / max(len(df), 1))[which]).any())
+    limits = np.zeros(df.max() + 1)
+    distinct = np.flatnonzero(np.bincount(df))
+    limits[distinct] = chdtri(distinct, _LEVEL / len(df)) / distinct
+    return bool((ratios > limits[df]).any())
 
 
 def gap_in_tail(sizes: Array, most: int) -> float | None:
