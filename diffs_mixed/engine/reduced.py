@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import thread_map
 from diffs_mixed.base.typing import Array
 
 _FAR_HEAVIER = 100  # than the median domain
@@ -141,7 +142,12 @@ def some_domains(data: Reduced, domains: Array) -> Reduced:
     share = (counts - rank).sum() / max(data.residual_df.sum(), 1)
     within = data.within * share if by_domain is None else by_domain.sum(axis=-1)
     logs = data.log_weight_sum * counts.sum() / data.nobs
-    rows = data.rows.take(domains, axis=-1)
+    rows = np.empty((*data.rows.shape[:2], len(domains)))
+
+    def fill(block: slice) -> None:
+        rows[..., block] = data.rows[..., domains[block]]
+
+    list(thread_map(fill, la.domain_blocks(len(domains), len(rows) * rows.shape[1])))
     return Reduced(rows, rank, counts, within, by_domain, data.q, logs, terms, absorbed)
 
 

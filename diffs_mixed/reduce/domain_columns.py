@@ -10,6 +10,7 @@ import numpy as np
 from scipy.linalg import block_diag, solve_triangular
 
 from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import thread_map
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.engine.reduced import Reduced, total_products
@@ -129,10 +130,15 @@ def intercept_rows(basis: Basis, data: Reduced) -> Array:
 def domain_means(basis: Basis, data: Reduced, sources: Array) -> tuple[Array, Array]:
     """The weighted means (c, M) of some columns, and the covariance (c, c) of a row about them."""
     ones, columns = intercept_rows(basis, data), _in_working(basis, sources)
-    rows = la.times(data.rows, columns)
-    means = la.matvec(la.transpose(rows), ones) / la.dot(ones, ones)
-    rest, common = la.transpose(rows - ones[:, None] * means), columns[data.u :]
-    within = la.summed_product(rest, rest) + common.T @ data.within @ common
+    means, common = np.empty((len(sources), data.n_domains)), columns[data.u :]
+
+    def of_block(block: slice) -> Array:
+        rows, one = la.times(data.rows[..., block], columns), ones[:, block]
+        means[:, block] = la.matvec(la.transpose(rows), one) / la.dot(one, one)
+        rest = la.transpose(rows - one[:, None] * means[:, block])
+        return la.summed_product(rest, rest)
+
+    within = sum(thread_map(of_block, data.blocks())) + common.T @ data.within @ common
     return means, within / max(data.nobs - data.n_domains, 1)
 
 
