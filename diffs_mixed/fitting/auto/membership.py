@@ -13,19 +13,20 @@ from scipy.special import chdtrc
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.levels import Levels
 from diffs_mixed.engine.reduced import NO_WITHIN_VARIATION
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import with_terms
 from diffs_mixed.methods import diffs
+from diffs_mixed.reduce.domain_columns import intercept_rows
 from diffs_mixed.search.tuning import TUNING
 
 # A second search is made only on one of these signs, so that clean data pay for none.
-_LEVEL = 0.01  # of a term's association with the labels
-_CLEAR_EFFECT = 4.0  # standard errors, beside either of ...
-_HEAVY_TAILS = 15.0  # ... so few degrees of freedom ...
-_RARE = 0.1  # ... or a subgroup of this share: the domains that go against the term
+_LEVEL = 0.01  # of a term's association with the labels, or with the skewness of the levels
+_CLEAR_EFFECT = 4.0  # standard errors
+_RARE = 0.1  # a subgroup of this share may be the domains that go against the term
 _MOST_COLUMNS = 12
 
 Columns = dict[str, Array]  # by name, the value (M,) in each domain
@@ -83,7 +84,7 @@ def _constant_terms(plan: Plan) -> dict[str, Columns]:
 
 
 def _is_suspect(fit: Fit, columns: Columns) -> bool:
-    values, sizes, selection = np.array([*columns.values()]), fit.sizes, fit.grouping.selection
+    values, sizes = np.array([*columns.values()]), fit.sizes
     axes = np.linalg.qr(values.T - values.mean(axis=1))[0].T
     statistic = len(fit.labels) * (la.sum_by_label(axes, fit.labels, len(sizes)) ** 2 / sizes).sum()
     if len(sizes) > 1 and chdtrc((len(sizes) - 1) * len(values), statistic) < _LEVEL:
@@ -92,9 +93,13 @@ def _is_suspect(fit: Fit, columns: Columns) -> bool:
     at = [basis.layout.common.index(name) for name in columns]
     errors = np.linalg.norm(basis.fixed_map[q:, q:][at] @ solution.beta_root, axis=1)
     beta = basis.coefficients(solution.alpha, solution.beta)[1][at]
-    is_clear = (np.abs(beta) > _CLEAR_EFFECT * np.sqrt(fit.estimate.scale) * errors).any()
-    tail_df = selection.loc[selection["chosen"], "tail_df"].min()
-    return bool(is_clear and (tail_df < _HEAVY_TAILS or sizes.min() < _RARE * sizes.sum()))
+    if (np.abs(beta) < _CLEAR_EFFECT * np.sqrt(fit.estimate.scale) * errors).all():
+        return False
+    # If it has taken a gap's credit, the exceptions lie above at one end and below at the other.
+    levels = Levels.of(fit.problem.data, fit.estimate, intercept_rows(basis, fit.problem.data))
+    resid = levels.scores / np.sqrt(levels.information)
+    statistic = ((axes @ (resid**3 - 3 * resid)) ** 2).sum() / 6
+    return bool(chdtrc(len(values), statistic) < _LEVEL or sizes.min() < _RARE * sizes.sum())
 
 
 def _with_columns(plan: Plan, columns: Columns) -> Plan:
