@@ -228,7 +228,6 @@ def test_the_cases_set_every_field_that_has_a_default():
                     changed.add(name)
     tested_elsewhere = (
         "Grouping.start",
-        "Grouping.criterion",
         "Reduced.frequency",
         "Mixture.logits",
         "Fit.transfer_sets",

@@ -121,15 +121,15 @@ def awkward() -> Iterator[Row]:
     truth = panel(100_000)
     data, rng = truth.data, np.random.default_rng(0)
     labels = pd.Series([f"shop {number}" for number in rng.permutation(100_000)])
-    giant = simulate(n_domains=1, n_subgroups=1, n_heterogeneous=3, n_rows=1_000_000).data
+    short = panel(333_333, n_rows=3)
+    lone = simulate(n_domains=1, n_subgroups=1, n_heterogeneous=3, n_rows=1_000_000)
+    giant = lone.data.assign(domain=-1)
+    giant["y"] += giant[short.beta.index] @ (short.beta - lone.beta)  # one model holds for all
     frames = {
         "Rows shuffled": (data.sample(frac=1, random_state=0), ""),
         "Text domain labels": (data.assign(domain=labels[data["domain"]].to_numpy()), ""),
         "A text categorical": (data.assign(size=rng.choice(["S", "M", "L"], len(data))), "size + "),
-        "One domain of a million rows, 333,333 of three": (
-            pd.concat([panel(333_333, n_rows=3).data, giant.assign(domain=-1)]),
-            "",
-        ),
+        "One domain of a million rows, 333,333 of three": (pd.concat([short.data, giant]), ""),
     }
     for work, (frame, term) in frames.items():
         formula = truth.formula.replace("~ ", f"~ {term}")

@@ -77,7 +77,7 @@ class Grouping:
     prior: Prior | None = None  # under maximum likelihood or membership terms
     probabilities: Array | None = None  # (K, M) if the search saw the rows in another form
     doubt: Doubt | None = None  # if the estimates allow for labels that may be wrong
-    criterion: float | None = None  # of the default search's choice; it is not saved
+    criterion: float | None = None  # of the default search's choice
     notes: tuple[Note, ...] = field(default=())
 
 

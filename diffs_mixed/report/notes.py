@@ -15,6 +15,7 @@ from diffs_mixed.rows.source import Rows
 MOST_DIAGNOSED = 100  # subgroups whose diagnostics the summary computes
 _FAMILY_LEVEL = 0.01
 _HEAVY_TAILS = 10.0  # degrees of freedom
+_PERSISTENT = 0.95  # ρ
 _MODELLED_SHARE = 0.01  # of a clustered variance
 
 
@@ -51,6 +52,12 @@ def _on_domains(findings: Findings) -> Iterator[str]:
 
 def _on_serial_correlation(fit: Fit, timed: bool) -> Iterator[str]:
     """The sandwich mends the standard errors, but not a search."""
+    if fit.serial and "correlation" in fit.automatic and fit.serial.decay.rho > _PERSISTENT:
+        yield (
+            "The errors are close to a random walk, so the coefficients rest on changes from one "
+            "time to the next, and the errors take the place of the domains' levels. Add any "
+            "missing trend, and compare with the fit under correlation=None."
+        )
     harmless = fit.is_certain and fit.problem.options.cov_type == "cluster"
     if fit.serial is None and fit.lag_correlation is not None and not harmless:
         order = "time" if timed else "the order of the rows"

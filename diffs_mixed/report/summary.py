@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import ndtri
 
 from diffs_mixed.base.parallel import tuned_numpy
-from diffs_mixed.base.text import counted
+from diffs_mixed.base.text import counted, listed
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.engine.covariance import SHARED
 from diffs_mixed.engine.unequal_variances import clear_spread
@@ -26,6 +26,7 @@ _MOST_IN_FULL = 12  # subgroups; more get a line each
 _MOST_PAIRS = 10
 _TERMS_ACROSS = 3
 _MOST_CORRELATIONS = 6
+_FEW_DF = 4  # with fewer, a large t can have a large p-value
 _UNSURE = 0.8  # a probability
 
 Column = tuple[str, Iterable[str]]  # a heading, and a cell for each subgroup
@@ -56,7 +57,8 @@ def _overview(findings: Findings, spec: Encoding, source: Rows, title: str) -> S
     options, counts = fit.problem.options, fit.problem.data.row_counts
     subgroups = f"{fit.estimate.n_subgroups:,}"
     if 1 < fit.estimate.n_subgroups <= MOST_DIAGNOSED:
-        subgroups += f" ({findings.n_separated} separated)"
+        shown = findings.n_separated
+        subgroups += f" ({shown} separated)" if shown > 1 else " (no gap shown)"
     fewest, most = counts.min(), counts.max()
     left = {
         "Rows": f"{counts.sum():,}",
@@ -128,6 +130,9 @@ def _coefficients(findings: Findings, alpha: float) -> list[Section]:
         heading = f"Subgroup {shorten(str(name), 24)}, {counted(fit.sizes[k], 'domain')}: "
         rows.append([heading + _members(fit, k, WIDTH - len(heading))])
         rows += map(cells.coefficient_line, layout.heterogeneous, values[p + k * q :])
+    if len(rough := coefficients.names[coefficients.df < _FEW_DF]) and rows:
+        few = f"Few domains bear on {listed(rough, 3)}"
+        rows.append([f"{few}, whose tests have under {_FEW_DF} degrees of freedom."])
     letter = "z" if fit.method.maximises_likelihood else "t"
     header = cells.coefficient_header("Coefficients", letter, alpha)
     return [Section("", header, rows)] * bool(rows) + ([] if in_full else _many_subgroups(findings))

@@ -200,6 +200,7 @@ PARTITION = Record(
     penalized_params=Key("partition/penalized_coefficients", Frame(), "the method has no penalty"),
     sharing=Key("partition/sharing", SHARING, "the options say which variances are shared"),
     probabilities=Key("partition/probabilities", Numbers(K, M), "the estimates give them"),
+    criterion=Key("partition/criterion", NUMBER, "the default search did not give it"),
     converged=Key("partition/converged", FLAG),
     notes=Key("partition/notes", NOTES),
     doubt=Record(

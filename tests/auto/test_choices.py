@@ -138,3 +138,12 @@ def test_the_headline_names_the_terms_that_differ():
     assert "They differ most in Intercept." in said(fit(data, "y ~ 1 | x"))
     steep = data.assign(y=data["y"] + data["label"] * (5 * data["x"] - 8))
     assert "They differ most in x." in said(fit(steep, "y ~ 1 | x"))
+
+
+def test_an_update_beside_a_noisy_domain_invents_no_wild_rows():
+    data = draw()
+    data["y"] += 8 * (DOMAIN == 0) * np.random.default_rng(1).standard_normal(M * T)
+    first = fit(data[data["wave"] < 9])
+    updated = first.update(data[data["wave"] == 9])
+    assert first.outliers is None and updated.outliers is None
+    assert updated.choices.loc["robust", "value"] is False

@@ -14,5 +14,5 @@ def decide(plan: Plan) -> Plan:
         reduction.rows.spacing()
     except InputError:
         return plan.choosing("correlation", None, "some domain has two rows at one time")
-    reason = f"a domain's successive residuals correlate at about {correlation:.2f}"
+    reason = f"successive residuals about a domain's own fit correlate at {correlation:.2f}"
     return plan.choosing("correlation", "ar1", reason)

@@ -72,7 +72,8 @@ def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
     if moves := _moves(fit, terms, means):  # only now is it worth a closer look, and at the rows
         moves = _moves(fit, *_usable(plan, _not_of_time(plan, terms)))
     if not moves:
-        return plan.choosing("domain_means", False, "no term's domain mean moves its effect"), fit
+        reason = f"no term's domain mean clearly moves it by over {_LEAST_MOVE:g} standard errors"
+        return plan.choosing("domain_means", False, reason), fit
     most = max(moves, key=moves.__getitem__)
     reason = (
         f"a domain's level goes with its mean of {listed([*moves])}; allowing for that moves "

@@ -56,7 +56,8 @@ def _choice(judged: Judgement | None, n_judged: int, nobs: int, tail: Any = ()) 
     if judged is None or judged.commonest.max() > max(_MOST_TIED * n_judged, _FEW_TIED):
         return Choice("robust", False, "too many responses are alike to judge the others")
     sizes = -np.sort(-np.r_[judged.sizes, tail])
-    if (cutoff := gap_in_tail(sizes, int(MOST_WILD_SHARE / 2 * nobs))) is None:
+    most, kept = int(MOST_WILD_SHARE / 2 * nobs), max(tail, default=0.0)  # `tail` is of kept rows
+    if (cutoff := gap_in_tail(sizes, most, kept)) is None:
         return _CLEAN
     wild = sizes[sizes > cutoff]
     reason = (
@@ -101,8 +102,8 @@ def has_noisy_domain(reduction: Reduction) -> bool:
     return bool((ratios > limits[df]).any())
 
 
-def gap_in_tail(sizes: Array, most: int) -> float | None:
-    """The lowest cutoff in a gap, beyond which lie at most `most` rows but perhaps one.
+def gap_in_tail(sizes: Array, most: int, least: float = 0.0) -> float | None:
+    """The lowest cutoff from `least` in a gap, with at most `most` rows, or one, beyond it.
 
     `sizes` (n,) are the largest errors in standard deviations, in falling order.
     """
@@ -119,4 +120,4 @@ def gap_in_tail(sizes: Array, most: int) -> float | None:
         n_far, beyond = (int(np.count_nonzero(sizes > c)) for c in (cutoff, 2 * cutoff))
         if beyond and n_far <= most and bdtrc(beyond - 1, n_far, 0.5) < _LEVEL:
             cutoffs.append(float(cutoff))
-    return min(cutoffs, default=None)
+    return min((cutoff for cutoff in cutoffs if cutoff >= least), default=None)
