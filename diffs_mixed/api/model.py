@@ -10,17 +10,18 @@ from diffs_mixed.base.warn import warn
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.formula import EvalEnv, caller_environment
 from diffs_mixed.fitting.driver import require_possible, run
-from diffs_mixed.fitting.reductions import Reduction, Reductions, reduction_of
+from diffs_mixed.fitting.reductions import Reduction, Reductions, summaries_of
 from diffs_mixed.rows.reading import read_arrays, read_frame
 from diffs_mixed.rows.source import DomainDesign, Rows
 from diffs_mixed.storage.fits import read_fit
 
 
 class MixedTransferModel:
-    """A linear mixed model whose domains fall into subgroups.
+    """A mixed model whose domains fall into subgroups.
 
     In domain i, ``y = X β + Z α_k + R u + ε``, where k is the domain's subgroup,
-    ``u ~ N(0, Ψ)`` and ``ε ~ N(0, σ² / w)``.
+    ``u ~ N(0, Ψ)`` and ``ε ~ N(0, σ² / w)``. For another family than the Gaussian, the
+    first three terms are the linear predictor.
 
     Parameters
     ----------
@@ -41,6 +42,8 @@ class MixedTransferModel:
     na_values
         As in :func:`mixed_transfer`.
     """
+
+    _described = FitOptions()  # with the family that `from_formula` was given, or that a fit took
 
     def __init__(
         self,
@@ -71,11 +74,18 @@ class MixedTransferModel:
         time: Any = None,
         membership: str | None = None,
         domain_effects: bool = False,
+        family: Any = "auto",
+        link: str | None = None,
+        limits: tuple[float | None, float | None] | None = None,
+        trials: str | None = None,
+        offset: str | None = None,
+        exposure: str | None = None,
     ) -> Self:
         """Build a model from ``response ~ global | heterogeneous | random``.
 
         The arguments are those of :func:`mixed_transfer`.
         """
+        described = checked_options({"family": family, "link": link, "limits": limits})
         spec, rows = read_frame(
             formula,
             data,
@@ -86,9 +96,14 @@ class MixedTransferModel:
             time=time,
             membership=membership,
             domain_effects=domain_effects,
+            trials=trials,
+            offset=offset,
+            exposure=exposure,
             namespace=caller_environment(eval_env).namespace,
         )
-        return cls.__new__(cls)._attach(spec, rows)
+        model = cls.__new__(cls)._attach(spec, rows)
+        model._described = described
+        return model
 
     def _attach(self, spec: Encoding, source: Rows, reduction: Reduction | None = None) -> Self:
         """If the `source` only describes the data, it fits from the `reduction`, if any."""
@@ -120,6 +135,15 @@ class MixedTransferModel:
 
         Parameters
         ----------
+        family : str, default "auto"
+            ``"gaussian"``, ``"binomial"``, ``"poisson"``, ``"negative-binomial"``,
+            ``"zero-inflated-poisson"``, ``"ordinal"`` or ``"censored"``; or the statsmodels family
+            of that name. ``"auto"`` leaves the Gaussian only where it would mislead.
+        link : str, optional
+            ``"logit"``, the default, or ``"probit"`` for a binomial or ordinal response.
+        limits : tuple, optional
+            ``(lower, upper)`` of a censored response, with None for an open side. By default, the
+            ends at which its values pile up.
         method : str, default "diffs"
             Or ``"mixture"`` (maximum likelihood, as in lcmm), ``"least-squares"`` (the partition
             with the least sum of squares), ``"diffs-paper"`` (as published), ``"gls"`` (one
@@ -163,7 +187,7 @@ class MixedTransferModel:
             Of the diagnostics' simulations, and of other methods' random starts. The default
             method's answer does not depend on it.
         """
-        return self._fit(checked_options(options))
+        return self._fit(self._described.but(options))
 
     def _fit(self, options: FitOptions) -> MixedTransferResults:
         plan, fit = run(self._spec, self._reductions, options)
@@ -187,6 +211,9 @@ def mixed_transfer(
     time: Any = None,
     membership: str | None = None,
     domain_effects: bool = False,
+    trials: str | None = None,
+    offset: str | None = None,
+    exposure: str | None = None,
     **fit_options: Any,
 ) -> MixedTransferResults:
     """Find which domains behave alike, and estimate the mixed model given those subgroups.
@@ -218,8 +245,12 @@ def mixed_transfer(
         ``"1"`` forbids that.
     domain_effects
         Give each domain a fixed intercept, in place of the formula's intercept in every part.
+    trials
+        The column of a binomial response's trials. The response then counts the successes.
+    offset, exposure
+        A column that is added to the linear predictor, or one whose log is.
     **fit_options
-        See :meth:`MixedTransferModel.fit`.
+        Among them `family`, `link` and `limits`. See :meth:`MixedTransferModel.fit`.
     """
     options = checked_options(fit_options)
     # So that a slip in the options is refused before the data are read.
@@ -236,6 +267,9 @@ def mixed_transfer(
         time=time,
         membership=membership,
         domain_effects=domain_effects,
+        trials=trials,
+        offset=offset,
+        exposure=exposure,
     )
     return model._fit(options)
 
@@ -256,4 +290,4 @@ def load(path: str | os.PathLike[str], eval_env: EvalEnv = 0) -> MixedTransferRe
     """
     fit, spec, rows = read_fit(path, caller_environment(eval_env).namespace)
     model = MixedTransferModel.__new__(MixedTransferModel)
-    return MixedTransferResults(model._attach(spec, rows, reduction_of(fit, rows)), fit)
+    return MixedTransferResults(model._attach(spec, rows, summaries_of(fit, rows)), fit)

@@ -17,7 +17,6 @@ from statsmodels.stats.contrast import ContrastResults
 from diffs_mixed.base.arguments import one_of, whole_number
 from diffs_mixed.base.copies import independent_copy
 from diffs_mixed.base.extras import import_extra
-from diffs_mixed.base.options import checked_options
 from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.base.text import counted, quoted
 from diffs_mixed.base.typing import Array
@@ -301,7 +300,7 @@ class MixedTransferResults(LikelihoodModelResults):
         """Refit with these options replaced and the others kept; with none, this same fit."""
         if not options:
             return self
-        return self.model._fit(checked_options(self._fit.asked.as_dict() | options))
+        return self.model._fit(self._fit.asked.but(options))
 
     @property
     def method(self) -> str:

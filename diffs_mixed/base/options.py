@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
+from itertools import chain
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from statsmodels.genmod.families import Family
+from statsmodels.genmod.families.links import Link
 
 from diffs_mixed.base.arguments import flag, number_between, one_of, whole_number
 from diffs_mixed.base.copies import independent_copy
@@ -24,6 +27,16 @@ AUTOMATIC: dict[str, Any] = {
     "correlation": None,
     "cov_type": "nonrobust",
     "domain_means": False,
+}
+# Each family's links, of which the first is the default.
+FAMILY_LINKS = {
+    "gaussian": ("identity",),
+    "binomial": ("logit", "probit"),
+    "poisson": ("log",),
+    "negative-binomial": ("log",),
+    "zero-inflated-poisson": ("log",),
+    "ordinal": ("logit", "probit"),
+    "censored": ("identity",),
 }
 WILD_CUTOFF = 5.0  # standard deviations; one Gaussian row in two million lies beyond
 
@@ -48,9 +61,18 @@ class FitOptions:
     correlation: str | None = "auto"  # of the errors
     domain_means: Any = "auto"  # False, or a tuple of terms
     seed: int = 0
+    family: str = "auto"
+    link: str | None = None
+    limits: tuple[float | None, float | None] | None = None  # of a censored response
 
     def as_dict(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    def but(self, changes: Mapping[str, Any]) -> "FitOptions":
+        """With some changed, and checked. A link and limits go with their family."""
+        is_other = "family" in changes and changes["family"] != self.family
+        dropped = {"link": None, "limits": None} if is_other else {}
+        return checked_options(self.as_dict() | dropped | {**changes})
 
 
 def checked_options(given: Mapping[str, Any]) -> FitOptions:
@@ -75,9 +97,41 @@ def checked_options(given: Mapping[str, Any]) -> FitOptions:
         values["scale"] = number_between("scale", values["scale"], 0, np.inf)
     values["subgroups"] = _own_partition(values["subgroups"])
     values["cov_re"] = _own_matrix(values["cov_re"])
+    values["family"], values["link"] = _family(values["family"], values["link"])
+    values["limits"] = _limits(values["limits"], values["family"])
     options = FitOptions(**values)
     refuse_conflicts(_conflicts(options))
     return options
+
+
+def _family(family: Any, link: Any) -> tuple[str, str | None]:
+    """By name, also where they are objects of statsmodels."""
+    family = family() if isinstance(family, type) and issubclass(family, Family) else family
+    if isinstance(family, Family):
+        link = family.link if link is None else link
+        family = type(family).__name__.replace("NegativeB", "negative-b").lower()
+    link = type(link).__name__.lower() if isinstance(link, Link) else link
+    one_of("family", family, ("auto", *FAMILY_LINKS))
+    known = FAMILY_LINKS.get(family) or dict.fromkeys(chain(*FAMILY_LINKS.values()))
+    return family, None if link is None else one_of(f"link for family={family!r}:", link, known)
+
+
+def _limits(limits: Any, family: str) -> tuple[float | None, float | None] | None:
+    if limits is None:
+        return None
+    if family not in ("auto", "censored"):
+        raise OptionError(f"limits are those of family='censored', not of {family!r}. Drop one.")
+    if not isinstance(limits, list | tuple | np.ndarray) or len(limits) != 2:
+        raise InputTypeError(f"limits must be (lower, upper), as in (0, None), not {limits!r}.")
+    lower, upper = (
+        None if end is None or end == infinite else number_between("Each of limits", end)
+        for end, infinite in zip(limits, (-np.inf, np.inf), strict=True)
+    )
+    if (lower is None and upper is None) or (
+        lower is not None and upper is not None and lower >= upper
+    ):
+        raise OptionError(f"limits needs a lower end, an upper, or both in order, not {limits!r}.")
+    return lower, upper
 
 
 def _robust(value: Any) -> bool | float | str:

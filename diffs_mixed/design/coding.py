@@ -15,6 +15,7 @@ from patsy.redundancy import pick_contrasts_for_term
 from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import (
+    Column,
     Kind,
     date_message,
     disguised_text,
@@ -49,6 +50,7 @@ class Observed:
     declared: Categories | None
     seen: pd.Index | None  # None if numeric
     order: pd.Index | None  # all categories of a pandas categorical
+    ordered: bool = False
 
     def __add__(self, other: "Observed") -> "Observed":
         if (self.seen is None, self.width) != (other.seen is None, other.width):
@@ -68,15 +70,36 @@ def observe(value: Evaluated, data: ModelFrame, response: bool = False) -> Obser
     if response:
         if column.width > 1 or value.declared:
             raise FormulaError(f"The response {factor.code} must be one numeric column.")
-        require_numbers(column, factor.code, "The response")
-    if response or (column.kind == "number" and not value.declared):
+        if column.kind == "date" or not (column.ordered or _could_be_two(column, factor.code)):
+            require_numbers(column, factor.code, "The response")
+    if (response and column.labels is None) or (column.kind == "number" and not value.declared):
         return Observed(factor, "number", column.width, None, None, None)
     codes, labels = merged(*column.coded(factor.code), factor.code)
     seen = labels
     if column.kind != "flag" or value.declared:
         seen = labels[occurring(codes[data.usable_positions()], len(labels))]
     order = labels if column.kind == "category" else None
-    return _within_limit(Observed(factor, column.kind, 1, value.declared, seen, order))
+    return _within_limit(
+        Observed(factor, column.kind, 1, value.declared, seen, order, column.ordered)
+    )
+
+
+def _could_be_two(column: Column, name: str) -> bool:
+    """Whether a response holds labels that are no numbers in disguise."""
+    return column.labels is not None and not disguised_text(column.labels, name)
+
+
+def _response_recipe(found: Observed, factor: Factor) -> Recipe:
+    """Labels count as their positions, from 0."""
+    if factor.levels is None:
+        return ((factor.code, 0),)
+    if len(factor.levels) > 2 and not (found.ordered and found.order is not None):
+        raise InputError(
+            f"The response must be numeric, have two labels, or be ordered, but {factor.code!r} "
+            f"holds {quoted(factor.levels)}. Convert it to numbers, or give the labels' order with "
+            "pd.Categorical(..., categories=[...], ordered=True)."
+        )
+    return ((factor.code, np.arange(len(factor.levels), dtype=float)),)
 
 
 def _refuse_disguises(found: Observed) -> None:
@@ -324,6 +347,8 @@ def learn_columns(
             raise FormulaError(
                 f"offset({code}) must be one column of numbers. Convert it, as with .astype(float)."
             )
+    if (n := formula.trials) and (factors[n].levels is not None or factors[n].width > 1):
+        raise InputError(f"The trials {n} must be one column of whole numbers. Convert it.")
     varying, common = formula.heterogeneous, formula.common
     categorical = [term for term in varying if not _numeric_part(term, factors)]
     constant = sorted(categorical, key=len)[:1]  # the heterogeneous term that spans the constant
@@ -351,7 +376,7 @@ def learn_columns(
 
     names = [tuple(name for name, _ in part) for part in (z, e, x, r, w)]
     layout = Layout(formula.response, names[0], names[1], names[2], names[3], membership=names[4])
-    y = [(formula.response, ((formula.response, 0),))]
+    y = [(formula.response, _response_recipe(observed[-1], factors[formula.response]))]
     return tuple(factors.values()), layout, tuple(recipe for _, recipe in (*z, *e, *x, *y, *w))
 
 

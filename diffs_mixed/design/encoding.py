@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.coding import Recipe, conform
@@ -49,6 +50,13 @@ class Encoding:
     probes: Mapping[str, Probe] = field(default_factory=dict)  # by factor
     looked_up: tuple[str, ...] = ()  # the names that a loaded fit took from where it was loaded
     tries_membership: bool = False  # whether its terms, if it has any, are left to the fit
+    trials: str | None = None  # the factor that counts a binomial response's
+    has_exposure: bool = False  # among the offsets, which says that the response is a count
+
+    @property
+    def response_labels(self) -> pd.Index | None:
+        """If it has labels, for which their positions stand."""
+        return self.factors[-1].levels
 
     def require_reusable(self, response: bool) -> None:
         """Refuse if the terms, or with `response` that too, cannot be computed as they were."""
@@ -122,8 +130,11 @@ class Encoding:
     def without_membership(self) -> "Encoding":
         return self.with_membership([])
 
+    def without_trials(self) -> "Encoding":
+        return replace(self, trials=None)._with_recipes(self.layout, self.recipes)
+
     def _with_recipes(self, layout: Layout, recipes: tuple[Recipe, ...]) -> "Encoding":
-        used = {code for recipe in recipes for code, _ in recipe} | {*self.offsets}
+        used = {code for recipe in recipes for code, _ in recipe} | {*self.offsets, self.trials}
         factors = tuple(factor for factor in self.factors if factor.code in used)
         return replace(self, layout=layout, recipes=recipes, factors=factors)
 
@@ -189,6 +200,7 @@ class Encoding:
             "lengths": list(self.scope.lengths),
             "probes": {code: probe.to_plain() for code, probe in self.probes.items()},
             "tries_membership": self.tries_membership,
+            "trials": self.trials,
         }
 
     @classmethod
@@ -223,6 +235,7 @@ class Encoding:
             {code: Probe.from_plain(probe) for code, probe in plain["probes"].items()},
             tuple(plain["looked_up"]),
             bool(plain.get("tries_membership")),
+            plain.get("trials"),
         )
 
 

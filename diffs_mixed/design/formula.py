@@ -16,7 +16,7 @@ from patsy.parse_formula import parse_formula as parse_tree
 from diffs_mixed.design.expression import parse_expression
 from diffs_mixed.design.layout import MOST_COLUMNS
 from diffs_mixed.design.scope import meaning
-from diffs_mixed.design.wording import QUOTED, literal
+from diffs_mixed.design.wording import QUOTED, as_term, literal
 from diffs_mixed.exceptions import (
     DiffsMixedError,
     FormulaError,
@@ -43,6 +43,7 @@ class Formula:
     random: tuple[Term, ...] | None  # None: the same columns as the heterogeneous part
     offsets: tuple[str, ...] = ()  # the code inside each offset()
     membership: tuple[Term, ...] = ()  # of the logit for the subgroup, with its intercept
+    trials: str | None = None  # the code of a binomial response's
 
     @cached_property
     def membership_only(self) -> set[str]:
@@ -53,7 +54,8 @@ class Formula:
     def factors(self) -> list[str]:
         """The code of each distinct factor on the right."""
         terms = (*self.heterogeneous, *self.common, *(self.random or ()), self.offsets)
-        return list(dict.fromkeys(code for term in (*terms, *self.membership) for code in term))
+        codes = [code for term in (*terms, *self.membership) for code in term]
+        return list(dict.fromkeys(codes if self.trials is None else [*codes, self.trials]))
 
 
 def _marks(text: str) -> Iterator[tuple[str, int, tuple[int, ...]]]:
@@ -296,6 +298,25 @@ def with_membership(formula: Formula, text: Any, namespace: Namespace) -> Formul
     formula = replace(formula, membership=membership_terms(text, namespace))
     _refuse_repeats(formula)
     return formula
+
+
+def with_row_sizes(formula: Formula, offset: Any, exposure: Any, trials: Any) -> Formula:
+    """Each of these is None or the name of a column."""
+    given = {"offset": offset, "exposure": exposure, "trials": trials}
+    for role, name in given.items():
+        if not isinstance(name, str | None):
+            raise InputTypeError(
+                f"{role} must name a column, so that new rows can have it too, and not be "
+                f"{type(name).__name__}. Make it a column of the data."
+            )
+    codes = {role: as_term(name) for role, name in given.items() if name is not None}
+    if formula.response in codes.values():
+        raise FormulaError(f"The response {formula.response!r} cannot be its own offset or trials.")
+    offsets = [codes["offset"]] if offset is not None else []
+    offsets += [f"np.log({codes['exposure']})"] if exposure is not None else []
+    if repeated := [code for code in offsets if code in formula.offsets]:
+        raise FormulaError(f"The formula has offset({repeated[0]}) already. Give it once.")
+    return replace(formula, offsets=(*formula.offsets, *offsets), trials=codes.get("trials"))
 
 
 def with_domain_intercepts(formula: Formula) -> Formula:

@@ -40,14 +40,28 @@ class ResponseProfile:
             union(self.suspect_domains, other.suspect_domains),
         )
 
+    @property
+    def is_whole(self) -> bool:
+        return not np.isnan(self.whole_total)
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.ends) == 2 and sum(self.ends.values()) == self.nobs > 2
+
+    @property
+    def piles(self) -> list[float]:
+        """The ends that hold many rows."""
+        least = max(_PILE_SHARE * self.nobs, _LEAST_PILE)
+        return [end for end, count in self.ends.items() if count >= least]
+
     def notes(self, name: str) -> Iterator[str]:
         """Where the response is plainly not Gaussian."""
         low, high = min(self.ends), max(self.ends)
-        if len(self.ends) == 2 and sum(self.ends.values()) == self.nobs > 2:
+        if self.is_binary:
             yield (
                 f"The response {name!r} is binary: it has the two values {low:g} and {high:g}. The "
                 "model is Gaussian, so this is a linear probability model. Domains that never "
-                "change can form subgroups of their own; use cov_type='cluster' for the tests."
+                "change can form subgroups of their own, which family='binomial' avoids."
             )
             return
         mean = self.whole_total / self.nobs
@@ -55,14 +69,14 @@ class ResponseProfile:
             yield (
                 f"The response {name!r} looks like a count or a short scale: whole numbers from 0 "
                 f"to {high:g}, with a mean of {mean:.3g}. The model is Gaussian. If the spread "
-                "grows with the mean, fit its square root or use resid_var='domain'."
+                "grows with the mean, use family='negative-binomial' or family='ordinal'."
             )
         for value, end, bound in (low, "lowest", "floor"), (high, "highest", "ceiling"):
-            if self.ends[value] >= max(_PILE_SHARE * self.nobs, _LEAST_PILE):
+            if value in self.piles:
                 yield (
                     f"{self.ends[value] / self.nobs:.0%} of the responses are at the {end} value, "
                     f"{value:g}. The model knows no {bound}, so domains near it seem flat and "
-                    "quiet, and predictions can pass it."
+                    "quiet, and predictions can pass it. family='censored' knows of it."
                 )
 
     def wild_note(self, name: str) -> str | None:

@@ -1,15 +1,13 @@
-"""What the likelihood needs of the data. A family of responses is one implementation of it."""
+"""What the likelihood needs of the data. `Gaussian` and `Quadrature` implement it."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import Protocol, Self
 
 import numpy as np
 
 from diffs_mixed.base.typing import Array
-from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.engine.newton import Derivatives
 from diffs_mixed.engine.params import Model, Params
-from diffs_mixed.engine.reduced import Reduced
-from diffs_mixed.engine.reml import Estimate, Hints
 
 
 class Density(Protocol):
@@ -17,11 +15,11 @@ class Density(Protocol):
 
     log_density: Array  # (m,)
 
-    def derivatives(self, changes: Array, weights: Array) -> tuple[Array, Array, Array]:
-        """In α, β, along n `changes` (n, r, r) of Ψ, and in log σ², in that order.
+    def derivatives(self, directions: Array, weights: Array) -> tuple[Array, Array, Array]:
+        """In α, β, along `directions` (n, r, c) of Ψ's root, and in log σ² or `Params.shape`.
 
-        Returns the scores by domain (q + p + n + 1, m); and, summed with `weights` (m,), the
-        Hessian and the gradient (r, r) in Ψ.
+        Returns the scores by domain (q + p + n + s, m); and, summed with `weights` (m,), the
+        Hessian and the gradient (r, c) in that root.
         """
 
 
@@ -32,20 +30,28 @@ class Domains(Protocol):
     def model(self) -> Model: ...
 
     @property
-    def data(self) -> Reduced:
-        """The Gaussian rows that stand for them in the search, in GLS and in the diagnostics."""
+    def n_domains(self) -> int: ...
 
-    def densities(self, params: Params, block: slice) -> list[Density]:
+    @property
+    def terms(self) -> Array | None:
+        """(t, M) of the membership; see `engine.prior`."""
+
+    def blocks(self, count: int, n_params: int) -> list[slice]:
+        """Runs of domains whose derivatives, in `count` subgroups, are worked out together."""
+
+    def densities(self, params: Params, block: slice) -> Sequence[Density]:
         """Of some domains, in each subgroup."""
 
     def common(self, params: Params) -> Derivatives | None:
         """In β and log σ², the sum of whatever `densities` leave out as alike in all subgroups."""
 
-    def by_domain(self) -> "Domains":
+    def by_domain(self) -> Self:
         """With nothing left to `common`, so that each domain has its whole score."""
 
-    def given(self, labels: Array, doubt: Doubt | None, reml: bool, hints: Hints) -> Estimate:
-        """The estimates if the subgroups (M,), or their probabilities, are known."""
+    def of(self, domains: Array) -> Self:
+        """Some of them, which may repeat."""
 
-    def draw(self, params: Params, labels: Array, rng: np.random.Generator) -> "Domains":
+    def with_terms(self, terms: Array | None) -> Self: ...
+
+    def draw(self, params: Params, labels: Array, rng: np.random.Generator) -> Self:
         """With new responses from the subgroups `labels` (M,)."""

@@ -10,14 +10,12 @@ import numpy as np
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
-from diffs_mixed.engine import draws, subgroup_reml
-from diffs_mixed.engine.covariance import SHARED
+from diffs_mixed.engine import draws
+from diffs_mixed.engine.covariance import SHARED, curvature, psi_changes
 from diffs_mixed.engine.domains import Density
-from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.engine.newton import Derivatives
 from diffs_mixed.engine.params import Model, Params
-from diffs_mixed.engine.reduced import Reduced
-from diffs_mixed.engine.reml import Estimate, Hints
+from diffs_mixed.engine.reduced import Reduced, some_domains
 
 
 @dataclass(frozen=True)
@@ -31,6 +29,19 @@ class Gaussian:
     @property
     def _splits_remainder(self) -> bool:
         return self.whole_scores or self.model.sharing.resid_var == "subgroup"
+
+    @property
+    def n_domains(self) -> int:
+        return self.data.n_domains
+
+    @property
+    def terms(self) -> Array | None:
+        return self.data.terms
+
+    def blocks(self, count: int, n_params: int) -> list[slice]:
+        u, d, _ = self.data.rows.shape
+        # Twice the usual size: a block takes so many calls that threads would only wait their turn.
+        return la.domain_blocks(self.n_domains, (count * u + u * d + n_params) // 2)
 
     def densities(self, params: Params, block: slice) -> list[Density]:
         data, rows, q, u = self.data, self.data.rows[..., block], self.data.q, self.data.u
@@ -59,8 +70,11 @@ class Gaussian:
     def by_domain(self) -> "Gaussian":
         return replace(self, whole_scores=True)
 
-    def given(self, labels: Array, doubt: Doubt | None, reml: bool, hints: Hints) -> Estimate:
-        return subgroup_reml.estimate(self.data, labels, self.model, reml, hints, doubt)
+    def of(self, domains: Array) -> "Gaussian":
+        return replace(self, data=some_domains(self.data, domains))
+
+    def with_terms(self, terms: Array | None) -> "Gaussian":
+        return replace(self, data=replace(self.data, terms=terms))
 
     def draw(self, params: Params, labels: Array, rng: np.random.Generator) -> "Gaussian":
         design, by_domain = self.model.variances.design, self._splits_remainder
@@ -71,7 +85,7 @@ class Covariance:
     """V for rows whose fixed columns are `fixed` (u, f, m) and random ones `random` (u, r, m)."""
 
     def __init__(self, fixed: Array, random: Array, root: Array, scale: float) -> None:
-        self.fixed, self.random, self.scale = fixed, random, scale
+        self.fixed, self.random, self.root, self.scale = fixed, random, root, scale
         spread = la.times(random, root / np.sqrt(scale))
         relative = la.matmul(spread, la.transpose(spread))
         la.diagonal(relative)[...] += 1
@@ -100,11 +114,11 @@ class Component:
         if remainder is not None:
             self.log_density += remainder.log_density
 
-    def derivatives(self, changes: Array, weights: Array) -> tuple[Array, Array, Array]:
+    def derivatives(self, directions: Array, weights: Array) -> tuple[Array, Array, Array]:
         v, a, scale = self._v, self._a, self._v.scale
         (solved_fixed, solved_random), (precision, mixed) = v.solved, v.products
         r, f, m = mixed.shape
-        flat = changes.reshape(len(changes), r * r)
+        flat = psi_changes(v.root, directions).reshape(len(directions), r * r)
         g = la.matvec(la.transpose(v.random), a)
         outer = g[:, None] * g
         in_psi = (outer - precision).reshape(r * r, m) / 2
@@ -137,7 +151,10 @@ class Component:
             shared = np.r_[f + 1 - len(more) : f, -1]
             scores[shared] += more_scores
             hessian[shared[:, None], shared] += more
-        return scores, hessian, (in_psi @ weights).reshape(r, r)
+        gradient = (in_psi @ weights).reshape(r, r)
+        if len(directions):
+            hessian[f:-1, f:-1] += curvature(gradient, directions)
+        return scores, hessian, 2 * gradient @ v.root
 
 
 class Remainder:

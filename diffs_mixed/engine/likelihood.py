@@ -1,7 +1,7 @@
 """The mixture's log-likelihood of any `Domains`, with Louis's observed information."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.parallel import thread_map
 from diffs_mixed.base.typing import Array
-from diffs_mixed.engine import covariance, prior
+from diffs_mixed.engine import prior
 from diffs_mixed.engine.domains import Density, Domains
 from diffs_mixed.engine.newton import Derivatives
 from diffs_mixed.engine.params import Params
@@ -19,7 +19,7 @@ from diffs_mixed.engine.space import Places, Space
 class _Block(NamedTuple):
     """The E step for m domains."""
 
-    components: list[Density]
+    components: Sequence[Density]
     terms: Array  # (t, m)
     prior: Array  # (K, m)
     membership: Array  # (K, m)
@@ -32,18 +32,17 @@ class Likelihood:
 
     domains: Domains
     space: Space
+    labels: Array | None = None  # (M,) if they are known; there are then no logits
 
     def _blocks(self, point: Params) -> list[slice]:
-        u, d, n_domains = self.domains.data.rows.shape
-        entries = point.count * u + u * d + len(self.space.initial)
-        # Twice the usual size: a block takes so many calls that threads would only wait their turn.
-        return la.domain_blocks(n_domains, entries // 2)
+        return self.domains.blocks(point.count, len(self.space.initial))
 
     def _expect(self, point: Params, block: slice) -> _Block:
-        components, terms = self.domains.densities(point, block), self.domains.data.terms
+        components, terms = self.domains.densities(point, block), self.domains.terms
         joint = np.array([component.log_density for component in components])
         terms = None if terms is None else terms[:, block]
-        log_prior = prior.log_prior(point.logits, terms)
+        labels = None if self.labels is None else self.labels[block]
+        log_prior = prior.log_prior_given(point.logits, terms, labels)
         joint += log_prior
         top = joint.max(axis=0)
         membership = np.exp((joint - top).clip(-300))
@@ -72,15 +71,12 @@ class Likelihood:
         q, p = point.alpha.shape[1], len(point.beta)
         for k, (at, weights) in enumerate(zip(self.space.places, step.membership, strict=True)):
             directions = self._directions(vector, at, point.roots[k])
-            changes = covariance.psi_changes(point.roots[k], directions)
-            scores, hessian, in_psi = step.components[k].derivatives(changes, weights)
-            if len(directions):
-                hessian[q + p : -1, q + p : -1] += covariance.curvature(in_psi, directions)
+            scores, hessian, in_root = step.components[k].derivatives(directions, weights)
             if len(at.multiple):
-                both = 2 * np.tensordot(self.space.directions, in_psi @ point.roots[k], 2)
-                hessian[q + p : -2, -2] += both
-                hessian[-2, q + p : -2] += both
-            size = len(scores) - 1 + len(at.log_scale)
+                both, last = np.tensordot(self.space.directions, in_root, 2), q + p + len(at.factor)
+                hessian[q + p : last, last] += both
+                hessian[last, q + p : last] += both
+            size = q + p + len(directions) + len(at.log_scale) + len(at.shape)
             scores = np.vstack([scores[:size], step.terms[: len(at.logits)]])
             yield at.all, scores, hessian[:size, :size]
 
@@ -108,8 +104,9 @@ class Likelihood:
                 mean[place] += row
         hessian -= la.inner(mean, mean)
         at, width = np.concatenate([places.logits for places in self.space.places]), len(step.terms)
-        hessian[at[:, None], at] -= prior.information(step.prior, step.terms)[width:, width:]
-        mean[at] -= (step.prior[1:, None] * step.terms).reshape(len(at), mean.shape[1])
+        if len(at):
+            hessian[at[:, None], at] -= prior.information(step.prior, step.terms)[width:, width:]
+            mean[at] -= (step.prior[1:, None] * step.terms).reshape(len(at), mean.shape[1])
         return Derivatives(step.loglik, mean.sum(axis=1), hessian), mean
 
     def derivatives(self, vector: Array) -> Derivatives:
@@ -123,11 +120,10 @@ class Likelihood:
             hessian[at[:, None], at] += common.hessian[: len(at), : len(at)]
         return Derivatives(float(value), gradient, hessian)
 
-    def score_products(self, vector: Array) -> Array:
-        """(N, N) the sum of the outer products of the domains' scores."""
-        point, whole = self.space.at(vector), Likelihood(self.domains.by_domain(), self.space)
-        scores = (whole._sums(vector, point, block)[1] for block in self._blocks(point))
-        return np.sum([each @ each.T for each in scores], axis=0)
+    def scores(self, vector: Array) -> Iterator[Array]:
+        """(N, m) of the domains, a block at a time."""
+        point, whole = self.space.at(vector), replace(self, domains=self.domains.by_domain())
+        return thread_map(lambda block: whole._sums(vector, point, block)[1], self._blocks(point))
 
     def membership_gradient(self, vector: Array, values: Array, sets: Array) -> Array:
         """(S, N) of Σ_i sets_si Σ_k values_k p_ik, where p are the domains' probabilities."""

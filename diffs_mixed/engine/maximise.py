@@ -8,12 +8,13 @@ import numpy as np
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
-from diffs_mixed.engine import covariance, gls, newton
+from diffs_mixed.engine import covariance, gls, newton, subgroup_reml
 from diffs_mixed.engine.covariance import SHARED, Sharing
 from diffs_mixed.engine.domains import Domains
 from diffs_mixed.engine.doubt import Doubt
+from diffs_mixed.engine.gaussian import Gaussian
 from diffs_mixed.engine.likelihood import Likelihood
-from diffs_mixed.engine.newton import Derivatives
+from diffs_mixed.engine.newton import Derivatives, Effort
 from diffs_mixed.engine.params import Model, Params
 from diffs_mixed.engine.prior import Prior, filled
 from diffs_mixed.engine.reduced import Reduced
@@ -55,13 +56,17 @@ class Maximum:
         root = newton.covariance_root(self.derivatives.hessian)
         if not clustered:
             return root
-        n_domains = self.likelihood.domains.data.n_domains
-        meat = self.likelihood.score_products(self.vector)
+        n_domains = self.likelihood.domains.n_domains
+        meat = np.sum([each @ each.T for each in self.likelihood.scores(self.vector)], axis=0)
         return root @ la.root_of(root.T @ meat @ root * n_domains / max(n_domains - 1, 1))
 
 
 def require_size(data: Reduced, model: Model, count: int) -> None:
-    size = model.n_params(count, data.q, data.p, 1 if data.terms is None else len(data.terms))
+    width = 1 if data.terms is None else len(data.terms)
+    _require_size(model.n_params(count, data.q, data.p, width), model)
+
+
+def _require_size(size: int, model: Model) -> None:
     if size > MOST_PARAMETERS or model.variances.r > MOST_RANDOM_COLUMNS:
         raise LimitError(
             f"The mixture's likelihood is limited to {MOST_PARAMETERS:,} parameters and "
@@ -70,10 +75,18 @@ def require_size(data: Reduced, model: Model, count: int) -> None:
         )
 
 
-def climb(domains: Domains, start: Params, to_beat: float = -np.inf) -> Maximum:
-    """The maximum near `start`."""
-    data, model = domains.data, domains.model
-    require_size(data, model, start.count)
+def climb(
+    domains: Domains,
+    start: Params,
+    to_beat: float = -np.inf,
+    effort: Effort | None = None,
+    labels: Array | None = None,
+) -> Maximum:
+    """The maximum near `start`: of the mixture, unless the `labels` (M,) are known."""
+    model, (count, q), width = domains.model, start.alpha.shape, start.logits.shape[1]
+    _require_size(model.n_params(count, q, len(start.beta), width), model)
+    if labels is not None:
+        start = replace(start, logits=np.zeros((count, 0)))
     if start.count == 1:
         model = model._replace(sharing=SHARED)
     if model.variances.psi is not None:
@@ -81,7 +94,7 @@ def climb(domains: Domains, start: Params, to_beat: float = -np.inf) -> Maximum:
     if model.variances.scale is not None:
         start = replace(start, scales=np.full(start.count, model.variances.scale))
     start = replace(start, df=np.inf, noise_df=np.inf)
-    likelihood = Likelihood(domains, Space.around(start, model))
+    likelihood = Likelihood(domains, Space.around(start, model), labels)
     # With a σ² of its own, a subgroup of exact fits has no highest likelihood.
     least = LEAST_NOISE * start.scales.min() * (model.sharing.resid_var == "subgroup")
 
@@ -91,8 +104,8 @@ def climb(domains: Domains, start: Params, to_beat: float = -np.inf) -> Maximum:
         return newton.in_range(lambda: likelihood.derivatives(vector))
 
     # On many domains a step is dear, and the larger leaves 0.05 of a standard error.
-    tolerance = 1e-7 if data.n_domains <= MANY_DOMAINS else 1e-3
-    found = newton.maximise(evaluate, likelihood.space.initial, _LONGEST_STEP, tolerance, to_beat)
+    effort = effort or Effort(1e-7 if domains.n_domains <= MANY_DOMAINS else 1e-3)
+    found = newton.maximise(evaluate, likelihood.space.initial, _LONGEST_STEP, effort, to_beat)
     return Maximum(likelihood, *found)
 
 
@@ -105,7 +118,7 @@ class Maximised(NamedTuple):
 
 
 def maximise(
-    domains: Domains,
+    domains: Gaussian,
     start: Params | None = None,
     labels: Array | None = None,
     *,
@@ -117,14 +130,20 @@ def maximise(
     """With `labels` (M,), of which some may be in `doubt`, REML or ML and then GLS. Without, the
     mixture's maximum near `start`, whose covariance may be `clustered` by domain."""
     if labels is not None:
-        estimate = domains.given(labels, doubt, reml, hints)
+        estimate = subgroup_reml.estimate(domains.data, labels, domains.model, reml, hints, doubt)
         return Maximised(estimate, estimate.converged)
     assert start is not None
-    data, model, top = domains.data, domains.model, climb(domains, start)
-    point, space = top.parameters, top.likelihood.space
-    labels = filled(top.membership.argmax(axis=0), top.membership, data.rank)
-    root, logits_root = space.root_by_kind(top.covariance_root(clustered))
-    variances, singular = _variances(point, space.model, labels, data)
+    top = climb(domains, start)
+    labels = filled(top.membership.argmax(axis=0), top.membership, domains.data.rank)
+    root, logits_root = top.likelihood.space.root_by_kind(top.covariance_root(clustered))
+    estimate = estimate_at(top, domains.data, labels, root)
+    return Maximised(estimate, top.converged, Prior(top.parameters.logits, logits_root), top)
+
+
+def estimate_at(top: Maximum, data: Reduced, labels: Array, root: Array) -> Estimate:
+    """`root` is that of the covariance of β and each α_k. `data` may be of a working response."""
+    point, model = top.parameters, top.likelihood.space.model
+    variances, singular = _variances(point, model, labels, data)
     factors, null = variances.design @ variances.factors, gls.null_projectors(data, labels)
     solution = replace(
         gls.solve_soft(data, top.membership, factors, null),
@@ -133,7 +152,7 @@ def maximise(
         joint_root=root,
         log_det_rows=0.0,
     )
-    estimate = Estimate(
+    return Estimate(
         labels=labels,
         solution=solution,
         assumptions=model.variances,
@@ -144,7 +163,6 @@ def maximise(
         converged=True,
         singular=singular,
     )
-    return Maximised(estimate, top.converged, Prior(point.logits, logits_root), top)
 
 
 def _variances(point: Params, model: Model, labels: Array, data: Reduced) -> tuple[Variances, bool]:

@@ -10,8 +10,6 @@ from diffs_mixed.base.typing import Array
 
 Value = TypeVar("Value")
 
-_TOLERANCE = 1e-7  # log-likelihood still to be gained
-_MOST_STEPS = 200
 _FLAT = 1e-10  # an eigenvalue of the Hessian, scaled to a unit diagonal
 _MOST_DAMPING = 1e6
 
@@ -22,6 +20,15 @@ class Derivatives(NamedTuple):
     value: float
     gradient: Array  # (n,)
     hessian: Array  # (n, n)
+
+
+class Effort(NamedTuple):
+    """How far to go."""
+
+    tolerance: float = 1e-7  # log-likelihood still to be gained
+    most_steps: int = 200
+    # The error of the value. A step may lose so much if it brings the gradient nearer to zero.
+    slack: float = 0.0
 
 
 class CorrectedHessian:
@@ -72,7 +79,7 @@ def maximise(
     evaluate: Callable[[Array], Derivatives | None],
     start: Array,
     longest_step: float,
-    tolerance: float = _TOLERANCE,
+    effort: Effort | None = None,
     to_beat: float = -np.inf,
 ) -> tuple[Array, Derivatives, bool]:
     """The best point, its derivatives, and whether it is a maximum.
@@ -80,11 +87,11 @@ def maximise(
     `evaluate` gives None outside the allowed region. Steps are damped as Levenberg and Marquardt's
     are. The search gives up once `to_beat` is clearly out of reach.
     """
-    point, damping = start, 0.0
+    point, damping, (tolerance, most_steps, slack) = start, 0.0, effort or Effort()
     here = evaluate(point)
     if here is None:
         raise np.linalg.LinAlgError("the start is out of range")
-    for _ in range(_MOST_STEPS):
+    for _ in range(most_steps):
         curvatures, directions = _spectrum(here.hessian)
         slopes, sizes = here.gradient @ directions, np.abs(curvatures).clip(1e-7)
         gain = float(slopes @ (slopes / sizes)) / 2
@@ -96,11 +103,13 @@ def maximise(
             step = directions @ (slopes / (sizes + damping))
             if np.abs(step).max() <= longest_step:
                 there = evaluate(point + step)
-                if there is not None and there.value > here.value:
-                    break
+                if there is not None and there.value > here.value - slack:
+                    left = ((there.gradient @ directions) ** 2 / sizes).sum() / 2
+                    if there.value > here.value or left < 0.8 * gain:
+                        break
             damping = max(4 * damping, 0.01)
         else:
-            return point, here, gain < 1e3 * tolerance  # rounding hides so small a gain
+            return point, here, gain < max(1e3 * tolerance, slack)  # rounding hides so small a gain
         assert there is not None
         point, here, damping = point + step, there, damping / 5 * (damping > 1e-4)
     return point, here, False

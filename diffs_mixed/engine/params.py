@@ -1,6 +1,6 @@
 """The model's parameters, and what is assumed of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +20,8 @@ class Params:
     scales: Array  # (K,) the σ_k²
     df: float = np.inf  # of Student t tails in the domains' own estimates
     noise_df: float = np.inf  # of the inverse gamma by which a domain's σ² varies about σ_k²
+    shape: Array = field(default_factory=lambda: np.zeros(0))  # a family's own, but for σ²
+    n_held: int = 0  # of the first of those
 
     @property
     def count(self) -> int:

@@ -39,6 +39,13 @@ def log_prior(logits: Array, terms: Array | None) -> Array:
     return logs
 
 
+def log_prior_given(logits: Array, terms: Array | None, labels: Array | None) -> Array:
+    """As `log_prior`, unless the `labels` (m,) are known."""
+    if labels is None:
+        return log_prior(logits, terms)
+    return np.where(labels == np.arange(len(logits))[:, None], 0, -np.inf)
+
+
 def as_terms(terms: Array | None, n_domains: int) -> Array:
     return np.ones((1, n_domains)) if terms is None else terms
 

@@ -20,6 +20,7 @@ class Places(NamedTuple):
     factor: Array  # the weights of `Space.directions`
     multiple: Array  # of the factor
     log_scale: Array
+    shape: Array
     logits: Array
 
     @property
@@ -60,7 +61,8 @@ class Space:
             factors = [*map(placed, own)] if re_var == "subgroup" else [placed(weights)] * count
             if re_var == "proportional":
                 multiples = [none if size == sizes.max() else placed(size) for size in sizes]
-        places = [*map(Places, alpha, [beta] * count, factors, multiples, log_scales, logits)]
+        betas, shapes = [beta] * count, [placed(start.shape[start.n_held :])] * count
+        places = [*map(Places, alpha, betas, factors, multiples, log_scales, shapes, logits)]
         return cls(model, start, directions, places, np.array(values))
 
     def at(self, vector: Array) -> Params:
@@ -73,6 +75,10 @@ class Space:
         )
         if len(places[0].log_scale):
             moved = replace(moved, scales=np.exp([vector[at.log_scale[0]] for at in places]))
+        if len(places[0].shape):
+            moved = replace(
+                moved, shape=np.r_[start.shape[: start.n_held], vector[places[0].shape]]
+            )
         if len(self.directions):
             roots = [vector[at.multiple].prod() * self.factor(vector, at) for at in places]
             moved = replace(moved, roots=np.array(roots))

@@ -77,6 +77,17 @@ def fit_with_domain_means(
     return replace(with_estimated_variances(fit_with(columns)), first=first)
 
 
+def named_means(spec: Encoding, names: tuple[str, ...], reduction: Reduction) -> DomainColumns:
+    """For a family other than the Gaussian, which makes no allowance for a lagged response."""
+    terms = _named_terms(spec, names)
+    if intercept_at(spec.layout) is None or terms.keys() & lagged_responses(spec).keys():
+        raise OptionError(
+            f"domain_means={quoted(terms)} needs an intercept among the heterogeneous or random "
+            "terms, and can name a lagged response only under family='gaussian'."
+        )
+    return _mean_columns(terms, reduction)
+
+
 def _named_terms(spec: Encoding, names: tuple[str, ...]) -> dict[str, list[int]]:
     """In the formula's order, whatever their spacing."""
     terms, wanted = fixed_terms(spec), {"".join(name.split()): name for name in names}

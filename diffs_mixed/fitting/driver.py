@@ -6,8 +6,17 @@ from diffs_mixed.base.options import AUTOMATIC, FitOptions
 from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import OptionError
-from diffs_mixed.fitting.auto import correlation, cov_type, domain_means, held, membership, robust
+from diffs_mixed.fitting.auto import (
+    correlation,
+    cov_type,
+    domain_means,
+    family,
+    held,
+    membership,
+    robust,
+)
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.glmm.response import require_suitable
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reductions
 from diffs_mixed.methods.base import Method
@@ -20,6 +29,7 @@ _BEFORE = {
     "domain_means": domain_means.decide,
 }
 _AFTER = {
+    "family": family.revise,
     "domain_means": domain_means.revise,
     "membership": membership.revise,
     "cov_type": cov_type.revise,
@@ -54,7 +64,14 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> tuple[Pl
     if not method.chooses_options or options.subgroups is not None:
         chosen.clear()
     with tuned_numpy():
-        if reductions.held is None:
+        if options.family == "auto":
+            is_searched = method.takes_membership and not method.fits_one_subgroup
+            plan = family.decide(plan, by_evidence=is_searched and options.subgroups is None)
+            chosen.add("family")
+        require_suitable(plan.spec, plan.options)
+        if plan.options.family != "gaussian":
+            chosen -= {"robust", "correlation"}
+        elif reductions.held is None:
             for name, decide in _BEFORE.items():
                 plan = decide(plan) if name in chosen else plan
         else:

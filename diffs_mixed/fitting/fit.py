@@ -12,13 +12,18 @@ from diffs_mixed.base import linalg as la
 from diffs_mixed.base.options import FitOptions
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import domainwise
+from diffs_mixed.engine.accuracy import FINAL
 from diffs_mixed.engine.covariance import SHARED
 from diffs_mixed.engine.differences import OwnEstimates
+from diffs_mixed.engine.domains import Domains
 from diffs_mixed.engine.gaussian import Gaussian
 from diffs_mixed.engine.maximise import maximise
+from diffs_mixed.engine.newton import Effort
+from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.prior import Prior, fit_logit
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.reml import Estimate
+from diffs_mixed.fitting.generalized import Generalized
 from diffs_mixed.methods import paper
 from diffs_mixed.methods.base import Grouping, Method, Note, Problem
 from diffs_mixed.methods.registry import METHODS
@@ -65,6 +70,8 @@ class Fit:
     automatic: tuple[str, ...] = ()  # the options that were "auto"; `problem` has them settled
     first: FirstRows | None = None
     lag_effects: LagEffects | None = None
+    # Unless the response is Gaussian. `problem.data` are then of the working response.
+    generalized: Generalized | None = None
 
     @property
     def asked(self) -> FitOptions:
@@ -74,7 +81,27 @@ class Fit:
 
     @property
     def method(self) -> Method:
-        return METHODS[self.problem.options.method]
+        method = METHODS[self.problem.options.method]
+        return method if self.generalized is None else replace(method, maximises_likelihood=True)
+
+    @property
+    def params(self) -> Params:
+        params = self.estimate.params(self.problem.data, self.grouping.prior)
+        if (own := self.generalized) is None:
+            return params
+        return replace(params, shape=own.shape, n_held=own.family.n_held)
+
+    @property
+    def responses(self) -> Domains | None:
+        """For the likelihood. None if that needs rows which are gone."""
+        if self.generalized is None:
+            return Gaussian(self.problem.data, self.estimate.model)
+        return self.generalized.responses
+
+    @property
+    def effort(self) -> Effort | None:
+        """That suits a maximum of that likelihood."""
+        return None if self.generalized is None else FINAL.effort(len(self.labels))
 
     @property
     def labels(self) -> Array:
@@ -128,6 +155,8 @@ class Fit:
     def is_undetermined(self) -> Array:
         """For each of those, whether the data leave it open."""
         null, data = self.estimate.solution.null, self.problem.data
+        if self.generalized is not None:
+            return self.generalized.is_unbounded
         if null is None:
             return np.zeros(len(self.coefficient_names), bool)
         mapping = self.problem.basis.fixed_map[: data.q, : data.q]
@@ -209,6 +238,9 @@ class Fit:
         if self.is_certain:
             return (self.labels == np.arange(len(self.sizes))[:, None]).astype(float)
         if grouping.probabilities is not None:
+            if self.generalized is not None:
+                prior = self.prior.probabilities(self.problem.data.terms)
+                return grouping.probabilities / prior.clip(1e-300)
             return grouping.probabilities / grouping.probabilities.mean(axis=1, keepdims=True)
         if grouping.mixture is not None:
             assert grouping.components is not None
@@ -288,6 +320,8 @@ class Fit:
     def llf(self) -> float:
         """Of the mixture if that was maximised, and otherwise of the partition taken as known."""
         basis, data, estimate = self.problem.basis, self.problem.data, self.estimate
+        if self.generalized is not None:
+            return -estimate.deviance / 2
         if self.grouping.doubt is not None:
             domains = Gaussian(data, estimate.model)
             estimate = maximise(domains, labels=self.labels, reml=estimate.reml).estimate
@@ -304,7 +338,10 @@ class Fit:
             in_errors = (
                 int(estimate.variances.own_scale.sum()) or estimate.assumptions.scale is None
             )
-        in_prior = self.prior.logits[1:].size if self.method.maximises_likelihood else 0
+        if self.generalized is not None:
+            in_errors += len(self.generalized.shape) - self.generalized.family.n_held
+        has_logits = self.method.maximises_likelihood and self.grouping.names is None
+        in_prior = self.prior.logits[1:].size if has_logits else 0
         in_psi = estimate.variances.n_psi_params(estimate.structure)
         return (
             estimate.solution.n_params + in_psi + in_errors + in_prior + (self.serial is not None)

@@ -18,11 +18,7 @@ from diffs_mixed.reduce.robust import MOST_WILD_SHARE, Outliers
 def fit_notes(fit: Fit, wanted: Sharing, wild_response: str | None) -> Iterator[Note]:
     yield from _on_pooling(fit, wanted)
     yield from _on_undetermined(fit)
-    yield from _on_mixture(fit)
-    if fit.grouping.prior is not None:
-        columns = fit.problem.basis.layout.membership
-        if text := separation_note(fit.prior, fit.problem.data.terms, columns):
-            yield Note(text, IdentificationWarning)
+    yield from mixture_notes(fit)
     if not fit.estimate.converged:
         text = "The variance estimates did not converge. Try fewer random terms, or give cov_re."
         yield Note(text, ConvergenceWarning)
@@ -75,7 +71,11 @@ def _on_pooling(fit: Fit, wanted: Sharing) -> Iterator[Note]:
             )
 
 
-def _on_mixture(fit: Fit) -> Iterator[Note]:
+def mixture_notes(fit: Fit) -> Iterator[Note]:
+    if fit.grouping.prior is not None:
+        columns = fit.problem.basis.layout.membership
+        if text := separation_note(fit.prior, fit.problem.data.terms, columns):
+            yield Note(text, IdentificationWarning)
     if not fit.method.maximises_likelihood:
         return
     if not fit.grouping.converged:

@@ -37,6 +37,13 @@ def in_order(grouping: Grouping, estimate: Estimate, order: Array) -> tuple[Grou
     )
 
 
+def reordered(fit: Fit, order: Array) -> Fit:
+    """As `in_order`."""
+    grouping, estimate = in_order(fit.grouping, fit.estimate, order)
+    own = fit.generalized and fit.generalized.reordered(order, fit.problem.data.p)
+    return replace(fit, grouping=grouping, estimate=estimate, generalized=own)
+
+
 def numbered_as_before(fit: Fit, earlier: Array) -> Fit:
     """So that as many domains as possible keep their `earlier` (M,) number, which is 0 if none."""
     shared = np.zeros((len(fit.sizes), earlier.max() + 1))
@@ -46,5 +53,4 @@ def numbered_as_before(fit: Fit, earlier: Array) -> Fit:
     numbers[subgroups] = kept * (shared[subgroups, kept] > 0)
     new = numbers == 0
     numbers[new] = earlier.max() + 1 + np.arange(new.sum())
-    grouping, estimate = in_order(fit.grouping, fit.estimate, np.argsort(numbers))
-    return replace(fit, grouping=grouping, estimate=estimate, numbers=np.sort(numbers))
+    return replace(reordered(fit, np.argsort(numbers)), numbers=np.sort(numbers))

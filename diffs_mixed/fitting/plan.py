@@ -1,7 +1,7 @@
 """What is to be fitted, with every option settled."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from diffs_mixed.base.options import FitOptions, known_covariance
@@ -9,6 +9,8 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import StorageError
 from diffs_mixed.fitting.domain_terms import fit_with_domain_means
 from diffs_mixed.fitting.fit import Choice, Fit
+from diffs_mixed.fitting.glmm.fitter import fit_family
+from diffs_mixed.fitting.glmm.problem import Glmm
 from diffs_mixed.fitting.lagged_response import beyond_the_lag
 from diffs_mixed.fitting.reductions import Reduction, Reductions
 from diffs_mixed.fitting.reweighting import fit_reweighted
@@ -25,22 +27,29 @@ from diffs_mixed.rows.subgroups import labels_by_domain
 class Plan:
     spec: Encoding
     reductions: Reductions
-    options: FitOptions  # none of `AUTOMATIC` is "auto"
+    options: FitOptions  # neither the family nor any of `AUTOMATIC` is "auto"
     choices: tuple[Choice, ...] = ()
 
     def choosing(self, name: str, value: Any, reason: str) -> "Plan":
         """With an option settled from the data."""
         setting: Any = tuple(value) if isinstance(value, list) else value
         options = replace(self.options, **{name: setting} if hasattr(self.options, name) else {})
-        return replace(self, options=options, choices=(*self.choices, Choice(name, value, reason)))
+        others = (choice for choice in self.choices if choice.name != name)
+        return replace(self, options=options, choices=(*others, Choice(name, value, reason)))
 
     @property
     def reduction(self) -> Reduction:
         reduction = self.reductions.get(needs_products_by_domain(self.options), self.options.robust)
         return beyond_the_lag(self.spec, reduction)
 
+    @cached_property
+    def glmm(self) -> Glmm:
+        return Glmm.of(self.spec, self.reductions, self.options)
+
     def fit(self) -> Fit:
         source, options = self.reductions.source, self.options
+        if options.family != "gaussian":
+            return fit_family(self.spec, self.reductions, self.glmm)
         cov_re = known_covariance(options.cov_re, source.layout.random)
         method = METHODS[options.method]
         if not options.robust:
@@ -49,7 +58,8 @@ class Plan:
         require_no_codes(source, reduction.rows)
         find: Find = method.find
         if options.subgroups is not None:
-            find = partial(known_partition, labels_by_domain(options.subgroups, source))
+            known = known_partition(labels_by_domain(options.subgroups, source), source.domains)
+            find = partial(_as_given, known)
         elif not (method.fits_one_subgroup or method.fits_domains_alone):
             find = self._beside_dummies() or find
         variances = variance_model(reduction.basis, options.cov_structure, cov_re, options.scale)
@@ -85,4 +95,8 @@ class Plan:
             doubt=found.doubt,
             notes=found.notes,
         )
-        return lambda _: grouping
+        return partial(_as_given, grouping)
+
+
+def _as_given(grouping: Grouping, problem: Problem) -> Grouping:
+    return grouping

@@ -18,6 +18,7 @@ from diffs_mixed.reduce.reduction import by_domain_is_cheap, reduce_source, resi
 from diffs_mixed.reduce.robust import Outliers
 from diffs_mixed.reduce.screening import Judgement, judge, learn
 from diffs_mixed.reduce.serial import clear_lag_correlation
+from diffs_mixed.reduce.table import ResponseTable, read_table
 from diffs_mixed.reduce.typical import in_typical_units
 from diffs_mixed.rows.serial import SerialErrors
 from diffs_mixed.rows.source import Rows
@@ -45,6 +46,7 @@ class Reductions:
         self.source = source
         self._known: dict[tuple[bool, Any], Reduction] = {}
         self.held: Reduction | None = None  # if there are no rows
+        self._table: ResponseTable | None = None
 
     def adopt(self, reduction: Reduction) -> None:
         """Let a model without rows fit from summaries."""
@@ -66,8 +68,15 @@ class Reductions:
 
         new = Reductions(encoded(self.source))
         new._known = {key: changed(reduction) for key, reduction in self._known.items()}
-        new.held = self.held and changed(self.held)
+        new.held, new._table = self.held and changed(self.held), self._table
         return new
+
+    @property
+    def table(self) -> ResponseTable:
+        """For a family other than the Gaussian."""
+        if self._table is None:
+            self._table = read_table(self.source)
+        return self._table
 
     @cached_property
     def judgement(self) -> Judgement | None:
@@ -110,6 +119,11 @@ def with_terms(basis: Basis, data: Reduced, columns: Array) -> tuple[Basis, Redu
     """Given the membership's columns (t − 1, M)."""
     basis = replace(basis, terms_map=orthonormal_terms(columns, basis.layout.membership))
     return basis, replace(data, terms=basis.terms(columns))
+
+
+def summaries_of(fit: Fit, rows: Rows) -> Reduction | None:
+    """From which to refit without the rows. Only a Gaussian response has any."""
+    return reduction_of(fit, rows) if fit.generalized is None else None
 
 
 def reduction_of(fit: Fit, rows: Rows) -> Reduction:

@@ -85,7 +85,7 @@ class _Null:
             best = best_maxima(data, evidence, count, model.sharing, self.seed, patient=False)[
                 0
             ].top
-            if best.likelihood.domains.data.n_domains < data.n_domains:
+            if best.likelihood.domains.n_domains < data.n_domains:
                 best = climb(Gaussian(data, best.likelihood.space.model), best.parameters)
             return best.loglik
 

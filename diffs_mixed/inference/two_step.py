@@ -1,6 +1,6 @@
 """Predictors and outcomes of the subgroups, with the subgroups' model held as it is.
 
-The first step is the Gaussian mixture nearest to the fit. Its errors are carried into the second.
+The first step is the mixture's maximum nearest to the fit. Its errors are carried into the second.
 Where skew or heavy tails make that draw other subgroups, the search's own mixture stands in.
 """
 
@@ -11,11 +11,9 @@ import numpy as np
 
 from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
-from diffs_mixed.engine.gaussian import Gaussian
 from diffs_mixed.engine.likelihood import Likelihood
 from diffs_mixed.engine.maximise import Maximum, climb
 from diffs_mixed.engine.prior import Prior, fit_logit, log_prior
-from diffs_mixed.engine.reduced import some_domains
 from diffs_mixed.engine.space import Space
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import Fit
@@ -36,8 +34,8 @@ class TwoSteps:
 
     @cached_property
     def first(self) -> Maximum | None:
-        """None if no label is in doubt, or if the search's mixture stands in."""
-        fit, data = self.fit, self.fit.problem.data
+        """None if no label is in doubt, or if the fit's own probabilities stand in."""
+        fit = self.fit
         if len(fit.sizes) == 1:
             raise IdentificationError(
                 "The fit has one subgroup, so there is nothing to predict or compare. Ask for "
@@ -45,11 +43,12 @@ class TwoSteps:
             )
         if self.is_sure:
             return None
-        start = fit.estimate.params(data, fit.grouping.prior)
-        top = climb(Gaussian(data, fit.estimate.model), start)
+        if (domains := fit.responses) is None:
+            return None
+        top = climb(domains, fit.params, effort=fit.effort)
         kept = np.bincount(fit.labels, top.membership.argmax(axis=0) == fit.labels) / fit.sizes
         if (kept < _KEPT).any() or not top.converged:
-            if fit.grouping.mixture is not None:
+            if fit.grouping.mixture is not None or fit.generalized is not None:
                 return None
             fault = f"draws subgroup {listed(fit.names[kept < _KEPT])} otherwise than this fit does"
             remedy = "" if fit.method.maximises_likelihood else "the default method, or with "
@@ -86,8 +85,7 @@ class TwoSteps:
         new = Space.around(replace(old.start, logits=second.logits), old.model)
         vector = new.initial.copy()
         vector[~new.is_logit] = top.vector[~old.is_logit]
-        some = replace(some_domains(data, domains), terms=terms)
-        joint = Likelihood(Gaussian(some, old.model), new)
+        joint = Likelihood(top.likelihood.domains.of(domains).with_terms(terms), new)
         cross = joint.derivatives(vector).hessian[np.ix_(new.is_logit, ~new.is_logit)]
         own = np.vstack(list(second.root[1:]))
         carried = second.root @ (own.T @ cross @ self._first_root(top)[~old.is_logit])

@@ -12,8 +12,7 @@ def one_subgroup(problem: Problem) -> Grouping:
     return Grouping(np.zeros(len(problem.domains), dtype=np.int64), only_candidate(1))
 
 
-def known_partition(by_domain: pd.Series, problem: Problem) -> Grouping:
-    domains = problem.domains
+def known_partition(by_domain: pd.Series, domains: pd.Index) -> Grouping:
     if not by_domain.index.equals(domains):
         if max(by_domain.index.nlevels, domains.nlevels) > 1:
             # As tuples, so that keys of another length are absent and not matched in part.

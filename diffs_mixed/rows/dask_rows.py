@@ -119,6 +119,9 @@ class DaskRows(Rows):
 
         return self._ask(ask, np.maximum)
 
+    def summed(self, ask: Ask) -> Any:
+        return self._ask(ask, operator.add)
+
     def ask_by_domain(self, ask: Ask) -> Any:
         return self._in_whole_domains()._ask(ask, operator.add)
 

@@ -165,6 +165,9 @@ class MemoryRows(Rows):
         parts = thread_map(sizes, spans(self.nobs, chunk_rows(len(shared))))
         return np.maximum.reduceat(np.concatenate([*parts]), self._arrangement.starts)
 
+    def summed(self, ask: Callable[["MemoryRows"], Any]) -> Any:
+        return ask(self)
+
     def ask_by_domain(self, ask: Callable[["MemoryRows"], Any]) -> Any:
         return ask(self)
 
@@ -265,6 +268,8 @@ class MemoryRows(Rows):
             if self.layout.membership
             else None,
             clock=encoding.clock,
+            response=values[encoding.factors[-1].code][at],
+            trials=None if encoding.trials is None else values[encoding.trials][at],
         )
 
     def domain_design(self, domain: Any) -> DomainDesign:

@@ -79,7 +79,7 @@ class Partition:
             if not self._alone:
                 value.factor.require_rowwise("computed by partition")
             observed.append(observe(value, data, response=code == factors[-1].code))
-        if observed:
+        if observed and observed[-1].seen is None:
             response = profile(self._evaluated[factors[-1].code].column.values, data)
         assert data.domains is not None
         domains, times = data.domains, data.times
@@ -193,4 +193,5 @@ def _all_rows(data: ModelFrame, values: dict[str, Array], encoding: Encoding) ->
         membership=membership,
         has_weights=data.weights is not None or not encoding.weighted,
         clock=encoding.clock,
+        trials=None if encoding.trials is None else values.get(encoding.trials),
     )

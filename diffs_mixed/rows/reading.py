@@ -32,6 +32,7 @@ from diffs_mixed.design.formula import (
     refuse_groups_as_term,
     with_domain_intercepts,
     with_membership,
+    with_row_sizes,
 )
 from diffs_mixed.design.frames import as_frame, frame_of_arrays, learn_arrays, names_in
 from diffs_mixed.design.labels import lookalike_note
@@ -73,6 +74,9 @@ def read_frame(
     time: Any = None,
     membership: str | None = None,
     domain_effects: bool = False,
+    offset: str | None = None,
+    exposure: str | None = None,
+    trials: str | None = None,
     namespace: Namespace,
 ) -> tuple[Encoding, Rows]:
     """Learn a formula's encoding from the training rows."""
@@ -80,7 +84,7 @@ def read_frame(
     codes = NaValues.checked(na_values)
     data = data if is_dask(data) else as_frame(data)
     with _suggesting_remedies(formula, getattr(data, "columns", ())):
-        parsed = parse_formula(formula, namespace)
+        parsed = with_row_sizes(parse_formula(formula, namespace), offset, exposure, trials)
         if membership is not None:
             parsed = with_membership(parsed, membership, namespace)
         if flag("domain_effects", domain_effects):
@@ -109,6 +113,8 @@ def read_frame(
     encoding = replace(
         Encoding(*columns, scope, formula, name, *names, missing),
         offsets=parsed.offsets,
+        trials=parsed.trials,
+        has_exposure=exposure is not None,
         weighted=weights is not None,
         time=time,
         clock=contents.clock,
@@ -282,7 +288,10 @@ def map_encoded(
 
 
 def _as_available(encoding: Encoding, frame: pd.DataFrame) -> Encoding:
-    """Known domains can be predicted without the membership's columns."""
+    """A chance needs no trials, and known domains need no membership's columns."""
+    trials = [factor for factor in encoding.factors if factor.code == encoding.trials]
+    if {*stored_columns(trials)} - {*names_in(frame)}:
+        encoding = encoding.without_trials()
     if encoding.layout.membership and {*stored_columns(encoding.factors[:-1])} - {*names_in(frame)}:
         return encoding.without_membership()
     return encoding
@@ -358,7 +367,8 @@ def _rows(
     if contents.spans is not None:
         rows.spans = contents.spans.reindex(rows.domains).to_numpy().T
     if contents.response is not None:
-        rows.notes += (*contents.response.notes(layout.response),)
+        rows.response = contents.response
+        rows.shape_notes = (*contents.response.notes(layout.response),)
         rows.wild_response = contents.response.wild_note(layout.response)
     return rows
 

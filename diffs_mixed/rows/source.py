@@ -11,6 +11,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.design.missing_codes import NaValues, Spread
+from diffs_mixed.design.response import ResponseProfile
 from diffs_mixed.design.time import Clock
 from diffs_mixed.exceptions import InputError, StorageError
 from diffs_mixed.rows.crossproducts import check_summary_size
@@ -105,6 +106,8 @@ class EncodedRows:
     membership: Array | None = None  # (columns, n) of the membership, if the rows have those
     has_weights: bool = True  # False if the fit is weighted and these rows are not
     clock: Clock | None = None  # of the times
+    response: Array | None = None  # (n,) to the last digit, if they are a fit's or a transfer's
+    trials: Array | None = None  # (n,) of a binomial response, if the rows have them
 
 
 def no_weights_error(what: str) -> InputError:
@@ -133,13 +136,15 @@ class Rows:
     wild_response: str | None = None  # a sentence on any response that looks like a slip
     # The response's columns that hold codes for "missing".
     coded_responses: Mapping[str, Spread] = field(default_factory=dict)
+    response: ResponseProfile | None = None  # unless it has labels
+    shape_notes: tuple[str, ...] = ()  # for the summary of a Gaussian fit
 
     readable: ClassVar[bool] = False
 
     def absent(self, why: str) -> "Rows":
         """What a fit may keep without any row."""
         described = self.layout, self.domains, self.nobs, self.dropped, self.notes
-        return Rows(*described, why, self.spans, self.lone)
+        return Rows(*described, why, self.spans, self.lone, shape_notes=self.shape_notes)
 
     def _with(self, **changes: Any) -> Self:
         """A view, which shares all other attributes."""
@@ -186,6 +191,10 @@ class Rows:
 
         The rows are those that `summarise` reads: weighted, and under domain_effects after a 1.
         """
+        self._refuse()
+
+    def summed(self, ask: Callable[[Any], Any]) -> Any:
+        """The sum of the answers for parts of the rows, each given as `MemoryRows`."""
         self._refuse()
 
     def ask_by_domain(self, ask: Callable[[Any], Any]) -> Any:

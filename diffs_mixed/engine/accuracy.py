@@ -1,0 +1,72 @@
+"""Maxima by quadrature, with as many nodes as the answer needs to stand still."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.maximise import Maximum, climb
+from diffs_mixed.engine.newton import Effort
+from diffs_mixed.engine.params import Params
+from diffs_mixed.engine.prior import log_prior_given
+from diffs_mixed.engine.quadrature import Quadrature
+
+_DOMAINS = 2000  # beyond so many, the error may grow with their number
+
+
+class Accuracy(NamedTuple):
+    """Both are of the log-likelihood."""
+
+    error: float  # of the quadrature
+    tolerance: float  # still to be gained
+    most_steps: int
+
+    def allowed(self, n_domains: int) -> float:
+        return self.error * max(n_domains / _DOMAINS, 1)
+
+    def effort(self, n_domains: int) -> Effort:
+        return Effort(self.tolerance, self.most_steps, 3 * self.allowed(n_domains))
+
+
+ROUGH = Accuracy(0.4, 0.02, 40)  # small beside the margin between counts
+FINAL = Accuracy(0.004, 1e-6, 100)  # so far that a coefficient without a maximum shows as such
+
+
+def logliks(domains: Quadrature, params: Params, labels: Array | None = None) -> Array:
+    """(M,) without the family's constants."""
+    joint = domains.log_densities(params) + log_prior_given(params.logits, domains.terms, labels)
+    top = joint.max(axis=0)
+    return top + np.log(np.exp(joint - top).sum(axis=0))
+
+
+def sufficient(
+    domains: Quadrature, params: Params, accuracy: Accuracy, labels: Array | None = None
+) -> tuple[Quadrature, float]:
+    """With the first rule, from the present one, that the next confirms; and their difference."""
+    here, error = None, 0.0
+    while (finer := domains.finer()) is not None:
+        here = logliks(domains, params, labels) if here is None else here
+        there = logliks(finer, params, labels)
+        # The second term keeps errors of both signs from passing by chance.
+        error = float(abs((there - here).sum()) + np.linalg.norm(there - here))
+        if error < accuracy.allowed(domains.n_domains):
+            break
+        domains, here = finer, there
+    return domains, error
+
+
+def accurate_maximum(
+    domains: Quadrature, start: Params, accuracy: Accuracy, labels: Array | None = None
+) -> Maximum:
+    enough = sufficient(domains, start, accuracy, labels)[0]
+    while True:
+        top = climb(enough, start, effort=accuracy.effort(domains.n_domains), labels=labels)
+        level, start = enough.level, top.parameters
+        if (enough := sufficient(enough, start, accuracy, labels)[0]).level == level:
+            return top
+
+
+def rule_of(top: Maximum) -> Quadrature:
+    """The domains, with the rule by which that maximum was found."""
+    assert isinstance(top.likelihood.domains, Quadrature)
+    return top.likelihood.domains

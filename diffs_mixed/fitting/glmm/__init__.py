@@ -1,0 +1,1 @@
+"""Generalized linear mixed models: the fit for a family other than the Gaussian."""

@@ -1,0 +1,66 @@
+"""The stages of a fit for a family other than the Gaussian."""
+
+from dataclasses import replace
+
+from diffs_mixed.base.options import FitOptions
+from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.terms import lagged_responses
+from diffs_mixed.engine.accuracy import FINAL, accurate_maximum
+from diffs_mixed.exceptions import IdentificationWarning, OutlierWarning
+from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.glmm import subgroups
+from diffs_mixed.fitting.glmm.outcome import fit_at
+from diffs_mixed.fitting.glmm.problem import Glmm
+from diffs_mixed.fitting.reductions import Reductions
+from diffs_mixed.fitting.separation import separation
+from diffs_mixed.methods.base import Note
+from diffs_mixed.methods.known import known_partition
+from diffs_mixed.reduce import identification
+from diffs_mixed.rows.reading import require_no_codes
+from diffs_mixed.rows.subgroups import labels_by_domain
+
+_LAGGED = Note(
+    "A lagged response goes with the domain's random intercept, and for this family no allowance "
+    "is made for that, so its coefficient is too large in short series. Add each domain's first "
+    "response as a term, or fit with family='gaussian'.",
+    IdentificationWarning,
+)
+
+
+def fit_family(spec: Encoding, reductions: Reductions, glmm: Glmm) -> Fit:
+    source, options = reductions.source, glmm.options
+    require_no_codes(source)
+    if options.subgroups is None:
+        top, grouping = subgroups.found(glmm)
+        fit = fit_at(glmm, subgroups.on_all(glmm, top), grouping)
+    else:
+        grouping = known_partition(labels_by_domain(options.subgroups, source), source.domains)
+        linear = reductions.get(False, robust=False).data
+        sums = identification.subgroup_rows(linear, grouping.labels)
+        identification.require_global_effects(linear, sums, spec.layout, scale_known=True)
+        fit = fit_at(glmm, subgroups.given(glmm, grouping), grouping)
+    if options.require_gap:
+        fit = _merged(glmm, fit)
+    notes = [_LAGGED] * (
+        bool(lagged_responses(spec)) and spec.layout.constant in spec.layout.random
+    )
+    notes += [Note(text, OutlierWarning) for text in [source.wild_response] if text]
+    return replace(fit, notes=(*fit.notes, *notes))
+
+
+def _merged(glmm: Glmm, fit: Fit) -> Fit:
+    """With as many subgroups as gaps separate."""
+    while (count := int(separation(fit).merged.max()) + 1) < len(fit.sizes):
+        fewer = replace(glmm, options=replace(glmm.options, n_subgroups=count))
+        top, grouping = subgroups.found(fewer)
+        note = Note(f"{len(fit.sizes)} subgroups were merged into {count} for want of a gap.")
+        fit = fit_at(glmm, subgroups.on_all(glmm, top), replace(grouping, notes=(note,)))
+    return fit
+
+
+def with_options(glmm: Glmm, fit: Fit, options: FitOptions) -> Fit:
+    """The same maximum, under options that change only its standard errors."""
+    assert fit.generalized is not None and fit.generalized.responses is not None
+    labels = None if fit.grouping.names is None else fit.labels
+    top = accurate_maximum(fit.generalized.responses, fit.params, FINAL, labels)
+    return replace(fit_at(replace(glmm, options=options), top, fit.grouping), notes=fit.notes)
