@@ -393,9 +393,10 @@ class MixedTransferResults(LikelihoodModelResults):
 
     @property
     def bic(self) -> float:
-        """As lme4 gives it for this partition, which cannot compare partitions: see `selection`.
+        """Of this partition, so it cannot compare partitions: see `selection`.
 
-        Under ``method="mixture"``, as lcmm gives it.
+        It counts domains after the default search, and otherwise rows, as lme4 does. Under
+        ``method="mixture"``, it is as lcmm gives it.
         """
         return self._findings.bic
 

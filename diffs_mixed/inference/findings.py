@@ -68,10 +68,11 @@ class Findings:
 
     @property
     def bic(self) -> float:
-        """The mixture's independent units are the domains; given the labels, lme4 counts rows."""
-        data = self.fit.problem.data
-        size = data.n_domains if self.fit.method.maximises_likelihood else data.nobs
-        return -2 * self.fit.llf + float(np.log(size)) * self.fit.n_params
+        """A mixture's independent units are the domains; given the labels, lme4 counts rows."""
+        fit, data = self.fit, self.fit.problem.data
+        is_searched = fit.problem.options.method == "diffs" and fit.grouping.names is None
+        size = data.n_domains if is_searched or fit.method.maximises_likelihood else data.nobs
+        return -2 * fit.llf + float(np.log(size)) * fit.n_params
 
     @property
     def total_effects(self) -> dict[str, Array]:

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from diffs_mixed import load, mixed_transfer
-from diffs_mixed.exceptions import OptionError
+from diffs_mixed.exceptions import OptionError, OutlierWarning
 from tests.dense import agreement, said
 
 M, T = 120, 10
@@ -147,3 +147,33 @@ def test_an_update_beside_a_noisy_domain_invents_no_wild_rows():
     updated = first.update(data[data["wave"] == 9])
     assert first.outliers is None and updated.outliers is None
     assert updated.choices.loc["robust", "value"] is False
+
+
+@pytest.mark.parametrize("formula", ["y ~ 0 + C(w) | 0 + x | 1", "y ~ w | 0 + x | 1"])
+def test_a_global_intercept_is_no_membership_term(formula):
+    data = draw("tracking")
+    data["y"] += 20 + data["label"] * (4 * data["x"] - 8) + 3 * data["w"]
+    results = fit(data, formula)
+    assert results.choices.loc["membership", "value"] in ("C(w)", "w")
+    assert agreement(results.subgroups, data["label"][::T]) > 0.95
+    assert_allclose(fit(data, formula, **results.choices["value"]).conf_int(), results.conf_int())
+    assert "membership" not in fit(data, "y ~ 1 | 0 + x | 1").choices.index
+
+
+def test_a_slip_that_a_lag_reads_is_warned_of_with_a_remedy_that_works():
+    data = draw()
+    for j in range(1, T):
+        data.loc[WAVE == j, "y"] += 0.5 * data["y"][WAVE == j - 1].to_numpy()
+    data.loc[[15, 304], "y"] += 300
+    with pytest.warns(OutlierWarning, match=r"still in lag\(y\)"):
+        results = fit(data, "y ~ x + lag(y)")
+    assert "results.outliers to NaN" in said(results)
+    data.loc[results.outliers, "y"] = np.nan
+    assert fit(data, "y ~ x + lag(y)").params["lag(y)"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_bic_counts_domains_after_a_search_and_rows_for_given_subgroups():
+    found = fit(draw())
+    for results, size in (found, M), (found.fit(subgroups=found.subgroups), M * T):
+        n_params = results.aic / 2 + results.llf
+        assert results.bic == pytest.approx(-2 * results.llf + n_params * np.log(size))

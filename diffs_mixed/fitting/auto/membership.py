@@ -28,6 +28,7 @@ _LEVEL = 0.01  # of a term's association with the labels, or with the skewness o
 _CLEAR_EFFECT = 4.0  # standard errors
 _RARE = 0.1  # a subgroup of this share may be the domains that go against the term
 _MOST_COLUMNS = 12
+_ROUNDING = 1e-6
 
 Columns = dict[str, Array]  # by name, the value (M,) in each domain
 
@@ -80,7 +81,22 @@ def _constant_terms(plan: Plan) -> dict[str, Columns]:
                 terms.setdefault(term, {})[name] = values
                 continue
         varying.add(term)
-    return {term: columns for term, columns in terms.items() if term not in varying}
+    terms = {term: columns for term, columns in terms.items() if term not in varying}
+    return terms if layout.constant in layout.heterogeneous else _without_constant(terms)
+
+
+def _without_constant(terms: dict[str, Columns]) -> dict[str, Columns]:
+    """The logit has its own intercept, so a global one goes, or the first of dummies for all."""
+    named = [(term, name) for term, columns in terms.items() for name in columns]
+    if not named:
+        return terms
+    values = np.array([terms[term][name] for term, name in named]).T
+    values /= np.abs(values).max(axis=0)
+    weights = np.linalg.lstsq(values, np.ones(len(values)), rcond=None)[0]
+    if np.abs(values @ weights - 1).max() < _ROUNDING:
+        term, name = named[(np.abs(weights) > _ROUNDING).argmax()]
+        terms = terms | {term: {key: each for key, each in terms[term].items() if key != name}}
+    return {term: columns for term, columns in terms.items() if columns}
 
 
 def _is_suspect(fit: Fit, columns: Columns) -> bool:

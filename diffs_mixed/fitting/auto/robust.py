@@ -10,6 +10,7 @@ from diffs_mixed.base.options import WILD_CUTOFF as CUTOFF
 from diffs_mixed.base.text import counted, listed
 from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
+from diffs_mixed.design.terms import lagged_responses
 from diffs_mixed.engine.residuals import residual_variance_ratios
 from diffs_mixed.exceptions import OutlierWarning
 from diffs_mixed.fitting.fit import Choice
@@ -32,7 +33,25 @@ def decide(plan: Plan) -> Plan:
     plain = plan.reduction
     if not has_noisy_domain(plain) or _is_tame_at_a_glance(plain):
         return plan.choosing(*_CLEAN)
-    return plan.choosing(*_choice(plan.reductions.judgement, plain.rows.nobs, plain.rows.nobs))
+    choice = _choice(plan.reductions.judgement, plain.rows.nobs, plain.rows.nobs)
+    if choice.value and (lags := _lags_of_wild_rows(plan, max(CUTOFF, choice.value))):
+        caution = (
+            f"Their values are still in {listed(lags)}, and can bias every coefficient. Set the "
+            "responses of results.outliers to NaN, and fit again"
+        )
+        warn(f"Wild rows were set aside. {caution}.", OutlierWarning)
+        choice = choice._replace(reason=f"{choice.reason}. {caution}")
+    return plan.choosing(*choice)
+
+
+def _lags_of_wild_rows(plan: Plan, cutoff: float) -> list[str]:
+    """The terms through which later rows read a wild response."""
+    judged, rows = plan.reductions.judgement, plan.reduction.rows
+    if judged is None or rows.spans is None:
+        return []
+    last = rows.spans[1, rows.domains.get_indexer(judged.domains)]
+    is_read = (judged.far["size"] > cutoff) & (judged.far["time"] < last)
+    return [*lagged_responses(plan.spec)] if is_read.any() else []
 
 
 def choice_for_new_rows(judged: Judgement, n_new: int, old: Reduction) -> Choice:
