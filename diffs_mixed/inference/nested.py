@@ -57,6 +57,11 @@ def _obstacle(
     pairs = np.unique(np.c_[full.labels, restricted.labels], axis=0)
     if len(pairs) != len(full.sizes) and not full.method.maximises_likelihood:
         return "their partitions differ. Refit the restricted model with subgroups=full.subgroups."
+    if chosen := _chosen_alone(full, restricted):
+        return (
+            f"only the full model has chosen {chosen}, which the test would count with the terms. "
+            f"Fit both with {chosen}."
+        )
     fixed = [
         ({*x.heterogeneous}, {*x.heterogeneous, *x.common}, len(f.sizes))
         for x, f in ((a, full), (b, restricted))
@@ -75,6 +80,23 @@ def _obstacle(
     if not nested or full.n_params <= restricted.n_params or full.llf < restricted.llf - 1e-3:
         return "the argument must be a special case of this fit, with fewer parameters."
     return None
+
+
+def _chosen_alone(full: Fit, restricted: Fit) -> str:
+    """As arguments, the choices that `restricted` could have too, but left to "auto" and lacks."""
+    sharing, columns = restricted.estimate.variances.sharing, full.problem.domain_columns
+    lacking = {name for name, value in sharing._asdict().items() if value == "common"}
+    lacking = lacking if len(restricted.sizes) > 1 else set()
+    if columns is not None:
+        own, other = (fit.problem.basis.layout.columns for fit in (full, restricted))
+        means = zip(columns.names, columns.sources, strict=False)  # a first row has no source
+        if any(own[j] in other and name not in other for name, j in means):
+            lacking.add("domain_means")
+    return ", ".join(
+        f"{name}={value!r}"
+        for name, value, _ in full.choices
+        if name in lacking and getattr(restricted.asked, name) == "auto"
+    )
 
 
 def _at_one_correlation(fits: tuple[Fit, Fit], sources: tuple[Rows, Rows]) -> list[Reduced] | None:

@@ -177,3 +177,20 @@ def test_bic_counts_domains_after_a_search_and_rows_for_given_subgroups():
     for results, size in (found, M), (found.fit(subgroups=found.subgroups), M * T):
         n_params = results.aic / 2 + results.llf
         assert results.bic == pytest.approx(-2 * results.llf + n_params * np.log(size))
+
+
+@pytest.mark.parametrize("name", ["domain_means", "resid_var"])
+def test_a_likelihood_ratio_does_not_count_a_choice_of_the_full_model_alone(name):
+    data, rng = draw(), np.random.default_rng(1)
+    level, data["idle"] = rng.standard_normal(M)[DOMAIN], rng.standard_normal(M * T)
+    if name == "domain_means":
+        data["y"] += 20 * data["label"] - 0.8 * data["x"] + 4 * level
+        data["x"] = 0.2 * data["x"] + level
+    else:
+        data["y"] += data["label"] * (8 + 3 * rng.standard_normal(M * T))
+    full = fit(data, "y ~ x + idle", reml=False)
+    given = {"subgroups": full.subgroups, "reml": False}
+    with pytest.raises(OptionError, match=f"Fit both with {name}="):
+        full.compare_lr_test(fit(data, "y ~ x", **given))
+    _, pvalue, df = full.compare_lr_test(fit(data, "y ~ x", **given, **full.choices["value"]))
+    assert df == 1 and pvalue == pytest.approx(full.pvalues["idle"], abs=0.02)
