@@ -163,12 +163,12 @@ def test_a_global_intercept_is_no_membership_term(formula):
 def test_a_slip_that_a_lag_reads_is_warned_of_with_a_remedy_that_works():
     data = draw()
     for j in range(1, T):
-        data.loc[WAVE == j, "y"] += 0.5 * data["y"][WAVE == j - 1].to_numpy()
-    data.loc[[15, 304], "y"] += 300
-    with pytest.warns(OutlierWarning, match=r"still in lag\(y\)"):
+        data.loc[j == WAVE, "y"] += 0.5 * data["y"][j - 1 == WAVE].to_numpy()
+    data.loc[[15, 304, 7 * T], "y"] += 300
+    with pytest.warns(OutlierWarning, match=r"still in lag\(y\).* responses of domain 7\."):
         results = fit(data, "y ~ x + lag(y)")
-    assert "results.outliers to NaN" in said(results)
-    data.loc[results.outliers, "y"] = np.nan
+    assert "NaN the responses of results.outliers" in said(results)
+    data.loc[[*results.outliers, 7 * T], "y"] = np.nan
     assert fit(data, "y ~ x + lag(y)").params["lag(y)"] == pytest.approx(0.5, abs=0.05)
 
 
