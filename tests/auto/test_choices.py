@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from diffs_mixed import load, mixed_transfer
-from diffs_mixed.exceptions import OptionError
+from diffs_mixed.exceptions import OptionError, OutlierWarning
 from tests.dense import agreement, said
 
 M, T = 120, 10
@@ -147,3 +147,50 @@ def test_an_update_beside_a_noisy_domain_invents_no_wild_rows():
     updated = first.update(data[data["wave"] == 9])
     assert first.outliers is None and updated.outliers is None
     assert updated.choices.loc["robust", "value"] is False
+
+
+@pytest.mark.parametrize("formula", ["y ~ 0 + C(w) | 0 + x | 1", "y ~ w | 0 + x | 1"])
+def test_a_global_intercept_is_no_membership_term(formula):
+    data = draw("tracking")
+    data["y"] += 20 + data["label"] * (4 * data["x"] - 8) + 3 * data["w"]
+    results = fit(data, formula)
+    assert results.choices.loc["membership", "value"] in ("C(w)", "w")
+    assert agreement(results.subgroups, data["label"][::T]) > 0.95
+    assert_allclose(fit(data, formula, **results.choices["value"]).conf_int(), results.conf_int())
+    assert "membership" not in fit(data, "y ~ 1 | 0 + x | 1").choices.index
+
+
+def test_a_slip_that_a_lag_reads_is_warned_of_with_a_remedy_that_works():
+    data = draw()
+    for j in range(1, T):
+        data.loc[j == WAVE, "y"] += 0.5 * data["y"][j - 1 == WAVE].to_numpy()
+    data.loc[[15, 304, 7 * T], "y"] += 300
+    with pytest.warns(OutlierWarning, match=r"still in lag\(y\).* responses of domain 7\."):
+        results = fit(data, "y ~ x + lag(y)")
+    assert "NaN the responses of results.outliers" in said(results)
+    data.loc[[*results.outliers, 7 * T], "y"] = np.nan
+    assert fit(data, "y ~ x + lag(y)").params["lag(y)"] == pytest.approx(0.5, abs=0.05)
+
+
+def test_bic_counts_domains_after_a_search_and_rows_for_given_subgroups():
+    found = fit(draw())
+    for results, size in (found, M), (found.fit(subgroups=found.subgroups), M * T):
+        n_params = results.aic / 2 + results.llf
+        assert results.bic == pytest.approx(-2 * results.llf + n_params * np.log(size))
+
+
+@pytest.mark.parametrize("name", ["domain_means", "resid_var"])
+def test_a_likelihood_ratio_does_not_count_a_choice_of_the_full_model_alone(name):
+    data, rng = draw(), np.random.default_rng(1)
+    level, data["idle"] = rng.standard_normal(M)[DOMAIN], rng.standard_normal(M * T)
+    if name == "domain_means":
+        data["y"] += 20 * data["label"] - 0.8 * data["x"] + 4 * level
+        data["x"] = 0.2 * data["x"] + level
+    else:
+        data["y"] += data["label"] * (8 + 3 * rng.standard_normal(M * T))
+    full = fit(data, "y ~ x + idle", reml=False)
+    given = {"subgroups": full.subgroups, "reml": False}
+    with pytest.raises(OptionError, match=f"Fit both with {name}="):
+        full.compare_lr_test(fit(data, "y ~ x", **given))
+    _, pvalue, df = full.compare_lr_test(fit(data, "y ~ x", **given, **full.choices["value"]))
+    assert df == 1 and pvalue == pytest.approx(full.pvalues["idle"], abs=0.02)
