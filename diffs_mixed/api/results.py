@@ -31,7 +31,7 @@ from diffs_mixed.fitting.driver import run
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import separation_note
 from diffs_mixed.fitting.plan import Plan
-from diffs_mixed.fitting.reductions import Reductions, reduction_of
+from diffs_mixed.fitting.reductions import Reductions, summaries_of
 from diffs_mixed.inference import classification, own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
 from diffs_mixed.inference.counts import compare_counts
@@ -41,9 +41,10 @@ from diffs_mixed.inference.hypotheses import read_hypothesis
 from diffs_mixed.inference.jackknife import half_panel_bias
 from diffs_mixed.inference.nested import likelihood_ratio
 from diffs_mixed.inference.two_step import TwoSteps
+from diffs_mixed.prediction import kinds
 from diffs_mixed.prediction.cross_validation import cross_validate
 from diffs_mixed.prediction.curves import subgroup_curves
-from diffs_mixed.prediction.predictor import Predictor
+from diffs_mixed.prediction.predictor import SCALES
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.reduce.basis import orthonormal_terms
@@ -68,7 +69,7 @@ class MixedTransferResults(LikelihoodModelResults):
     Attributes
     ----------
     scale : float
-        The residual variance σ², averaged over the domains.
+        The residual variance σ², averaged over the domains; 1 for a family that has none.
     nobs : int
         The number of rows used.
     model : MixedTransferModel
@@ -306,6 +307,22 @@ class MixedTransferResults(LikelihoodModelResults):
     def method(self) -> str:
         """The method that found the subgroups."""
         return self._fit.problem.options.method
+
+    @property
+    def family(self) -> str:
+        """The name of the response's family."""
+        return self._fit.problem.options.family
+
+    @property
+    def family_params(self) -> pd.Series:
+        """The negative binomial's ``theta``, or the ``zero_share`` of a zero-inflated count."""
+        return self._findings.family_table["estimate"].rename(None)
+
+    @property
+    def thresholds(self) -> pd.Series | None:
+        """Of an ordinal response: P(y ≤ j) = F(threshold j − η). Subgroup 1's intercept is 0."""
+        table = self._findings.threshold_table(self.model._spec)
+        return None if table is None else table["estimate"].rename("threshold")
 
     @property
     def _domains(self) -> pd.Index:
@@ -581,6 +598,8 @@ class MixedTransferResults(LikelihoodModelResults):
         It takes the place of the correction that `domain_means` makes.
         """
         spec = self.model._spec
+        if self._fit.generalized is not None:
+            raise OptionError(f"The jackknife needs family='gaussian', not {self.family!r}.")
         if spec.time is None:
             raise OptionError("The jackknife splits the rows by time. Name that column as time=.")
         return self.params - half_panel_bias(
@@ -592,8 +611,8 @@ class MixedTransferResults(LikelihoodModelResults):
     # Prediction
 
     @cached_property
-    def _predictor(self) -> Predictor:
-        return Predictor.of(self._coefficients, self.model._spec, self.model._source)
+    def _predictor(self) -> kinds.AnyPredictor:
+        return kinds.predictor_of(self._coefficients, self.model._spec, self.model._source)
 
     @cached_property
     def _fittedvalues(self) -> pd.Series:
@@ -601,7 +620,7 @@ class MixedTransferResults(LikelihoodModelResults):
 
     @property
     def fittedvalues(self) -> pd.Series:
-        """Xβ + Zα + Ru for the rows used, on the data's index."""
+        """`predict` for the rows used, on the data's index."""
         return independent_copy(self._fittedvalues)
 
     @cached_property
@@ -621,6 +640,7 @@ class MixedTransferResults(LikelihoodModelResults):
         groups: Any = None,
         subgroup: Any = None,
         exog: Any = None,
+        which: str = "mean",
     ) -> pd.Series:
         """The predicted mean of each row, on the data's index; NaN for an incomplete row.
 
@@ -640,14 +660,17 @@ class MixedTransferResults(LikelihoodModelResults):
             Give this subgroup's mean curve Xβ + Zα_k in every row. `data` then needs no domains.
         exog
             statsmodels' name for `data`.
+        which
+            ``"mean"`` is on the response's scale, and averages over what is unknown of the domain.
+            ``"linear"`` is on the link's. ``"prob"`` is a frame of each category's chance.
         """
         if exog is not None and data is not None:
             raise OptionError("exog is another name for data. Pass only one of them.")
         data = data if exog is None else exog
         predictor, level = self._predictor_for(subgroup, level)
-        return predictor.predict(data, level, groups)
+        return predictor.predict(data, level, groups, one_of("which", which, SCALES))
 
-    def _predictor_for(self, subgroup: Any, level: str) -> tuple[Predictor, str]:
+    def _predictor_for(self, subgroup: Any, level: str) -> tuple[kinds.AnyPredictor, str]:
         if subgroup is None:
             return self._predictor, level
         one_of("level beside subgroup=:", level, ("domain", "subgroup"))
@@ -668,7 +691,7 @@ class MixedTransferResults(LikelihoodModelResults):
         weighted, intervals for an observation need them.
         """
         predictor, level = self._predictor_for(subgroup, level)
-        return PredictionResults(predictor, data, level, groups, weights)
+        return kinds.prediction(predictor, data, level, groups, weights)
 
     def transfer(
         self, data: Any, assign: str = "likelihood", *, groups: Any = None, weights: Any = None
@@ -688,7 +711,7 @@ class MixedTransferResults(LikelihoodModelResults):
         groups, weights
             As in :func:`mixed_transfer`, if they are not under the names that the fit was given.
         """
-        return TransferResults(self._predictor, data, assign, groups, weights)
+        return kinds.transfer(self._predictor, data, assign, groups, weights)
 
     # Diagnostics
 
@@ -793,6 +816,7 @@ class MixedTransferResults(LikelihoodModelResults):
 
         It needs no old rows, and keeps none. The search is run again, so domains can change
         their subgroup, but the subgroups keep their numbers. ρ and the rule for wild rows are held.
+        A family other than the Gaussian does need the old rows, and keeps them for the next update.
 
         Parameters
         ----------
@@ -809,6 +833,12 @@ class MixedTransferResults(LikelihoodModelResults):
         known = self._domains if source.lone is None else self._domains.append(source.lone.index)
         rows = read_new(spec, data, groups=groups, weights=weights, domains=known, to_fit=True)
         labels = updating.known_labels(self._fit, rows, subgroups)
+        if self._fit.generalized is not None:
+            reductions = updating.with_all_rows(self._fit, spec, source, rows)
+            spec = replace(spec, weighted=weights is not None)
+            model = copy.copy(self.model)._attach(spec, reductions.source)
+            model._reductions = reductions
+            return model._fit(replace(self._fit.asked, subgroups=labels))
         with tuned_numpy():
             reduction = updating.with_new_rows(self._fit, source, rows)
         reduction = reduction._replace(first=updated_first(self._fit, source, rows, reduction.rows))
@@ -822,6 +852,8 @@ class MixedTransferResults(LikelihoodModelResults):
         The rows are this ``"fit"``, the mixed model with one subgroup (``"gls"``) and pooled least
         squares (``"ols"``). The columns are ``rmse``, its standard error ``rmse_se``, that of its
         difference from the first row, ``difference_se``, and the ``coverage`` of 95% intervals.
+        For another family than the Gaussian the last row is the pooled ``"glm"``, and the columns
+        are ``log_loss``, ``log_loss_se`` and ``difference_se``.
         """
         return cross_validate(
             self._fit, self.model._spec, self.model._source, n_rows, n_folds, seed
@@ -834,10 +866,8 @@ class MixedTransferResults(LikelihoodModelResults):
         if fit.grouping.names is not None:  # they may have been given row by row
             options = replace(fit.problem.options, subgroups=self.subgroups)
             fit = replace(fit, problem=replace(fit.problem, options=options))
-        if fit.serial is not None:
-            fit = replace(fit, serial=fit.serial.without_rows())
-        rows = source.absent("remove_data() has removed")
-        model = copy.copy(self.model)._attach(self.model._spec, rows, reduction_of(fit, rows))
+        fit, rows = fit.without_rows(), source.absent("remove_data() has removed")
+        model = copy.copy(self.model)._attach(self.model._spec, rows, summaries_of(fit, rows))
         self.__dict__.clear()
         MixedTransferResults.__init__(self, model, fit)
 

@@ -41,9 +41,9 @@ def logliks(domains: Quadrature, params: Params, labels: Array | None = None) ->
 
 def sufficient(
     domains: Quadrature, params: Params, accuracy: Accuracy, labels: Array | None = None
-) -> tuple[Quadrature, float]:
-    """With the first rule, from the present one, that the next confirms; and their difference."""
-    here, error = None, 0.0
+) -> Quadrature:
+    """With the first rule, from the present one, that the next confirms."""
+    here = None
     while (finer := domains.finer()) is not None:
         here = logliks(domains, params, labels) if here is None else here
         there = logliks(finer, params, labels)
@@ -52,17 +52,17 @@ def sufficient(
         if error < accuracy.allowed(domains.n_domains):
             break
         domains, here = finer, there
-    return domains, error
+    return domains
 
 
 def accurate_maximum(
     domains: Quadrature, start: Params, accuracy: Accuracy, labels: Array | None = None
 ) -> Maximum:
-    enough = sufficient(domains, start, accuracy, labels)[0]
+    enough = sufficient(domains, start, accuracy, labels)
     while True:
         top = climb(enough, start, effort=accuracy.effort(domains.n_domains), labels=labels)
         level, start = enough.level, top.parameters
-        if (enough := sufficient(enough, start, accuracy, labels)[0]).level == level:
+        if (enough := sufficient(enough, start, accuracy, labels)).level == level:
             return top
 
 

@@ -7,6 +7,7 @@ from scipy.special import chdtri
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.domains import Domains
 from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.prior import log_prior
 from diffs_mixed.engine.reduced import NO_WITHIN_VARIATION, Reduced
@@ -137,7 +138,7 @@ def draw(
     return draw_response(data, local, params.beta, scale, rng, stretch)
 
 
-def draw_members(params: Params, data: Reduced, rng: np.random.Generator) -> Array:
+def draw_members(params: Params, data: Reduced | Domains, rng: np.random.Generator) -> Array:
     """(M,) a subgroup for each domain, by the shares or the membership's logit."""
     prior = np.exp(log_prior(params.logits, data.terms))
     return draw_labels(np.broadcast_to(prior, (params.count, data.n_domains)), rng)

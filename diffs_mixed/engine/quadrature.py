@@ -27,6 +27,10 @@ class Posterior(NamedTuple):
     covariance: Array  # (K, r, r, M)
     third: Array  # (K, r³, M) about the mean; or (K, 0, M), for none
 
+    def mean_in(self, labels: Array) -> Array:
+        """(r, M) in the domains' own subgroups."""
+        return self.mean[labels, :, np.arange(len(labels))].T
+
 
 @dataclass(frozen=True)
 class Quadrature:
@@ -50,7 +54,7 @@ class Quadrature:
 
     def own(self, params: Params, k: int) -> Array:
         """The family's own parameters in a subgroup."""
-        return np.log(params.scales[[k]] * self.unit**2) if self.family.has_scale else params.shape
+        return self.family.own(params.shape, params.scales[k] * self.unit**2)
 
     def _columns(self, rows: Responses) -> tuple[Array, Array]:
         """The fixed ones, [Z X], and the random ones."""

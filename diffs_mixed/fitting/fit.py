@@ -11,6 +11,7 @@ from scipy.special import softmax
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.options import FitOptions
 from diffs_mixed.base.typing import Array
+from diffs_mixed.design.layout import INTERCEPT
 from diffs_mixed.engine import domainwise
 from diffs_mixed.engine.accuracy import FINAL
 from diffs_mixed.engine.covariance import SHARED
@@ -103,6 +104,10 @@ class Fit:
         """That suits a maximum of that likelihood."""
         return None if self.generalized is None else FINAL.effort(len(self.labels))
 
+    def without_rows(self) -> "Fit":
+        own = self.generalized and replace(self.generalized, responses=None)
+        return replace(self, serial=self.serial and self.serial.without_rows(), generalized=own)
+
     @property
     def labels(self) -> Array:
         return self.estimate.labels
@@ -124,6 +129,16 @@ class Fit:
         layout = self.problem.basis.layout
         own = (f"subgroup[{k}]:{term}" for k in self.names for term in layout.heterogeneous)
         return pd.Index([*layout.common, *own])
+
+    @property
+    def ordinal_intercepts(self) -> Array:
+        """Their positions among those, of which the first is 0 by convention. Other families
+        have none."""
+        if self.generalized is None or not self.generalized.family.n_held:
+            return np.zeros(0, np.intp)
+        layout = self.problem.basis.layout
+        terms = [*layout.common, *layout.heterogeneous * len(self.sizes)]
+        return np.flatnonzero(np.array(terms) == INTERCEPT)
 
     @property
     def beta_of_rows(self) -> Array:

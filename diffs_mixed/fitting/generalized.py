@@ -20,6 +20,7 @@ class Generalized:
     posterior: Posterior
     is_unbounded: Array  # for β and each α_k, whether the likelihood has no maximum in it
     is_stuck: Array  # (M,) whether all of a domain's responses are at one end of their range
+    fingerprint: Array  # (d,) sums over all rows, by which to tell that two fits have the same
     responses: Quadrature | None = None  # which hold rows, and so are never saved
 
     def reordered(self, order: Array, p: int) -> "Generalized":
@@ -32,6 +33,3 @@ class Generalized:
             posterior=Posterior(*(moment[order] for moment in self.posterior)),
             is_unbounded=np.append(self.is_unbounded[:p], in_alpha),
         )
-
-    def without_rows(self) -> "Generalized":
-        return replace(self, responses=None)

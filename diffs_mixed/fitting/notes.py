@@ -117,6 +117,13 @@ def _on_wild_domains(fit: Fit) -> Iterator[Note]:
         yield Note(text, None if fit.error_model.estimates_weights else OutlierWarning)
 
 
+def total_effect_text(name: str, effect: float, low: float, high: float) -> str:
+    return (
+        f"In all, {name} has an effect of {effect:.4g} ({low:.4g} to {high:.4g}), of which its "
+        "coefficient below is the part within subgroups."
+    )
+
+
 def separation_note(prior: Prior, terms: Array | None, columns: tuple[str, ...]) -> str | None:
     direction = separating_direction(prior, terms)
     if direction is None:

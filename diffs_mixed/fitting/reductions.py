@@ -46,6 +46,7 @@ class Reductions:
         self.source = source
         self._known: dict[tuple[bool, Any], Reduction] = {}
         self.held: Reduction | None = None  # if there are no rows
+        self.earlier: Array | None = None  # as in `Reduction`, if an update has kept the rows
         self._table: ResponseTable | None = None
 
     def adopt(self, reduction: Reduction) -> None:
@@ -68,7 +69,8 @@ class Reductions:
 
         new = Reductions(encoded(self.source))
         new._known = {key: changed(reduction) for key, reduction in self._known.items()}
-        new.held, new._table = self.held and changed(self.held), self._table
+        new.held = self.held and changed(self.held)
+        new.earlier, new._table = self.earlier, self._table
         return new
 
     @property

@@ -11,15 +11,22 @@ from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
 from diffs_mixed.design.columns import sort_order
+from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.labels import lookalike_note
 from diffs_mixed.design.model_frame import display_name
 from diffs_mixed.engine.residuals import sums_at
-from diffs_mixed.exceptions import InputError, LabelWarning, OptionError, OutlierWarning
+from diffs_mixed.exceptions import (
+    InputError,
+    LabelWarning,
+    OptionError,
+    OutlierWarning,
+    StorageError,
+)
 from diffs_mixed.fitting.auto import robust
 from diffs_mixed.fitting.continuing import continued, last_times, warn_of_restarts
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import wild_row_notes
-from diffs_mixed.fitting.reductions import Reduction, reduction_of, with_terms
+from diffs_mixed.fitting.reductions import Reduction, Reductions, reduction_of, with_terms
 from diffs_mixed.reduce.reduction import (
     as_summaries,
     orthonormal_reduction,
@@ -28,6 +35,7 @@ from diffs_mixed.reduce.reduction import (
 )
 from diffs_mixed.reduce.screening import History, judge
 from diffs_mixed.rows.contents import NEVER
+from diffs_mixed.rows.joined import JoinedRows
 from diffs_mixed.rows.lone import lone_spans, lone_summaries
 from diffs_mixed.rows.memory import varies_error
 from diffs_mixed.rows.reading import require_no_codes
@@ -65,6 +73,29 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
     if total.serial and old.serial and (restarts := total.serial.restarts - old.serial.restarts):
         warn_of_restarts(fit, restarts)
     return total
+
+
+def with_all_rows(fit: Fit, spec: Encoding, old_rows: Rows, new_rows: Rows) -> Reductions:
+    """For a family other than the Gaussian, whose old rows no sums can stand for."""
+    if not old_rows.readable:
+        raise StorageError(
+            f"An update under family={fit.problem.options.family!r} needs the training rows, which "
+            f"{old_rows.why}. Fit the old rows and the new together; transfer() needs no old rows."
+        )
+    require_no_codes(new_rows)
+    reductions = Reductions(rows := JoinedRows(old_rows.encoded_by(spec), new_rows))
+    at_old, at_new = (rows.domains.get_indexer(part.domains) for part in (old_rows, new_rows))
+    rows.spans = _time_spans(rows.domains, (old_rows.spans, at_old), (new_rows.spans, at_new))
+    reductions.earlier = _earlier(fit, at_old, len(rows.domains))
+    return reductions
+
+
+def _earlier(fit: Fit, at: Array, n_domains: int) -> Array:
+    """See `Reduction`. The fit's domains are now `at` these positions."""
+    earlier = np.zeros(n_domains, np.int64)
+    if fit.grouping.names is None:
+        earlier[at] = fit.names[fit.labels]
+    return earlier
 
 
 def _history(fit: Fit, old: Reduction, transform: Array) -> History:
@@ -111,9 +142,7 @@ def _joined(fit: Fit, old: Reduction, new_rows: Rows) -> Reduction:
         sums[at_old] = old.residual_sums
         sums[at_new] += residual_sums(new_rows, old.basis, reduce_summaries(new, data.q))
         sums *= (basis.transform[-1, -1] / old.basis.transform[-1, -1]) ** 2
-    earlier = np.zeros(len(domains), np.int64)
-    if fit.grouping.names is None:
-        earlier[at_old] = fit.names[fit.labels]
+    earlier = _earlier(fit, at_old, len(domains))
     if serial is not None:
         assert spans is not None and last is not None
         times = LastRows.at(

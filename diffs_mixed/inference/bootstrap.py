@@ -1,6 +1,7 @@
 """Intervals for β and α that allow for wrong labels, by a studentized bootstrap."""
 
 import textwrap
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import IdentificationError, OptionError
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.coefficients import Coefficients
+from diffs_mixed.inference.family_draws import ByQuadrature
 from diffs_mixed.inference.refits import AsFitted, Refit, UncertainLabels, WholeDomains
 from diffs_mixed.inference.resampling import DrawFailed, Draws
 from diffs_mixed.search.order import canonical_order
@@ -34,7 +36,8 @@ class BootstrapResults:
         The fit's own `params` less these.
     stability : Series
         By domain, the share of draws in which it keeps its subgroup when its own estimate is
-        moved by its sampling error and the subgroups are those estimated from the draw.
+        moved by its sampling error and the subgroups are those estimated from the draw. For a
+        family other than the Gaussian, only the subgroups move.
     draws : DataFrame
         For each draw that succeeded, `params` plus its studentized error.
     n_boot, n_failed : int
@@ -102,9 +105,15 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
     problem, clustered = fit.problem, fit.problem.options.cov_type == "cluster"
     with tuned_numpy():
         order = canonical_order(problem.evidence, len(problem.domains))
-        model = _model_to_draw_from(fit, order)
+        model: ByQuadrature | AsFitted | UncertainLabels
+        draw: Callable[[np.random.Generator], Refit]
+        if fit.generalized is None:
+            model = _model_to_draw_from(fit, order)
+            draw = WholeDomains(model) if clustered else model
+        else:
+            draw = model = ByQuadrature.of(fit, order, clustered)
     refits, kept = [], np.zeros(len(order))
-    for refit in runs.run(WholeDomains(model) if clustered else model, "Bootstrapping"):
+    for refit in runs.run(draw, "Bootstrapping"):
         refits.append(refit.coefficients)
         kept[order] += refit.kept_label
 
@@ -170,7 +179,7 @@ def _scope_notes(fit: Fit) -> list[str]:
         notes.append("The partition was given, so every draw keeps it.")
     else:
         notes.append(f"The count of subgroups is held at {len(fit.sizes)}.")
-    if fit.grouping.probabilities is not None and not fit.is_certain:
+    if _has_fixed_labels(fit) and not fit.is_certain:
         remedy = " With domain_effects=True in place of dummies they are not."
         notes.append("So are the labels." + remedy * (fit.grouping.mixture is None))
     if fit.problem.options.cov_type == "cluster":

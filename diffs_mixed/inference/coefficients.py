@@ -64,7 +64,12 @@ class Coefficients:
         """`params`, with arbitrary values where the data determine none."""
         solution = self.fit.estimate.solution
         alpha, beta = self.fit.problem.basis.coefficients(solution.alpha, solution.beta)
-        return np.r_[beta, alpha.ravel()]
+        return np.r_[beta, alpha.ravel()] * self._is_free
+
+    @cached_property
+    def _is_free(self) -> Array:
+        """(n,) False for one that is 0 by convention, and so not by rounding."""
+        return ~np.isin(np.arange(len(self.names)), self.fit.ordinal_intercepts[:1])
 
     @cached_property
     def _determined(self) -> Array:
@@ -78,15 +83,17 @@ class Coefficients:
     def contrast(self, matrix: Array) -> Array:
         """(h,) `matrix @ params` for an (h, n) matrix, which may not need what is undetermined."""
         p, q = self.fit.problem.data.p, self.fit.problem.data.q
+        is_open = matrix[:, self.fit.is_undetermined].any()
         if (null := self.fit.estimate.solution.null) is not None:
             on_alpha = matrix[:, p:].reshape(len(matrix), -1, q)
             working = on_alpha.swapaxes(0, 1) @ self.fit.problem.basis.fixed_map[:q, :q]
             sizes = np.linalg.norm(working, axis=2)
-            if (np.linalg.norm(working @ null, axis=2) > UNDETERMINED * sizes).any():
-                raise IdentificationError(
-                    "The hypothesis needs a coefficient that the data do not determine: "
-                    f"{listed(self.names[np.isnan(self.params)])}. Leave that out."
-                )
+            is_open = (np.linalg.norm(working @ null, axis=2) > UNDETERMINED * sizes).any()
+        if is_open:
+            raise IdentificationError(
+                "The hypothesis needs a coefficient that the data do not determine: "
+                f"{listed(self.names[np.isnan(self.params)])}. Leave that out."
+            )
         return matrix @ self._solved
 
     def of_beta(self, values: Array) -> Array:
@@ -141,7 +148,8 @@ class Coefficients:
 
     @cached_property
     def bse(self) -> Array:
-        return np.sqrt(self.errors.middle.diagonal(self.roots).clip(0)) * self._determined
+        variances = self.errors.middle.diagonal(self.roots).clip(0) * self._is_free
+        return np.sqrt(variances) * self._determined
 
     @cached_property
     def df(self) -> Array:
@@ -214,6 +222,9 @@ class Coefficients:
         )
         if (null := fit.estimate.solution.null) is not None:
             statistics[(null[i] + null[j]).any(axis=(1, 2))] = np.nan
+        if fit.generalized is not None:
+            is_open = np.count_nonzero(self.of_alpha(fit.is_undetermined), axis=1) > 0
+            statistics[is_open[i] | is_open[j]] = np.nan
         if isinstance(self.given_labels, Clustered):
             # n domains give a sandwich of rank n − 1; a lone one has the model's full rank.
             ranks = np.where(fit.sizes > 1, fit.sizes - 1, q)

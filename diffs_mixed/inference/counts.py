@@ -21,6 +21,7 @@ from diffs_mixed.inference.classification import (
     relative_entropy,
     total_entropy,
 )
+from diffs_mixed.inference.family_draws import OneMore
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.inference.resampling import Draws
 from diffs_mixed.methods.mixture import best_maxima
@@ -77,7 +78,16 @@ class _Null:
     parameters: Params
     seed: int
 
-    def gain(self, domains: Gaussian) -> float:
+    @classmethod
+    def of(cls, fewer: Fit) -> "_Null":
+        problem = fewer.problem
+        data = some_domains(problem.data, canonical_order(problem.evidence, len(fewer.labels)))
+        model = fewer.estimate.model._replace(sharing=problem.sharing())
+        start = fewer.estimate.params(data, fewer.prior)
+        return cls(Gaussian(data, model), start, problem.options.seed)
+
+    def gain(self, drawn: Gaussian | None = None) -> float:
+        domains = drawn or self.domains
         data, model, count = domains.data, domains.model, self.parameters.count
         evidence = gather_evidence(data, model.variances)
 
@@ -98,13 +108,9 @@ class _Null:
 
 
 def _pvalue(fewer: Fit, n_boot: int, seed: int) -> float:
-    problem, runs = fewer.problem, Draws[float](n_boot, seed, least=1)
+    runs = Draws[float](n_boot, seed, least=1)
     with tuned_numpy():
-        order = canonical_order(problem.evidence, len(fewer.labels))
-        data = some_domains(problem.data, order)
-        model = fewer.estimate.model._replace(sharing=problem.sharing())
-        start = fewer.estimate.params(data, fewer.prior)
-        null = _Null(Gaussian(data, model), start, problem.options.seed)
-        observed = null.gain(null.domains)
+        null = _Null.of(fewer) if fewer.generalized is None else OneMore.of(fewer)
+        observed = null.gain()
     gains = np.fromiter(runs.run(null, f"Testing {len(fewer.sizes) + 1} subgroups"), float)
     return float((1 + (gains >= observed - 1e-6).sum()) / (1 + len(gains)))

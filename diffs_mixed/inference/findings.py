@@ -2,13 +2,16 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
+from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.glmm.response import level_names
 from diffs_mixed.fitting.separation import Separation, separation
 from diffs_mixed.fitting.stages import estimate_partition
 from diffs_mixed.inference import own, tables
@@ -59,6 +62,10 @@ class Findings:
     def random_effects(self) -> Array:
         """(M, r) the predicted u of each domain."""
         fit = self.fit
+        if fit.generalized is not None:
+            return (
+                fit.generalized.posterior.mean_in(fit.labels).T @ fit.estimate.assumptions.to_user.T
+            )
         in_user_units = replace(fit.estimate.variances, design=fit.estimate.assumptions.to_user)
         return la.apply(in_user_units.local_factor(fit.labels), fit.spherical_effects).T
 
@@ -79,7 +86,8 @@ class Findings:
         """For each global column that was chosen as a membership term, its coefficient in the fit
         of one subgroup, and the 95% interval of that."""
         fit, layout = self.fit, self.fit.problem.basis.layout
-        if not layout.membership or all(choice.name != "membership" for choice in fit.choices):
+        is_chosen = any(choice.name == "membership" for choice in fit.choices)
+        if not (layout.membership and is_chosen) or fit.generalized is not None:
             return {}
         # The subgroups then make the random effects far from Gaussian, and unequal.
         cov_type = "nonrobust" if fit.problem.data.within_by_domain is None else "cluster"
@@ -88,6 +96,25 @@ class Findings:
         pooled = Coefficients(Fit(problem, grouping, estimate, fit.error_model))
         table = np.c_[pooled.params, pooled.intervals(0.05)]
         return {name: table[layout.common.index(name)] for name in layout.membership}
+
+    @property
+    def family_table(self) -> pd.DataFrame:
+        """The family's own parameters and their standard errors, but for σ² and thresholds."""
+        if (own := self.fit.generalized) is None:
+            return pd.DataFrame(columns=["estimate", "se"], dtype=float)
+        values, step = pd.Series(own.family.named(own.shape), dtype=float), 1e-7
+        moved = [[*own.family.named(own.shape + step * e).values()] for e in np.eye(len(own.shape))]
+        slopes = (np.reshape(moved, (len(own.shape), len(values))) - values.to_numpy()) / step
+        errors = np.linalg.norm(slopes.T @ own.own_root[0, : len(own.shape)], axis=1)
+        return pd.DataFrame({"estimate": values, "se": errors})
+
+    def threshold_table(self, spec: Encoding) -> pd.DataFrame | None:
+        """Of an ordinal response, with their standard errors."""
+        if (own := self.fit.generalized) is None or not own.family.n_held:
+            return None
+        names = [f"{low}|{high}" for low, high in pairwise(level_names(spec, own.family))]
+        errors = np.linalg.norm(own.own_root[0], axis=1)
+        return pd.DataFrame({"estimate": own.shape, "se": errors}, names)
 
     @cached_property
     def separation(self) -> Separation:

@@ -14,6 +14,7 @@ from diffs_mixed.engine.covariance import VarianceModel
 from diffs_mixed.engine.reduced import Reduced, some_domains
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.inference.family_draws import OneMore
 from diffs_mixed.inference.resampling import DrawFailed, Draws
 from diffs_mixed.methods.base import Problem
 from diffs_mixed.methods.diffs import gain_over_one, has_room_for_two
@@ -29,6 +30,10 @@ from diffs_mixed.search.tuning import TUNING
 _SHAPE_NOTE = (
     "Flat-topped or curved clouds of domains can also lead to rejection. Whether a gap separates "
     "the subgroups is in results.separation_tests."
+)
+_FAMILY_NOTE = (
+    "Skewed random effects can also lead to rejection. Whether a gap separates the subgroups is in "
+    "results.separation_tests."
 )
 
 
@@ -81,6 +86,8 @@ class HomogeneityTest:
 def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
     """A test of the data: the fit's method, partition and membership terms play no part in it."""
     runs: Draws[float] = Draws(n_boot, seed, least=1)
+    if fit.generalized is not None:
+        return _family_test(fit, runs)
     problem = replace(fit.problem, data=replace(fit.problem.data, terms=None))
     variances = _given_variances(problem)
     with tuned_numpy():
@@ -102,6 +109,25 @@ def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
         n_boot=runs.n_boot,
         n_failed=runs.n_failed,
         notes=(*runs.notes, *_scope_notes(fit, variances)),
+    )
+
+
+def _family_test(fit: Fit, runs: Draws[float]) -> HomogeneityTest:
+    """Against two subgroups, with Gaussian random effects."""
+    with tuned_numpy():
+        null = OneMore.of(fit, pooled=True)
+        statistic = null.gain()
+    gains = np.fromiter(runs.run(null, "Testing for subgroups"), float)
+    effects = "Gaussian" if fit.estimate.assumptions.r else "no"
+    return HomogeneityTest(
+        statistic=statistic,
+        pvalue=float((1 + (gains >= statistic).sum()) / (1 + len(gains))),
+        null=f"All domains share one α, with {effects} random effects.",
+        null_statistics=gains,
+        tail_df=np.inf,
+        n_boot=runs.n_boot,
+        n_failed=runs.n_failed,
+        notes=(*runs.notes, _FAMILY_NOTE),
     )
 
 

@@ -7,6 +7,7 @@ from scipy.linalg import solve_triangular
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.engine.families.poisson import Poisson
 from diffs_mixed.engine.reduced import Reduced, total_products
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fitting.fit import Fit
@@ -32,6 +33,8 @@ def _obstacle(
     full: Fit, restricted: Fit, first: Encoding, second: Encoding, sources: tuple[Rows, Rows]
 ) -> str | None:
     a, b = full.problem.basis.layout, restricted.problem.basis.layout
+    if reason := _of_families(full, restricted):
+        return reason
     if any(f.outliers and len(f.outliers.index) for f in (full, restricted)):
         return (
             "the weights of wild rows come from the residuals, and leave no likelihood to compare. "
@@ -99,6 +102,14 @@ def _chosen_alone(full: Fit, restricted: Fit) -> str:
     )
 
 
+def _of_families(full: Fit, restricted: Fit) -> str | None:
+    larger, smaller = (fit.generalized and fit.generalized.family for fit in (full, restricted))
+    is_poisson = type(smaller) is Poisson and isinstance(larger, Poisson)
+    if larger != smaller and not is_poisson:
+        return "their families, links or limits differ. Give both the same family=."
+    return None
+
+
 def _at_one_correlation(fits: tuple[Fit, Fit], sources: tuple[Rows, Rows]) -> list[Reduced] | None:
     """Both fits' data, with the rows of one read again at the other's ρ if that differs."""
     data = [fit.problem.data for fit in fits]
@@ -123,6 +134,17 @@ def _same_rows(fits: tuple[Fit, Fit], sources: tuple[Rows, Rows], by_name: bool)
     # Arrays' columns are named by position, so that only their constants are known to match.
     shared = {*a.heterogeneous, *a.common} & {*b.heterogeneous, *b.common}
     shared &= shared if by_name else {a.constant} & {b.constant}
+    if fits[0].generalized and fits[1].generalized:
+        left, right = (
+            [
+                own.fingerprint[layout.columns.index(name)]
+                for name in shared
+                if name in layout.columns[: len(own.fingerprint) - 1]
+            ]
+            + [own.fingerprint[-1]]
+            for own, layout in ((fits[0].generalized, a), (fits[1].generalized, b))
+        )
+        return bool(np.allclose(left, right, rtol=1e-9, atol=1e-9 * np.abs(left).max()))
     local = sorted(shared & {*a.heterogeneous} & {*b.heterogeneous})
     names = [*local, *sorted(shared.difference(local))]
     columns = [_in_working_columns(problem.basis, names) for problem in (first, second)]

@@ -28,6 +28,10 @@ def own_tables(fit: Fit) -> tuple[pd.DataFrame, pd.DataFrame]:
         unseen = missed > 1e-6 * np.linalg.norm(mapping, axis=1)[:, None]
         for values in params, variances:
             values[:, partial] = np.where(unseen, np.nan, values[:, partial])
+    if fit.generalized is not None:  # their likelihood rises for ever
+        params, variances = (
+            np.where(fit.generalized.is_stuck, np.nan, v) for v in (params, variances)
+        )
     domains = fit.problem.domains
     return pd.DataFrame(params.T, domains, names), pd.DataFrame(
         np.sqrt(variances).T, domains, names

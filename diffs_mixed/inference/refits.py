@@ -179,9 +179,7 @@ class WholeDomains:
 
     def __call__(self, rng: np.random.Generator) -> Refit:
         labels = self.model.labels
-        sizes, order = np.bincount(labels), np.argsort(labels, kind="stable")
-        domains = order[(np.cumsum(sizes) - sizes)[labels] + rng.integers(sizes[labels])]
-        drawn = some_domains(self.model.data, domains)
+        drawn = some_domains(self.model.data, within_subgroups(labels, rng))
         try:
             rows = identification.subgroup_rows(drawn, labels)
             identification.require_global_effects(drawn, rows, self.model.basis.layout, False)
@@ -193,6 +191,12 @@ class WholeDomains:
         ):
             raise DrawFailed("the domains drawn did not determine a subgroup's coefficient")
         return self.model.refit(drawn, labels, rng)
+
+
+def within_subgroups(labels: Array, rng: np.random.Generator) -> Array:
+    """(M,) for each domain, one of the same subgroup."""
+    sizes, order = np.bincount(labels), np.argsort(labels, kind="stable")
+    return order[(np.cumsum(sizes) - sizes)[labels] + rng.integers(sizes[labels])]
 
 
 def matched(membership: Array, drawn: Array) -> Array:

@@ -13,10 +13,13 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.engine.reduced import some_domains
 from diffs_mixed.exceptions import IdentificationError, OptionError
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.glmm.response import coded
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reductions, reduction_of, with_terms
 from diffs_mixed.inference.coefficients import Coefficients
 from diffs_mixed.prediction.assignment import place
+from diffs_mixed.prediction.glmm import placement
+from diffs_mixed.prediction.glmm.predictor import FamilyPredictor, measured
 from diffs_mixed.prediction.predictor import Predictor
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.reduce.reduction import as_summaries, orthonormal_reduction
@@ -56,10 +59,12 @@ def cross_validate(
                     f"Without the domains of one fold the model cannot be fitted. {error}"
                 ) from error
             test = rows.only(held & shown), rows.only(held & scored)
-            parts.append([_score(each, spec, *test) for each in fits])
+            score = _score if fit.generalized is None else _log_losses
+            parts.append([score(each, spec, *test) for each in fits])
             bar.update()
     domains = np.concatenate([codes[scored & (folds[codes] == f)] for f in range(n_folds)])
-    return _table(np.concatenate(parts, axis=2), domains, list(rivals))
+    table = _table if fit.generalized is None else _loss_table
+    return table(np.concatenate(parts, axis=2), domains, list(rivals))
 
 
 def _rivals(fit: Fit) -> dict[str, FitOptions]:
@@ -77,7 +82,8 @@ def _rivals(fit: Fit) -> dict[str, FitOptions]:
         "correlation": None,
         "domain_means": False,
     }
-    return {"fit": options, "gls": checked_options(one), "ols": checked_options(pooled)}
+    simplest = "ols" if fit.generalized is None else "glm"
+    return {"fit": options, "gls": checked_options(one), simplest: checked_options(pooled)}
 
 
 def _training(fit: Fit, rows: MemoryRows, kept: Array) -> Reductions:
@@ -85,6 +91,7 @@ def _training(fit: Fit, rows: MemoryRows, kept: Array) -> Reductions:
     reductions = Reductions(rows)
     if (
         fit.serial is None
+        and fit.generalized is None
         and fit.outliers is None
         and fit.problem.data.within_by_domain is not None
     ):
@@ -107,6 +114,37 @@ def _score(fit: Fit, spec: Encoding, shown: MemoryRows, scored: MemoryRows) -> A
     prediction, rows = PredictionResults(predictor, None, level, None, None), scored.encoded()
     y, (low, high) = rows.design[:, -1] + rows.offset, prediction.conf_int(obs=True).T
     return np.array([rows.weights, (y - prediction.predicted_mean) ** 2, (low <= y) & (y <= high)])
+
+
+def _log_losses(fit: Fit, spec: Encoding, shown: MemoryRows, scored: MemoryRows) -> Array:
+    """(2, n) each scored row's trials, or 1, and minus the log of their predicted chance."""
+    predictor, rows = FamilyPredictor.of(fit, spec, scored), scored.encoded()
+    if shown.nobs:
+        predictor = predictor.including(placement.place(fit, shown), scored)
+    batches = predictor.batches(rows, "domain" if shown.nobs else "population")
+
+    def losses(y: Array) -> Array:
+        return -measured(batches, lambda batch: batch.law.log_density(y[batch.at]), y.shape)
+
+    assert rows.response is not None
+    y, ones = rows.response.astype(float), np.ones(scored.nobs)
+    if rows.trials is None:
+        return np.array([ones, losses(coded(predictor.family, y, spec.layout.response))])
+    return np.array([rows.trials, y * losses(ones) + (rows.trials - y) * losses(0 * ones)])
+
+
+def _loss_table(scores: Array, domains: Array, names: list[str]) -> pd.DataFrame:
+    """From scores (3 fits, 2, n). Domains are the units."""
+    (sizes, losses), domains = scores.swapaxes(0, 1), pd.factorize(domains)[0]
+    means, count = losses.sum(axis=1) / sizes[0].sum(), domains.max() + 1
+    parts = np.array([np.bincount(domains, row) for row in losses - means[:, None] * sizes])
+    parts *= np.sqrt(count / max(count - 1, 1)) / sizes[0].sum()
+    columns = {
+        "log_loss": means,
+        "log_loss_se": np.linalg.norm(parts, axis=1),
+        "difference_se": np.linalg.norm(parts - parts[0], axis=1),
+    }
+    return pd.DataFrame(columns, names)
 
 
 def _table(scores: Array, domains: Array, names: list[str]) -> pd.DataFrame:

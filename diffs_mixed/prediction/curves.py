@@ -11,8 +11,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import lags_of, stored_columns
 from diffs_mixed.exceptions import InputError, OptionError
-from diffs_mixed.prediction.predictor import Predictor
-from diffs_mixed.prediction.results import PredictionResults
+from diffs_mixed.prediction.kinds import AnyPredictor, prediction
 from diffs_mixed.rows.source import Rows
 
 _POINTS = 101
@@ -32,8 +31,8 @@ class Curves:
     row_domains: Array  # (n,) positions among the fit's domains, or −1
 
 
-def subgroup_curves(predictor: Predictor, source: Rows, x: Any) -> Curves:
-    spec = predictor.spec.without_membership()
+def subgroup_curves(predictor: AnyPredictor, source: Rows, x: Any) -> Curves:
+    spec = predictor.spec.without_membership().without_trials()
     x = _chosen_column(spec, x)
     used = list(dict.fromkeys(stored_columns(spec.factors[:-1])))
     frame = source.columns(list(dict.fromkeys([x, *used])))
@@ -51,8 +50,7 @@ def subgroup_curves(predictor: Predictor, source: Rows, x: Any) -> Curves:
     )
     grid = grid[list(dict.fromkeys([x, *used]))]
     predictions = [
-        PredictionResults(predictor.of_subgroup(name), grid, "subgroup", None, None)
-        for name in predictor.fit.names
+        prediction(predictor.of_subgroup(name), grid, "subgroup") for name in predictor.fit.names
     ]
     rows = source.encoded()
     assert rows.domain_codes is not None
@@ -62,7 +60,7 @@ def subgroup_curves(predictor: Predictor, source: Rows, x: Any) -> Curves:
         bands=np.array([each.conf_int() for each in predictions]),
         held=held,
         row_x=frame[x],
-        row_y=rows.design[:, -1] + rows.offset,
+        row_y=predictor.observed(rows),
         row_domains=predictor.fit.problem.domains.get_indexer(source.domains)[rows.domain_codes],
     )
 

@@ -70,18 +70,8 @@ class Means:
                 self.anchors[placement].check(rows, left[found], positions[found])
                 left = left[~found]
             if len(left):
-                self._warn_of_unseen(labels[np.unique(codes[left])])
+                warn_of_unseen(labels[np.unique(codes[left])], self.domains[-1])
         return [*matches, Match(-1, left, np.zeros(len(left), dtype=np.intp))]
-
-    def _warn_of_unseen(self, unseen: pd.Index) -> None:
-        more = f" and {len(unseen) - 5:,} more" if len(unseen) > 5 else ""
-        warn(
-            f"The population mean stands in for {counted(len(unseen), 'unseen domain')}: "
-            f"{quoted(unseen[:5])}{more}. The fit's labels look like "
-            f"{quoted(self.domains[-1][:2])}. transfer() places new domains from a few rows, and "
-            "level='population' asks for this mean.",
-            UnseenDomainWarning,
-        )
 
     def probabilities(self, rows: EncodedRows, match: Match, at: Array) -> Array | None:
         """(K, n) of the subgroups, for unseen domains' rows that have the membership's columns."""
@@ -115,6 +105,16 @@ class Means:
         # An index builds its hash table on first use, which threads must not share.
         own = replace(self, domains=tuple(domains.copy(deep=True) for domains in self.domains))
         return own.of(rows, own.match(rows))
+
+
+def warn_of_unseen(unseen: pd.Index, known: pd.Index) -> None:
+    more = f" and {len(unseen) - 5:,} more" if len(unseen) > 5 else ""
+    warn(
+        f"The population mean stands in for {counted(len(unseen), 'unseen domain')}: "
+        f"{quoted(unseen[:5])}{more}. The fit's labels look like {quoted(known[:2])}. transfer() "
+        "places new domains from a few rows, and level='population' asks for this mean.",
+        UnseenDomainWarning,
+    )
 
 
 def positions_among(domains: pd.Index, labels: pd.Index) -> Array:

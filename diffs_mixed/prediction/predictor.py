@@ -31,6 +31,7 @@ from diffs_mixed.rows.serial import LastRows
 from diffs_mixed.rows.source import EncodedRows, Rows
 
 LEVELS = ("domain", "subgroup", "population")
+SCALES = ("mean", "linear", "prob")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +65,7 @@ class Predictor:
 
     def of_subgroup(self, name: Any) -> "Predictor":
         """For which every row is of a domain in that subgroup. Ask it for the level "subgroup"."""
-        names = self.fit.names
-        if (
-            not pd.api.types.is_hashable(name)
-            or isinstance(name, bool) != (names.dtype == bool)
-            or name not in names
-        ):
-            raise OptionError(f"The fit has no subgroup {name!r}. It has {quoted(names, 12)}.")
-        member = typical_member(self.fit, names.get_loc(name))
+        member = typical_member(self.fit, subgroup_position(self.fit, name))
         return replace(self, spec=self.spec.without_membership(), placements=(member,))
 
     @cached_property
@@ -117,8 +111,10 @@ class Predictor:
             probe[0] -= anchor[-1]
         return predicted.mask(self.source.combine(zeros, probe).abs() > ROUNDING)
 
-    def predict(self, data: Any, level: str, groups: Any) -> pd.Series:
-        _check_request(data, level, groups, None)
+    def predict(self, data: Any, level: str, groups: Any, which: str = "mean") -> pd.Series:
+        check_request(data, level, groups, None)
+        if which == "prob":
+            raise OptionError("which='prob' needs family='binomial' or family='ordinal'.")
         if data is None:
             return self._predict_own_rows(self.means(level))
         if is_dask(data):
@@ -140,7 +136,7 @@ class Predictor:
 
         A fit that keeps no rows takes those from which its forecasts start from `data`.
         """
-        _check_request(data, level, groups, weights)
+        check_request(data, level, groups, weights)
         if data is None:
             return self, self.source.encoded()
         if self.spec.arguments is None and not is_dask(data):
@@ -156,6 +152,9 @@ class Predictor:
 
     def without_rows(self) -> "Predictor":
         return replace(self, source=self.source.absent("a prediction does not keep"))
+
+    def observed(self, rows: EncodedRows) -> Array:
+        return rows.design[:, -1] + rows.offset
 
     def residuals(self) -> pd.Series:
         means = self.means("domain")
@@ -176,7 +175,18 @@ def _with_last_rows(known: Placement, rows: EncodedRows | None) -> Placement:
     return replace(known, last=last)
 
 
-def _check_request(data: Any, level: str, groups: Any, weights: Any) -> None:
+def subgroup_position(fit: Fit, name: Any) -> int:
+    names = fit.names
+    if (
+        not pd.api.types.is_hashable(name)
+        or isinstance(name, bool) != (names.dtype == bool)
+        or name not in names
+    ):
+        raise OptionError(f"The fit has no subgroup {name!r}. It has {quoted(names, 12)}.")
+    return int(names.get_loc(name))
+
+
+def check_request(data: Any, level: str, groups: Any, weights: Any) -> None:
     one_of("level", level, LEVELS)
     if data is None and (groups is not None or weights is not None):
         raise OptionError("groups and weights describe new rows. Pass those rows as data too.")

@@ -80,7 +80,9 @@ class PredictionResults:
         """
         if not isinstance(obs, bool | np.bool_):
             raise InputTypeError(f"obs must be True or False, not {obs!r}. Pass a level as alpha=.")
-        alpha = number_between("alpha", alpha, 0, 1)
+        return self._interval(bool(obs), number_between("alpha", alpha, 0, 1))
+
+    def _interval(self, obs: bool, alpha: float) -> Array:
         dfs = uncertainty.variance_dfs(self._predictor.fit)
         return self._means[:, None] + self._by_row(lambda law: interval(law, alpha, dfs), 2, obs)
 

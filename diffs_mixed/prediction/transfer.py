@@ -9,12 +9,14 @@ from diffs_mixed.base.arguments import one_of
 from diffs_mixed.base.copies import independent_copy
 from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.base.text import counted, listed
+from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
 from diffs_mixed.exceptions import MisfitWarning
 from diffs_mixed.prediction.assignment import RULES, place
-from diffs_mixed.prediction.predictor import Predictor
+from diffs_mixed.prediction.predictor import SCALES
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.rows.reading import read_new
+from diffs_mixed.rows.source import Rows
 
 
 class TransferResults:
@@ -28,9 +30,9 @@ class TransferResults:
         The number of rows used.
     """
 
-    def __init__(
-        self, predictor: Predictor, data: Any, assign: str, groups: Any, weights: Any
-    ) -> None:
+    _prediction: type[PredictionResults] = PredictionResults
+
+    def __init__(self, predictor: Any, data: Any, assign: str, groups: Any, weights: Any) -> None:
         one_of("assign", assign, RULES)
         source = read_new(
             predictor.spec,
@@ -40,11 +42,11 @@ class TransferResults:
             domains=predictor.fit.problem.domains,
         )
         with tuned_numpy():
-            self._placement, self._misfit = place(predictor.fit, source, assign)
+            self._placement, self._misfit = self._place(predictor, source, assign)
         self._predictor = predictor.including(self._placement, source)
         self._names = predictor.fit.names
         self.assign, self.nobs = assign, source.nobs
-        strangers = source.domains[self._placement.fits_none]
+        strangers = source.domains[self._misfit["fits_none"]]
         if len(strangers):
             warn(
                 f"No subgroup fits {counted(len(strangers), 'new domain')}: {listed(strangers)}. "
@@ -52,6 +54,9 @@ class TransferResults:
                 "those rows, or refit with them included; see the column 'fits_none' of domains.",
                 MisfitWarning,
             )
+
+    def _place(self, predictor: Any, source: Rows, assign: str) -> tuple[Any, dict[str, Array]]:
+        return place(predictor.fit, source, assign)
 
     def __repr__(self) -> str:
         count = len(self._placement.domains)
@@ -94,15 +99,17 @@ class TransferResults:
         """Under ``domain_effects=True``, each new domain's intercept."""
         return self._predictor.domain_intercepts()
 
-    def predict(self, data: Any = None, level: str = "domain", *, groups: Any = None) -> pd.Series:
+    def predict(
+        self, data: Any = None, level: str = "domain", *, groups: Any = None, which: str = "mean"
+    ) -> pd.Series:
         """As :meth:`MixedTransferResults.predict`, for the new domains as well as the fit's own.
 
         Without `data`, for the rows that placed them.
         """
-        return self._predictor.predict(data, level, groups)
+        return self._predictor.predict(data, level, groups, one_of("which", which, SCALES))
 
     def get_prediction(
         self, data: Any = None, level: str = "domain", *, groups: Any = None, weights: Any = None
     ) -> PredictionResults:
         """`predict` with standard errors and intervals."""
-        return PredictionResults(self._predictor, data, level, groups, weights)
+        return self._prediction(self._predictor, data, level, groups, weights)

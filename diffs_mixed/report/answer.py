@@ -4,6 +4,10 @@ import numpy as np
 from scipy.special import ndtri
 
 from diffs_mixed.base.text import counted, listed
+from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.glmm.response import level_names
+from diffs_mixed.fitting.notes import total_effect_text
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.report.notes import MOST_DIAGNOSED
 
@@ -41,6 +45,27 @@ def headline(findings: Findings) -> str:
     )
 
 
+def family_lines(fit: Fit, spec: Encoding) -> list[str]:
+    """Which family it is, why, and what scale the coefficients are on."""
+    if fit.generalized is None:
+        return []
+    family, name = fit.generalized.family, spec.layout.response
+    why = "".join(f", as {choice.reason}" for choice in fit.choices if choice.name == "family")
+    odds = "log odds" if family.link == "logit" else "probits"
+    if family.name == "binomial":
+        success = "a success" if spec.trials else f"{name} = {level_names(spec, family)[1]}"
+        scale = f"{odds} of {success}"
+    elif family.levels:
+        scale = f"{odds} of a higher {name}"
+    elif family.is_discrete:
+        scale = f"logs of the rate of {name}"
+    else:
+        limits = " and ".join(f"{end:g}" for end in family.limits if np.isfinite(end))
+        scale = f"in the units of {name}, as if it could pass {limits}"
+    given = ", for a given domain" * bool(spec.layout.random)
+    return [f"Family: {family.name}{why}.", f"Coefficients are {scale}{given}."]
+
+
 def _telling_terms(findings: Findings) -> list[str]:
     """Those whose α differ by clearly more than their errors and their random effects do."""
     coefficients, names = findings.coefficients, findings.fit.problem.basis.layout.heterogeneous
@@ -57,13 +82,17 @@ def _telling_terms(findings: Findings) -> list[str]:
 def decisions(findings: Findings) -> list[str]:
     """The choices that changed the fit, those that did not, and what else the fit remarked."""
     fit = findings.fit
-    idle = [choice for choice in fit.choices if choice.value in (False, None, "nonrobust", "1")]
-    lines = [f"{c.name}={c.value!r}: {c.reason}." for c in fit.choices if c not in idle]
-    lines += [
-        f"In all, {name} has an effect of {effect:.4g} ({low:.4g} to {high:.4g}), of which its "
-        "coefficient below is the part within subgroups."
-        for name, (effect, low, high) in findings.total_effects.items()
+    idle = [
+        choice
+        for choice in fit.choices
+        if choice.value in (False, None, "nonrobust", "1", "gaussian")
     ]
+    lines = [
+        f"{c.name}={c.value!r}: {c.reason}."
+        for c in fit.choices
+        if c not in idle and c.name != "family"
+    ]
+    lines += [total_effect_text(name, *row) for name, row in findings.total_effects.items()]
     if idle:
         lines.append(f"Not needed, so {', '.join(f'{c.name}={c.value!r}' for c in idle)}.")
     lines += [note.text for note in fit.notes if note.category is None]

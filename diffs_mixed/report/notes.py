@@ -24,6 +24,7 @@ def summary_notes(findings: Findings, source: Rows, timed: bool) -> list[str]:
     fit = findings.fit
     return [
         *source.notes,
+        *(source.shape_notes if fit.generalized is None else ()),
         *([] if source.lone is None else [lone_note(source.lone)]),
         *(note.text for note in fit.notes if note.category is not None),
         *_on_domains(findings),

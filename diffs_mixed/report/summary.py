@@ -15,7 +15,7 @@ from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.classification import membership_tables, relative_entropy
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.report import cells
-from diffs_mixed.report.answer import decisions, headline
+from diffs_mixed.report.answer import decisions, family_lines, headline
 from diffs_mixed.report.cells import figure, probability
 from diffs_mixed.report.notes import MOST_DIAGNOSED, summary_notes
 from diffs_mixed.report.render import WIDTH, Section, Summary, shorten
@@ -42,7 +42,9 @@ def summarize(
         if count > 1 and fit.grouping.prior is not None:
             logit = MembershipResults(*membership_tables(fit), len(fit.labels), ())
             tables.append(log_odds_section(logit, alpha))
-        tables.append(_variances(findings, spec))
+        tables += _family_parameters(findings, spec)
+        if _has_residual(fit) or spec.layout.random:
+            tables.append(_variances(findings, spec))
         if fit.estimate.variances.sharing != SHARED:
             tables += _variances_by_subgroup(findings)
         if count <= MOST_DIAGNOSED:
@@ -74,13 +76,14 @@ def _overview(findings: Findings, spec: Encoding, source: Rows, title: str) -> S
         "BIC": f"{findings.bic:.2f}",
         "Covariance type": options.cov_type,
     }
-    if fit.method.maximises_likelihood:
-        left["Starts"] = str(fit.grouping.selection["n_starts"].iloc[0])
+    if fit.method.maximises_likelihood and "n_starts" in fit.grouping.selection:
+        left["Starts"] = str(fit.grouping.selection.query("chosen")["n_starts"].iloc[0])
         right["Entropy"] = f"{relative_entropy(fit):.3f}"
     elif not fit.is_certain:
         left["Unsure labels"] = f"{np.count_nonzero(fit.probability < _UNSURE):,}"
         right["Entropy"] = f"{relative_entropy(fit):.3f}"
     rows = [
+        *([line] for line in family_lines(fit, spec)),
         [f"Formula: {spec.formula}" if spec.formula else f"Response: {spec.layout.response}"],
         [
             f"Groups: {spec.groups_name}"
@@ -170,6 +173,23 @@ def _many_subgroups(findings: Findings) -> list[Section]:
     return [opening, *_listings(fit, "", terms[2:], where)]
 
 
+def _has_residual(fit: Fit) -> bool:
+    return fit.generalized is None or fit.generalized.family.has_scale
+
+
+def _family_parameters(findings: Findings, spec: Encoding) -> list[Section]:
+    tables = {"Family": findings.family_table, "Thresholds": findings.threshold_table(spec)}
+    return [
+        Section(
+            "",
+            [title, "estimate", "std err"],
+            [[f"  {name}", *map(figure, values)] for name, *values in table.itertuples()],
+        )
+        for title, table in tables.items()
+        if table is not None and len(table)
+    ]
+
+
 def _variances(findings: Findings, spec: Encoding) -> Section:
     estimate, psi = findings.fit.estimate, findings.cov_re.to_numpy()
     deviations = np.sqrt(np.diag(psi))
@@ -181,7 +201,9 @@ def _variances(findings: Findings, spec: Encoding) -> Section:
         below = [f"{c:.2f}".replace("nan", "-") for c in correlations[i, : min(i, across)]]
         blanks = [""] * (across - len(below))
         rows.append([f"  {name}", figure(psi[i, i]), figure(deviations[i]), *below, *blanks])
-    rows.append(["  Residual", figure(findings.scale), figure(findings.scale**0.5), *[""] * across])
+    if _has_residual(findings.fit):
+        scale = findings.scale
+        rows.append(["  Residual", figure(scale), figure(scale**0.5), *[""] * across])
     if (serial := findings.fit.serial) is not None:
         assert spec.clock is not None
         apart = f"{spec.clock.worded(serial.decay.usual_gap)} apart in {spec.time}"
@@ -203,6 +225,8 @@ def _on_variances(findings: Findings) -> Iterator[str]:
         yield "Those that were not given are the default method's estimates."
     if fit.outliers is not None and "robust" not in fit.automatic:
         yield f"Without {counted(len(fit.outliers.index), 'wild row')}; see results.outliers."
+    if fit.generalized is not None:
+        return
     # Beyond what the subgroups' own variances allow for.
     sums = fit.error_model.residual_sums / fit.estimate.variances.scale_of(fit.labels)
     if fit.error_model.estimates_weights:

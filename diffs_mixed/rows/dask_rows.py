@@ -163,13 +163,13 @@ class DaskRows(Rows):
         return self._in_whole_domains()._ask(MemoryRows.spacing, operator.add)
 
     def last_rows(self) -> LastRows:
-        table = self._in_whole_domains()._ask(_last_rows, _merge_values)
+        table = self._in_whole_domains()._ask(_last_rows, merge_values)
         values = table.reindex(self.domains).to_numpy().T
         return LastRows(values[0], values[1], values[2:])
 
     def earliest_rows(self) -> Array:
         table = self._in_whole_domains()._ask(
-            lambda part: pd.DataFrame(part.earliest_rows().T, part.domains), _merge_values
+            lambda part: pd.DataFrame(part.earliest_rows().T, part.domains), merge_values
         )
         return table.reindex(self.domains).to_numpy().T
 
@@ -177,13 +177,17 @@ class DaskRows(Rows):
         if self._encoding.tries_membership:
             sums = self._ask(_membership_sums, partial(pd.DataFrame.add, fill_value=0))
             return sums.div(sums.pop(0), axis=0)[[*self.layout.membership]].reindex(self.domains)
-        return self._ask(MemoryRows.membership_columns, _merge_values).reindex(self.domains)
+        return self._ask(MemoryRows.membership_columns, merge_values).reindex(self.domains)
 
     def combine(self, shared: Array, by_domain: Array, add_offset: bool = False) -> Any:
         """A lazy Dask Series."""
         ask = partial(_combine, self.domains, shared, by_domain, add_offset)
         job = partial(_answer, self._encoding, self._views, ask)
         return self._data.map(self._encoding.factors, job, pd.Series(dtype=float))
+
+    def mapped(self, function: Callable[[EncodedRows], Any], meta: Any) -> Any:
+        job = partial(_answer, self._encoding, self._views, partial(_on_encoded, function))
+        return self._data.map(self._encoding.factors, job, meta)
 
     def domain_design(self, domain: Any) -> DomainDesign:
         """The rows that were asked for come to the client."""
@@ -201,7 +205,7 @@ class DaskRows(Rows):
 
     def domain_values(self, column: str, gaps: NaValues | None = None) -> pd.Series:
         named_series(self._data.frame, column, "The column")
-        values = self._ask(lambda part: part.domain_values(column, gaps), _merge_values, column)
+        values = self._ask(lambda part: part.domain_values(column, gaps), merge_values, column)
         return values.iloc[np.argsort(_positions(values.index, self.domains))]
 
 
@@ -214,6 +218,10 @@ def _answer(encoding: Encoding, views: Sequence[View], ask: Ask, part: Partition
         if not (rows := view(rows)).nobs:
             return None
     return ask(rows)
+
+
+def _on_encoded(function: Callable[[EncodedRows], Any], rows: MemoryRows) -> Any:
+    return function(rows.encoded())
 
 
 def _last_rows(rows: MemoryRows) -> pd.DataFrame:
@@ -257,7 +265,7 @@ def _join_designs(first: DomainDesign, second: DomainDesign) -> DomainDesign:
     return DomainDesign(*map(pd.concat, pairs))
 
 
-def _merge_values(first: Any, second: Any) -> Any:
+def merge_values(first: Any, second: Any) -> Any:
     """Two Series, or two frames, by domain. A domain that both have must agree."""
     values = pd.concat([first, second])
     firsts = values[~values.index.duplicated()]

@@ -269,6 +269,10 @@ class Rows:
             "fittedvalues, resid and predictions without data need", "Pass the rows to predict()"
         )
 
+    def mapped(self, function: Callable[[EncodedRows], Any], meta: Any) -> Any:
+        """The function of `encoded`, which gives a Series or frame like `meta`; lazily on Dask."""
+        return function(self.encoded())
+
     def encoded(self) -> EncodedRows:
         """The usable rows in their first order, for prediction."""
         self._refuse(

@@ -66,7 +66,7 @@ def _write(fit: Fit, file: Contents) -> None:
     keys.MEAN_SCALE.write(variances.scale, file)
     if variances.sharing != SHARED:
         keys.BY_SUBGROUP.write(variances, file, re_var=variances.sharing.re_var)
-    if (sets := transfer_sets(fit)).max() + 1 < len(sets):
+    if fit.generalized is None and (sets := transfer_sets(fit)).max() + 1 < len(sets):
         keys.TRANSFER_SETS.write(sets, file)
     if fit.serial is not None:
         keys.SERIAL.write(fit.serial, file, last_times=fit.serial.last.times)
@@ -200,6 +200,8 @@ def _require_consistent(fit: Fit) -> None:
         ),
         "errors of the mixture": _length(fit.estimate.solution.joint_root)
         == (data.p + data.q * len(every)) * fit.method.maximises_likelihood,
+        "families": options.family
+        == (fit.generalized.family.name if fit.generalized else "gaussian"),
         "serial errors": (fit.serial is None) == (options.correlation is None),
         "summaries": data.within_by_domain is not None or not by_domain,
         "coordinates": np.diag(basis.transform).all(),

@@ -8,15 +8,21 @@ from functools import partial
 from typing import Any
 
 from diffs_mixed import exceptions
-from diffs_mixed.base.options import WILD_CUTOFF
+from diffs_mixed.base.options import FAMILY_LINKS, WILD_CUTOFF
+from diffs_mixed.base.typing import Array
+from diffs_mixed.design.plain import value_from_plain, value_to_plain
 from diffs_mixed.engine.covariance import Sharing, Structure, VarianceModel
 from diffs_mixed.engine.doubt import Doubt
+from diffs_mixed.engine.families import FAMILIES
+from diffs_mixed.engine.families.base import Family
 from diffs_mixed.engine.gls import Solution
 from diffs_mixed.engine.prior import Prior
+from diffs_mixed.engine.quadrature import Posterior
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.reml import Estimate
 from diffs_mixed.engine.unequal_variances import VariancePrior
 from diffs_mixed.fitting.fit import Choice, Fit, LagEffects
+from diffs_mixed.fitting.generalized import Generalized
 from diffs_mixed.methods.base import Grouping, Note
 from diffs_mixed.reduce.basis import Basis
 from diffs_mixed.reduce.domain_columns import DomainColumns, FirstRows
@@ -30,6 +36,7 @@ from diffs_mixed.storage.kinds import Converted, Frame, Key, Labels, Numbers, Re
 # The axes
 M, K, COMPONENTS = "domains", "subgroups", "components"
 Q, P, R = "heterogeneous columns", "global columns", "random columns"
+N = "parameters"
 T, C = "membership terms", "domain columns"
 # Without the domain columns, which no row has
 ROW, ROW_P = "columns of a row", "global columns of a row"
@@ -51,6 +58,13 @@ def _structure(plain: dict[str, Any]) -> Structure:
     if kind not in ("isotropic", "diagonal", "unstructured", "known") or type(factors) is not int:
         raise ValueError(f"a covariance structure has the unknown value {plain!r}")
     return Structure(kind, factors)
+
+
+def _family(name: str, link: str, levels: Array, limits: Any) -> Family:
+    if name not in FAMILIES or link not in FAMILY_LINKS[name]:
+        raise ValueError(f"the family has the unknown value {name, link}")
+    lower, upper = map(float, limits)
+    return FAMILIES[name](link, tuple(levels.tolist()), (lower, upper))
 
 
 def checked_sharing(re_var: Any, resid_var: Any) -> Sharing:
@@ -87,6 +101,7 @@ SOURCE = Record(
     spans=Key("time_spans", Numbers("ends", M), "the domains' first and last times are not known"),
     lone=Key("lone_domains", Frame(), "no domain of one row waits for an update"),
     notes=Key("reading_notes", TEXTS),
+    shape_notes=Key("response_notes", TEXTS, "any are among the reading notes", default=()),
 )
 # Each fit option but `subgroups`, which the partition gives.
 OPTIONS = Record(
@@ -106,6 +121,9 @@ OPTIONS = Record(
     correlation=Key("options/correlation", TEXT, "the errors are independent"),
     domain_means=Key("options/domain_means", TEXTS, "no term has its mean", default=False),
     seed=Key("options/seed", COUNT),
+    family=Key("options/family", TEXT, "the response is Gaussian", default="gaussian"),
+    link=Key("options/link", TEXT, "the link is the family's default"),
+    limits=Key("options/limits", Converted(list, tuple), "no limits were given"),
 )
 OUTLIERS = Record(
     Outliers,
@@ -279,8 +297,32 @@ BY_SUBGROUP = Record(
     own_scale=Key("by_subgroup/has_own_residual_variance", Integers(K)),
 )
 TRANSFER_SETS = Key("transfer/sets", Integers(K), "transfer uses the subgroups as they are")
+GENERALIZED = Record(
+    Generalized,
+    "the response is Gaussian",
+    family=Record(
+        _family,
+        name=Key("family/name", TEXT),
+        link=Key("family/link", TEXT),
+        levels=Key("family/levels", Numbers(None)),
+        limits=Key("family/limits", Converted(value_to_plain, value_from_plain)),
+    ),
+    shape=Key("family/parameters", Numbers(None)),
+    own_root=Key("family/parameters_root", Numbers(K, None, N)),
+    psi_root=Key("family/covariance_root", Numbers(K, R, R, N)),
+    posterior=Record(
+        Posterior,
+        mean=Key("family/effects_mean", Numbers(K, R, M)),
+        covariance=Key("family/effects_covariance", Numbers(K, R, R, M)),
+        third=Key("family/effects_third_moments", Numbers(K, None, M)),
+    ),
+    is_unbounded=Key("family/unbounded_coefficients", Numbers("coefficients", dtype="|b1")),
+    is_stuck=Key("family/domains_at_an_end", Numbers(M, dtype="|b1")),
+    fingerprint=Key("family/fingerprint", Numbers(ROW)),
+)
 FIT = Record(
     Fit,
+    generalized=GENERALIZED,
     notes=Key("notes", NOTES),
     outliers=OUTLIERS,
     lag_correlation=Key("errors/lag_correlation", NUMBER, "no serial correlation was seen"),

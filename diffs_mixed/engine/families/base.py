@@ -39,6 +39,10 @@ class Family(ABC):
     def terms(self, y: Array, eta: Array, own: Array, in_own: bool = False) -> Terms:
         """The derivatives in the further predictors are needed only if `in_own`."""
 
+    def own(self, shape: Array, scale: float) -> Array:
+        """From `Params.shape` and σ²."""
+        return np.log([scale]) if self.has_scale else shape
+
     def own_designs(self, y: Array) -> list[Array]:
         """(s, n) each: a further predictor's derivatives in those of `own` that are not held."""
         return []

@@ -7,9 +7,12 @@ from scipy.special import chdtrc
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.maximise import climb
+from diffs_mixed.engine.newton import Effort
 from diffs_mixed.engine.reduced import Reduced, some_domains, whiten
 from diffs_mixed.exceptions import LimitError, StorageError
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.glmm.fitter import with_options
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.search.order import canonical_order
 
@@ -26,6 +29,8 @@ def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
     if (reason := _evidence(plan, fit)) is None:
         return plan.choosing("cov_type", "nonrobust", "the domains vary as the model says"), fit
     clustered = plan.choosing("cov_type", "cluster", reason)
+    if fit.generalized is not None:
+        return clustered, with_options(plan.glmm, fit, clustered.options)
     if fit.problem.data.within_by_domain is not None:
         return clustered, replace(fit, problem=replace(fit.problem, options=clustered.options))
     try:
@@ -40,9 +45,12 @@ def _evidence(plan: Plan, fit: Fit) -> str | None:
         return f"a domain's successive residuals correlate at about {fit.lag_correlation:.2f}"
     if fit.serial is not None and fit.serial.restarts:
         return "an update lacked the rows from which its first errors were carried over"
-    if (sample := _sample(plan, fit)) is None:
+    if fit.generalized is not None:
+        ratios, df = _family_ratios(fit)
+    elif (sample := _sample(plan, fit)) is not None:
+        ratios, df = variance_ratios(fit, *sample)
+    else:
         return None
-    ratios, df = variance_ratios(fit, *sample)
     pvalues = np.where(ratios > _LEAST_RATIO, chdtrc(df, df * ratios), 1)
     if pvalues.min() > _LEVEL / len(pvalues):
         return None
@@ -50,6 +58,21 @@ def _evidence(plan: Plan, fit: Fit) -> str | None:
     return (
         f"the domains show a standard error of {names[worst]} that is "
         f"{np.sqrt(ratios[worst]):.1f} times the model's"
+    )
+
+
+def _family_ratios(fit: Fit) -> tuple[Array, Array]:
+    """As `variance_ratios`, but the df are from the domains' own fourth moments."""
+    assert fit.generalized is not None and fit.generalized.responses is not None
+    known = None if fit.grouping.names is None else fit.labels
+    top = climb(fit.generalized.responses, fit.params, effort=Effort(most_steps=0), labels=known)
+    root = top.covariance_root()
+    contrasts = fit.in_user_units(top.likelihood.space.root_by_kind(root)[0])
+    contrasts = contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True) @ root.T
+    squares = np.hstack([(contrasts @ each) ** 2 for each in top.likelihood.scores(top.vector)])
+    ratios = squares.sum(axis=1) * ~fit.is_undetermined
+    return ratios, (2 * ratios**2 / (squares.var(axis=1) * len(fit.labels)).clip(1e-300)).clip(
+        1, len(fit.labels)
     )
 
 

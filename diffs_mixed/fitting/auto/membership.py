@@ -17,6 +17,7 @@ from diffs_mixed.engine.levels import Levels
 from diffs_mixed.engine.reduced import NO_WITHIN_VARIATION
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.glmm.fitter import with_total_effects
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import with_terms
 from diffs_mixed.methods import diffs
@@ -45,20 +46,32 @@ def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
     suspects = {term: columns for term, columns in terms.items() if _is_suspect(fit, columns)}
     columns = {name: values for term in suspects.values() for name, values in term.items()}
     if 0 < len(columns) <= _MOST_COLUMNS:
-        problem = fit.problem
-        basis = replace(problem.basis, layout=replace(problem.basis.layout, membership=(*columns,)))
-        basis, data = with_terms(basis, problem.data, np.array([*columns.values()]))
-        # Under AR(1) errors the fit's own search was at another ρ.
-        plain = None if fit.serial else fit.grouping.criterion
-        plain = plain or diffs.choice_for(problem)[1].chosen.criterion
-        rival = diffs.choice_for(replace(problem, basis=basis, data=data))[1].chosen
-        if rival.count > 1 and rival.criterion < plain - TUNING.margin:
-            reason = f"the subgroups go with {listed([*suspects])}, which could take their credit"
-            taken = _with_columns(plan, columns)
-            taken = taken.choosing("membership", " + ".join(suspects), reason)
-            with suppress(IdentificationError):  # if a term and the subgroups coincide
+        reason = f"the subgroups go with {listed([*suspects])}, which could take their credit"
+        taken = _with_columns(plan, columns).choosing("membership", " + ".join(suspects), reason)
+        with suppress(IdentificationError):  # if a term and the subgroups coincide
+            if fit.generalized is not None:
+                rival = taken.fit()
+                if _wins(len(rival.sizes), rival.grouping.criterion, fit.grouping.criterion):
+                    return taken, with_total_effects(plan.glmm, rival, [*columns])
+            elif _search_wins(fit, columns):
                 return taken, taken.fit()
     return plan.choosing("membership", "1", f"no subgroups clearly go with {listed([*terms])}"), fit
+
+
+def _search_wins(fit: Fit, columns: Columns) -> bool:
+    problem = fit.problem
+    basis = replace(problem.basis, layout=replace(problem.basis.layout, membership=(*columns,)))
+    basis, data = with_terms(basis, problem.data, np.array([*columns.values()]))
+    # Under AR(1) errors the fit's own search was at another ρ.
+    plain = None if fit.serial else fit.grouping.criterion
+    plain = plain or diffs.choice_for(problem)[1].chosen.criterion
+    rival = diffs.choice_for(replace(problem, basis=basis, data=data))[1].chosen
+    return _wins(rival.count, rival.criterion, plain)
+
+
+def _wins(count: int, criterion: float | None, plain: float | None) -> bool:
+    assert criterion is not None and plain is not None
+    return count > 1 and criterion < plain - TUNING.margin
 
 
 def _constant_terms(plan: Plan) -> dict[str, Columns]:

@@ -2,6 +2,9 @@
 
 from dataclasses import replace
 
+import numpy as np
+from scipy.special import ndtri
+
 from diffs_mixed.base.options import FitOptions
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.terms import lagged_responses
@@ -11,6 +14,7 @@ from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm import subgroups
 from diffs_mixed.fitting.glmm.outcome import fit_at
 from diffs_mixed.fitting.glmm.problem import Glmm
+from diffs_mixed.fitting.notes import total_effect_text
 from diffs_mixed.fitting.reductions import Reductions
 from diffs_mixed.fitting.separation import separation
 from diffs_mixed.methods.base import Note
@@ -56,6 +60,22 @@ def _merged(glmm: Glmm, fit: Fit) -> Fit:
         note = Note(f"{len(fit.sizes)} subgroups were merged into {count} for want of a gap.")
         fit = fit_at(glmm, subgroups.on_all(glmm, top), replace(grouping, notes=(note,)))
     return fit
+
+
+def with_total_effects(glmm: Glmm, fit: Fit, names: list[str]) -> Fit:
+    """With a note on those global columns' coefficients in the fit of one subgroup."""
+    basis, top = glmm.basis, subgroups.on_all(glmm, glmm.pooled)
+    q, params = glmm.responses.q, top.parameters
+    # The subgroups then make the random effects far from Gaussian.
+    root = top.covariance_root(clustered=True)[top.likelihood.space.places[0].beta]
+    errors = ndtri(0.975) * np.linalg.norm(basis.fixed_map[q:, q:] @ root, axis=1)
+    beta = basis.coefficients(params.alpha, params.beta)[1]
+    at = map(basis.layout.common.index, names)
+    notes = (
+        total_effect_text(basis.layout.common[j], beta[j], beta[j] - errors[j], beta[j] + errors[j])
+        for j in at
+    )
+    return replace(fit, notes=(*fit.notes, *map(Note, notes)))
 
 
 def with_options(glmm: Glmm, fit: Fit, options: FitOptions) -> Fit:

@@ -18,14 +18,14 @@ from diffs_mixed.fitting.generalized import Generalized
 from diffs_mixed.fitting.glmm.problem import Glmm
 from diffs_mixed.fitting.glmm.response import is_stuck
 from diffs_mixed.fitting.notes import mixture_notes
-from diffs_mixed.fitting.numbering import reordered
+from diffs_mixed.fitting.numbering import numbered_as_before, reordered
 from diffs_mixed.methods.base import Grouping, Note
 from diffs_mixed.reduce.error_models import IndependentErrors
 from diffs_mixed.search.splitting import criterion
 
 # A standard error in working units. Where the likelihood rises for ever, Newton's method ends at
 # about a thousand; and an estimate this vague leaves every response possible.
-_FLAT = 30.0
+FLAT = 30.0
 _WIDEST_SD = 25.0  # of the random effects, in working units
 _STEP = 1e-5
 
@@ -35,8 +35,7 @@ def fit_at(glmm: Glmm, top: Maximum, grouping: Grouping) -> Fit:
     responses, params, membership = rule_of(top), top.parameters, top.membership
     labels = filled(membership.argmax(axis=0), membership, np.ones(membership.shape[1]))
     posterior = responses.posterior(params)
-    effects = posterior.mean[labels, :, np.arange(len(labels))].T
-    problem = glmm.problem(params, labels, effects)
+    problem = glmm.problem(params, labels, posterior.mean_in(labels))
 
     flat, root = _split_root(top, glmm.options.cov_type == "cluster")
     joint_root, logits_root = top.likelihood.space.root_by_kind(root)
@@ -56,6 +55,7 @@ def fit_at(glmm: Glmm, top: Maximum, grouping: Grouping) -> Fit:
         posterior,
         np.zeros(0),
         stuck,
+        glmm.fingerprint,
         responses,
     )
     errors = IndependentErrors.learn(problem.data, np.zeros(len(labels)))
@@ -65,6 +65,7 @@ def fit_at(glmm: Glmm, top: Maximum, grouping: Grouping) -> Fit:
     fit = replace(fit, generalized=replace(own, is_unbounded=drift > 3 * spread))
     if grouping.names is None:
         fit = reordered(fit, _by_size(fit))
+        fit = fit if glmm.earlier is None else numbered_as_before(fit, glmm.earlier)
     if glmm.family.n_held:
         fit = _without_first_intercept(fit)
     return replace(fit, notes=(*grouping.notes, *mixture_notes(fit), *_notes(fit, top)))
@@ -76,7 +77,7 @@ def _split_root(top: Maximum, clustered: bool) -> tuple[Array, Array]:
     root, space = top.covariance_root(), top.likelihood.space
     fixed = space.root_by_kind(root)[0]
     _, sizes, axes = np.linalg.svd(fixed, full_matrices=False)
-    axes = axes[sizes > _FLAT]
+    axes = axes[sizes > FLAT]
     rest = root - root @ axes.T @ axes
     if clustered:  # the sandwich is the model's root times a further factor
         rest = rest @ np.linalg.solve(root, top.covariance_root(clustered))

@@ -40,6 +40,7 @@ class Glmm:
     table: ResponseTable
     options: FitOptions
     columns: DomainColumns | None
+    earlier: Array | None  # see `Reduction`
 
     @classmethod
     def of(cls, spec: Encoding, reductions: Reductions, options: FitOptions) -> "Glmm":
@@ -71,7 +72,7 @@ class Glmm:
         model = Model(variances, structure, Sharing(re_var, resid_var))
         rows, q = in_working_units(rows, basis), linear.data.q
         responses = Quadrature(family, rows, model, q, basis.unit, linear.data.terms)
-        return cls(responses, basis, table, options, columns)
+        return cls(responses, basis, table, options, columns, reductions.earlier)
 
     @property
     def family(self) -> Family:
@@ -82,6 +83,14 @@ class Glmm:
         """Of the log-likelihood."""
         rows = self.responses.rows
         return float(rows.frequency @ self.family.constants(rows.y)) + self.table.log_orders
+
+    @property
+    def fingerprint(self) -> Array:
+        rows = self.table.rows
+        weights = (
+            rows.frequency * (1 + rows.y) * rows.by_row(2 + np.cos(np.arange(len(rows.counts))))
+        )
+        return np.append(rows.design @ weights, weights.sum())
 
     @cached_property
     def sample(self) -> Quadrature:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from diffs_mixed.base.options import FAMILY_LINKS, FitOptions
 from diffs_mixed.base.text import listed
@@ -138,6 +139,13 @@ def coded(family: Family, y: Array, response: str) -> Array:
             f"{allowed}. Correct those rows, or use another family.{remedy}"
         )
     return y
+
+
+def level_names(spec: Encoding, family: Family) -> pd.Index:
+    """The categories as the user has them."""
+    if spec.response_labels is not None:
+        return spec.response_labels[np.array(family.levels, int)]
+    return pd.Index([int(level) if level % 1 == 0 else level for level in family.levels])
 
 
 def is_stuck(family: Family, rows: Responses) -> Array:

@@ -1,0 +1,1 @@
+"""Prediction for a family other than the Gaussian."""
