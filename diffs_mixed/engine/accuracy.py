@@ -12,6 +12,8 @@ from diffs_mixed.engine.prior import log_prior_given
 from diffs_mixed.engine.quadrature import Quadrature
 
 _DOMAINS = 2000  # beyond so many, the error may grow with their number
+_HORIZON = 5.0
+_FAR_BEHIND = 10  # allowed errors, which more nodes will not make up
 
 
 class Accuracy(NamedTuple):
@@ -25,10 +27,10 @@ class Accuracy(NamedTuple):
         return self.error * max(n_domains / _DOMAINS, 1)
 
     def effort(self, n_domains: int) -> Effort:
-        return Effort(self.tolerance, self.most_steps, 3 * self.allowed(n_domains))
+        return Effort(self.tolerance, self.most_steps, 3 * self.allowed(n_domains), _HORIZON)
 
 
-ROUGH = Accuracy(0.4, 0.02, 40)  # small beside the margin between counts
+ROUGH = Accuracy(0.4, 0.05, 25)  # small beside the margin between counts
 FINAL = Accuracy(0.004, 1e-6, 100)  # so far that a coefficient without a maximum shows as such
 
 
@@ -56,11 +58,18 @@ def sufficient(
 
 
 def accurate_maximum(
-    domains: Quadrature, start: Params, accuracy: Accuracy, labels: Array | None = None
+    domains: Quadrature,
+    start: Params,
+    accuracy: Accuracy,
+    labels: Array | None = None,
+    to_beat: float = -np.inf,
 ) -> Maximum:
+    """It gives up once `to_beat` is out of reach."""
     enough = sufficient(domains, start, accuracy, labels)
     while True:
-        top = climb(enough, start, effort=accuracy.effort(domains.n_domains), labels=labels)
+        top = climb(enough, start, to_beat, accuracy.effort(domains.n_domains), labels)
+        if top.loglik < to_beat - _FAR_BEHIND * accuracy.allowed(domains.n_domains):
+            return top
         level, start = enough.level, top.parameters
         if (enough := sufficient(enough, start, accuracy, labels)).level == level:
             return top

@@ -23,6 +23,7 @@ class Structure(NamedTuple):
     def n_params(self, r: int) -> int:
         loadings = r * self.factors - self.factors * (self.factors - 1) // 2
         own = {"isotropic": 1, "diagonal": r, "unstructured": r * (r + 1) // 2, "known": 0}
+        own["oriented"] = r * r
         return own[self.kind] + loadings
 
     @property
@@ -97,6 +98,7 @@ class Structure(NamedTuple):
 
 ISOTROPIC, DIAGONAL = Structure("isotropic"), Structure("diagonal")
 UNSTRUCTURED, KNOWN = Structure("unstructured"), Structure("known")
+ORIENTED = Structure("oriented")  # any root, for effects that are not Gaussian; it is never saved
 
 
 def psi_changes(factor: Array, directions: Array) -> Array:

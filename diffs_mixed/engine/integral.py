@@ -5,6 +5,7 @@ has the rule's nodes moved to the mode of its z and scaled by the curvature ther
 means over those nodes, after Louis (1982).
 """
 
+from collections.abc import Callable
 from functools import cached_property, reduce
 
 import numpy as np
@@ -16,8 +17,10 @@ from diffs_mixed.engine.nodes import Rule
 from diffs_mixed.engine.responses import Responses
 
 _MOST_STEPS = 50
-_NEAR_THE_MODE = 1e-3  # log density still to be gained; one more step is then taken unseen
+_NEAR_THE_MODE = 0.03  # log density still to be gained; one more step is then taken unseen
 _LONGEST_STEP = 4.0  # of η under a link, where a count's score can ask for far too much
+
+Bending = Callable[[Array], tuple[Array, Array]]  # from z to what F multiplies, and its slopes
 
 
 class Integral:
@@ -35,20 +38,25 @@ class Integral:
         own: Array,
         rule: Rule,
         in_own: bool,
+        bend: Bending | None = None,
     ) -> None:
         self._family, self._rows, self._fixed, self._random = family, rows, fixed, random
-        loadings = root.T @ random
-        mode, spread = _mode(family, rows, eta, loadings, own)
+        self._loadings, self._bend = root.T @ random, bend
+        mode, spread = _mode(family, rows, eta, self._loadings, own, bend)
         # z is `self._map` (r, 1 + r, m) times a one and the node.
         self._map = np.concatenate([mode[:, None], spread], axis=1)
         self._nodes = np.c_[np.ones(len(rule.nodes)), rule.nodes]
-        lines = np.einsum("jn,jkn->kn", loadings, rows.by_row(self._map))
-        lines[0] += eta
-        self.eta_at_mode = lines[0]
-        self._terms = family.terms(rows.y, self._nodes @ lines, own, in_own)
-        self.effects = self._nodes @ self._map  # (r, Q, m) the z
+        self.effects = self._z = self._nodes @ self._map  # (r, Q, m)
+        if bend is None:
+            lines = np.einsum("jn,jkn->kn", self._loadings, rows.by_row(self._map))
+            lines[0] += eta
+            eta = self._nodes @ lines
+        else:
+            self.effects = bend(self._z)[0]
+            eta = eta + np.einsum("jn,jqn->qn", self._loadings, rows.by_row(self.effects))
+        self._terms = family.terms(rows.y, eta, own, in_own)
         joint = rows.sums(self._terms.log_density)
-        joint -= np.einsum("rqm,rqm->qm", self.effects, self.effects) / 2
+        joint -= np.einsum("rqm,rqm->qm", self._z, self._z) / 2
         joint += (rule.log_weights + (rule.nodes**2).sum(axis=1) / 2)[:, None]
         top = joint.max(axis=0)
         self._odds = np.exp((joint - top).clip(-300))
@@ -117,7 +125,7 @@ class Integral:
 
 
 def _mode(
-    family: Family, rows: Responses, eta: Array, loadings: Array, own: Array
+    family: Family, rows: Responses, eta: Array, loadings: Array, own: Array, bend: Bending | None
 ) -> tuple[Array, Array]:
     """Of each domain's z (r, m), and a triangular root (r, r, m) of the inverse curvature there.
 
@@ -129,15 +137,17 @@ def _mode(
     products = loadings[:, None] * loadings
     sizes = rows.sums(products) / rows.sums(np.ones(len(eta))).clip(1)
     best, step, height = np.zeros((r, m)), np.zeros((r, m)), np.full(m, -np.inf)
-    trial, inverse = eta, np.zeros((r, r, m))
+    inverse = np.zeros((r, r, m))
     for _ in range(_MOST_STEPS):
         z = best + step
-        value, (slope, *_), ((bend,), *_) = family.terms(rows.y, trial, own)
-        value = rows.sums(value) - la.dot(z, z) / 2
-        gradient, curvature = (
-            rows.sums(loadings * slope) - z,
-            rows.sums(products * -bend.clip(max=0)),
-        )
+        effects, slopes = (z, None) if bend is None else bend(z)
+        terms = family.terms(rows.y, eta + la.dot(loadings, rows.by_row(effects)), own)
+        value = rows.sums(terms.log_density) - la.dot(z, z) / 2
+        gradient = rows.sums(loadings * terms.scores[0])
+        curvature = -rows.sums(products * np.minimum(terms.hessian[0][0], 0))
+        if slopes is not None:
+            gradient, curvature = gradient * slopes, curvature * slopes * slopes[:, None]
+        gradient -= z
         la.diagonal(curvature)[...] += 1
         rose = value >= height - 1e-9 * np.abs(value)
         best, height = np.where(rose, z, best), np.where(rose, value, height)
@@ -146,6 +156,5 @@ def _mode(
         if np.abs(la.dot(step, gradient)).max() < _NEAR_THE_MODE:
             break
         if not family.has_scale:
-            step /= np.sqrt((la.dot(step, la.matvec(sizes, step)) / _LONGEST_STEP**2).clip(1))
-        trial = eta + la.dot(loadings, rows.by_row(best + step))
+            step /= np.sqrt(np.maximum(la.dot(step, la.matvec(sizes, step)) / _LONGEST_STEP**2, 1))
     return best + step, la.cholesky(inverse)

@@ -29,6 +29,7 @@ class Effort(NamedTuple):
     most_steps: int = 200
     # The error of the value. A step may lose so much if it brings the gradient nearer to zero.
     slack: float = 0.0
+    horizon: float = np.inf  # steps like the next that it is credited with, to reach `to_beat`
 
 
 class CorrectedHessian:
@@ -87,7 +88,7 @@ def maximise(
     `evaluate` gives None outside the allowed region. Steps are damped as Levenberg and Marquardt's
     are. The search gives up once `to_beat` is clearly out of reach.
     """
-    point, damping, (tolerance, most_steps, slack) = start, 0.0, effort or Effort()
+    point, damping, (tolerance, most_steps, slack, horizon) = start, 0.0, effort or Effort()
     here = evaluate(point)
     if here is None:
         raise np.linalg.LinAlgError("the start is out of range")
@@ -98,6 +99,8 @@ def maximise(
         if gain < max(tolerance, 1e-13 * abs(here.value)):
             return point, here, True
         if curvatures[0] > 0 and gain < 0.1 and here.value + 10 * gain < to_beat:
+            break
+        if here.value + horizon * gain < to_beat:
             break
         while damping < _MOST_DAMPING:
             step = directions @ (slopes / (sizes + damping))

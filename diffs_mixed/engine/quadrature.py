@@ -1,8 +1,8 @@
 """The `Domains` of a generalized linear mixed model."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -62,13 +62,16 @@ class Quadrature:
         fixed = np.delete(rows.design, slice(self.q, len(design)), axis=0)
         return fixed, design.T @ rows.design[: len(design)]
 
+    def _integral(self, params: Params) -> Callable[..., Integral]:
+        return Integral
+
     def _integrals(self, params: Params, block: slice, in_own: bool) -> Iterator[Integral]:
         rows, nodes = self.rows.of(block), rule(self.model.variances.r, self.level)
         fixed, random = self._columns(rows)
         shared = rows.offset + params.beta @ fixed[self.q :]
         for k, alpha in enumerate(params.alpha):
             eta, own = shared + alpha @ fixed[: self.q], self.own(params, k)
-            yield Integral(
+            yield self._integral(params)(
                 self.family, rows, fixed, random, eta, params.roots[k], own, nodes, in_own
             )
 
@@ -78,7 +81,7 @@ class Quadrature:
     def common(self, params: Params) -> None:
         return None
 
-    def by_domain(self) -> "Quadrature":
+    def by_domain(self) -> Self:
         return self
 
     def log_densities(self, params: Params) -> Array:
@@ -89,15 +92,15 @@ class Quadrature:
 
         return np.concatenate([*thread_map(of_block, self.blocks())], axis=1)
 
-    def finer(self) -> "Quadrature | None":
+    def finer(self) -> Self | None:
         is_finest = self.level >= finest_level(self.model.variances.r)
         return None if is_finest else replace(self, level=self.level + 1)
 
-    def of(self, domains: Array) -> "Quadrature":
+    def of(self, domains: Array) -> Self:
         terms = None if self.terms is None else self.terms[:, domains]
         return replace(self, rows=self.rows.of(domains), terms=terms)
 
-    def with_terms(self, terms: Array | None) -> "Quadrature":
+    def with_terms(self, terms: Array | None) -> Self:
         return replace(self, terms=terms)
 
     def posterior(self, params: Params) -> Posterior:
@@ -141,7 +144,7 @@ class Quadrature:
             steps[at] = slope / weights[at]
         return weights * rows.frequency, eta + steps - rows.offset
 
-    def draw(self, params: Params, labels: Array, rng: np.random.Generator) -> "Quadrature":
+    def draw(self, params: Params, labels: Array, rng: np.random.Generator) -> Self:
         shocks = rng.standard_normal((params.roots.shape[2], len(labels)))
         effects = la.matvec(la.domains_last(params.roots[labels]), shocks)
         eta, rows, parts = self._eta(params, labels, effects), self.rows, []

@@ -107,6 +107,9 @@ class Space:
 
 def _starting_factors(start: Params, model: Model) -> tuple[Array, Array, Array, Array]:
     """Directions (n, r, c), shared weights (n,), their multiples (K,) and own weights (K, n)."""
+    if model.structure == covariance.ORIENTED:
+        root, ones = start.roots[0], np.ones(start.count)
+        return np.eye(root.size).reshape(-1, *root.shape), root.ravel(), ones, np.zeros(0)
     structure, metric = model.structure, np.linalg.qr(model.variances.design, mode="r")
     psi = metric @ start.roots @ (metric @ start.roots).swapaxes(1, 2)
     floor = _INSIDE * (np.trace(psi.mean(axis=0)) + start.scales.mean()) / len(metric)

@@ -15,7 +15,9 @@ from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm.outcome import FLAT
 from diffs_mixed.inference.refits import Coefficients, Refit, matched, within_subgroups
 from diffs_mixed.inference.resampling import DrawFailed
-from diffs_mixed.search.splitting import Search, criterion, sampled, with_subgroups
+from diffs_mixed.search.challenge import criterion
+from diffs_mixed.search.regrouping import with_subgroups
+from diffs_mixed.search.splitting import Search, sampled
 
 # A draw starts at its truth, so stopping early would understate the errors.
 _CLOSE = ROUGH._replace(error=0.05, tolerance=1e-5)

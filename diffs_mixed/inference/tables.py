@@ -14,6 +14,7 @@ from diffs_mixed.inference.shape import shape_pvalue
 
 _PAIRS_A_TABLE = 2_000_000  # at q ≤ 4; fewer as a pair gets dearer
 _LEAST_PAIRS_A_ROW = 200
+_MOST_STUCK = 0.01  # of the domains; with more at an end of the range, the cloud has no shape
 _LEAST_EFFECT_SHARE = 0.05  # of the own estimates' variance; less is hard to tell from none
 
 
@@ -81,12 +82,16 @@ def within_table(fit: Fit) -> pd.DataFrame:
     most = _pairs_allowed(fit, totals)
     thresholds = chdtri(np.arange(own.q + 1).clip(1), options.nu)
 
+    def shape(k: int) -> float:
+        stuck = 0 if fit.generalized is None else fit.generalized.is_stuck[fit.members[k]].mean()
+        return np.nan if stuck > _MOST_STUCK else shape_pvalue(fit, k)
+
     def describe(k: int) -> tuple[float, ...]:
         statistic, df = _comparable(fit, k, k, most)
         if not len(df):
             return 0, np.nan, np.nan, np.nan, np.nan, np.nan
         over = (statistic > thresholds[df]).mean()
-        return len(df), statistic.mean(), statistic.max(), df.mean(), over, shape_pvalue(fit, k)
+        return len(df), statistic.mean(), statistic.max(), df.mean(), over, shape(k)
 
     columns = ["n_pairs", "mean_delta", "max_delta", "expected", "share_over", "shape_pvalue"]
     rows = list(thread_map(describe, range(len(sizes)), "Testing subgroups"))

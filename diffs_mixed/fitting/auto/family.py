@@ -18,7 +18,7 @@ from diffs_mixed.fitting.glmm.response import (
     value_counts,
 )
 from diffs_mixed.fitting.plan import Plan
-from diffs_mixed.search.splitting import criterion
+from diffs_mixed.search.challenge import criterion
 from diffs_mixed.search.tuning import TUNING
 
 _FEW_VALUES = 11  # as on a scale from 0 to 10

@@ -21,7 +21,7 @@ from diffs_mixed.fitting.notes import mixture_notes
 from diffs_mixed.fitting.numbering import numbered_as_before, reordered
 from diffs_mixed.methods.base import Grouping, Note
 from diffs_mixed.reduce.error_models import IndependentErrors
-from diffs_mixed.search.splitting import criterion
+from diffs_mixed.search.challenge import criterion
 
 # A standard error in working units. Where the likelihood rises for ever, Newton's method ends at
 # about a thousand; and an estimate this vague leaves every response possible.

@@ -8,9 +8,11 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed.engine.accuracy import FINAL, ROUGH, Accuracy, accurate_maximum, rule_of
+from diffs_mixed.engine.covariance import Sharing
 from diffs_mixed.engine.maximise import Maximum
 from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.prior import starting_logits
+from diffs_mixed.engine.quadrature import Quadrature
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.glmm.problem import Glmm
 from diffs_mixed.methods.base import (
@@ -21,7 +23,10 @@ from diffs_mixed.methods.base import (
 )
 from diffs_mixed.methods.registry import METHODS
 from diffs_mixed.search import search
-from diffs_mixed.search.splitting import Search, criterion, simplest, with_subgroups
+from diffs_mixed.search.challenge import challenge, simplest
+from diffs_mixed.search.regrouping import with_subgroups
+from diffs_mixed.search.rivals import Candidate, with_shapes
+from diffs_mixed.search.splitting import Search
 from diffs_mixed.search.tuning import TUNING
 
 _UNLABELLED = np.zeros(0, np.int64)  # the labels follow from the maximum
@@ -46,27 +51,54 @@ def found(glmm: Glmm) -> tuple[Maximum, Grouping]:
             _UNLABELLED, only_candidate(1, n_starts=1), notes=(TOO_FEW_DOMAINS,)
         )
     table = Search(glmm.pooled, patient=False)
-    top = table.choose(_proposals(glmm))
-    tops = {count: table.best(count) for count in sorted(table.table)}
-    if glmm.sample.n_domains < n_domains:  # all of them can show a subgroup that the sample cannot
-        counts = [k for k in tops if k >= top.parameters.count][:2]
-        tops = {k: on_all(glmm, tops[k], ROUGH) for k in counts}
-        top = simplest(tops.values())
-    criteria = np.array([*map(criterion, tops.values())])
-    selection = {
-        "n_subgroups": [*tops],
-        "criterion": criteria - criteria.min(),
-        "chosen": [each is top for each in tops.values()],
-        "n_domains": n_domains,
-        "converged": [each.converged for each in tops.values()],
-        "n_starts": [table.table[k].n_starts[0] for k in tops],
-    }
-    return top, Grouping(_UNLABELLED, pd.DataFrame(selection))
+    count = table.choose(_proposals(glmm)).parameters.count
+    tops = {k: table.best(k) for k in sorted(table.table)}
+    chosen = with_shapes(tops[count], _unequal_variances(glmm))
+    if glmm.sample.n_domains < n_domains and chosen.top is tops[count] and count + 1 in tops:
+        # All of them can show a subgroup that the sample cannot.
+        leader = on_all(glmm, tops[count], ROUGH)
+        more = challenge(_whole(glmm, tops[count + 1]), tops[count + 1].parameters, leader)
+        tops = {count: leader, count + 1: more}
+        chosen = Candidate(leader)
+        if simplest(tops.values()) is more:
+            chosen = with_shapes(more, _unequal_variances(glmm))
+    rows = {k: Candidate(top) for k, top in tops.items()} | {chosen.count: chosen}
+    rows = dict(sorted(rows.items()))
+    lowest = min(row.criterion for row in rows.values())
+    selection = [
+        {
+            "n_subgroups": k,
+            "criterion": row.criterion - lowest,
+            "chosen": row is chosen,
+            "n_domains": rule_of(row.top).n_domains,
+            "converged": row.top.converged,
+            **row.top.likelihood.space.model.sharing._asdict(),
+            "skewed": row.skewed is not None,
+            "n_starts": table.table[k].n_starts[0] if k in table.table else 1,
+        }
+        for k, row in rows.items()
+    ]
+    sharing = chosen.top.likelihood.space.model.sharing
+    return chosen.top, Grouping(_UNLABELLED, pd.DataFrame(selection), sharing=sharing)
+
+
+def _unequal_variances(glmm: Glmm) -> Sharing:
+    """Those that the options leave to the default method, and the subgroups can have."""
+    options, (variances, _, sharing) = glmm.options, glmm.responses.model
+    if METHODS[options.method].chooses_options:
+        if options.re_var == "auto" and variances.psi is None:
+            sharing = sharing._replace(re_var="proportional")
+        if options.resid_var == "auto" and variances.scale is None:
+            sharing = sharing._replace(resid_var="subgroup")
+    return sharing
 
 
 def on_all(glmm: Glmm, top: Maximum, accuracy: Accuracy = FINAL) -> Maximum:
-    responses = replace(glmm.responses, level=rule_of(top).level)
-    return accurate_maximum(responses, top.parameters, accuracy)
+    return accurate_maximum(_whole(glmm, top), top.parameters, accuracy)
+
+
+def _whole(glmm: Glmm, top: Maximum) -> Quadrature:
+    return replace(rule_of(top), rows=glmm.responses.rows, terms=glmm.responses.terms)
 
 
 def _of_count(glmm: Glmm, count: int) -> tuple[Maximum, Grouping]:

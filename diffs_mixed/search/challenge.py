@@ -1,0 +1,48 @@
+"""How mixtures by quadrature are compared, with no more work on a loser than shows it to be one."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from diffs_mixed.engine.accuracy import ROUGH, accurate_maximum, logliks, rule_of
+from diffs_mixed.engine.maximise import Maximum, climb
+from diffs_mixed.engine.newton import Effort
+from diffs_mixed.engine.params import Params
+from diffs_mixed.engine.quadrature import Quadrature
+from diffs_mixed.engine.space import Space
+from diffs_mixed.search.tuning import TUNING
+
+_HEAT_ROWS = 4000
+
+
+def criterion(top: Maximum) -> float:
+    """BIC, which counts the domains, without the family's constants."""
+    return float(len(top.vector) * np.log(top.likelihood.domains.n_domains) - 2 * top.loglik)
+
+
+def simplest(tops: Iterable[Maximum]) -> Maximum:
+    """The first of those within the margin of the best."""
+    best = min(map(criterion, tops := list(tops)))
+    return next(top for top in tops if criterion(top) <= best + TUNING.margin)
+
+
+def heat(domains: Quadrature) -> Quadrature:
+    """The first few, which are a sample; or all, if that would save little."""
+    size = max(int(np.searchsorted(domains.rows.edges, _HEAT_ROWS)), TUNING.patch)
+    return domains if domains.n_domains < 1.5 * size else domains.of(np.arange(size))
+
+
+def challenge(domains: Quadrature, start: Params, leader: Maximum) -> Maximum:
+    """The maximum near `start`; or a point on the way, if it cannot come near the leader."""
+    more = len(Space.around(start, domains.model).initial) - len(leader.vector)
+    handicap = (more * np.log(domains.n_domains) - TUNING.margin) / 2
+    if start.count < leader.parameters.count and (some := heat(domains)) is not domains:
+        # What fewer subgroups lose on a sample, they lose on all the domains too.
+        to_beat = logliks(heat(rule_of(leader)), leader.parameters).sum()
+        to_beat += min(handicap, 0) - 2 * TUNING.margin
+        top = accurate_maximum(some, start, ROUGH, to_beat=to_beat)
+        domains, start = replace(domains, level=rule_of(top).level), top.parameters
+        if top.loglik < to_beat:
+            return climb(domains, start, effort=Effort(most_steps=0))
+    return accurate_maximum(domains, start, ROUGH, to_beat=leader.loglik + handicap)
