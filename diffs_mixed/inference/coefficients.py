@@ -64,7 +64,7 @@ class Coefficients:
         """`params`, with arbitrary values where the data determine none."""
         solution = self.fit.estimate.solution
         alpha, beta = self.fit.problem.basis.coefficients(solution.alpha, solution.beta)
-        return np.r_[beta, alpha.ravel()] * self._is_free
+        return np.where(self._is_free, np.r_[beta, alpha.ravel()], 0.0)
 
     @cached_property
     def _is_free(self) -> Array:

@@ -26,16 +26,21 @@ class NegativeBinomial(Poisson):
     def terms(self, y: Array, eta: Array, own: Array, in_own: bool = False) -> Terms:
         theta = _theta(own)
         log_odds = (eta - np.log(theta)).clip(-FARTHEST, FARTHEST)
-        odds, size, some = np.exp(log_odds), y + theta, np.maximum(y, 1)
-        share, softplus = odds / (1 + odds), np.log1p(odds)
-        rising = (y > 0) * (gammaln(some) - betaln(some, theta))  # log Γ(y + θ) / Γ(θ)
-        value = y * log_odds - size * softplus + rising
-        slope, bend = y - size * share, -size * share / (1 + odds)
+        odds, size = np.exp(log_odds), y + theta
+        share, softplus = odds / (total := 1 + odds), np.log(total)
+        # The gamma functions are dear, and as a rule the counts are few.
+        counts, at = (
+            (np.arange(y.max() + 1), y.astype(np.intp)) if y.max() < len(y) else (y, slice(None))
+        )
+        some = np.maximum(counts, 1)
+        rising = (counts > 0) * (gammaln(some) - betaln(some, theta))  # log Γ(y + θ) / Γ(θ)
+        value = y * log_odds - size * softplus + rising[at]
+        slope, bend = y - size * share, -size * share / total
         if not in_own:
             return Terms(value, [slope], [[bend]])
         # In log θ, and then by the chain rule.
-        rest = theta * (digamma(size) - digamma(theta) - softplus)
-        trigammas = theta**2 * (polygamma(1, size) - polygamma(1, theta))
+        rest = theta * ((digamma(counts + theta) - digamma(theta))[at] - softplus)
+        trigammas = theta**2 * (polygamma(1, counts + theta) - polygamma(1, theta))[at]
         once, twice = rest - slope, bend + 2 * theta * share + rest + trigammas
         step = -2 * own[0] * theta
         twice = step**2 * twice + (step**2 - 2 * theta) * once

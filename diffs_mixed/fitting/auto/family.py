@@ -9,6 +9,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.design.response import ResponseProfile
 from diffs_mixed.engine.accuracy import ROUGH, accurate_maximum
 from diffs_mixed.engine.responses import Responses
+from diffs_mixed.fitting.auto import robust
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm.problem import MOST_RANDOM_COLUMNS
 from diffs_mixed.fitting.glmm.response import (
@@ -83,6 +84,9 @@ def _for_bounded(plan: Plan, profile: ResponseProfile) -> Plan | None:
         return None
     if (count := _few_values(plan, rows)) is not None:
         return plan.choosing("family", "ordinal", f"the response has {count} values, and {reason}")
+    linear = replace(plan, options=replace(plan.options, family="gaussian"))
+    if robust.decide(linear).options.robust:
+        return plan.choosing("family", "gaussian", "only this family can set wild rows aside")
     return _censored(plan, reason)
 
 
