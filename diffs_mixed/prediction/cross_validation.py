@@ -35,8 +35,8 @@ def cross_validate(
     n_domains, rng = len(fit.labels), np.random.default_rng(whole_number("seed", seed, 0))
     if not isinstance(rows, MemoryRows):
         raise OptionError(
-            "cross_validate needs the rows in memory. Fit a pandas frame, which for a Dask frame "
-            "may hold a sample of the domains."
+            "cross_validate needs the rows in memory. Fit a pandas frame again; in place of a Dask "
+            "frame, it may hold a sample of the domains."
         )
     if n_folds > n_domains:
         raise OptionError(f"n_folds is {n_folds}, but there are only {n_domains} domains.")

@@ -276,8 +276,9 @@ def _within(findings: Findings) -> Section:
         "Within subgroups. D is the squared standardized difference of two domains; "
         f"'over' is the share of pairs past the chi2 threshold at nu={nu:g}. A small shape P "
         "comes of skew, heavy tails or further subgroups."
-        + " D is sampled."
-        * bool(tests["sampled"].any())
+        + " These are of the working response, and rough where domains have few rows."
+        * (findings.fit.generalized is not None)
+        + " D is sampled." * bool(tests["sampled"].any())
     )
     return _listing(findings.fit, title, columns, ", in results.subgroup_tests")
 

@@ -34,6 +34,7 @@ class Landscape:
     centres: Array  # (K, q)
     precisions: Array  # (K, q, q) the mean over each subgroup's members
     unequal: bool = False  # whether the subgroups have variances of their own
+    known_distances: Array | None = None  # (K, K) where the precisions cannot give them
     _pvalues: dict[tuple[int, int], float] = field(default_factory=dict)
 
     @cached_property
@@ -43,6 +44,8 @@ class Landscape:
     @cached_property
     def distances(self) -> Array:
         """(K, K) between the centres, in standard deviations of their members' estimates."""
+        if self.known_distances is not None:
+            return self.known_distances
         lines = self.centres[:, None] - self.centres
         squared = ((lines @ self.precisions) * lines).sum(axis=2).clip(0)
         if self.unequal:  # by the mean variance, or a narrow subgroup is far from all around it

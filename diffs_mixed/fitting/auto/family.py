@@ -1,23 +1,26 @@
 """family="auto": another family than the Gaussian, only where the Gaussian would mislead."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 from scipy.special import fdtrc
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.response import ResponseProfile
-from diffs_mixed.engine.accuracy import ROUGH, accurate_maximum
+from diffs_mixed.engine.accuracy import rule_of
+from diffs_mixed.engine.maximise import Maximum
 from diffs_mixed.engine.responses import Responses
 from diffs_mixed.fitting.auto import robust
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.fitting.glmm.problem import MOST_RANDOM_COLUMNS
+from diffs_mixed.fitting.glmm.problem import MOST_RANDOM_COLUMNS, Glmm
 from diffs_mixed.fitting.glmm.response import (
     gaussian_only,
     has_fixed_intercept,
     piled_ends,
     value_counts,
 )
+from diffs_mixed.fitting.glmm.subgroups import from_labels
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.search.challenge import criterion
 from diffs_mixed.search.tuning import TUNING
@@ -27,6 +30,7 @@ _STUCK_SHARE = 0.04  # of the domains, with at least half of their rows at one e
 _LOWEST_COUNT = 3  # whole numbers that stay above are measurements, or as good as Gaussian
 _VARIANCE_RATIO = 2.0  # between the domains of the highest and the lowest third of means
 _LEVEL = 0.001
+_COUNTED = "it suits these whole numbers best"  # starts the reason, if the criterion chose
 _COUNTS = ("poisson", "negative-binomial", "zero-inflated-poisson")  # from the simplest
 
 
@@ -45,7 +49,7 @@ def decide(plan: Plan, by_evidence: bool) -> Plan:
     if options.link in ("logit", "probit"):
         return plan.choosing("family", "binomial" if is_binary else "ordinal", "the link was given")
     if options.link == "log" or (spec.has_exposure and not is_binary):
-        return _best_count(plan, "a log link or an exposure was given")
+        return _best_count(plan, f"{_COUNTED} under the link or exposure given")
     if profile is None or options.link or not (is_binary or by_evidence):
         return replace(plan, options=replace(options, family="gaussian"))
     reason = "the response has many values, and piles up at no end"
@@ -72,14 +76,13 @@ def _for_bounded(plan: Plan, profile: ResponseProfile) -> Plan | None:
     sizes, low, high = rows.sums(np.ones(len(rows.y))), min(profile.ends), max(profile.ends)
     shares = {end: np.mean(2 * rows.sums(1.0 * (rows.y == end)) >= sizes) for end in profile.piles}
     stuck = [end for end, share in shares.items() if share >= _STUCK_SHARE]
-    reason = " and ".join(
-        f"{shares[end]:.0%} of the domains mostly stay at {end:g}" for end in stuck
-    )
+    places = " or ".join(f"{end:g}" for end in stuck)
+    reason = f"{sum(shares[end] for end in stuck):.0%} of the domains mostly stay at {places}"
     if _may_be_counts(profile) and high not in profile.piles:
         if stuck and low == 0:
-            return _best_count(plan, f"the response is whole numbers, and {reason}")
+            return _best_count(plan, f"{_COUNTED}, and {reason}")
         if not stuck and _variance_follows_mean(plan, rows.sums(rows.y) / sizes):
-            return _best_count(plan, "the response is counts whose variance follows their mean")
+            return _best_count(plan, f"{_COUNTED}, whose variance follows their mean")
     if not stuck:
         return None
     if (count := _few_values(plan, rows)) is not None:
@@ -116,38 +119,50 @@ def _variance_follows_mean(plan: Plan, means: Array) -> bool:
 
 
 def _best_count(plan: Plan, reason: str) -> Plan:
-    """Among the families for counts, and one for a scale with a floor, by the criterion of one
-    subgroup. For whole numbers a censored density stands for a probability."""
-    rows, spec = plan.reductions.table.rows, plan.spec
-    rivals = {name: plan.choosing("family", name, reason) for name in _COUNTS}
-    if not (spec.offsets or plan.options.link) and piled_ends(rows)[0] is not None:
-        if _few_values(plan, rows):
-            rivals["ordinal"] = plan.choosing("family", "ordinal", reason)
-        else:
-            rivals["censored"] = _censored(plan, reason)
-    criteria = {}
-    for name, rival in rivals.items():
-        glmm = rival.glmm
-        sample = glmm.sample.rows
-        criteria[name] = criterion(glmm.pooled) - 2 * sample.frequency @ glmm.family.constants(
-            sample.y
-        )
-    best = min(criteria.values())
-    return next(rivals[name] for name in rivals if criteria[name] <= best + TUNING.margin)
+    """By the criterion of one subgroup."""
+    rivals = _rivals(plan, reason)
+    return _simplest(rivals, [_criterion(each.glmm, each.glmm.pooled) for each in rivals])
+
+
+def _rivals(plan: Plan, reason: str) -> list[Plan]:
+    """The families for counts, and one for a scale with a floor. For whole numbers, a censored
+    density stands for a probability."""
+    rivals, rows = (
+        [plan.choosing("family", name, reason) for name in _COUNTS],
+        plan.reductions.table.rows,
+    )
+    if plan.spec.offsets or plan.options.link or piled_ends(rows)[0] is None:
+        return rivals
+    is_short = _few_values(plan, rows)
+    return [
+        *rivals,
+        plan.choosing("family", "ordinal", reason) if is_short else _censored(plan, reason),
+    ]
+
+
+def _criterion(glmm: Glmm, top: Maximum) -> float:
+    rows = rule_of(top).rows
+    return criterion(top) - 2 * float(rows.frequency @ glmm.family.constants(rows.y))
+
+
+def _simplest(rivals: list[Plan], criteria: list[float]) -> Plan:
+    return rivals[int(np.argmax(np.array(criteria) <= min(criteria) + TUNING.margin))]
 
 
 def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
-    """Subgroups may explain what passed for overdispersion or for excess zeros."""
-    own = fit.generalized
-    if own is None or own.responses is None or len(fit.sizes) == 1:
+    """Subgroups may explain what passed for overdispersion, excess zeros or a floor."""
+    reason = next((choice.reason for choice in plan.choices if choice.name == "family"), "")
+    if len(fit.sizes) == 1 or plan.options.family == "poisson" or not reason.startswith(_COUNTED):
         return plan, fit
-    if plan.options.family not in _COUNTS[1:] or fit.grouping.criterion is None:
-        return plan, fit
-    reason = next(choice.reason for choice in plan.choices if choice.name == "family")
-    plain = plan.choosing("family", "poisson", reason)
-    responses = replace(own.responses, family=plain.glmm.family)
-    labels = None if fit.grouping.names is None else fit.labels
-    top = accurate_maximum(responses, replace(fit.params, shape=np.zeros(0)), ROUGH, labels)
-    if criterion(top) > fit.grouping.criterion + TUNING.margin:
-        return plan, fit
-    return plain, plain.fit()
+    choices = tuple(choice for choice in plan.choices if choice.name != "limits")
+    plain = replace(plan, options=replace(plan.options, limits=None), choices=choices)
+    rivals = takewhile(
+        lambda each: each.options.family != plan.options.family, _rivals(plain, reason)
+    )
+    simpler, is_given = [*rivals], fit.grouping.names is not None
+    criteria = [
+        _criterion(each.glmm, from_labels(each.glmm, fit.labels, is_given)) for each in simpler
+    ]
+    own = -2 * fit.llf + fit.n_params * np.log(len(fit.labels))
+    best = _simplest([*simpler, plan], [*criteria, own])
+    return (plan, fit) if best is plan else (best, best.fit())

@@ -9,7 +9,7 @@ from diffs_mixed.base.options import FitOptions
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.terms import lagged_responses
 from diffs_mixed.engine.accuracy import FINAL, accurate_maximum
-from diffs_mixed.exceptions import IdentificationWarning, OutlierWarning
+from diffs_mixed.exceptions import IdentificationError, IdentificationWarning, OutlierWarning
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm import subgroups
 from diffs_mixed.fitting.glmm.outcome import fit_at
@@ -34,15 +34,20 @@ _LAGGED = Note(
 def fit_family(spec: Encoding, reductions: Reductions, glmm: Glmm) -> Fit:
     source, options = reductions.source, glmm.options
     require_no_codes(source)
+    if spec.layout.random and glmm.family.link != "log" and _has_single_rows(glmm):
+        raise IdentificationError(
+            f"Every domain has one row, so under family={glmm.family.name!r} its random effects "
+            "cannot be told from chance. Check groups=, or fit without them, as in 'y ~ x | 1 | 0'."
+        )
     if options.subgroups is None:
         top, grouping = subgroups.found(glmm)
-        fit = fit_at(glmm, subgroups.on_all(glmm, top), grouping)
     else:
         grouping = known_partition(labels_by_domain(options.subgroups, source), source.domains)
         linear = reductions.get(False, robust=False).data
         sums = identification.subgroup_rows(linear, grouping.labels)
         identification.require_global_effects(linear, sums, spec.layout, scale_known=True)
-        fit = fit_at(glmm, subgroups.given(glmm, grouping), grouping)
+        top = subgroups.from_labels(glmm, grouping.labels, are_known=True)
+    fit = fit_at(glmm, subgroups.on_all(glmm, top), grouping)
     if options.require_gap:
         fit = _merged(glmm, fit)
     notes = [_LAGGED] * (
@@ -50,6 +55,11 @@ def fit_family(spec: Encoding, reductions: Reductions, glmm: Glmm) -> Fit:
     )
     notes += [Note(text, OutlierWarning) for text in [source.wild_response] if text]
     return replace(fit, notes=(*fit.notes, *notes))
+
+
+def _has_single_rows(glmm: Glmm) -> bool:
+    rows, variances = glmm.responses.rows, glmm.responses.model.variances
+    return variances.psi is None and rows.sums(np.ones(len(rows.y))).max() <= 1
 
 
 def _merged(glmm: Glmm, fit: Fit) -> Fit:

@@ -68,7 +68,12 @@ def fit_at(glmm: Glmm, top: Maximum, grouping: Grouping) -> Fit:
         fit = fit if glmm.earlier is None else numbered_as_before(fit, glmm.earlier)
     if glmm.family.n_held:
         fit = _without_first_intercept(fit)
-    return replace(fit, notes=(*grouping.notes, *mixture_notes(fit), *_notes(fit, top)))
+    causes = [*_notes(fit, top)]
+    # Where a note gives the cause, there is no need to say that the climb had no end.
+    others = (
+        note for note in mixture_notes(fit) if not causes or note.category is not ConvergenceWarning
+    )
+    return replace(fit, notes=(*grouping.notes, *causes, *others))
 
 
 def _split_root(top: Maximum, clustered: bool) -> tuple[Array, Array]:

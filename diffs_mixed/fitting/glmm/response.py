@@ -20,6 +20,7 @@ from diffs_mixed.methods.registry import METHODS
 MOST_CATEGORIES = 50
 _PILE_SHARE = 0.05
 _LEAST_PILE = 5  # rows
+_CODE = 9  # beside a short scale; in other columns it is too ordinary a value to be refused
 
 
 def gaussian_only(spec: Encoding, options: FitOptions, family: str = "") -> str | None:
@@ -105,6 +106,12 @@ def described(spec: Encoding, options: FitOptions, rows: Responses) -> Family:
             f"family='ordinal' is limited to {MOST_CATEGORIES} categories, and {response!r} has "
             f"{len(values):,}. Merge some, or use family='censored'."
         )
+    if name == "ordinal" and values[-1] == _CODE > values[-2] + 3 and not _is_declared(spec):
+        raise InputError(
+            f"{response!r} holds {_CODE}, a usual code for a missing value, while its other "
+            f"values end at {values[-2]:g}. Set it to NaN, or pass na_values={{{response!r}: "
+            f"[{_CODE}]}}; if it is a real grade, pass na_values={{{response!r}: []}}."
+        )
     if name in ("binomial", "ordinal"):
         return replace(family, levels=tuple(values.tolist()))
     if name != "censored":
@@ -119,6 +126,10 @@ def described(spec: Encoding, options: FitOptions, rows: Responses) -> Family:
     if not ((values != limits[0]) & (values != limits[1])).any():
         raise InputError(f"Every value of {response!r} is at a limit. Use family='binomial'.")
     return replace(family, limits=limits)
+
+
+def _is_declared(spec: Encoding) -> bool:
+    return not spec.factors[-1].bare or spec.na_values.has_none(spec.factors[-1].columns[0])
 
 
 def coded(family: Family, y: Array, response: str) -> Array:

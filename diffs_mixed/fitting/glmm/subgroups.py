@@ -1,15 +1,16 @@
 """The maximum that the method asks for: of given subgroups, of a given count, or of any."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.accuracy import FINAL, ROUGH, Accuracy, accurate_maximum, rule_of
 from diffs_mixed.engine.covariance import Sharing
 from diffs_mixed.engine.maximise import Maximum
+from diffs_mixed.engine.newton import in_range
 from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.prior import starting_logits
 from diffs_mixed.engine.quadrature import Quadrature
@@ -24,7 +25,7 @@ from diffs_mixed.methods.base import (
 from diffs_mixed.methods.registry import METHODS
 from diffs_mixed.search import search
 from diffs_mixed.search.challenge import challenge, simplest
-from diffs_mixed.search.regrouping import with_subgroups
+from diffs_mixed.search.regrouping import off_the_boundary, with_subgroups
 from diffs_mixed.search.rivals import Candidate, with_shapes
 from diffs_mixed.search.splitting import Search
 from diffs_mixed.search.tuning import TUNING
@@ -32,10 +33,15 @@ from diffs_mixed.search.tuning import TUNING
 _UNLABELLED = np.zeros(0, np.int64)  # the labels follow from the maximum
 
 
-def given(glmm: Glmm, grouping: Grouping) -> Maximum:
-    start = with_subgroups(glmm.pooled.parameters, [0] * (grouping.labels.max() + 1))
-    rough = accurate_maximum(glmm.responses, start, ROUGH, grouping.labels)
-    return accurate_maximum(rule_of(rough), rough.parameters, FINAL, grouping.labels)
+def from_labels(glmm: Glmm, labels: Array, are_known: bool) -> Maximum:
+    """A rough maximum, given the labels (M,) or of the mixture near them."""
+    one, sizes = glmm.pooled.parameters, np.bincount(labels)
+    start = off_the_boundary(with_subgroups(one, [0] * len(sizes)))
+    top = accurate_maximum(glmm.responses, start, ROUGH, labels)
+    if are_known:
+        return top
+    start = replace(top.parameters, logits=starting_logits(sizes, one.logits.shape[1]))
+    return accurate_maximum(rule_of(top), start, ROUGH)
 
 
 def found(glmm: Glmm) -> tuple[Maximum, Grouping]:
@@ -94,7 +100,7 @@ def _unequal_variances(glmm: Glmm) -> Sharing:
 
 
 def on_all(glmm: Glmm, top: Maximum, accuracy: Accuracy = FINAL) -> Maximum:
-    return accurate_maximum(_whole(glmm, top), top.parameters, accuracy)
+    return accurate_maximum(_whole(glmm, top), top.parameters, accuracy, top.likelihood.labels)
 
 
 def _whole(glmm: Glmm, top: Maximum) -> Quadrature:
@@ -121,15 +127,12 @@ def _of_count(glmm: Glmm, count: int) -> tuple[Maximum, Grouping]:
 
 def _proposals(glmm: Glmm) -> Iterator[Params]:
     """The Gaussian search's, on the working response. It finds many subgroups at once, where one
-    split at a time would gain nothing over the random effects."""
+    split at a time would gain nothing over the random effects; and it tries membership terms
+    without their global effect, which may have taken the subgroups' credit."""
     one = glmm.pooled.parameters
     effects = glmm.responses.posterior(one).mean[0]
     problem = glmm.problem(one, np.zeros(glmm.responses.n_domains, np.int64), effects)
-    with suppress(np.linalg.LinAlgError):
-        evidence = problem.evidence
-        mixture = search.search(evidence).last.choice.mixture
-        if mixture.count > 2:
-            proposed = mixture.params(evidence.beta_at(mixture.gamma))
-            logits = starting_logits(mixture.shares, one.logits.shape[1])
-            start = with_subgroups(one, [0] * mixture.count)
-            yield replace(start, alpha=proposed.alpha, logits=logits, roots=proposed.roots)
+    mixture = in_range(lambda: search.search(problem.evidence).last.choice.mixture)
+    if mixture is not None and mixture.count > 1:
+        proposed = mixture.params(problem.evidence.beta_at(mixture.gamma), problem.data.terms)
+        yield replace(proposed, shape=one.shape, n_held=one.n_held)
