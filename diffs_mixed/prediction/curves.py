@@ -1,7 +1,8 @@
 """Each subgroup's mean curve along one column, with the other columns held."""
 
+import re
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -10,12 +11,17 @@ from diffs_mixed.base.arguments import did_you_mean
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import lags_of, stored_columns
+from diffs_mixed.engine.families.base import Family
 from diffs_mixed.exceptions import InputError, OptionError
+from diffs_mixed.fitting.glmm.response import level_names
 from diffs_mixed.prediction.kinds import AnyPredictor, prediction
 from diffs_mixed.rows.source import Rows
 
 _POINTS = 101
 _JUDGED_ROWS = 20_000  # from which typical values are taken
+_MOST_BINS = 12
+_MOST_UNBINNED = 16  # values of x
+_LEAST_WEIGHT = 0.5  # of rows behind an observed mean; less is other subgroups' leakage
 
 
 @dataclass(frozen=True)
@@ -27,21 +33,36 @@ class Curves:
     bands: Array  # (K, G, 2) 95% intervals
     held: dict[Any, Any]  # the value of each other column
     row_x: pd.Series  # (n,)
-    row_y: Array  # (n,)
+    row_y: Array  # (n,) on the scale of the means
+    row_sizes: Array  # (n,) their trials or exposures, by which they count in a mean
     row_domains: Array  # (n,) positions among the fit's domains, or −1
+    scale: str  # what the means are
+    labels: pd.Index | None  # the categories for which 0, 1, 2 and so on stand
+
+
+class ObservedMeans(NamedTuple):
+    """Of one subgroup, in B bins."""
+
+    x: Array  # (B,)
+    y: Array  # (B,)
+    rows: Array  # (B,) each counted by its domain's probability
 
 
 def subgroup_curves(predictor: AnyPredictor, source: Rows, x: Any) -> Curves:
     spec = predictor.spec.without_membership().without_trials()
     x = _chosen_column(spec, x)
-    used = list(dict.fromkeys(stored_columns(spec.factors[:-1])))
+    family = None if predictor.fit.generalized is None else predictor.fit.generalized.family
+    # Counts over unequal exposures can be compared only as rates.
+    as_rates = bool(spec.offsets) and family is not None and family.link == "log"
+    used = stored_columns(spec.factors[:-1])
+    shaping = _outside_offsets(spec) if as_rates else used
     frame = source.columns(list(dict.fromkeys([x, *used])))
     judged = frame.iloc[:: -(-len(frame) // _JUDGED_ROWS)].dropna().sort_values(x, kind="stable")
-    moving = [name for name in used if name == x or _follows(judged[name], judged[x])]
+    moving = [name for name in shaping if name == x or _follows(judged[name], judged[x])]
     if not moving:
         raise InputError(
             f"No term of the formula depends on {x!r}, so every curve would be flat. Choose x "
-            f"from {used}. {did_you_mean(x, used)}"
+            f"from {shaping}. {did_you_mean(x, shaping)}"
         )
     grid = _grid(judged, x, smooth=moving == [x] and not _is_coded(spec, x))
     held = {name: _typical(judged[name]) for name in used if name not in moving}
@@ -54,15 +75,75 @@ def subgroup_curves(predictor: AnyPredictor, source: Rows, x: Any) -> Curves:
     ]
     rows = source.encoded()
     assert rows.domain_codes is not None
+    y, per = predictor.observed(rows), np.ones(len(grid))
+    sizes = np.ones(len(y)) if rows.trials is None else rows.trials
+    if as_rates:
+        per = per * np.exp(predictor.read(grid, "population", None).offset)
+        sizes = sizes * np.exp(rows.offset)
     return Curves(
         x=grid[x],
-        means=np.array([each.predicted_mean for each in predictions]),
-        bands=np.array([each.conf_int() for each in predictions]),
-        held=held,
+        means=np.array([each.predicted_mean for each in predictions]) / per,
+        bands=np.array([each.conf_int() for each in predictions]) / per[:, None],
+        held={name: value for name, value in held.items() if name in shaping},
         row_x=frame[x],
-        row_y=predictor.observed(rows),
+        row_y=y / sizes if as_rates else y,
+        row_sizes=sizes,
         row_domains=predictor.fit.problem.domains.get_indexer(source.domains)[rows.domain_codes],
+        scale=_scale(predictor.spec, family),
+        labels=spec.response_labels if family is not None and family.name == "ordinal" else None,
     )
+
+
+def observed_means(curves: Curves, x: Array, membership: Array) -> list[ObservedMeans]:
+    """Along the rows' `x` (n,) as numbers, by the domains' probabilities (K, M).
+
+    Means of the most probable members alone would lie further apart than the curves.
+    """
+    at = np.flatnonzero((curves.row_domains >= 0) & np.isfinite(x + curves.row_y))
+    at = at[np.argsort(x[at], kind="stable")]
+    x, y, sizes, domains = x[at], curves.row_y[at], curves.row_sizes[at], curves.row_domains[at]
+    firsts = np.flatnonzero(np.diff(x, prepend=-np.inf))
+    is_binned = len(firsts) > _MOST_UNBINNED and curves.x.dtype.kind != "O"
+
+    def of_subgroup(probabilities: Array) -> ObservedMeans:
+        weights = probabilities[domains]
+        starts = firsts[_bins(np.add.reduceat(weights, firsts))] if is_binned else firsts
+        rows = np.add.reduceat(weights, starts)
+        sums = np.array([np.add.reduceat(weights * sizes * v, starts) for v in (1, x, y)])
+        kept = rows >= _LEAST_WEIGHT
+        return ObservedMeans(*sums[1:, kept] / sums[0, kept], rows=rows[kept])
+
+    return [*map(of_subgroup, membership)]
+
+
+def _bins(weights: Array) -> Array:
+    """Where runs of about equal weight start. A small subgroup gets few, or they would be noise."""
+    total = weights.sum().clip(_LEAST_WEIGHT)
+    count = np.clip(np.sqrt(total) // 2, 2, _MOST_BINS)
+    bins = (count * (np.cumsum(weights) - weights / 2) // total).clip(max=count - 1)
+    return np.flatnonzero(np.diff(bins, prepend=-1))
+
+
+def _outside_offsets(spec: Encoding) -> list[str]:
+    codes = {code for recipe in spec.recipes for code, _ in recipe}
+    return stored_columns([factor for factor in spec.factors[:-1] if factor.code in codes])
+
+
+def _scale(spec: Encoding, family: Family | None) -> str:
+    response = spec.layout.response
+    if family is None:
+        return response
+    if spec.trials is not None:
+        return f"{response} as a share of {spec.trials}"
+    if family.name == "binomial":
+        return f"Chance of {response} = {level_names(spec, family)[1]}"
+    if family.link == "log" and spec.offsets:
+        total = " + ".join(spec.offsets)
+        exposure = re.fullmatch(r"np\.log\((\w+|Q\([^()]*\))\)", total)
+        return f"Mean {response} per unit of {exposure[1] if exposure else f'exp({total})'}"
+    if spec.response_labels is not None:
+        return f"Mean category of {response}"
+    return f"Mean {response}" if family.is_discrete else response
 
 
 def _chosen_column(spec: Encoding, x: Any) -> Any:

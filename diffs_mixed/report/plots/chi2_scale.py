@@ -24,6 +24,12 @@ def comparable_differences(fit: Fit, first: Array, second: Array) -> tuple[Array
     return np.where(df > 0, values, np.nan), df
 
 
+def approximation_note(fit: Fit) -> str:
+    if fit.generalized is None:
+        return ""
+    return "For this family χ² is approximate, and rough where a domain's rows say little."
+
+
 def rescaling_note(df: Array, q: int) -> str:
     if not ((df > 0) & (df < q)).any():
         return ""

@@ -11,8 +11,15 @@ from matplotlib.figure import Figure
 from diffs_mixed.base.typing import Array
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.report.plots import chi2_scale, palette
-from diffs_mixed.report.plots.figure import INK, LITERAL, finish, new_figure, plain_number
-from diffs_mixed.report.plots.sampling import sample_domains, sample_note
+from diffs_mixed.report.plots.figure import (
+    INK,
+    LITERAL,
+    finish,
+    new_figure,
+    plain_number,
+    say_instead,
+)
+from diffs_mixed.report.plots.sampling import movers, sample_domains, sample_note
 
 MOST_DOMAINS = 400  # about a pixel each
 _MOST_NAMED = 40
@@ -22,7 +29,12 @@ _STRIP = 0.025  # of the side
 def plot_delta(fit: Fit) -> Figure:
     """The heat map of ‖δ_ij‖², ordered by subgroup and then by distance from its centre."""
     figure = new_figure(6.6, 5.6)
-    parts = [part[np.argsort(fit.distances[part])] for part in sample_domains(fit, MOST_DOMAINS)]
+    usable, left_out = movers(fit)
+    if not usable.any():
+        say_instead(figure.subplots(), "No two domains can be compared.")
+        return finish(figure, [left_out])
+    samples = sample_domains(fit, MOST_DOMAINS, usable)
+    parts = [part[np.argsort(fit.distances[part])] for part in samples]
     shown = np.concatenate(parts)
     i, j = np.triu_indices(len(shown), 1)
     values, df = chi2_scale.comparable_differences(fit, shown[i], shown[j])
@@ -38,7 +50,9 @@ def plot_delta(fit: Fit) -> Figure:
         axes.set_yticks(range(len(shown)), names, fontsize=7, **LITERAL)
         figure.set_figwidth(figure.get_figwidth() + 0.06 * max(map(len, names)))
     notes = [
-        sample_note(len(shown), len(fit.labels)),
+        sample_note(len(shown), int(usable.sum())),
+        left_out,
+        chi2_scale.approximation_note(fit),
         chi2_scale.rescaling_note(df, fit.own.q),
         "Grey pairs can estimate nothing in common." if (df == 0).any() else "",
         palette.add_legend(figure, fit),

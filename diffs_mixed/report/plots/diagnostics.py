@@ -10,7 +10,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.report.plots import chi2_scale
 from diffs_mixed.report.plots.figure import INK, finish, new_figure, plain_number, say_instead
-from diffs_mixed.report.plots.sampling import sample_note, sample_pairs
+from diffs_mixed.report.plots.sampling import movers, sample_note, sample_pairs
 
 MOST_PAIRS = 50_000  # of each kind
 _MOST_QUANTILES = 400
@@ -33,7 +33,7 @@ def plot_diagnostics(fit: Fit) -> Figure:
         notes.append(sample_note(len(df), total, f"pairs {kind}"))
         notes.append("" if total else f"There are no pairs {kind}.")
     df = np.concatenate(dfs)
-    notes.append(chi2_scale.rescaling_note(df, q))
+    notes += [chi2_scale.rescaling_note(df, q), chi2_scale.approximation_note(fit), movers(fit)[1]]
     if (df == 0).any():
         notes.append(f"Left out: {(df == 0).sum():,} pairs that can estimate nothing in common.")
     if samples:

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from diffs_mixed.base.text import counted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.fitting.fit import Fit
 
@@ -25,11 +26,24 @@ def sample_note(shown: int, total: int, noun: str = "domains") -> str:
     return f"A sample of {shown:,} of {total:,} {noun}." if shown < total else ""
 
 
+def movers(fit: Fit) -> tuple[Array, str]:
+    """(M,) the domains whose responses leave the end of their range, and a note on the others.
+
+    Those have no finite estimate of their own, and so would seem close to every domain.
+    """
+    if fit.generalized is None or not (count := int(fit.generalized.is_stuck.sum())):
+        return np.ones(len(fit.labels), bool), ""
+    note = f"Left out: {counted(count, 'domain')} whose responses stay at one end of their range."
+    return ~fit.generalized.is_stuck, note
+
+
 def sample_pairs(fit: Fit, most: int, within: bool) -> tuple[Array, Array, int]:
     """At most `most` of the pairs within subgroups, or between them, and how many there are."""
     order = np.concatenate(fit.members)
+    order = order[movers(fit)[0][order]]
+    sizes = np.bincount(fit.labels[order])
     # In this order a domain's later partners of either kind are one run, so pairs can be numbered.
-    subgroup_end = np.repeat(np.cumsum(fit.sizes), fit.sizes)
+    subgroup_end = np.repeat(np.cumsum(sizes), sizes)
     start = np.arange(1, len(order) + 1) if within else subgroup_end
     stop = subgroup_end if within else len(order)
     offsets = np.r_[0, np.cumsum(stop - start)]

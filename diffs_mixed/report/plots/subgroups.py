@@ -16,7 +16,7 @@ from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.report.plots import palette
 from diffs_mixed.report.plots.figure import INK, LITERAL, finish, new_figure
-from diffs_mixed.report.plots.sampling import sample_domains, sample_note
+from diffs_mixed.report.plots.sampling import movers, sample_domains, sample_note
 
 MOST_DOMAINS = 3000
 MOST_DEFAULT_TERMS = 12
@@ -70,13 +70,27 @@ def plot_subgroups(findings: Findings, terms: Iterable[str] | None = None) -> Fi
         f"The {shape} hold 95% of the random effects." if estimates.psi.any() else "",
         sample_note(len(estimates.shown), int(usable.sum())),
     ]
-    if n_lacking := int((~known.all(axis=1)).sum()):
+    moves, left_out = movers(fit)
+    if fit.generalized is not None:
+        notes.append(_on_the_link(fit.generalized.family.link))
+    notes.append(left_out)
+    if len(endless := fit.names[np.isnan(estimates.alpha).any(axis=1)]):
+        notes.append(f"Part of α has no finite estimate in subgroup {listed(endless)}.")
+    if n_lacking := int((moves & ~known.all(axis=1)).sum()):
         notes.append(f"Left out: what {counted(n_lacking, 'domain')} cannot estimate alone.")
     if n_outside:
         notes.append(f"Beyond the axes: {counted(n_outside, 'very imprecise estimate')}.")
     if terms is None and len(chosen) < len(available):
         notes.append(f"The first {len(chosen)} of {len(available)} terms; choose with terms=.")
     return finish(figure, [*notes, palette.add_legend(figure, fit)])
+
+
+def _on_the_link(link: str) -> str:
+    scale = "The scale is that before censoring" if link == "identity" else f"The scale is {link}"
+    return (
+        f"{scale}. An own estimate is one step from the domain's place in its subgroup, so with "
+        "few rows the subgroups look more distinct than they are."
+    )
 
 
 def _checked(terms: Iterable[str], available: list[str]) -> list[str]:
@@ -97,7 +111,8 @@ def _view(estimates: _Estimates, term: int, dimensions: int) -> tuple[tuple[floa
     shown, half = estimates.shown, estimates.half_width(term, dimensions)
     values, alpha = estimates.own[shown, term], estimates.alpha[:, term]
     spanned = np.r_[values[estimates.precise[shown, term]], alpha - half, alpha + half]
-    low, high = np.nanmin(spanned), np.nanmax(spanned)
+    spanned = spanned[np.isfinite(spanned)]
+    low, high = (spanned.min(), spanned.max()) if len(spanned) else (0.0, 0.0)
     margin = max(0.06 * (high - low), 1e-9 * abs(high)) or 1.0
     low, high = low - margin, high + margin
     return (low, high), int(((values < low) | (values > high)).sum())

@@ -1,5 +1,6 @@
-"""Each subgroup's curve and band, over the rows of a sample of its domains."""
+"""Each subgroup's curve and band, beside its observed means and a sample of its domains."""
 
+import textwrap
 from typing import Any
 
 import numpy as np
@@ -10,15 +11,18 @@ from matplotlib.dates import date2num
 from matplotlib.figure import Figure
 
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.families.base import Family
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.prediction.curves import Curves
-from diffs_mixed.report.plots.figure import LITERAL, finish, new_figure
-from diffs_mixed.report.plots.palette import add_legend, colour, short_label
+from diffs_mixed.prediction.curves import Curves, ObservedMeans, observed_means
+from diffs_mixed.report.plots.figure import INK, LITERAL, finish, new_figure
+from diffs_mixed.report.plots.palette import add_legend, colour, marker, short_label
 from diffs_mixed.report.plots.sampling import sample_domains, sample_note
 
 _MOST_DOMAINS = 120
 _MOST_ROWS = 6000
 _MOST_JOINED = 60  # rows of a domain; more are drawn as points
+_MOST_TICKS = 12
+_HEADROOM = 1.6  # the axis's top over the highest curve or mean
 
 
 def plot_trajectories(fit: Fit, curves: Curves) -> Figure:
@@ -29,8 +33,13 @@ def plot_trajectories(fit: Fit, curves: Curves) -> Figure:
     most = int(np.clip(_MOST_ROWS / max(present.mean(), 1), 2 * len(fit.sizes), _MOST_DOMAINS))
     samples = sample_domains(fit, most, present > 0)
     row_labels = np.append(fit.labels, -1)[curves.row_domains]
+    family = None if fit.generalized is None else fit.generalized.family
+    # Lines between a few values would only hide each other.
+    has_rows = family is None or not family.is_discrete
+    means, highest = observed_means(curves, row_x, fit.membership), 0.0
     for k, domains in enumerate(samples):
-        _draw_domains(axes, curves, row_x, domains, colour(k))
+        if has_rows:
+            _draw_domains(axes, curves, row_x, domains, colour(k))
         own = row_x[(row_labels == k) & ~np.isnan(row_x)]
         # A polynomial says nothing beyond the bulk of the subgroup's own rows.
         low, high = np.quantile(own, [0.005, 0.995], method="nearest") if len(own) else (0, 0)
@@ -40,14 +49,20 @@ def plot_trajectories(fit: Fit, curves: Curves) -> Figure:
         )
         axes.plot(x[seen], curves.means[k, seen], color="white", lw=3.6, zorder=3)
         axes.plot(x[seen], curves.means[k, seen], color=colour(k), lw=2.2, zorder=4)
+        highest = np.r_[highest, curves.means[k, seen], means[k].y].max()
+    _draw_means(axes, means)
+    if family is not None and family.is_discrete:
+        _show_range(axes, family, curves.labels, highest)
     axes.set_xlabel(short_label(curves.x.name), **LITERAL)
-    axes.set_ylabel(short_label(fit.problem.basis.layout.response), **LITERAL)
+    axes.set_ylabel(textwrap.fill(curves.scale, 50), **LITERAL)
     axes.spines[["top", "right"]].set_visible(False)
     held = ", ".join(f"{name} = {_shown(value)}" for name, value in curves.held.items())
     notes = [
-        "Subgroup means with 95% bands, over the domains' own rows.",
-        f"The curves are at {held}." if held else "",
-        sample_note(sum(map(len, samples)), len(fit.labels)),
+        "Subgroup means with 95% bands" + (", over the domains' own rows." if has_rows else "."),
+        "Symbols are observed means, larger for more rows.",
+        "A domain counts in each by its probability." if len(means) > 1 else "",
+        f"The curves are at {held}; the data are as observed." if held else "",
+        sample_note(sum(map(len, samples)), len(fit.labels)) if has_rows else "",
         add_legend(figure, fit),
     ]
     return finish(figure, notes)
@@ -78,6 +93,25 @@ def _draw_domains(axes: Axes, curves: Curves, x: Array, domains: Array, color: s
     loose = np.vstack([points[:0], *(line for line in lines if not 1 < len(line) <= _MOST_JOINED)])
     axes.scatter(*loose[:: len(loose) // _MOST_ROWS + 1].T, s=4, lw=0, **style)  # type: ignore[misc]
     axes.autoscale_view()
+
+
+def _draw_means(axes: Axes, means: list[ObservedMeans]) -> None:
+    most = max(each.rows.max(initial=1) for each in means)
+    for k, (x, y, rows) in enumerate(means):
+        style: dict[str, Any] = {"color": colour(k), "marker": marker(k), "edgecolors": INK}
+        axes.scatter(x, y, 10 + 45 * rows / most, lw=0.6, zorder=5, gid="observed", **style)
+
+
+def _show_range(axes: Axes, family: Family, labels: pd.Index | None, highest: float) -> None:
+    """From the least response up. A vague band must not flatten the curves and means."""
+    low, high = family.values(np.array(family.ends))
+    if family.name != "ordinal":
+        high = min(high, axes.dataLim.y1, _HEADROOM * highest) or 1.0
+    elif labels is not None:
+        axes.set_yticks(range(len(labels)), [*map(short_label, labels)], **LITERAL)
+    elif len(family.levels) <= _MOST_TICKS:
+        axes.set_yticks(family.levels)
+    axes.set_ylim(low - 0.03 * (high - low), high + 0.03 * (high - low))
 
 
 def _shown(value: Any) -> str:
