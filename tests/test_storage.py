@@ -549,3 +549,10 @@ def test_a_constant_is_saved_exactly_or_named(tmp_path, term, value, is_saved):
     pd.testing.assert_series_equal(
         load(tmp_path / "fit", names).predict(data), results.predict(data)
     )
+
+
+def test_a_family_with_clustered_errors_loads(tmp_path):
+    data = simulate(n_domains=30, n_rows=8).data.assign(y=lambda rows: rows["y"] > 0)
+    results = mixed_transfer("y ~ x1", data, groups="domain", method="gls", cov_type="cluster")
+    results.save(tmp_path / "fit")
+    np.testing.assert_allclose(load(tmp_path / "fit").bse, results.bse)

@@ -173,6 +173,7 @@ def _require_consistent(fit: Fit) -> None:
     layout = basis.layout
     by_domain = errors.needs_products_by_domain or options.cov_type == "cluster"
     by_domain |= bool(fit.estimate.variances.own_scale.any())
+    by_domain &= fit.generalized is None  # whose errors are saved, not worked out from these
     columns, lag = fit.problem.domain_columns, fit.lag_effects
     checks = {
         "domain columns": columns is None
