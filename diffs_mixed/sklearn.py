@@ -19,6 +19,7 @@ from diffs_mixed.design.factors import lags_of
 from diffs_mixed.design.formula import has_response
 from diffs_mixed.design.frames import as_frame, named_series, names_in
 from diffs_mixed.design.missing_codes import NaValues, Spread
+from diffs_mixed.engine.families.base import Family
 from diffs_mixed.exceptions import FormulaError, InputError
 from diffs_mixed.fitting.glmm.response import coded, level_names
 from diffs_mixed.rows.memory import MemoryRows
@@ -66,6 +67,11 @@ class _Estimator(_base.BaseEstimator):  # type: ignore[name-defined]
         if model._spec.weighted and self.results_.rho is not None:  # new rows are like the last
             return self.results_.get_prediction(frame, weights=np.nan).predicted_mean[:size]
         return self.results_.predict(frame, which=which).to_numpy(copy=True)[:size]
+
+    def _family(self) -> Family:
+        generalized = self.results_._fit.generalized
+        assert generalized is not None
+        return generalized.family
 
     def _to_score(self, X: Any, y: Any, sample_weight: Any) -> pd.Series:
         """The responses, with codes for "missing" read as the fit read them."""
@@ -210,7 +216,7 @@ class MixedTransferRegressor(_base.RegressorMixin, _Estimator):  # type: ignore[
             return values / np.where(sizes > 0, sizes, np.nan)
         if self.results_.family == "binomial":
             known = ~np.isnan(values)
-            values[known] = coded(self.results_._predictor.family, values[known], name)
+            values[known] = coded(self._family(), values[known], name)
         return values
 
 
@@ -263,11 +269,12 @@ class MixedTransferClassifier(_base.ClassifierMixin, _Estimator):  # type: ignor
             _multiclass.check_classification_targets(np.asarray(labels, float))
         if len(labels) < 2:
             raise InputError("The response has only one class, or none. At least two are needed.")
-        if y.dtype.kind in "Mm":
-            y = y.astype(pd.CategoricalDtype(ordered=True))
+        labels = pd.Series(np.asarray(labels)).infer_objects().to_numpy()
+        if labels.dtype.kind in "Mm" or (len(labels) == 2 and isinstance(labels[0], str)):
+            y = y.astype("category").cat.as_ordered()  # so that "0" and "1" are labels too
         self._fit(X, y, family="binomial" if len(labels) == 2 else "ordinal")
-        levels = level_names(self.results_.model._spec, self.results_._predictor.family)
-        classes = np.asarray(levels, np.asarray(labels).dtype)
+        levels = level_names(self.results_.model._spec, self._family())
+        classes = np.asarray(levels, labels.dtype)
         self._columns = np.argsort(classes)
         self.classes_ = classes[self._columns]
         return self

@@ -123,6 +123,7 @@ def direct(y, data=X, **options):
         [False, True],
         [-1.0, 2.0],
         ["no", "yes"],
+        ["0", "1"],
         np.array(["2020", "2021"], "M8[ns]"),
         pd.Categorical([3, 7]),
         pd.Categorical([3, 7], [7, 3], ordered=True),

@@ -15,6 +15,7 @@ from diffs_mixed.engine.families.base import Family
 from diffs_mixed.exceptions import InputError, OptionError
 from diffs_mixed.fitting.glmm.response import level_names
 from diffs_mixed.prediction.kinds import AnyPredictor, prediction
+from diffs_mixed.rows.reading import encode_new
 from diffs_mixed.rows.source import Rows
 
 _POINTS = 101
@@ -78,7 +79,7 @@ def subgroup_curves(predictor: AnyPredictor, source: Rows, x: Any) -> Curves:
     y, per = predictor.observed(rows), np.ones(len(grid))
     sizes = np.ones(len(y)) if rows.trials is None else rows.trials
     if as_rates:
-        per = per * np.exp(predictor.read(grid, "population", None).offset)
+        per = per * np.exp(encode_new(spec, grid, groups=None, need_groups=False).offset)
         sizes = sizes * np.exp(rows.offset)
     return Curves(
         x=grid[x],
@@ -109,9 +110,9 @@ def observed_means(curves: Curves, x: Array, membership: Array) -> list[Observed
         weights = probabilities[domains]
         starts = firsts[_bins(np.add.reduceat(weights, firsts))] if is_binned else firsts
         rows = np.add.reduceat(weights, starts)
-        sums = np.array([np.add.reduceat(weights * sizes * v, starts) for v in (1, x, y)])
         kept = rows >= _LEAST_WEIGHT
-        return ObservedMeans(*sums[1:, kept] / sums[0, kept], rows=rows[kept])
+        total, of_x, of_y = (np.add.reduceat(weights * sizes * v, starts)[kept] for v in (1, x, y))
+        return ObservedMeans(of_x / total, of_y / total, rows[kept])
 
     return [*map(of_subgroup, membership)]
 

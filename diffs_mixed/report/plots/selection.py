@@ -34,6 +34,7 @@ def plot_selection(fit: Fit) -> Figure:
     else:
         _draw_path(axes, scored)
     notes.append(_compress_scale(axes, scored["criterion"]))
+    notes.append(_unlike_note(scored))
     unfinished = scored[~scored["converged"]]
     if len(unfinished):
         label = "stopped early: an upper bound" if searched else "did not converge"
@@ -52,6 +53,13 @@ def plot_selection(fit: Fit) -> Figure:
     axes.set_xlabel("Number of subgroups")
     axes.legend(fontsize=8)
     return finish(figure, notes)
+
+
+def _unlike_note(table: pd.DataFrame) -> str:
+    """A count that alone has variances by subgroup can lie far below its neighbours."""
+    if (table.filter(["re_var", "resid_var", "skewed"]).nunique() <= 1).all():
+        return ""
+    return "The candidates also differ in their variances or shape: see results.selection."
 
 
 def _draw_rows(axes: Axes, rows: pd.DataFrame, shape: str, **style: object) -> None:
