@@ -1,6 +1,7 @@
-"""Draw the images that need no download: `python docs/images/draw.py`."""
+"""Draw the images that need no download: `python docs/images/draw.py [toenail.csv]`."""
 
 import re
+import sys
 from pathlib import Path
 
 from diffs_mixed import mixed_transfer
@@ -24,6 +25,11 @@ def main() -> None:
         "plot-diagnostics": results.plot_diagnostics(),
         "plot-selection": results.plot_selection(),
     }
+    if sys.argv[1:]:
+        page = page.with_name("families.md")
+        block = re.findall(r"```py\n(.*?)print", page.read_text("utf-8"), re.DOTALL)[0]
+        exec(block.replace('"toenail.csv"', repr(sys.argv[1])), study)
+        figures["toenail"] = study["results"].plot_trajectories("month")
     axes = figures["fertility-subgroups"].axes[0]
     axes.set(xlabel="Births per woman in 1985, on the trend", ylabel="Change per decade")
     figures["fertility-subgroups"].suptitle("Each country's fertility trend, 1960 to 2011")
