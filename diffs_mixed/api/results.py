@@ -26,7 +26,6 @@ from diffs_mixed.design.missing_codes import NaValues
 from diffs_mixed.engine.differences import difference_matrix, require_all_pairs
 from diffs_mixed.exceptions import IdentificationWarning, InputError, InputTypeError, OptionError
 from diffs_mixed.fitting import updating
-from diffs_mixed.fitting.domain_terms import updated_first
 from diffs_mixed.fitting.driver import run
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import separation_note
@@ -841,7 +840,6 @@ class MixedTransferResults(LikelihoodModelResults):
             return model._fit(replace(self._fit.asked, subgroups=labels))
         with tuned_numpy():
             reduction = updating.with_new_rows(self._fit, source, rows)
-        reduction = reduction._replace(first=updated_first(self._fit, source, rows, reduction.rows))
         spec = replace(spec, weighted=spec.weighted or weights is not None)
         model = copy.copy(self.model)._attach(spec, reduction.rows, reduction)
         return model._fit(replace(self._fit.asked, subgroups=labels))

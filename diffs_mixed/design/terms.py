@@ -2,9 +2,10 @@
 
 import ast
 import re
+from typing import NamedTuple
 
 from diffs_mixed.design.encoding import Encoding
-from diffs_mixed.design.expression import LAG, parse_expression
+from diffs_mixed.design.expression import DIFF, LAG, lag_functions, parse_expression
 from diffs_mixed.design.factors import lags_of, stored_columns
 from diffs_mixed.design.transforms import Recorder
 
@@ -59,8 +60,41 @@ def lag_distance(spec: Encoding, term: str) -> float | None:
     )
     if response != lagged or len(distances) != 1:
         return None
-    distance = parse_expression(ast.unparse(distances[0])).evaluate({}, spec.scope, Recorder())
-    return float(distance) if distance > 0 else None
+    distance = _number(spec, distances[0])
+    return distance if distance > 0 else None
+
+
+class ResponseLags(NamedTuple):
+    """Where a row's design reads earlier responses."""
+
+    columns: list[int]
+    plain: dict[int, float]  # those that are the response itself, each with its n
+    distances: set[float]  # in time, of all the responses that are read
+
+
+def response_lags(spec: Encoding) -> ResponseLags:
+    if not (terms := lagged_responses(spec)):
+        return ResponseLags([], {}, set())
+    names, response = lag_functions(spec.scope.value(DIFF)), columns_read(spec, -1)
+
+    def reach(node: ast.AST) -> set[float]:
+        if isinstance(node, ast.Call) and getattr(node.func, "id", None) in names and node.args:
+            given = [*node.args[1:], *(keyword.value for keyword in node.keywords)]
+            n, inner = _number(spec, given[0]) if given else 1.0, reach(node.args[0])
+            is_diff = getattr(node.func, "id", None) == DIFF
+            return {n + each for each in inner} | (inner if is_diff else set())
+        return {each for child in ast.iter_child_nodes(node) for each in reach(child)} or {0.0}
+
+    calls = (code for code, read in lags_of(spec.factors[:-1]).items() if response & {*read})
+    return ResponseLags(
+        [j for at in terms.values() for j in at],
+        {at[0]: n for term, at in terms.items() if (n := lag_distance(spec, term))},
+        {n for code in calls for n in reach(ast.parse(code)) if n},
+    )
+
+
+def _number(spec: Encoding, node: ast.expr) -> float:
+    return float(parse_expression(ast.unparse(node)).evaluate({}, spec.scope, Recorder()))
 
 
 def is_named_as_time(column: str) -> bool:

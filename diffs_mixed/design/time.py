@@ -191,11 +191,15 @@ class Timeline:
 
     def lagged(self, n: float) -> Array:
         """For each row of the frame, the position of its domain's row at time − n, or −1."""
-        clock, (instants, ranks) = self._times.clock, np.unique(self._values, return_inverse=True)
         if n:
             self._require_digits(abs(n))
-        if clock.unit == DAYS and n:
-            _refuse_days_for_months(self._times, instants, n)
+        if self._times.clock.unit == DAYS and n:
+            _refuse_days_for_months(self._times, np.unique(self._values), n)
+        return self.earlier(n)
+
+    def earlier(self, n: float) -> Array:
+        """`lagged` without its checks, which a few of the rows could fail by chance."""
+        clock, (instants, ranks) = self._times.clock, np.unique(self._values, return_inverse=True)
         found = self._earlier(instants, ranks, n)
         if clock.zone is not None and n % 1 == 0:
             shown, of_instant = np.unique(

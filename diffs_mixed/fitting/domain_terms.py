@@ -139,6 +139,7 @@ def _first_rows(
     """Wooldridge's (2005) initial conditions, as the one combination that a fit gives them."""
     basis, size = reduction.basis, len(means.names)
     design = reduction.rows.earliest_rows()
+    design = np.where(np.isnan(design), np.nanmean(design, axis=1, keepdims=True), design)
     noise = np.r_[np.diag(means.noise), np.zeros(len(sources))]
     values = np.vstack([means.values, design[sources]])
     sources = sources[adds_something(basis, reduction.data, values, noise)[size:]]
@@ -169,7 +170,7 @@ def updated_first(fit: Fit, old: Rows, new: Rows, both: Rows) -> FirstRows | Non
     values, at = np.zeros(len(both.domains)), both.domains.get_indexer(new.domains)
     values[both.domains.get_indexer(old.domains)] = fit.first.values
     is_first = new.spans[0] == both.spans[0, at]
-    values[at[is_first]] = (fit.first.weights @ new.earliest_rows())[is_first]
+    values[at[is_first]] = fit.first.of(new.earliest_rows())[is_first]
     return replace(fit.first, values=values)
 
 

@@ -24,6 +24,7 @@ from diffs_mixed.exceptions import (
 )
 from diffs_mixed.fitting.auto import robust
 from diffs_mixed.fitting.continuing import continued, last_times, warn_of_restarts
+from diffs_mixed.fitting.domain_terms import updated_first
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import wild_row_notes
 from diffs_mixed.fitting.reductions import Reduction, Reductions, reduction_of, with_terms
@@ -54,9 +55,12 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
         cutoff, labels = screen.cutoff, [old.outliers.index]
     else:
         total = _joined(fit, old, new_rows)
-        if "robust" in choices and robust.has_noisy_domain(total):
+        # A slip that only a lag reads leaves no domain noisy.
+        if "robust" in choices and (
+            new_rows.response_lags.columns or robust.has_noisy_domain(total)
+        ):
             history = _history(fit, old, old.basis.transform[:-1, :-1])
-            screen = history.screen(old.basis, fit.beta_of_rows, fit.estimate.scale)
+            screen = history.screen(old.basis, fit.beta_of_rows, fit.estimate.scale, new_rows)
             judged = judge(new_rows, screen, history)
             choices["robust"] = choice = robust.choice_for_new_rows(judged, new_rows.nobs, old)
             cutoff, labels = max(WILD_CUTOFF, choice.value), []
@@ -72,7 +76,7 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
     require_no_codes(new_rows, weighed)
     if total.serial and old.serial and (restarts := total.serial.restarts - old.serial.restarts):
         warn_of_restarts(fit, restarts)
-    return total
+    return total._replace(first=updated_first(fit, old_rows, weighed or new_rows, total.rows))
 
 
 def with_all_rows(fit: Fit, spec: Encoding, old_rows: Rows, new_rows: Rows) -> Reductions:

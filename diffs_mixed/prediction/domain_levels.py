@@ -53,7 +53,7 @@ class ShownLevels:
         if size := len(columns.sources):
             shown[:size] = domain_means(narrow, data, columns.sources)[0]
         if fit.first is not None and size < len(shown):
-            shown[-1] = fit.first.weights @ rows.earliest_rows()
+            shown[-1] = fit.first.of(rows.earliest_rows())
         self._ones = intercept_rows(narrow, data)
         # The fitted means have their noise too, so as many rows as those had are taken at face.
         fitted = (intercept_rows(basis, fit.problem.data) ** 2).sum(axis=0)

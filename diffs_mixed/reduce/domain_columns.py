@@ -26,6 +26,10 @@ class FirstRows:
     weights: Array  # (d,) of the design's columns
     values: Array  # (M,)
 
+    def of(self, earliest: Array) -> Array:
+        """(m,) for other `Rows.earliest_rows`. A domain without a sound row counts as average."""
+        return np.nan_to_num(self.weights @ earliest, nan=self.values.mean())
+
 
 @dataclass(frozen=True, eq=False)
 class DomainColumns:

@@ -33,6 +33,9 @@ class Screen:
     spread: Array  # (u,) their standard deviations
     sd: float  # of a row of weight 1
     cutoff: float = CUTOFF  # of a wild row's error, in standard deviations of its domain's
+    # The standard deviation of the step from a domain's first response, which only a lag reads, to
+    # its next. 0 if that is unknown.
+    first_step: float = 0.0
 
 
 @dataclass(frozen=True)

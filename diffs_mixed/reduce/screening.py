@@ -14,6 +14,12 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import sort_order
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.reduce.basis import Basis
+from diffs_mixed.reduce.lagged_slips import (
+    Verdicts,
+    typical_first_step,
+    with_readers,
+    without_leverage,
+)
 from diffs_mixed.reduce.own_fits import Earlier, SortedRows
 from diffs_mixed.reduce.reduction import as_summaries
 from diffs_mixed.reduce.robust import Outliers, Screen, learned, population, sizes_and_weights
@@ -25,6 +31,7 @@ SAMPLE_ROWS = 2**18  # from which the screen is learned
 _SAMPLE_ENTRIES = 2**24  # or fewer, if the design is wide
 _LEAST_DOMAINS = 100  # in a sample, to span the subgroups; long ones are then thinned
 _COMMONEST = 20
+_LEAST_STEPS = 20  # first ones of new rows, to show their typical size
 
 
 class History(NamedTuple):
@@ -59,10 +66,12 @@ class History(NamedTuple):
         pivots += 1e-8 * pivots.sum(axis=0).clip(1e-8)
         return la.matvec(la.invert(information)[0], np.r_[-beta, 1.0] @ products[:, u:])
 
-    def screen(self, basis: Basis, beta: Array, scale: float) -> Screen:
-        """For a fit that needed none, from its working β and σ²."""
+    def screen(self, basis: Basis, beta: Array, scale: float, new: Rows) -> Screen:
+        """For the `new` rows of a fit that needed none, from its working β and σ²."""
         beta, sd = _in_screen(basis, beta), float(np.sqrt(scale) * basis.unit)
-        return Screen(basis.transform[:-1, :-1], beta, *population(self.coefficients(beta), sd), sd)
+        centre, spread = population(self.coefficients(beta), sd)
+        step = typical_first_step(new) if len(new.domains) >= _LEAST_STEPS else 0.0
+        return Screen(basis.transform[:-1, :-1], beta, centre, spread, sd, first_step=step)
 
 
 @dataclass(frozen=True)
@@ -71,7 +80,7 @@ class Judgement:
 
     screen: Screen
     history: History | None
-    far: pd.DataFrame  # by label, the `size` and `time` of the rows beyond `CUTOFF`
+    far: pd.DataFrame  # by label, the `size`, `time` and `is_echo` of the rows beyond `CUTOFF`
     domains: pd.Index  # of each of those
     ordinary: Array  # the largest other sizes
     commonest: pd.Series  # by response, its count
@@ -87,7 +96,8 @@ class Judgement:
 
     @property
     def sizes(self) -> Array:
-        return np.r_[self.far["size"], self.ordinary]
+        """A response that later rows read counts once."""
+        return np.r_[self.far["size"][~self.far["is_echo"]], self.ordinary]
 
     def weigh(
         self, rows: Rows, cutoff: float, last: pd.Series | None = None
@@ -109,7 +119,9 @@ def learn(rows: Rows, basis: Basis, data: Reduced) -> Screen | None:
     width = len(rows.layout.columns)
     size = min(SAMPLE_ROWS, max(_SAMPLE_ENTRIES // width, 20 * width))
     shares = sample_shares(data, size)
-    return learn_from(rows.gather(pd.Series(shares, rows.domains)[shares > 0]), basis, data)
+    gathered = rows.gather(pd.Series(shares, rows.domains)[shares > 0])
+    screen = learn_from(without_leverage(gathered, rows.response_lags), basis, data)
+    return screen and replace(screen, first_step=typical_first_step(rows))
 
 
 def largest_residuals(rows: Rows, basis: Basis, data: Reduced) -> Array:
@@ -158,10 +170,11 @@ def judge(rows: Rows, screen: Screen, history: History | None = None) -> Judgeme
 
 
 def _judgement(screen: Screen, history: History | None, rows: MemoryRows) -> Judgement:
-    encoded, sizes, _ = _by_row(screen, history, rows)
+    encoded, (sizes, _, is_echo) = _by_row(screen, history, rows)
     assert encoded.domain_codes is not None
     far, times = sizes > CUTOFF, 0 * sizes if encoded.times is None else encoded.times
-    table = pd.DataFrame({"size": sizes[far], "time": times[far]}, encoded.index[far])
+    columns = {"size": sizes[far], "time": times[far], "is_echo": is_echo[far]}
+    table = pd.DataFrame(columns, encoded.index[far])
     values, counts = np.unique(encoded.design[:, -1], return_counts=True)
     ordinary, commonest = (
         np.sort(sizes[~far])[-TAIL:],
@@ -176,13 +189,12 @@ def _weighed(
 ) -> MemoryRows:
     """Only these `domains` have wild rows."""
     part = rows.among(domains)
-    return rows.reweighted(_by_row(screen, history, part)[2], part) if part.nobs else rows
+    return rows.reweighted(_by_row(screen, history, part)[1].weights, part) if part.nobs else rows
 
 
 def _by_row(
     screen: Screen, history: History | None, rows: MemoryRows
-) -> tuple[EncodedRows, Array, Array]:
-    """With their sizes and weights (n,)."""
+) -> tuple[EncodedRows, Verdicts]:
     encoded, results = rows.encoded(), np.empty((2, rows.nobs))
     assert encoded.domain_codes is not None
     sample, order = SortedRows.of(
@@ -192,4 +204,5 @@ def _by_row(
         at = history.domains.copy(deep=True).get_indexer(rows.domains)
         sample = replace(sample, earlier=history.earlier.at(at))
     results[:, order] = sizes_and_weights(sample, screen)
-    return encoded, results[0], results[1]
+    own = Verdicts(results[0], results[1], np.zeros(rows.nobs, bool))
+    return encoded, with_readers(own, rows, encoded, screen)

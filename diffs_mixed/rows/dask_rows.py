@@ -15,6 +15,7 @@ from diffs_mixed.design.columns import sort_order
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.frames import named_series, names_in
 from diffs_mixed.design.missing_codes import NaValues
+from diffs_mixed.design.terms import ResponseLags, response_lags
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.rows.contents import Contents
 from diffs_mixed.rows.crossproducts import check_summary_size
@@ -56,6 +57,10 @@ class DaskRows(Rows):
             return super().__reduce_ex__(protocol)
         why = "a pickle leaves out if their Dask frame holds unused columns in memory"
         return copy.copy, (self.absent(why),)
+
+    @property
+    def response_lags(self) -> ResponseLags:
+        return response_lags(self._encoding)
 
     @property
     def column_names(self) -> list[Any]:

@@ -18,6 +18,7 @@ from diffs_mixed.design.frames import aligned_series
 from diffs_mixed.design.labels import merged
 from diffs_mixed.design.missing_codes import NaValues
 from diffs_mixed.design.model_frame import ModelFrame
+from diffs_mixed.design.terms import ResponseLags, response_lags
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.rows.arrangement import arrange
 from diffs_mixed.rows.crossproducts import chunk_rows, cross_products
@@ -64,6 +65,10 @@ class MemoryRows(Rows):
     @property
     def index(self) -> pd.Index:
         return self._snapshot.index
+
+    @property
+    def response_lags(self) -> ResponseLags:
+        return response_lags(self._encoding)
 
     @property
     def column_names(self) -> list[Any]:
@@ -165,6 +170,17 @@ class MemoryRows(Rows):
         parts = thread_map(sizes, spans(self.nobs, chunk_rows(len(shared))))
         return np.maximum.reduceat(np.concatenate([*parts]), self._arrangement.starts)
 
+    def ranges(self, columns: list[int]) -> Array:
+        """(L, M) of some of the design's columns within each domain."""
+
+        def part(span: slice) -> Array:
+            at = self._arrangement.positions(span)
+            return self._encoding.build(self._values, at, span.stop - span.start)[columns]
+
+        parts = thread_map(part, spans(self.nobs, chunk_rows(len(self.layout.columns))))
+        values, starts = np.hstack([*parts]), self._arrangement.starts
+        return np.maximum.reduceat(values, starts, 1) - np.minimum.reduceat(values, starts, 1)
+
     def summed(self, ask: Callable[["MemoryRows"], Any]) -> Any:
         return ask(self)
 
@@ -205,10 +221,18 @@ class MemoryRows(Rows):
 
     def earliest_rows(self) -> Array:
         self._snapshot.verify()
-        timeline = self._order.timeline
-        return self._encoding.build(
-            self._values, timeline.order[~timeline.follows], len(self.domains)
-        )
+        at = self._order.timeline.order
+        at = at if self._lowered is None else at[~self._lowered[at]]
+        at = at[np.diff(self.domain_codes[at], prepend=-1) != 0]
+        design = np.full((len(self.layout.columns), len(self.domains)), np.nan)
+        design[:, self.domain_codes[at]] = self._encoding.build(self._values, at, len(at))
+        return design
+
+    def earlier(self, n: float) -> Array:
+        """Among the rows of `encoded`, the position of each one's row at time − n, or −1."""
+        places = np.full(len(self.domain_codes) + 1, -1)
+        places[:-1][self._usable] = np.arange(self.nobs)
+        return places[self._order.timeline.earlier(n)[self._usable]]
 
     def membership_columns(self) -> pd.DataFrame:
         counts, at = self._arrangement.counts, self._arrangement.positions(slice(None))

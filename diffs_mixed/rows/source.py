@@ -12,6 +12,7 @@ from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.layout import Layout
 from diffs_mixed.design.missing_codes import NaValues, Spread
 from diffs_mixed.design.response import ResponseProfile
+from diffs_mixed.design.terms import ResponseLags
 from diffs_mixed.design.time import Clock
 from diffs_mixed.exceptions import InputError, StorageError
 from diffs_mixed.rows.crossproducts import check_summary_size
@@ -164,6 +165,10 @@ class Rows:
         """Of all the data's rows, usable or not; None unless they are in memory."""
         return None
 
+    @property
+    def response_lags(self) -> ResponseLags:
+        self._refuse()
+
     def pilot_rows(self) -> Array:
         """(n, d) a few thousand rows, times the root of their weights."""
         self._refuse()
@@ -253,7 +258,7 @@ class Rows:
         self._refuse()
 
     def earliest_rows(self) -> Array:
-        """(d, M) the design in each domain's earliest row."""
+        """(d, M) the design in each domain's earliest row that was not weighted down, or NaN."""
         self._refuse()
 
     def membership_columns(self) -> pd.DataFrame:

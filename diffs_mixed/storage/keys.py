@@ -137,6 +137,7 @@ OUTLIERS = Record(
         spread=Key("outliers/spread", Numbers("screened columns")),
         sd=Key("outliers/sd", NUMBER),
         cutoff=Key("outliers/cutoff", NUMBER, "it is that of robust=True", default=WILD_CUTOFF),
+        first_step=Key("outliers/first_step", NUMBER, "no first response is judged", default=0.0),
     ),
 )
 # From here on, numbers are in the working coordinates to which `transform` leads.

@@ -10,13 +10,13 @@ from diffs_mixed.base.options import WILD_CUTOFF as CUTOFF
 from diffs_mixed.base.text import counted, listed
 from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
-from diffs_mixed.design.terms import lag_distance, lagged_responses
 from diffs_mixed.engine.residuals import residual_variance_ratios
 from diffs_mixed.exceptions import OutlierWarning
 from diffs_mixed.fitting.fit import Choice
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reduction
 from diffs_mixed.reduce import screening
+from diffs_mixed.reduce.lagged_slips import has_wide_lag
 from diffs_mixed.reduce.robust import MOST_WILD_SHARE, sizes_and_weights
 from diffs_mixed.reduce.screening import TAIL, Judgement
 
@@ -31,42 +31,9 @@ _CLEAN = Choice("robust", False, "no row lies beyond a gap in the errors")
 
 def decide(plan: Plan) -> Plan:
     plain, choice = plan.reduction, _CLEAN
-    if has_noisy_domain(plain) and not _is_tame_at_a_glance(plain):
+    if has_wide_lag(plain.rows) or (has_noisy_domain(plain) and not _is_tame_at_a_glance(plain)):
         choice = _choice(plan.reductions.judgement, plain.rows.nobs, plain.rows.nobs)
-    if remedies := _remedies_for_lags(plan, choice):
-        caution = (
-            f"Wild values are still in {listed([*lagged_responses(plan.spec)])}, and can bias "
-            f"every coefficient. Before you fit again, set to NaN {' and '.join(remedies)}"
-        )
-        warn(f"{caution}.", OutlierWarning)
-        choice = choice._replace(reason=f"{choice.reason}. {caution}")
     return plan.choosing(*choice)
-
-
-def _remedies_for_lags(plan: Plan, choice: Choice) -> list[str]:
-    """The wild responses that later rows read as a covariate, where no weight reaches them."""
-    rows, lags, remedies = plan.reduction.rows, lagged_responses(plan.spec), list[str]()
-    if not lags or rows.spans is None:
-        return remedies
-    if choice.value and (judged := plan.reductions.judgement) is not None:
-        last = rows.spans[1, rows.domains.get_indexer(judged.domains)]
-        if ((judged.far["size"] > max(CUTOFF, choice.value)) & (judged.far["time"] < last)).any():
-            remedies.append("the responses of results.outliers")
-    # A domain's first response is only ever a covariate, so its step to the next one must show it.
-    first, is_wild = rows.earliest_rows(), np.zeros(len(rows.domains), bool)
-    for at in (at[0] for term, at in lags.items() if lag_distance(plan.spec, term)):
-        steps, before, after = (
-            np.abs(each - np.median(each)) for each in (first[at] - first[-1], first[at], first[-1])
-        )
-        if (steps == 0).mean() < _MOST_TIED:
-            sizes = steps / np.median(steps) * ndtri(0.75)
-            cutoff = gap_in_tail(-np.sort(-sizes), int(MOST_WILD_SHARE * len(sizes)))
-            is_wild |= (sizes > (cutoff or np.inf)) & (before > after)
-    if is_wild.any():
-        remedies.append(
-            f"any slip in the first responses of domain {listed(rows.domains[is_wild])}"
-        )
-    return remedies
 
 
 def choice_for_new_rows(judged: Judgement, n_new: int, old: Reduction) -> Choice:
@@ -94,9 +61,11 @@ def _choice(judged: Judgement | None, n_judged: int, nobs: int, tail: Any = ()) 
     if (cutoff := gap_in_tail(sizes, most, kept)) is None:
         return _CLEAN
     wild = sizes[sizes > cutoff]
+    n_echoes = int((judged.far["size"] > cutoff).sum()) - len(wild)
+    echoes = f", and a lag carries that into {n_echoes:,} more" * (n_echoes > 0)
     reason = (
         f"a gap parts {counted(len(wild), 'row')}, off by {wild[-1]:,.0f} standard deviations or "
-        "more, from the other errors; see results.outliers"
+        f"more, from the other errors{echoes}; see results.outliers"
     )
     return Choice("robust", True if cutoff == CUTOFF else cutoff, reason)
 
