@@ -33,9 +33,12 @@ def shrunk_estimates(evidence: Evidence, pooled: Mixture) -> OwnEstimates:
         prior += 1e-3 * np.diag(np.diag(prior)) + 1e-12 * np.eye(u)
     prior *= 2
     precision = la.invert(noise + prior[..., None])[0]
-    remaining = prior[..., None] - la.congruence(prior, precision)
+    # Joseph's form, since the prior less what the data tell cancels to noise if the prior is vast.
+    gain, lost = la.transpose(la.times(precision, prior))[:q], la.matmul(noise[:q], precision)
+    remaining = la.matmul(la.matmul(gain, noise), la.transpose(gain))
+    remaining += la.gram(la.transpose(la.times(lost, la.root_of(prior))))
     theta = centre[:, None] + prior @ la.matvec(precision, resid)
-    return OwnEstimates(theta[:q], la.arranged(remaining[:q, :q]), np.full(len(resid.T), q))
+    return OwnEstimates(theta[:q], la.arranged(remaining), np.full(len(resid.T), q))
 
 
 def tree_proposals(
