@@ -110,6 +110,11 @@ def usable_means(
     values, noise = np.zeros((0, data.n_domains)), np.zeros((0, 0))
     if len(sources):
         values, noise = domain_means(basis, data, sources)
+        if (held := reduction.means) is not None:
+            at, among = np.nonzero(sources[:, None] == held.sources)
+            values[at] = (held.values + held.centre[:, None])[among]
+            if len(at) == len(sources):
+                noise = held.noise[np.ix_(among, among)]
         within, between = np.diag(noise), values.var(axis=1)
         kept = np.minimum(within, between) > 1e-8 * np.maximum(within, between)
         if not roughly:

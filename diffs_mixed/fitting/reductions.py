@@ -13,7 +13,7 @@ from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fitting.fit import Choice, Fit
 from diffs_mixed.reduce.basis import Basis, orthonormal_terms
-from diffs_mixed.reduce.domain_columns import FirstRows
+from diffs_mixed.reduce.domain_columns import DomainColumns, FirstRows
 from diffs_mixed.reduce.reduction import by_domain_is_cheap, reduce_source, residual_sums
 from diffs_mixed.reduce.robust import Outliers
 from diffs_mixed.reduce.screening import Judgement, judge, learn
@@ -37,6 +37,7 @@ class Reduction(NamedTuple):
     choices: tuple[Choice, ...] = ()  # that went into it, if its rows are gone
     serial: SerialErrors | None = None  # which `data` no longer has, if its rows are gone
     first: FirstRows | None = None  # of a lagged response, if the rows are gone
+    means: DomainColumns | None = None  # of the rows as they were, which `serial` has mixed
 
 
 class Reductions:
@@ -136,4 +137,5 @@ def reduction_of(fit: Fit, rows: Rows) -> Reduction:
         basis, data = columns.basis_without(basis), columns.taken_from(data, basis)
     earlier = None if fit.numbers is None else fit.numbers[fit.labels]
     learned = errors.residual_sums, fit.outliers, fit.lag_correlation
-    return Reduction(rows, basis, data, *learned, earlier, fit.choices, fit.serial, fit.first)
+    held = fit.choices, fit.serial, fit.first, columns if fit.serial else None
+    return Reduction(rows, basis, data, *learned, earlier, *held)
