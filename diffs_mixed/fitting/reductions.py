@@ -137,5 +137,5 @@ def reduction_of(fit: Fit, rows: Rows) -> Reduction:
         basis, data = columns.basis_without(basis), columns.taken_from(data, basis)
     earlier = None if fit.numbers is None else fit.numbers[fit.labels]
     learned = errors.residual_sums, fit.outliers, fit.lag_correlation
-    held = fit.choices, fit.serial, fit.first, columns if fit.serial else None
-    return Reduction(rows, basis, data, *learned, earlier, *held)
+    reduction = Reduction(rows, basis, data, *learned, earlier, fit.choices, fit.serial, fit.first)
+    return reduction._replace(means=columns if fit.serial else None)

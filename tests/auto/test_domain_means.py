@@ -223,3 +223,11 @@ def test_the_plots_and_the_regressor_work():
 def test_bad_requests_are_refused(formula, options, error, text):
     with pytest.raises(error, match=text):
         fit(shops(), formula, **options)
+
+
+def test_a_loaded_fit_with_serial_errors_keeps_its_means(tmp_path):
+    options = {"time": "k", "correlation": "ar1", "domain_means": ["z"], "n_subgroups": 1}
+    results = mixed_transfer("y ~ x + z", shops(rho=0.8), groups="domain", **options)
+    results.save(tmp_path / "fit")
+    again = load(tmp_path / "fit").fit(seed=0)
+    pd.testing.assert_series_equal(again.params, results.params, rtol=1e-5)

@@ -254,3 +254,13 @@ def test_typical_domains_set_the_same_step_however_the_rest_are_cut_into_blocks(
     monkeypatch.setattr("diffs_mixed.base.linalg._BLOCK_ENTRIES", 1)
     assert len(em.blocks_for(evidence, batch)) > 1
     np.testing.assert_allclose(em.moments(evidence, batch).dispersion, expected)
+
+
+def test_domains_are_linked_when_their_levels_are_vast_beside_their_noise():
+    for seed in range(5):
+        rng, domain = np.random.default_rng(seed), np.arange(120) // 4
+        x, z, errors = rng.standard_normal((3, 120))
+        y = 9 * (domain % 2) + (1 + rng.standard_normal(30)[domain]) * x + errors
+        data = pd.DataFrame({"y": 1 + 1e-7 * y, "x": 1e9 + 1e6 * x, "z": z, "domain": domain})
+        results = mixed_transfer("y ~ 0 + x | 0 + z | 1", data, groups="domain", n_subgroups=2)
+        assert np.isfinite(results.params).all()
