@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 from scipy.linalg import block_diag
 
 from diffs_mixed.base.arguments import did_you_mean
@@ -15,6 +16,7 @@ from diffs_mixed.engine.prior import fit_logit
 from diffs_mixed.engine.reduced import total_products
 from diffs_mixed.exceptions import IdentificationError, OptionError
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.lag_gaps import missed_shocks, without_gap_bias
 from diffs_mixed.fitting.lagged_response import with_estimated_variances, without_nickell_bias
 from diffs_mixed.fitting.reductions import Reduction
 from diffs_mixed.fitting.reweighting import fit_reweighted
@@ -74,7 +76,10 @@ def fit_with_domain_means(
         sources = np.r_[np.concatenate([*lags.values()]), means.sources]
         first = _first_rows(sources, means, reduction, fit_with)
     columns = with_first_row(means, first) if first.weights.any() else means
-    return replace(with_estimated_variances(fit_with(columns)), first=first)
+    fit = with_estimated_variances(fit_with(columns))
+    if reduction.rows.readable:
+        first = replace(first, missed=missed_shocks(fit, reduction.rows))
+    return replace(without_gap_bias(fit, first.missed), first=first)
 
 
 def named_means(spec: Encoding, names: tuple[str, ...], reduction: Reduction) -> DomainColumns:
@@ -171,12 +176,16 @@ def updated_first(fit: Fit, old: Rows, new: Rows, both: Rows) -> FirstRows | Non
     """The weights are held, since the old first rows are gone."""
     if fit.first is None:
         return None
-    assert new.spans is not None and both.spans is not None
+    assert old.spans is not None and new.spans is not None and both.spans is not None
     values, at = np.zeros(len(both.domains)), both.domains.get_indexer(new.domains)
-    values[both.domains.get_indexer(old.domains)] = fit.first.values
+    values[at_old := both.domains.get_indexer(old.domains)] = fit.first.values
     is_first = new.spans[0] == both.spans[0, at]
     values[at[is_first]] = fit.first.of(new.earliest_rows())[is_first]
-    return replace(fit.first, values=values)
+    missed = np.zeros((len(fit.first.weights), len(values)))
+    later = missed_shocks(fit, new, pd.Series(old.spans[1], old.domains))
+    for part, where in (fit.first.missed, at_old), (later, at):
+        missed[:, where] += 0 if part is None else part
+    return replace(fit.first, values=values, missed=missed if missed.any() else None)
 
 
 def _with_tracked_subgroups(problem: Problem) -> Grouping:

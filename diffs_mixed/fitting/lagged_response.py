@@ -151,13 +151,7 @@ class _Panel(NamedTuple):
         total = _Moments(np.zeros(size), *np.zeros((2, size, size)))
         for k, at in enumerate(which):
             lengths, weights = self.lengths[self.labels == k], self.weights[:, self.labels == k]
-            polynomial = np.zeros(self.orders.max() + 1)
-            np.subtract.at(polynomial, self.orders, coefficients[at])
-            polynomial[0] = 1
-            # An explosive process is held to a unit root.
-            polynomial /= max(np.abs(np.roots(polynomial)).max(initial=0), 1) ** np.arange(
-                len(polynomial)
-            )
+            polynomial = stable_polynomial(self.orders, coefficients[at])
             once = lfilter([1], polynomial, np.eye(1, lengths.max())[0])
             h = weights * _mean_sums(once, self.orders, lengths)
             twice = _mean_sums(
@@ -169,6 +163,15 @@ class _Panel(NamedTuple):
             )
             total.squares[np.ix_(at, at)] += h @ h.T
         return total
+
+
+def stable_polynomial(orders: Array, coefficients: Array) -> Array:
+    """Of the lags of these `orders`. An explosive process is held to a unit root."""
+    polynomial = np.zeros(orders.max() + 1)
+    np.subtract.at(polynomial, orders, coefficients)
+    polynomial[0] = 1
+    largest = max(np.abs(np.roots(polynomial)).max(initial=0), 1)
+    return polynomial / largest ** np.arange(len(polynomial))
 
 
 def _mean_sums(response: Array, delays: Array, lengths: Array) -> Array:

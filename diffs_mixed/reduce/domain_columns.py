@@ -25,6 +25,7 @@ class FirstRows:
 
     weights: Array  # (d,) of the design's columns
     values: Array  # (M,)
+    missed: Array | None = None  # (d, M) in the gaps after it; see `fitting.lag_gaps`
 
     def of(self, earliest: Array) -> Array:
         """(m,) for other `Rows.earliest_rows`. A domain without a sound row counts as average."""

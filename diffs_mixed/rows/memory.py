@@ -219,10 +219,20 @@ class MemoryRows(Rows):
         design = self._encoding.build(self._values, at, len(at))
         return LastRows(self._times.values[at], self._weights_at(at, len(at)), design)
 
+    @property
+    def _sound(self) -> Array:
+        """The positions of the rows that were not weighted down, by domain and time."""
+        at = self._order.timeline.order
+        return at if self._lowered is None else at[~self._lowered[at]]
+
+    def sound_times(self) -> tuple[Array, Array]:
+        """The domain's position and the time of each of those."""
+        assert self._times is not None
+        return self.domain_codes[at := self._sound], self._times.values[at]
+
     def earliest_rows(self) -> Array:
         self._snapshot.verify()
-        at = self._order.timeline.order
-        at = at if self._lowered is None else at[~self._lowered[at]]
+        at = self._sound
         at = at[np.diff(self.domain_codes[at], prepend=-1) != 0]
         design = np.full((len(self.layout.columns), len(self.domains)), np.nan)
         design[:, self.domain_codes[at]] = self._encoding.build(self._values, at, len(at))

@@ -335,6 +335,7 @@ FIT = Record(
         "no lagged response is given its initial conditions",
         weights=Key("first_rows/weights", Numbers(ROW)),
         values=Key("first_rows/combination", Numbers(M)),
+        missed=Key("first_rows/missed", Numbers(ROW, M), "no allowance is made for gaps in time"),
     ),
     lag_effects=Record(
         LagEffects,

@@ -6,7 +6,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from diffs_mixed import load, mixed_transfer
-from diffs_mixed.exceptions import OptionError, OutlierWarning
+from diffs_mixed.exceptions import OptionError
 from tests.dense import agreement, said
 
 M, T = 120, 10
@@ -158,18 +158,6 @@ def test_a_global_intercept_is_no_membership_term(formula):
     assert agreement(results.subgroups, data["label"][::T]) > 0.95
     assert_allclose(fit(data, formula, **results.choices["value"]).conf_int(), results.conf_int())
     assert "membership" not in fit(data, "y ~ 1 | 0 + x | 1").choices.index
-
-
-def test_a_slip_that_a_lag_reads_is_warned_of_with_a_remedy_that_works():
-    data = draw()
-    for j in range(1, T):
-        data.loc[j == WAVE, "y"] += 0.5 * data["y"][j - 1 == WAVE].to_numpy()
-    data.loc[[15, 304, 7 * T], "y"] += 300
-    with pytest.warns(OutlierWarning, match=r"still in lag\(y\).* responses of domain 7\."):
-        results = fit(data, "y ~ x + lag(y)")
-    assert "NaN the responses of results.outliers" in said(results)
-    data.loc[[*results.outliers, 7 * T], "y"] = np.nan
-    assert fit(data, "y ~ x + lag(y)").params["lag(y)"] == pytest.approx(0.5, abs=0.05)
 
 
 def test_bic_counts_domains_after_a_search_and_rows_for_given_subgroups():

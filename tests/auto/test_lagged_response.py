@@ -9,7 +9,7 @@ import pytest
 from scipy.optimize import brentq
 
 from diffs_mixed import load, mixed_transfer
-from diffs_mixed.exceptions import OptionError
+from diffs_mixed.exceptions import OptionError, OutlierWarning
 
 LEVELS = {"formula": "y ~ lag(y) + x + v"}
 EFFECTS = {"formula": "y ~ lag(y) + v | x | 0", "domain_effects": True}
@@ -81,6 +81,83 @@ def test_two_lags_and_gaps(step):
     formula = f"y ~ lag(y, {step}) + lag(y, n=2 * {step}) + v | x | 0"
     got = fit(data.assign(wave=step * data["wave"]), formula, domain_effects=True, n_subgroups=1)
     np.testing.assert_allclose(got.beta[:2], [0.4, 0.2], atol=0.02)
+
+
+def test_gaps_do_not_bias_the_lag_beside_a_random_intercept(tmp_path):
+    data = dynamic(2, 4000, 12).sample(frac=0.7, random_state=0)
+    results = fit(data, **LEVELS, n_subgroups=1)
+    results.save(tmp_path / "fit")
+    lazy = fit(dd.from_pandas(data, 2), **LEVELS, n_subgroups=1)
+    for each in load(tmp_path / "fit").fit(seed=1), lazy:
+        pd.testing.assert_series_equal(each.params, results.params, rtol=1e-4)
+    fit(data.query("wave < 8"), **LEVELS, n_subgroups=1).save(tmp_path / "early")
+    for each in results, load(tmp_path / "early").update(data.query("wave >= 7")):
+        assert abs(each.params["lag(y)"] - 0.5) < 2 * each.bse["lag(y)"] < 0.012
+
+
+def slipped(data, rows):
+    return data.assign(y=data["y"] + 300 * data.index.isin(rows))
+
+
+@BOTH
+@pytest.mark.parametrize("robust", ["auto", True])
+@pytest.mark.parametrize(
+    ("slips", "aside"),
+    [([10, 13, 45], [10, 11, 13, 45, 46]), ([70], [71]), ([8, 9], [8, 9, 10])],
+    ids=["later", "first", "successive"],
+)
+def test_the_rows_whose_lag_reads_a_slip_are_set_aside(model, robust, slips, aside):
+    results = fit(slipped(DATA, slips), **model, robust=robust)
+    want = fit(DATA.assign(y=DATA["y"].mask(DATA.index.isin(slips))), **model)
+    assert [*results.outliers] == aside
+    assert (abs(results.params - want.params) < 0.2 * want.bse)[:3].all()
+
+
+@BOTH
+def test_slips_beside_a_lag_are_the_same_when_pinned_on_dask_and_saved(model, tmp_path):
+    data = slipped(DATA, [10, 45, 70])
+    results = fit(data, **model)
+    results.save(tmp_path / "fit")
+    lazy = fit(dd.from_pandas(data.sample(frac=1, random_state=0), 2), **model)
+    for each in fit(data, **model, **results.choices["value"]), lazy, load(tmp_path / "fit").fit():
+        assert [*each.outliers] == [10, 11, 45, 46, 71]
+        pd.testing.assert_series_equal(each.params, results.params, rtol=1e-4)
+    with pytest.warns(OutlierWarning):
+        assert fit(data, **model, robust=False).outliers is None
+    new, loaded = dynamic(1, 3), load(tmp_path / "fit")
+    got, want = (loaded.transfer(shown).predict(new) for shown in (slipped(new, [0, 10]), new))
+    assert (got - want).abs().max() < 1
+
+
+@pytest.mark.parametrize("lag", [0.0, 0.12, 0.9])
+def test_many_slips_and_a_first_one_are_found_whatever_the_lag(lag):
+    clean = dynamic(3, lags=(lag,))
+    for slips in [70], np.random.default_rng(0).choice(len(clean), 40, replace=False):
+        got, want = (fit(data, **LEVELS) for data in (slipped(clean, slips), clean))
+        assert abs(got.params["lag(y)"] - want.params["lag(y)"]) < want.bse["lag(y)"]
+
+
+@pytest.mark.parametrize(
+    ("terms", "last"), [("lag(y) + lag(y, 2)", 12), ("lag(y) * v", 11), ("lag(diff(y))", 12)]
+)
+def test_a_slip_is_followed_into_any_term_that_reads_it(terms, last):
+    assert [*fit(slipped(DATA, [10]), f"y ~ x + {terms}").outliers] == [*range(10, last + 1)]
+
+
+def test_a_start_that_is_far_off_in_all_domains_is_no_slip():
+    data = dynamic(0, 40, 30, (0.1,))
+    data["y"] += 100 * 0.1 ** data["wave"]
+    assert fit(data, **LEVELS, robust=True).outliers.empty
+
+
+@BOTH
+@pytest.mark.parametrize("slips", [[5], [4], [10, 1050], [1050]], ids=str)
+def test_an_update_sets_aside_the_rows_whose_lag_reads_a_slip(model, slips):
+    data, is_old = slipped(DATA, slips), DATA["domain"] < 150
+    old, new = data[is_old & (DATA["wave"] < 5)], data[~is_old | (DATA["wave"] >= 4)]
+    got, want = fit(old, **model).update(new), fit(data, **model)
+    assert {*got.outliers} >= {*want.outliers}
+    assert (abs(got.params - want.params) < 0.3 * want.bse)[:3].all()
 
 
 def test_each_subgroup_has_its_own_lag_corrected():
