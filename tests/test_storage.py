@@ -64,6 +64,7 @@ CASES = {
     "domain means": (PLAIN, {"domain_means": ["x1", "z1"]}),
     "first rows": ("y ~ lag(y) + x1 + x2 | z1", {"time": "t"}),
     "corrected lag": ("y ~ lag(y) + x1 + x2 | z1", {"time": "t", "domain_effects": True}),
+    "slips in a lag": ("y ~ lag(y) + x1 | z1", {"time": "t", "robust": True, "data": DATA.drop(5)}),
     "updated": (PLAIN, {"time": "t", "na_values": {"x1": [-99]}}),
     "updated under AR(1)": ("I(y + 5 * np.sin(t / 2)) ~ x1 + x2 | z1", {"time": "t"}),
     "lone": (PLAIN, {"data": DATA[11:], "domain_effects": True}),
