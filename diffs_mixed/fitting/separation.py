@@ -12,6 +12,7 @@ from diffs_mixed.engine.differences import OwnEstimates
 from diffs_mixed.exceptions import LimitError
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.search.gaps import Landscape
+from diffs_mixed.search.overlap import Overlaps
 
 MOST_COMPARED = 500  # subgroups
 _MOST = 0.75  # of the domains
@@ -70,18 +71,10 @@ def separation(fit: Fit) -> Separation:
     estimate = fit.estimate
     unequal = estimate.variances.sharing != SHARED or estimate.solution.null is not None
     estimates = partial(_estimates, fit.own)
-    distances = None if fit.generalized is None or fit.is_certain else _by_overlap(fit.membership)
-    landscape = Landscape(
-        estimates, fit.members, fit.centres, fit.mean_precision, unequal, distances
-    )
-    return Separation(landscape)
-
-
-def _by_overlap(membership: Array) -> Array:
-    """(K, K) the distances of Gaussian clouds that overlap as the subgroups do, by Bhattacharyya's
-    coefficient. Under a link, a domain's precision at one centre says nothing of another."""
-    roots = np.sqrt(membership / membership.sum(axis=1, keepdims=True).clip(1e-300))
-    return np.sqrt(-8 * np.log((roots @ roots.T).clip(1e-300, 1)))
+    parts = estimates, fit.members, fit.centres, fit.mean_precision, unequal
+    if fit.generalized is None or fit.is_certain:
+        return Separation(Landscape(*parts))
+    return Separation(Overlaps(*parts, membership=fit.membership))
 
 
 def _estimates(own: OwnEstimates, domains: Array) -> tuple[Array, Array, Array]:

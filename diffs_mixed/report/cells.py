@@ -33,7 +33,7 @@ def coefficient_header(title: str, letter: str, alpha: float) -> list[str]:
 def coefficient_line(name: str, values: np.ndarray) -> list[str]:
     """From the estimate, its error, their ratio, the p-value and both limits."""
     coef, error, t, pvalue, low, high = values
-    ratio = f"{t:.2f}" if abs(t) < 1e5 else f"{t:.1e}"
+    ratio = "-" if np.isnan(t) else f"{t:.2f}" if abs(t) < 1e5 else f"{t:.1e}"
     return [
         f"  {name}",
         figure(coef),

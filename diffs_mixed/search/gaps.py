@@ -34,7 +34,6 @@ class Landscape:
     centres: Array  # (K, q)
     precisions: Array  # (K, q, q) the mean over each subgroup's members
     unequal: bool = False  # whether the subgroups have variances of their own
-    known_distances: Array | None = None  # (K, K) where the precisions cannot give them
     _pvalues: dict[tuple[int, int], float] = field(default_factory=dict)
 
     @cached_property
@@ -44,8 +43,6 @@ class Landscape:
     @cached_property
     def distances(self) -> Array:
         """(K, K) between the centres, in standard deviations of their members' estimates."""
-        if self.known_distances is not None:
-            return self.known_distances
         lines = self.centres[:, None] - self.centres
         squared = ((lines @ self.precisions) * lines).sum(axis=2).clip(0)
         if self.unequal:  # by the mean variance, or a narrow subgroup is far from all around it
@@ -172,9 +169,13 @@ class Landscape:
         return self.centres @ la.root_of(np.average(self.precisions, 0, self.sizes))
 
     @cached_property
+    def _squared_steps(self) -> Array:
+        return cdist(self._points, self._points, "sqeuclidean")
+
+    @cached_property
     def _neighbours(self) -> Array:
         """(K, K) Gabriel's graph: no sizeable subgroup lies in the ball between the two."""
-        squared = cdist(self._points, self._points, "sqeuclidean")
+        squared = self._squared_steps
         neighbours = ~np.eye(len(squared), dtype=bool)
         for between in squared[self.sizes >= TUNING.enough_domains]:
             neighbours &= between + between[:, None] >= squared
