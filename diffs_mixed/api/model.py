@@ -211,6 +211,9 @@ def mixed_transfer(
     time: Any = None,
     membership: str | None = None,
     domain_effects: bool = False,
+    family: Any = "auto",
+    link: str | None = None,
+    limits: tuple[float | None, float | None] | None = None,
     trials: str | None = None,
     offset: str | None = None,
     exposure: str | None = None,
@@ -245,14 +248,16 @@ def mixed_transfer(
         ``"1"`` forbids that.
     domain_effects
         Give each domain a fixed intercept, in place of the formula's intercept in every part.
+    family, link, limits
+        The response's law, which by default the data decide. See :meth:`MixedTransferModel.fit`.
     trials
         The column of a binomial response's trials. The response then counts the successes.
     offset, exposure
         A column that is added to the linear predictor, or one whose log is.
     **fit_options
-        Among them `family`, `link` and `limits`. See :meth:`MixedTransferModel.fit`.
+        See :meth:`MixedTransferModel.fit`.
     """
-    options = checked_options(fit_options)
+    options = checked_options({"family": family, "link": link, "limits": limits, **fit_options})
     # So that a slip in the options is refused before the data are read.
     require_possible(options, time is not None, membership is not None)
     env = caller_environment(eval_env)

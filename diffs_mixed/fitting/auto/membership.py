@@ -124,7 +124,7 @@ def _is_suspect(fit: Fit, columns: Columns) -> bool:
     beta = basis.coefficients(solution.alpha, solution.beta)[1][at]
     if (np.abs(beta) < _CLEAR_EFFECT * np.sqrt(fit.estimate.scale) * errors).all():
         return False
-    if fit.generalized is not None and len(sizes) > 1:  # they may be what the term left over
+    if fit.generalized is not None:  # a link hides the skewness that would show it
         return True
     # If it has taken a gap's credit, the exceptions lie above at one end and below at the other.
     levels = Levels.of(fit.problem.data, fit.estimate, intercept_rows(basis, fit.problem.data))
