@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import block_diag
@@ -10,7 +11,7 @@ from diffs_mixed.base.arguments import did_you_mean
 from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
-from diffs_mixed.design.terms import fixed_terms, lagged_responses
+from diffs_mixed.design.terms import columns_read, fixed_terms, lagged_responses
 from diffs_mixed.engine.prior import fit_logit
 from diffs_mixed.engine.reduced import total_products
 from diffs_mixed.exceptions import IdentificationError, OptionError
@@ -33,6 +34,8 @@ from diffs_mixed.reduce.domain_columns import (
 from diffs_mixed.rows.source import Rows
 from diffs_mixed.search.posterior import subgroup_densities
 from diffs_mixed.search.tuning import TUNING
+
+_ROUNDING = 1e-7  # of a column's size; one that moves less within domains is constant there
 
 
 def fit_with_domain_means(
@@ -72,7 +75,7 @@ def fit_with_domain_means(
     first = reduction.first
     if reduction.rows.readable or first is None:
         sources = np.r_[np.concatenate([*lags.values()]), means.sources]
-        first = _first_rows(sources, means, reduction, fit_with)
+        first = _first_rows(spec, sources, means, reduction, fit_with)
     columns = with_first_row(means, first) if first.weights.any() else means
     return replace(with_estimated_variances(fit_with(columns)), first=first)
 
@@ -131,6 +134,7 @@ def _mean_columns(terms: dict[str, list[int]], reduction: Reduction) -> DomainCo
 
 
 def _first_rows(
+    spec: Encoding,
     sources: Array,
     means: DomainColumns,
     reduction: Reduction,
@@ -144,21 +148,45 @@ def _first_rows(
     sources = sources[adds_something(basis, reduction.data, values, noise)[size:]]
     if not len(sources):  # all start alike, so the start cannot go with the level
         return FirstRows(np.zeros(len(design)), np.zeros(design.shape[1]))
-    centre = design[sources].mean(axis=1)
+    contrasts = _without_trend(spec, sources, design, reduction)
+    values = contrasts @ design
+    centre = values.mean(axis=1)
     each = DomainColumns(
         (*means.names, *(f"first({basis.layout.columns[j]})" for j in sources)),
-        np.vstack([means.values, design[sources] - centre[:, None]]),
+        np.vstack([means.values, values - centre[:, None]]),
         np.r_[means.centre, centre],
         means.sources,
         block_diag(means.noise, np.zeros((len(sources),) * 2)),
     )
-    fit, weights = fit_with(each), np.zeros(len(design))
+    fit = fit_with(each)
     solution = fit.estimate.solution
-    weights[sources] = fit.problem.basis.coefficients(solution.alpha, solution.beta)[1][
-        -len(sources) :
-    ]
+    beta = fit.problem.basis.coefficients(solution.alpha, solution.beta)[1]
+    weights = beta[-len(sources) :] @ contrasts
     weights /= (weights @ design).std()
     return FirstRows(weights, weights @ design)
+
+
+def _without_trend(spec: Encoding, sources: Array, design: Array, reduction: Reduction) -> Array:
+    """(c, d) those columns less their trend within domains, given the first rows' `design`.
+
+    A domain that is first seen late has grown by then, which must not pass for its level. The
+    trend is in the functions of time, and in any other column in which all domains start alike.
+    """
+    contrasts, reads = np.eye(len(design))[sources], partial(columns_read, spec)
+    clocks = [
+        j
+        for j, is_alike in enumerate(np.ptp(design, axis=1) == 0)
+        if (is_alike or reads(j) == {spec.time}) and j not in sources and not reads(-1) <= reads(j)
+    ]
+    means, within = domain_means(
+        reduction.basis, reduction.data, np.r_[sources, clocks].astype(int)
+    )
+    size, units = len(sources), np.sqrt(np.diag(within).clip(0))
+    at = size + np.flatnonzero((units > _ROUNDING * np.abs(means).max(axis=1))[size:])
+    scaled = within[at] / units[at, None]
+    slopes = np.linalg.lstsq(scaled[:, at] / units[at], scaled[:, :size], rcond=1e-10)[0]
+    contrasts[:, np.array(clocks, int)[at - size]] = -slopes.T / units[at]
+    return contrasts
 
 
 def updated_first(fit: Fit, old: Rows, new: Rows, both: Rows) -> FirstRows | None:

@@ -151,6 +151,15 @@ def test_transfer_predicts_no_worse(model):
     assert 0.92 < results.cross_validate(3, 3).loc["fit", "coverage"] < 0.98
 
 
+@pytest.mark.parametrize("starts", [1, 3])
+def test_growth_before_a_late_first_row_does_not_pass_for_a_level(starts):
+    old, new = (each.eval("y = y + 2 * wave") for each in (dynamic(0, 600), dynamic(1, 1000)))
+    results = fit(old[old["wave"] >= old["domain"] % starts], "y ~ lag(y) + wave + v | x")
+    assert abs(results.params["lag(y)"] - 0.5) < 0.03
+    shown, later = new[new["wave"].between(3, 4)], new[new["wave"] >= 4]
+    assert abs((later["y"] - results.transfer(shown).predict(later)).mean()) < 0.15
+
+
 @BOTH
 def test_the_bootstrap_keeps_the_correction(model):
     results = fit(DATA, **model)
