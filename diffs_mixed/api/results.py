@@ -822,7 +822,8 @@ class MixedTransferResults(LikelihoodModelResults):
         ----------
         data
             New rows of known domains or of new ones. They are read by the fit's encoding. Under
-            AR(1) errors, include each known domain's last fitted row, which is not counted again.
+            AR(1) errors a fit without its rows gains from each known domain's last fitted row,
+            which is not counted again.
         groups, weights
             As in :func:`mixed_transfer`, if they are not under the names that the fit was given.
         subgroups

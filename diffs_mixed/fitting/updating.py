@@ -23,7 +23,7 @@ from diffs_mixed.exceptions import (
     StorageError,
 )
 from diffs_mixed.fitting.auto import robust
-from diffs_mixed.fitting.continuing import continued, last_times, warn_of_restarts
+from diffs_mixed.fitting.continuing import across_joints, continued, last_times, warn_of_restarts
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import wild_row_notes
 from diffs_mixed.fitting.reductions import Reduction, Reductions, reduction_of, with_terms
@@ -104,17 +104,21 @@ def _history(fit: Fit, old: Reduction, transform: Array) -> History:
 
 def _joined(fit: Fit, old: Reduction, new_rows: Rows) -> Reduction:
     old_rows, known, serial = old.rows, fit.problem.domains, old.serial
+    independent, transform = new_rows, old.basis.transform
     if (last := last_times(fit, old_rows)) is not None:
-        new_rows, restarts = continued(fit, new_rows, last)
-    new = new_rows.summarise(old.basis.transform, old.data.within_by_domain is not None)
-    total = as_summaries(old.data, known) + new
+        new_rows, independent, joints = continued(fit, old_rows, new_rows, last)
+    new = independent.summarise(transform, old.data.within_by_domain is not None)
+    total = as_summaries(old.data, known)
     waiting = [rows.lone for rows in (old_rows, new_rows) if rows.lone is not None]
     lone, joining = pd.concat(waiting) if waiting else None, None
     if lone is not None:
         joins = lone.index.isin(new.domains)
         joining = lone[joins]
         lone = None if joins.all() else lone[~joins]
-        total += lone_summaries(joining, old.basis.transform, old.data.u, new.rest is not None)
+        total += lone_summaries(joining, transform, old.data.u, new.rest is not None)
+    if serial is not None:
+        new, restarts = across_joints(fit, new_rows, joints, transform, total, new)
+    total += new
     if np.array_equal(sort_order(known), np.arange(len(known))):  # or else the user's order stays
         total = total.in_order(sort_order(total.domains))
     domains = total.domains.set_names(known.names)
@@ -132,7 +136,7 @@ def _joined(fit: Fit, old: Reduction, new_rows: Rows) -> Reduction:
     why = "an update does not keep"
     rows = Rows(new_rows.layout, domains, nobs, dropped, notes, why, spans, lone)
 
-    basis, data = orthonormal_reduction(total, rows.layout, old.basis.transform)
+    basis, data = orthonormal_reduction(total, rows.layout, transform)
     if rows.layout.membership:
         basis, data = with_terms(basis, data, _membership_columns(fit, new_rows, at_old, at_new))
     if data.within_by_domain is not None:

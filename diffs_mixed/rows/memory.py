@@ -203,6 +203,14 @@ class MemoryRows(Rows):
         design = self._encoding.build(self._values, at, len(at))
         return LastRows(self._times.values[at], self._weights_at(at, len(at)), design)
 
+    def ends(self, first: int, last: int) -> EncodedRows:
+        """At most so many of each domain's earliest rows and of its latest, by domain and time."""
+        self._snapshot.verify()
+        counts = self._arrangement.counts
+        left = np.repeat(np.cumsum(counts), counts) - np.arange(self.nobs)
+        at = self._order.timeline.order[(left <= last) | (np.repeat(counts, counts) - left < first)]
+        return self._encoded(at, len(at))
+
     def earliest_rows(self) -> Array:
         self._snapshot.verify()
         timeline = self._order.timeline

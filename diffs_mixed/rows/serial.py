@@ -178,7 +178,7 @@ class SerialErrors:
     decay: Decay
     last: LastRows
     products: Array | None  # (d, d) of the working columns as they were, to know the rows by
-    restarts: int = 0  # times that an update went on in a domain without the row before
+    restarts: int = 0  # times that an update had to foretell a domain's last error from its sums
 
     def without_rows(self) -> "SerialErrors":
         return replace(self, last=LastRows.at(self.last.times, len(self.last.design)))
