@@ -20,7 +20,7 @@ def cohort(seed=0, size=120, gap=4.0, odds=1.0, spreads=(1, 1), noises=(0.6, 0.6
     return pd.DataFrame(rows | {name: values[domain] for name, values in by_domain.items()})
 
 
-def panel(seed=0, size=30, length=12, slopes=(1, 3), rho=0.0, spread=0.0):
+def panel(seed=0, size=30, length=12, slopes=(1, 3), rho=0.0, spread=0.0, levels=5.0):
     """Large intercepts that go with x, and AR(1) errors of variance 1."""
     rng = np.random.default_rng(seed)
     x, errors = both = rng.normal(size=(2, size, length))
@@ -29,7 +29,7 @@ def panel(seed=0, size=30, length=12, slopes=(1, 3), rho=0.0, spread=0.0):
     level, kind = rng.normal(size=(size, 1)), np.arange(size) % len(slopes)
     slope = np.array(slopes)[kind, None] + spread * rng.normal(size=(size, 1))
     v = rng.normal(size=(size, length))
-    y = 5 * level + slope * (x + level) + 0.5 * v + errors
+    y = levels * level + slope * (x + level) + 0.5 * v + errors
     domain, year = np.divmod(np.arange(size * length), length)
     columns = {"y": y, "x": x + level, "v": v, "weight": rng.uniform(0.5, 2, y.shape)}
     rows = {name: values.ravel() for name, values in columns.items()}

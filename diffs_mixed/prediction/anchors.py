@@ -1,4 +1,4 @@
-"""What a domain's prediction takes from its own rows: its intercept, and its last residual.
+"""What a domain's prediction takes from its own rows: its intercept, and nearby residuals.
 
 Both make the prediction one of a difference. With an anchor row (x₀, y₀) the mean at x is
 y₀ + (x − x₀)ᵀθ, so the coefficients and their errors are used as they are without one.
@@ -13,6 +13,7 @@ from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
 from diffs_mixed.exceptions import DiffsMixedWarning, StorageError
+from diffs_mixed.prediction.shown_rows import ShownRows, Source
 from diffs_mixed.rows.serial import Decay, LastRows
 from diffs_mixed.rows.source import EncodedRows, no_weights_error
 
@@ -25,7 +26,7 @@ class Anchored(NamedTuple):
     design: Array  # (d, n) less the anchor rows
     response: Array | float  # (n,) of the anchor rows
     intercept_share: Array | float  # (n,) of the intercept's variance that is left in the mean
-    noise_share: Array | float  # (n,) of a new error's variance that the last does not foretell
+    noise_share: Array | float  # (n,) of a new error's variance that no residual foretells
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +37,7 @@ class Anchors:
     last: LastRows | None = None  # under AR(1) errors
     decay: Decay | None = None
     is_chosen: bool = False  # whether the fit chose those errors, so that they may refuse nothing
+    shown: ShownRows | None = None  # in place of `last`, for new domains
 
     def _correlations(self, rows: EncodedRows, at: Array, positions: Array) -> Array:
         """(n,) of the errors with their domain's last."""
@@ -66,25 +68,38 @@ class Anchors:
     def apply(self, rows: EncodedRows, at: Array, positions: Array) -> Anchored:
         """For the rows `at`, whose domains are at `positions`."""
         design = rows.design[at].T
-        correlation: Array | float = 0.0
-        carried: Array | float = 0.0
-        anchor = None if self.means is None else self.means[:, positions]
-        if self.last is not None and rows.times is not None:
-            earlier, weights = self.last.weights[positions], rows.weights[at]
-            correlation = self._correlations(rows, at, positions) * ~np.isnan(earlier)
-            if not (rows.has_weights or self.is_chosen) and (np.abs(correlation) > _FADED).any():
-                raise no_weights_error("A forecast under AR(1) errors")
-            # A row of unknown weight is taken to be like the last.
-            known = (weights > 0) & (earlier > 0) & rows.has_weights
-            carried = correlation * np.sqrt(
-                np.where(known, earlier, 1) / np.where(known, weights, 1)
-            )
-            anchor = carried * self.last.design[:, positions] + (1 - carried) * (
-                0 if anchor is None else anchor
-            )
-        if anchor is None:
+        sources = self._sources(rows, at, positions)
+        if self.means is None and not sources:
             return Anchored(design, 0.0, 0.0, 1.0)
-        return Anchored(design - anchor, anchor[-1], (1 - carried) ** 2, 1 - correlation**2)
+        anchor, weights = np.zeros(design.shape), rows.weights[at]
+        left, noise = np.ones((2, len(at)))
+        for source in sources:
+            # A row of unknown weight is taken to be like its source.
+            known = (weights > 0) & (source.weights > 0) & rows.has_weights
+            carried = source.coefficients * np.sqrt(
+                np.where(known, source.weights, 1) / np.where(known, weights, 1)
+            )
+            anchor += carried * source.design
+            left -= carried
+            noise -= source.coefficients * source.correlations
+        if self.means is not None:
+            anchor += left * self.means[:, positions]
+        return Anchored(design - anchor, anchor[-1], left**2, noise)
+
+    def _sources(self, rows: EncodedRows, at: Array, positions: Array) -> list[Source]:
+        if self.shown is not None:
+            sources = self.shown.sources(rows, at, positions)
+        elif self.last is not None and rows.times is not None:
+            weights = self.last.weights[positions]
+            correlation = self._correlations(rows, at, positions) * ~np.isnan(weights)
+            sources = [Source(correlation, correlation, weights, self.last.design[:, positions])]
+        else:
+            return []
+        if not (rows.has_weights or self.is_chosen or rows.times is None):
+            earlier, *others = (np.abs(source.coefficients) > _FADED for source in sources)
+            if (earlier & ~np.any(others, axis=0)).any():
+                raise no_weights_error("A forecast under AR(1) errors")
+        return sources
 
     def intercepts(self, shared: Array, local: Array) -> Array:
         """(m,) given the coefficients (d,) of all domains and (u, m) of each."""

@@ -12,10 +12,10 @@ from diffs_mixed.engine import domainwise
 from diffs_mixed.engine.covariance import Sharing
 from diffs_mixed.engine.differences import OwnEstimates
 from diffs_mixed.engine.reduced import Reduced
-from diffs_mixed.fitting.continuing import follows_in_time
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.prediction.domain_levels import ShownLevels
 from diffs_mixed.prediction.placement import Placement
+from diffs_mixed.prediction.shown_rows import with_independent_errors
 from diffs_mixed.prediction.uncertainty import variance_dfs
 from diffs_mixed.reduce.screening import judge
 from diffs_mixed.rows.reading import require_no_codes
@@ -37,10 +37,8 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, dict[str, Array
     weighed = None if screen is None else judge(source, screen).weigh(source, screen.cutoff)[0]
     require_no_codes(source, weighed)
     source = weighed or source
-    last, basis = None, fit.problem.basis
-    if fit.serial is not None and follows_in_time(fit, source):
-        source, last = source.decorrelated(fit.serial.decay), source.last_rows()
-    data, ratios = fit.reduce(source, by_domain)
+    (independent, kept), basis = with_independent_errors(fit, source), fit.problem.basis
+    data, ratios = fit.reduce(independent, by_domain)
     if source.layout.membership:
         data = replace(data, terms=basis.terms(source.membership_columns().to_numpy().T))
     columns = fit.problem.domain_columns
@@ -63,7 +61,7 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, dict[str, Array
         labels = euclidean.argmin(axis=0)
     data, levels = shown.given(membership) if shown else (data, None)
     placement = Placement(
-        fit, source.domains, data, ratios, labels, membership, rule == "likelihood", last
+        fit, source.domains, data, ratios, labels, membership, rule == "likelihood", shown=kept
     )
     misfit = _misfit(fit, distances, own.rank, labels)
     return replace(placement, fits_none=misfit["fits_none"], levels=levels), misfit

@@ -20,6 +20,7 @@ from diffs_mixed.prediction.domain_levels import (
     known_levels,
     unseen_levels,
 )
+from diffs_mixed.prediction.shown_rows import ShownRows
 from diffs_mixed.reduce.domain_columns import intercept_at
 from diffs_mixed.rows.serial import LastRows
 
@@ -38,7 +39,8 @@ class Placement:
     labels: Array  # (m,)
     membership: Array | None  # (K, m), or None if the labels are certain
     averaged: bool  # whether predictions average over `membership`, or follow `labels`
-    last: LastRows | None = None  # under AR(1) errors
+    last: LastRows | None = None  # under AR(1) errors, of the fit's domains
+    shown: ShownRows | None = None  # and of new ones
     stands_for: Array | None = None  # for domains without rows, which of the fit's they are like
     like: Array | None = None  # (K,) if `fit` has added components, the subgroup each is most like
     fits_none: Array | None = None  # (m,) for new domains
@@ -59,7 +61,8 @@ class Placement:
             means += np.array(basis.layout.origin)[:, None]
         if self.fit.serial is None or level != "domain":
             return Anchors(means)
-        return Anchors(means, self.last, self.fit.serial.decay, "correlation" in self.fit.automatic)
+        is_chosen = "correlation" in self.fit.automatic
+        return Anchors(means, self.last, self.fit.serial.decay, is_chosen, self.shown)
 
     def intercept_variances(self, fresh: bool) -> Array:
         """(m,) working. For domains without rows, of the mean intercept or of a `fresh` one."""

@@ -98,6 +98,8 @@ class Predictor:
         return pd.Series(values, first.domains.copy(), name="Intercept")
 
     def _predict_own_rows(self, means: Means) -> pd.Series:
+        if (shown := means.anchors[0].shown) is not None and shown.timed is None:
+            return self.source.mapped(means.of_partition, pd.Series(dtype=float))
         size = len(self.source.domains)
         if (terms := means.by_terms) is not None and not means.domains:
             columns = self.source.membership_columns().to_numpy().T
@@ -151,7 +153,12 @@ class Predictor:
         return self, rows
 
     def without_rows(self) -> "Predictor":
-        return replace(self, source=self.source.absent("a prediction does not keep"))
+        def blank(placement: Placement) -> Placement:
+            return replace(placement, shown=placement.shown and placement.shown.without_responses())
+
+        source, placements = self.source.absent("a prediction does not keep"), self.placements
+        hedged = self.hedged and blank(self.hedged)
+        return replace(self, source=source, placements=(*map(blank, placements),), hedged=hedged)
 
     def observed(self, rows: EncodedRows) -> Array:
         return rows.design[:, -1] + rows.offset

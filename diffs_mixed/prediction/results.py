@@ -44,7 +44,8 @@ class PredictionResults:
         self.row_labels = self._rows.index.copy()
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_predictor": self._predictor.without_rows()}
+        predictor = self._predictor.without_rows()
+        return vars(self) | {"_predictor": predictor, "_coefficients": predictor.means(self._level)}
 
     def __repr__(self) -> str:
         return f"PredictionResults(rows={len(self._means)}, level={self._level!r})"

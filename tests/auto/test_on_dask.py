@@ -107,6 +107,16 @@ def test_transfer_and_update_take_dask_frames():
     assert_allclose(updated.params, expected.params, rtol=1e-6)
 
 
+@pytest.mark.filterwarnings("ignore:The AR")
+def test_rows_without_their_last_one_or_without_times_may_be_on_dask():
+    results, new = fit(SERIAL.query("year <= 2008"), time="year"), SERIAL.query("year > 2008")
+    untimed = new.drop(columns="year")
+    got, want = results.transfer(scattered(untimed)), results.transfer(untimed)
+    assert_allclose(got.predict().compute().sort_index(), want.predict())
+    results.remove_data()
+    assert_allclose(results.update(scattered(new)).params, results.update(new).params, rtol=1e-6)
+
+
 def test_a_chosen_membership_term_may_vary_in_a_new_domain():
     results = fit(scattered(TRACKED), "y ~ w")
     assert results.choices.loc["membership", "value"] == "w"

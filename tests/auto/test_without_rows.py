@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
@@ -15,6 +16,7 @@ from diffs_mixed.exceptions import (
     StorageError,
 )
 from tests.auto.cases import CLEAN, SERIAL, TRACKED, spoiled
+from tests.longitudinal import panel
 
 DIRTY, WILD = spoiled(SERIAL)
 
@@ -51,9 +53,46 @@ def test_new_domains_need_no_earlier_row():
     assert_close(fit(DIRTY.query("domain < 45")).update(DIRTY.query("domain >= 45")), fit(DIRTY))
 
 
-def test_without_the_last_row_errors_start_afresh_and_the_sandwich_stays(tmp_path):
-    with pytest.warns(DiffsMixedWarning, match="60 domains start afresh"):
-        results = fit(SERIAL.query("year < 2009")).update(SERIAL.query("year >= 2009"))
+@pytest.mark.parametrize("options", [{}, {"weights": "weight", "domain_effects": True}])
+def test_a_fit_that_has_its_rows_goes_on_from_them(options):
+    results = fit(SERIAL.query("year <= 2008"), **options)
+    got, want = (results.update(SERIAL.query(rows)) for rows in ("year > 2008", "year >= 2008"))
+    assert got.cov_type == want.cov_type
+    assert_allclose([*got.params, *got.bse, got.llf], [*want.params, *want.bse, want.llf], 1e-6)
+
+
+@pytest.mark.parametrize(
+    ("rho", "options", "order"),
+    [(0.9, {}, 1), (0.9, {"domain_effects": True}, 1), (0.9, {}, -1), (-0.7, {}, 1)],
+)
+def test_waves_without_the_last_row_invent_no_subgroups(rho, options, order):
+    data = panel(size=300, length=16, slopes=(1,), rho=rho)
+    data["year"] *= order  # or else the waves come before the fitted ones
+    formula, wave = "y ~ v | x | 0" if options else "y ~ v | x | 1", data["year"].abs() - 2000
+    results = first = fit(data[wave < 8], formula, **options)
+    first.remove_data()
+    for j in range(8, 16):
+        with pytest.warns(DiffsMixedWarning, match="300 domains go on"):
+            results = results.update(data[wave == j])
+    assert (results.n_subgroups, results.nobs) == (1, len(data))
+    assert 0.95 < results.scale / first.scale < 1.2
+    assert abs(results.params["v"] - 0.5) < 3 * results.bse["v"]
+
+
+def test_a_repeated_time_in_each_wave_invents_none_either():
+    data = panel(size=300, length=16, slopes=(1,), rho=0.9)
+    results = fit(data.query("year < 2008"), "y ~ v | x | 1")
+    results.remove_data()
+    for _, wave in data.query("year >= 2008").groupby("year"):
+        with pytest.warns(DiffsMixedWarning, match="go on"):
+            results = results.update(pd.concat([wave, wave[:1]]))
+    assert results.n_subgroups == 1
+
+
+def test_without_the_last_row_the_sandwich_stays(tmp_path):
+    results = reloaded(fit(SERIAL.query("year < 2009")), tmp_path)
+    with pytest.warns(DiffsMixedWarning, match="60 domains go on"):
+        results = results.update(SERIAL.query("year >= 2009"))
     assert results.cov_type == reloaded(results, tmp_path).fit(reml=False).cov_type == "cluster"
     assert results.nobs == len(SERIAL)
 
@@ -110,9 +149,26 @@ def test_new_rows_need_no_order_in_time():
     for rows in new.drop(columns="year"), new.assign(year=1990):
         assert results.get_prediction(rows).summary_frame().notna().all().all()
         assert results.transfer(rows).subgroups.equals(results.subgroups[:9])
-    assert results.update(new.assign(year=2020)).cov_type == "cluster"
+    with pytest.warns(DiffsMixedWarning, match="9 domains go on"):
+        assert results.update(new.assign(year=2012)).cov_type == "cluster"
     with pytest.raises(InputError, match="time"):
         results.fit(correlation="ar1").transfer(new.drop(columns="year"))
+
+
+@pytest.mark.parametrize("options", [{}, {"weights": "weight"}])
+def test_transfer_keeps_what_persists_of_the_errors(options):
+    data = panel(size=500, slopes=(1,), rho=0.9, levels=0.3)
+    results, new = fit(data.query("domain < 150"), **options), data.query("domain >= 150")
+    shown = new.groupby("domain").sample(3, random_state=0)
+
+    def error(results, without):
+        placed, rest = results.transfer(shown.drop(columns=without)), new.drop(shown.index)
+        assert_allclose(placed.predict(), placed.predict(shown.drop(columns=without)))
+        return ((placed.predict(rest.drop(columns=without)) - rest["y"]) ** 2).mean()
+
+    plain = error(results.fit(correlation=None), [])
+    assert error(results, []) < 0.9 * plain
+    assert error(results, ["year"]) < 1.03 * plain
 
 
 def test_a_forecast_without_the_last_row_carries_nothing_over(tmp_path):

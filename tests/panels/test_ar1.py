@@ -1,5 +1,6 @@
 """AR(1) errors, against one dense matrix a domain."""
 
+import pickle
 from unittest.mock import Mock
 
 import dask.dataframe as dd
@@ -16,6 +17,9 @@ from tests.longitudinal import panel
 REGULAR = panel(rho=0.6, spread=0.4)
 GAPS = REGULAR.sample(frac=0.8, random_state=0)
 UNEVEN = GAPS.assign(year=GAPS["year"] + np.random.default_rng(0).uniform(0, 0.7, len(GAPS)))
+
+
+PLAIN = {"correlation": "auto", "cov_type": "nonrobust", "domain_means": False}
 
 
 def fit(data, formula="y ~ v | x", **options):
@@ -140,6 +144,32 @@ def test_a_forecast_is_the_best_linear_predictor_with_its_error(options):
         assert got.predicted_mean[0] == pytest.approx(gains @ y[:-1] + left @ params, rel=1e-4)
         assert got.se_obs[0] == pytest.approx(np.sqrt(variance), rel=1e-3)
     pd.testing.assert_series_equal(results.predict(past), results.fittedvalues)
+
+
+@pytest.mark.parametrize("timed", [True, False])
+@pytest.mark.parametrize("options", [{}, {"weights": "weight"}, {"domain_effects": True}])
+def test_a_transfer_gives_the_best_linear_predictor_at_any_time(options, timed):
+    results = fit(REGULAR, subgroups=None, n_subgroups=1, **options, **PLAIN)
+    rho, own = results.rho, REGULAR.query("domain == 3").reset_index(drop=True)
+    _, G, V = next(blocks(results, own, rho))
+    if not timed:  # any two errors then have the mean correlation
+        roots = own["weight"].to_numpy() ** -0.5 if "weights" in options else np.ones(len(own))
+        R = rho ** np.abs(own.index.to_numpy()[:, None] - own.index.to_numpy())
+        apart = ~np.eye(len(own), dtype=bool)
+        V = V + results.scale * np.outer(roots, roots) * apart * (R[apart].mean() - R)
+        own = own.drop(columns="year")
+    V = V + 1e6 * ("domain_effects" in options)
+    shown, rest = [2, 3, 8], [0, 5, 7, 11]
+    gains = np.linalg.solve(V[np.ix_(shown, shown)], V[np.ix_(shown, rest)]).T
+    mean, left = G @ results.params.to_numpy(), G[rest] - gains @ G[shown]
+    want = mean[rest] + gains @ (own["y"].to_numpy() - mean)[shown]
+    variances = V[np.ix_(rest, rest)] - gains @ V[np.ix_(shown, rest)]
+    variances += left @ results.cov_params().to_numpy() @ left.T
+    got = results.transfer(own.loc[shown]).get_prediction(own.loc[rest])
+    for each in pickle.loads(pickle.dumps(got)), got:
+        np.testing.assert_allclose(each.predicted_mean, want, rtol=1e-4)
+        np.testing.assert_allclose(each.se_obs, np.sqrt(np.diag(variances)), rtol=1e-3)
+    assert not any(y.tobytes() in pickle.dumps(got) for y in own["y"].to_numpy()[shown])
 
 
 def in_paris(days):
