@@ -64,6 +64,7 @@ CASES = {
     "domain means": (PLAIN, {"domain_means": ["x1", "z1"]}),
     "first rows": ("y ~ lag(y) + x1 + x2 | z1", {"time": "t"}),
     "corrected lag": ("y ~ lag(y) + x1 + x2 | z1", {"time": "t", "domain_effects": True}),
+    "slips in a lag": ("y ~ lag(y) + x1 | z1", {"time": "t", "robust": True, "data": DATA.drop(5)}),
     "updated": (PLAIN, {"time": "t", "na_values": {"x1": [-99]}}),
     "updated under AR(1)": ("I(y + 5 * np.sin(t / 2)) ~ x1 + x2 | z1", {"time": "t"}),
     "lone": (PLAIN, {"data": DATA[11:], "domain_effects": True}),
@@ -549,3 +550,10 @@ def test_a_constant_is_saved_exactly_or_named(tmp_path, term, value, is_saved):
     pd.testing.assert_series_equal(
         load(tmp_path / "fit", names).predict(data), results.predict(data)
     )
+
+
+def test_a_family_with_clustered_errors_loads(tmp_path):
+    data = simulate(n_domains=30, n_rows=8).data.assign(y=lambda rows: rows["y"] > 0)
+    results = mixed_transfer("y ~ x1", data, groups="domain", method="gls", cov_type="cluster")
+    results.save(tmp_path / "fit")
+    np.testing.assert_allclose(load(tmp_path / "fit").bse, results.bse)

@@ -169,9 +169,13 @@ class Landscape:
         return self.centres @ la.root_of(np.average(self.precisions, 0, self.sizes))
 
     @cached_property
+    def _squared_steps(self) -> Array:
+        return cdist(self._points, self._points, "sqeuclidean")
+
+    @cached_property
     def _neighbours(self) -> Array:
         """(K, K) Gabriel's graph: no sizeable subgroup lies in the ball between the two."""
-        squared = cdist(self._points, self._points, "sqeuclidean")
+        squared = self._squared_steps
         neighbours = ~np.eye(len(squared), dtype=bool)
         for between in squared[self.sizes >= TUNING.enough_domains]:
             neighbours &= between + between[:, None] >= squared
