@@ -21,6 +21,8 @@ from diffs_mixed.datasets import simulate
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import Factor
 from diffs_mixed.design.layout import Layout
+from diffs_mixed.engine.families.base import Family
+from diffs_mixed.engine.quadrature import Posterior
 from diffs_mixed.exceptions import FormulaError, InputTypeError, StorageError
 from diffs_mixed.prediction.hedging import transfer_sets
 from diffs_mixed.storage import keys
@@ -74,6 +76,12 @@ CASES = {
     "cd-fusion": (PLAIN, {"method": "cd-fusion"}),
     "metag": (PLAIN, {"method": "metag"}),
     "gls": (PLAIN, {"method": "gls", "nu": 0.01, "seed": 3}),
+    "ordinal": (
+        "I(np.sign(y.round(-1) + y.round())) ~ x1 | z1 | 1",
+        {"link": "probit", "n_subgroups": 2},
+    ),
+    "censored": ("y.clip(0) ~ x1 | z1 | 1", {"limits": (0, None), "method": "gls"}),
+    "a floor": ("y.clip(0) ~ x1 | z1", {"family": "gaussian"}),
     "a subgroup a domain": (PLAIN, {"subgroups": {domain: domain for domain in range(36)}}),
 }
 
@@ -87,7 +95,9 @@ def fit_of(case):
     formula, options = CASES[case]
     if case.startswith("updated"):
         cut = 300 if case == "updated" else 306  # between two domains, or within one
-        return fit(formula, DATA[:cut], **options).update(DATA[cut:])
+        old = fit(formula, DATA[:cut], **options)
+        old.remove_data()
+        return old.update(DATA[cut:])
     return fit(formula, **options)
 
 
@@ -183,7 +193,11 @@ def state(record, path="fit"):
     """(path, class, field, value) for every field of a dataclass and of those that it holds."""
     for field in dataclasses.fields(record):
         value = getattr(record, field.name)
+        if field.name == "responses":  # rows, which are never saved
+            continue
         yield f"{path}.{field.name}", type(record), field, value
+        if isinstance(value, Posterior):
+            yield from ((f"{path}.{n}", Posterior, field, v) for n, v in value._asdict().items())
         if dataclasses.is_dataclass(value):
             yield from state(value, f"{path}.{field.name}")
 
@@ -197,7 +211,7 @@ def assert_same_state(original, loaded):
             assert not np.nan_to_num(found[path]).any(), path
         elif path == "fit.transfer_sets":  # worked out when first needed, or when saved
             np.testing.assert_array_equal(*map(transfer_sets, (original, loaded)))
-        elif dataclasses.is_dataclass(value):
+        elif dataclasses.is_dataclass(value) or isinstance(value, Posterior):
             assert type(found[path]) is type(value), path
         elif isinstance(value, pd.DataFrame):
             pd.testing.assert_frame_equal(found[path], value, obj=path)
@@ -224,6 +238,7 @@ def test_the_cases_set_every_field_that_has_a_default():
     for case in CASES:
         for _, owner, field, value in state(fit_of(case)._fit):
             if field.default is not dataclasses.MISSING:
+                owner = Family if issubclass(owner, Family) else owner
                 with_default.add(name := f"{owner.__name__}.{field.name}")
                 if repr(value) != repr(field.default):
                     changed.add(name)

@@ -5,10 +5,11 @@ import warnings
 
 from benchmarks.real_data import DataMissing
 from benchmarks.speed.cases import awkward, dummies, few, given, large, noaa, published, thousand
+from benchmarks.speed.families import binary
 from benchmarks.speed.longitudinal import panels, paquid, subjects
 
 _ANY_DATA = noaa, thousand, given, large, published, awkward, few, dummies
-CASES = {case.__name__: case for case in (*_ANY_DATA, paquid, subjects, panels)}
+CASES = {case.__name__: case for case in (*_ANY_DATA, paquid, subjects, panels, binary)}
 
 
 def main() -> None:

@@ -1,4 +1,5 @@
-# Time one peer on a CSV file: Rscript peers.R PEER FILE FORMULA [COUNT RANDOM]
+# Time one peer on a CSV file: Rscript peers.R PEER FILE FORMULA [binomial] [COUNT TERMS]
+# TERMS are flexmix's random ones, or under binomial those that its classes share.
 # Prints the seconds from formula to standard errors, and then flexmix's labels or nlme's rho.
 arguments <- commandArgs(trailingOnly = TRUE)
 peer <- arguments[1]
@@ -7,7 +8,16 @@ data <- read.csv(arguments[2], stringsAsFactors = TRUE)
 formula <- as.formula(arguments[3])
 set.seed(0)
 started <- proc.time()[["elapsed"]]
-if (peer == "lme4") {
+is_binary <- identical(arguments[4], "binomial")
+if (peer == "lme4" && is_binary) {
+  errors <- sqrt(diag(vcov(glmer(formula, data, binomial, nAGQ = 9))))
+  labels <- NULL
+} else if (is_binary) {
+  model <- FLXMRglmfix(family = "binomial", fixed = as.formula(arguments[6]))
+  count <- as.integer(arguments[5])
+  fit <- stepFlexmix(formula, data = data, k = count, model = model, nrep = 5, verbose = FALSE)
+  labels <- clusters(fit)[!duplicated(data$domain)]
+} else if (peer == "lme4") {
   errors <- sqrt(diag(vcov(lmer(formula, data))))
   labels <- NULL
 } else if (peer == "nlme") {

@@ -201,6 +201,7 @@ class Encoding:
             "probes": {code: probe.to_plain() for code, probe in self.probes.items()},
             "tries_membership": self.tries_membership,
             "trials": self.trials,
+            "has_exposure": self.has_exposure,
         }
 
     @classmethod
@@ -236,6 +237,7 @@ class Encoding:
             tuple(plain["looked_up"]),
             bool(plain.get("tries_membership")),
             plain.get("trials"),
+            bool(plain.get("has_exposure")),
         )
 
 

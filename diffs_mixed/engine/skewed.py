@@ -7,6 +7,7 @@ t = 1 that is a log-normal, and with t = 0 it is symmetric. The a come last in `
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.covariance import ORIENTED
 from diffs_mixed.engine.integral import Integral
+from diffs_mixed.engine.nodes import rule
 from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.quadrature import Quadrature
 
 _STARTING_BEND = 0.4
+_MOST_NODES = 130  # more would cost most of a search, for a likelihood that is only compared
 _FARTHEST = 30.0  # of az, where no node has any weight
 
 
@@ -74,6 +77,11 @@ class Skewed(Quadrature):
         fields = domains.family, domains.rows, domains.model._replace(structure=ORIENTED), domains.q
         skewed = cls(*fields, domains.unit, domains.terms, domains.level, skew)
         return skewed, replace(params, roots=roots, shape=np.r_[params.shape, sizes])
+
+    def finer(self) -> Self | None:
+        finer = super().finer()
+        is_dear = finer and len(rule(self.model.variances.r, finer.level).nodes) > _MOST_NODES
+        return None if is_dear else finer
 
     def own(self, params: Params, k: int) -> Array:
         return super().own(replace(params, shape=params.shape[: -self.model.variances.r]), k)

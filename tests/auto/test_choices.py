@@ -11,6 +11,7 @@ from tests.dense import agreement, said
 
 M, T = 120, 10
 DOMAIN, WAVE = np.divmod(np.arange(M * T), T)
+IDLE = False, None, "nonrobust", "1", "gaussian"
 
 
 def draw(kind="clean", seed=0):
@@ -42,7 +43,7 @@ def fit(data, formula="y ~ x + w", **options):
 
 def acted(results):
     values = results.choices["value"].items()
-    return {name: value for name, value in values if value not in (False, None, "nonrobust", "1")}
+    return {name: value for name, value in values if value not in IDLE}
 
 
 CASES = {

@@ -166,7 +166,10 @@ def test_value_labelled_stata_columns(labels, tmp_path):
     path = tmp_path / "data.dta"
     DATA[["y", "x", "n", "g"]].to_stata(path, value_labels={"n": labels, "g": {0: "first"}})
     labelled, plain = pd.read_stata(path), pd.read_stata(path, convert_categoricals=False)
-    for formula, options in ("n ~ x", {}), ("y ~ np.sqrt(n)", {}), ("y ~ x", {"weights": "n"}):
+    uses = [("y ~ np.sqrt(n)", {}), ("y ~ x", {"weights": "n"})]
+    if len(labels) > 1:
+        assert fit(labelled, "n ~ x").llf == pytest.approx(fit(DATA, "n ~ x", family="ordinal").llf)
+    for formula, options in uses + [("n ~ x", {})] * (len(labels) == 1):
         assert "convert_categoricals=False" in refusal(labelled, formula, **options)
         assert fit(plain, formula, **options).llf == pytest.approx(
             fit(DATA, formula, **options).llf

@@ -22,7 +22,8 @@ CASES = {
 def test_a_response_that_is_plainly_not_gaussian_is_noted(case, partitions):
     data = DATA.assign(y=CASES[case][0]).sort_values("y", ignore_index=True)
     data = dd.from_pandas(data, partitions) if partitions else data
-    notes = " ".join(mixed_transfer("y ~ x1", data, groups="domain", method="gls").summary().notes)
+    results = mixed_transfer("y ~ x1", data, groups="domain", method="gls", family="gaussian")
+    notes = " ".join(results.summary().notes)
     assert [word for word in WORDS if word in notes] == CASES[case][1]
     if case == "floor":
         assert "20% of the responses" in notes

@@ -34,7 +34,7 @@ def variances_chosen(results):
     ids=["skewed", "unequal precision", "a long tail", "one direction of five", "floor"],
 )
 def test_one_misshapen_population_is_one_subgroup(design):
-    found = [results for _, results in fits(design | {"n_subgroups": 1})]
+    found = [results for _, results in fits(design | {"n_subgroups": 1}, family="gaussian")]
     assert sum(results.n_subgroups == 1 for results in found) >= 4
     # Or else the search would not have sliced it, and the peak would be untested.
     assert sum(results.selection.query("chosen")["skewed"].item() for results in found) >= 3

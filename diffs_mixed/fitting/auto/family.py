@@ -50,7 +50,7 @@ def decide(plan: Plan, by_evidence: bool) -> Plan:
         return plan.choosing("family", "binomial" if is_binary else "ordinal", "the link was given")
     if options.link == "log" or (spec.has_exposure and not is_binary):
         return _best_count(plan, f"{_COUNTED} under the link or exposure given")
-    if profile is None or options.link or not (is_binary or by_evidence):
+    if profile is None or len(profile.ends) == 1 or options.link or not (is_binary or by_evidence):
         return replace(plan, options=replace(options, family="gaussian"))
     reason = "the response has many values, and piles up at no end"
     if is_binary or profile.piles or _may_be_counts(profile):
