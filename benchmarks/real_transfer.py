@@ -76,7 +76,9 @@ def errors(data: pd.DataFrame, formula: str, groups: str) -> np.ndarray:
         first = pd.Series(rng.random(len(data))).groupby(codes).rank().to_numpy() <= SHOWN
         for k in range(FOLDS):
             train, shown, scored = fold != k, (fold == k) & first, (fold == k) & ~first
-            placed = mixed_transfer(formula, data[train], groups=groups).transfer(data[shown])
+            placed = mixed_transfer(
+                formula, data[train], groups=groups, family="gaussian"
+            ).transfer(data[shown])
             peers = [
                 mixedlm(y, X, Z, codes, train, shown),
                 X @ np.linalg.lstsq(X[train], y[train], rcond=None)[0],

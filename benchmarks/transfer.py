@@ -45,7 +45,7 @@ def errors_by_rows_shown(formula, groups, train, test, seed):
     test = test.sample(frac=1, random_state=seed)
     order = test.groupby(groups, observed=True).cumcount()
     hidden = test[order >= max(ROWS_SHOWN)]
-    ours = mixed_transfer(formula, train, groups=groups)
+    ours = mixed_transfer(formula, train, groups=groups, family="gaussian")
     plain, y = ours.fit(method="gls"), hidden[ours.model.endog_names].to_numpy()
     table = {}
     for count in ROWS_SHOWN:

@@ -259,8 +259,7 @@ def test_the_cases_write_every_key_and_leave_out_every_optional_one(tmp_path):
             written.append(json.loads(archive.read("fit.json")).keys() & keys.KEYS.keys())
     required = {name for name, key in keys.KEYS.items() if not key.absent}
     assert set.union(*written) == keys.KEYS.keys() - {"serial/last_weights", "serial/last_rows"}
-    # These designs are all narrow enough for it.
-    assert set.intersection(*written) == required | {"summaries/remainder_by_domain"}
+    assert set.intersection(*written) == required
 
 
 @pytest.mark.parametrize("value", [False, True])

@@ -3,6 +3,7 @@
 import subprocess
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from sklearn.mixture import GaussianMixture
@@ -13,8 +14,9 @@ from diffs_mixed.datasets import Simulation
 MOST = 12  # subgroups that a peer may choose
 
 
-def diffs_mixed(truth: Simulation, **options: object) -> int:
-    return mixed_transfer(truth.formula, truth.data, groups=truth.groups, **options).n_subgroups
+def diffs_mixed(truth: Simulation, **options: Any) -> int:
+    options = {"groups": truth.groups, "family": "gaussian"} | options
+    return mixed_transfer(truth.formula, truth.data, **options).n_subgroups
 
 
 def gaussian_mixture(truth: Simulation) -> int:

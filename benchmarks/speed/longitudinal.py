@@ -15,12 +15,13 @@ def paquid() -> Iterator[Row]:
     data, formula = data[["domain", "normMMSE", "CEP", "age65"]], real_data.PAQUID_FORMULA
     terms = "age65 + I(age65^2)"
     for count in 2, 3:
-        time = ours(formula, data, method="mixture", n_subgroups=count)
+        time = ours(formula, data, method="mixture", n_subgroups=count, family="gaussian")
         printed = peers.in_r(
             "flexmix", data, f"normMMSE ~ CEP + {terms} | domain", str(count), f"~ {terms}"
         )
         yield f"paquid, mixture of {count}", time, "flexmix, one start", printed and printed[0], ""
-    results, time = mixed_transfer(formula, data, groups="domain"), ours(formula, data)
+    results = mixed_transfer(formula, data, groups="domain", family="gaussian")
+    time = ours(formula, data, family="gaussian")
     for call, job in {
         "homogeneity_test()": results.homogeneity_test,
         "compare_counts([2], 199)": lambda: results.compare_counts([2], 199),

@@ -1,5 +1,6 @@
 """Maxima by quadrature, with as many nodes as the answer needs to stand still."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,7 @@ class Accuracy(NamedTuple):
     error: float  # of the quadrature
     tolerance: float  # still to be gained
     most_steps: int
+    most_checked: int  # domains, on which a rule is compared with the next
 
     def allowed(self, n_domains: int) -> float:
         return self.error * max(n_domains / _DOMAINS, 1)
@@ -30,8 +32,8 @@ class Accuracy(NamedTuple):
         return Effort(self.tolerance, self.most_steps, 3 * self.allowed(n_domains), _HORIZON)
 
 
-ROUGH = Accuracy(0.4, 0.05, 25)  # small beside the margin between counts
-FINAL = Accuracy(0.004, 1e-6, 100)  # so far that a coefficient without a maximum shows as such
+ROUGH = Accuracy(0.4, 0.05, 25, 400)  # small beside the margin between counts
+FINAL = Accuracy(0.004, 1e-6, 100, 4000)  # so far that a boundless coefficient shows as such
 
 
 def logliks(domains: Quadrature, params: Params, labels: Array | None = None) -> Array:
@@ -45,16 +47,21 @@ def sufficient(
     domains: Quadrature, params: Params, accuracy: Accuracy, labels: Array | None = None
 ) -> Quadrature:
     """With the first rule, from the present one, that the next confirms."""
-    here = None
-    while (finer := domains.finer()) is not None:
-        here = logliks(domains, params, labels) if here is None else here
+    step, some, here = max(domains.n_domains // accuracy.most_checked, 1), domains, None
+    if step > 1:
+        some = domains.of(np.arange(0, domains.n_domains, step))
+        labels = None if labels is None else labels[::step]
+    while (finer := some.finer()) is not None:
+        here = logliks(some, params, labels) if here is None else here
         there = logliks(finer, params, labels)
         # The second term keeps errors of both signs from passing by chance.
-        error = float(abs((there - here).sum()) + np.linalg.norm(there - here))
+        error = float(
+            step * abs((there - here).sum()) + np.sqrt(step) * np.linalg.norm(there - here)
+        )
         if error < accuracy.allowed(domains.n_domains):
             break
-        domains, here = finer, there
-    return domains
+        some, here = finer, there
+    return replace(domains, level=some.level)
 
 
 def accurate_maximum(

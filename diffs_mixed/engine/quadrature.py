@@ -131,6 +131,14 @@ class Quadrature:
     def working(self, params: Params, labels: Array, effects: Array) -> tuple[Array, Array]:
         """The rows' weights, and the response, less the offset, for which weighted least squares
         takes one step of Newton's method from those subgroups and effects."""
+        result, edges = np.empty((2, len(self.rows.y))), self.rows.edges
+        for block in self.rows.blocks(_BLOCK_VALUES):
+            part = replace(self, rows=self.rows.of(block))
+            at = slice(edges[block.start], edges[block.stop])
+            result[:, at] = part._working(params, labels[block], effects[:, block])
+        return result[0], result[1]
+
+    def _working(self, params: Params, labels: Array, effects: Array) -> tuple[Array, Array]:
         eta, rows = self._eta(params, labels, effects), self.rows
         weights, steps = np.empty((2, len(eta)))
         for k in np.unique(labels).tolist():

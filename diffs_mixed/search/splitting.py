@@ -81,7 +81,7 @@ class Search:
         """Go on until the chosen count has met both its neighbours."""
         most = min(TUNING.most_subgroups, self._domains.n_domains // 2)
         grown, shrunk = set[int](), {1, 2}
-        racers = self._race([*proposals], keep=1)
+        racers = [self._pruned(start) for start in proposals]
         with progress("Searching for subgroups", None, "count") as bar:
             while True:
                 for racer in racers:
@@ -103,6 +103,21 @@ class Search:
                 grown.add(count)
                 racers = self._grown(count)
 
+    def _pruned(self, start: Params) -> Params:
+        """Without the subgroups that add next to nothing on the racers' domains."""
+        top = self._climbed(start)
+        while top.parameters.count > 2:
+            fewer = self._climbed(next(merges(self._racers, top.parameters)))
+            if fewer.loglik < top.loglik - TUNING.margin / 2:
+                break
+            top = fewer
+        return top.parameters
+
+    def _climbed(self, start: Params) -> Maximum:
+        steps = TUNING.least_steps * (1 + self._patient)
+        effort = ROUGH._replace(most_steps=steps).effort(self._racers.n_domains)
+        return climb(self._racers, off_the_boundary(start), effort=effort)
+
     def _is_better(self, count: int) -> bool:
         return count in self.table and criterion(self.best(count)) < criterion(self.chosen)
 
@@ -115,14 +130,10 @@ class Search:
 
     def _race(self, starts: list[Params], keep: int) -> list[Params]:
         """The best few after some steps, of twice as many that start best."""
-        starts = [*map(off_the_boundary, starts)]
         if len(starts) > 2 * keep:
             values = [logliks(self._racers, start).sum() for start in starts]
             starts = [starts[at] for at in np.argsort(values)[::-1][: 2 * keep]]
-        steps = TUNING.least_steps * (1 + self._patient)
-        effort = ROUGH._replace(most_steps=steps).effort(self._racers.n_domains)
-        tops = [climb(self._racers, start, effort=effort) for start in starts]
-        tops.sort(key=lambda top: -top.loglik)
+        tops = sorted(map(self._climbed, starts), key=lambda top: -top.loglik)
         gaps = -np.diff([top.loglik for top in tops], prepend=np.inf)
         return [
             top.parameters

@@ -48,10 +48,10 @@ class Logit(Link):
 
     def tail(self, x: Array) -> tuple[Array, Array, Array]:
         # In place, since most of a binary fit's time is spent here.
-        bounded = x.clip(-FARTHEST, FARTHEST)
-        slope = np.exp(bounded)
+        value = np.minimum(x, FARTHEST)
+        slope = np.exp(value)
         slope += 1
-        value = np.subtract(np.minimum(x, FARTHEST), np.log(slope), out=bounded)
+        value -= np.log(slope)
         np.reciprocal(slope, out=slope)
         bend = slope - 1
         bend *= slope

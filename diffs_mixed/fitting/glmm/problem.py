@@ -144,8 +144,7 @@ def working_data(
     responses: Quadrature, params: Params, labels: Array, effects: Array, row_counts: Array
 ) -> Reduced:
     weights, response = responses.working(params, labels, effects)
+    weights /= responses.unit**2
     u = len(responses.model.variances.design)
-    data = reduced(
-        responses.rows, weights / responses.unit**2, response, row_counts, responses.q, u
-    )
+    data = reduced(responses.rows, weights, response, row_counts, responses.q, u)
     return replace(data, terms=responses.terms)
