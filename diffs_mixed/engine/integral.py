@@ -17,7 +17,7 @@ from diffs_mixed.engine.nodes import Rule
 from diffs_mixed.engine.responses import Responses
 
 _MOST_STEPS = 50
-_NEAR_THE_MODE = 0.03  # log density still to be gained; one more step is then taken unseen
+_NEAR_THE_MODE = 0.25  # log density still to be gained; one more step is then taken unseen
 _LONGEST_STEP = 4.0  # of η under a link, where a count's score can ask for far too much
 
 Bending = Callable[[Array], tuple[Array, Array]]  # from z to what F multiplies, and its slopes

@@ -6,14 +6,13 @@ from dataclasses import replace
 import numpy as np
 
 from diffs_mixed.engine.accuracy import ROUGH, accurate_maximum, logliks, rule_of
-from diffs_mixed.engine.maximise import Maximum, climb
-from diffs_mixed.engine.newton import Effort
+from diffs_mixed.engine.maximise import Maximum
 from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.quadrature import Quadrature
 from diffs_mixed.engine.space import Space
 from diffs_mixed.search.tuning import TUNING
 
-_HEAT_ROWS = 4000
+_HEAT_ROWS = 2400
 
 
 def criterion(top: Maximum) -> float:
@@ -33,8 +32,9 @@ def heat(domains: Quadrature) -> Quadrature:
     return domains if domains.n_domains < 1.5 * size else domains.of(np.arange(size))
 
 
-def challenge(domains: Quadrature, start: Params, leader: Maximum) -> Maximum:
-    """The maximum near `start`; or a point on the way, if it cannot come near the leader."""
+def challenge(domains: Quadrature, start: Params, leader: Maximum) -> Maximum | None:
+    """The maximum near `start`; or a point on the way, if it cannot come near the leader; or None,
+    if a sample shows that."""
     more = len(Space.around(start, domains.model).initial) - len(leader.vector)
     handicap = (more * np.log(domains.n_domains) - TUNING.margin) / 2
     if start.count < leader.parameters.count and (some := heat(domains)) is not domains:
@@ -44,5 +44,5 @@ def challenge(domains: Quadrature, start: Params, leader: Maximum) -> Maximum:
         top = accurate_maximum(some, start, ROUGH, to_beat=to_beat)
         domains, start = replace(domains, level=rule_of(top).level), top.parameters
         if top.loglik < to_beat:
-            return climb(domains, start, effort=Effort(most_steps=0))
+            return None
     return accurate_maximum(domains, start, ROUGH, to_beat=leader.loglik + handicap)

@@ -52,7 +52,7 @@ def with_shapes(leader: Maximum, unequal: Sharing) -> Candidate:
         for rival in _rivals(
             domains, off_the_boundary(start), unequal, best.judged, start.count < plain.count
         ):
-            if criterion(rival) < limit:
+            if rival is not None and criterion(rival) < limit:
                 chosen = _candidate(domains, rival)
                 break
         else:
@@ -63,7 +63,7 @@ def with_shapes(leader: Maximum, unequal: Sharing) -> Candidate:
 
 def _rivals(
     domains: Quadrature, start: Params, unequal: Sharing, leader: Maximum, with_skew: bool
-) -> Iterator[Maximum]:
+) -> Iterator[Maximum | None]:
     model = domains.model
     if start.count > 1 and unequal != model.sharing:
         yield challenge(replace(domains, model=model._replace(sharing=unequal)), start, leader)

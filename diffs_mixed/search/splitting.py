@@ -14,6 +14,7 @@ from diffs_mixed.base.parallel import progress
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.accuracy import ROUGH, accurate_maximum, logliks, rule_of
 from diffs_mixed.engine.maximise import Maximum, climb
+from diffs_mixed.engine.newton import Effort
 from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.quadrature import Quadrature
 from diffs_mixed.search.challenge import challenge, criterion, heat, simplest
@@ -60,7 +61,11 @@ class Search:
     def __init__(self, one: Maximum, patient: bool, seed: int = 0) -> None:
         self.table, self._patient = {1: Summits([one], [1])}, patient
         self._rng, self._domains = np.random.default_rng(seed), replace(rule_of(one), level=0)
-        self._racers = replace(heat(self._domains), level=min(rule_of(one).level, _RACE_LEVEL))
+        self._heat = heat(self._domains)
+
+    @property
+    def _racers(self) -> Quadrature:
+        return replace(self._heat, level=min(rule_of(self.chosen).level, _RACE_LEVEL))
 
     def best(self, count: int) -> Maximum:
         return self.table[count].tops[0]
@@ -85,13 +90,14 @@ class Search:
         with progress("Searching for subgroups", None, "count") as bar:
             while True:
                 for racer in racers:
-                    self._enter(challenge(self._domains, racer, self.chosen))
+                    top = challenge(self._domains, racer, self.chosen)
+                    self._enter(top or climb(self._domains, racer, effort=Effort(most_steps=0)))
                 bar.update()
                 count = self.chosen.parameters.count
                 if count not in shrunk and count - 1 not in grown:
                     shrunk.add(count)
                     racers = self._race(
-                        [*islice(merges(self._racers, self.best(count).parameters), TUNING.cuts)],
+                        [*islice(merges(self._racers, self.best(count).parameters), 2)],
                         keep=1,
                     )
                     continue

@@ -64,6 +64,7 @@ def found(glmm: Glmm) -> tuple[Maximum, Grouping]:
         # All of them can show a subgroup that the sample cannot.
         leader = on_all(glmm, tops[count], ROUGH)
         more = challenge(_whole(glmm, tops[count + 1]), tops[count + 1].parameters, leader)
+        assert more is not None
         tops = {count: leader, count + 1: more}
         chosen = Candidate(leader)
         if simplest(tops.values()) is more:
