@@ -80,6 +80,9 @@ class MixedTransferModel:
         trials: str | None = None,
         offset: str | None = None,
         exposure: str | None = None,
+        other_groups: Any = None,
+        clusters: Any = None,
+        time_effects: bool = False,
     ) -> Self:
         """Build a model from ``response ~ global | heterogeneous | random``.
 
@@ -99,6 +102,9 @@ class MixedTransferModel:
             trials=trials,
             offset=offset,
             exposure=exposure,
+            other_groups=other_groups,
+            clusters=clusters,
+            time_effects=time_effects,
             namespace=caller_environment(eval_env).namespace,
         )
         model = cls.__new__(cls)._attach(spec, rows)
@@ -183,6 +189,9 @@ class MixedTransferModel:
             Terms whose means by domain join the global terms, as ``domain_mean(x)``. A list also
             mends the bias of any lagged response, which it may name. ``"auto"`` takes a term whose
             coefficient its mean clearly moves, and any lagged response.
+        common_shocks : bool, default "auto"
+            Under `domain_effects`, give each domain its own loadings on the means by time, as in
+            Pesaran's common correlated effects. ``"auto"`` tries that beside `time_effects`.
         seed : int, default 0
             Of the diagnostics' simulations, and of other methods' random starts. The default
             method's answer does not depend on it.
@@ -217,6 +226,9 @@ def mixed_transfer(
     trials: str | None = None,
     offset: str | None = None,
     exposure: str | None = None,
+    other_groups: Any = None,
+    clusters: Any = None,
+    time_effects: bool = False,
     **fit_options: Any,
 ) -> MixedTransferResults:
     """Find which domains behave alike, and estimate the mixed model given those subgroups.
@@ -254,6 +266,14 @@ def mixed_transfer(
         The column of a binomial response's trials. The response then counts the successes.
     offset, exposure
         A column that is added to the linear predictor, or one whose log is.
+    other_groups
+        Further random effects, above the domains, below them or across them: a column, a list of
+        columns, or a dict from column to terms of the formula, as in ``{"school": "year"}``. Each
+        has an intercept. By default the columns of ``groups=[a, b]`` are tried; ``[]`` forbids it.
+    clusters
+        One column or two, by which the standard errors are clustered.
+    time_effects
+        Give each `time` a fixed intercept, which is not among ``params``.
     **fit_options
         See :meth:`MixedTransferModel.fit`.
     """
@@ -275,6 +295,9 @@ def mixed_transfer(
         trials=trials,
         offset=offset,
         exposure=exposure,
+        other_groups=other_groups,
+        clusters=clusters,
+        time_effects=time_effects,
     )
     return model._fit(options)
 

@@ -29,7 +29,6 @@ from diffs_mixed.fitting import updating
 from diffs_mixed.fitting.driver import run
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import separation_note
-from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reductions, summaries_of
 from diffs_mixed.inference import classification, own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
@@ -89,8 +88,8 @@ class MixedTransferResults(LikelihoodModelResults):
         self.df_resid = self._coefficients.df_resid
         fixed = (*self._layout.common, *self._layout.heterogeneous)
         self.df_model = self._coefficients.rank - (self._layout.constant in fixed)  # as statsmodels
-        self.cov_type = fit.problem.options.cov_type
-        self.use_t = not fit.method.maximises_likelihood
+        self.cov_type = "cluster" if fit.cluster_errors else fit.problem.options.cov_type
+        self.use_t = fit.cluster_errors is not None or not fit.method.maximises_likelihood
 
     # Coefficients and their tests, as statsmodels has them
 
@@ -377,6 +376,16 @@ class MixedTransferResults(LikelihoodModelResults):
         return self._findings.cov_re
 
     @property
+    def other_cov_re(self) -> dict[Any, pd.DataFrame]:
+        """By column of ``other_groups``, the covariance of its random effects."""
+        return {level.column: level.cov_re for level in self.model._spec.levels.groups}
+
+    @property
+    def other_effects(self) -> dict[Any, pd.DataFrame]:
+        """By column of ``other_groups``, the predicted effects of each of its groups."""
+        return {g.column: independent_copy(g.effects) for g in self.model._spec.levels.groups}
+
+    @property
     def subgroup_cov_re(self) -> pd.DataFrame:
         """Ψ by subgroup: ``.loc[k]`` is subgroup k's."""
         names, each = list(self._layout.random), self._findings.subgroup_cov_re
@@ -604,7 +613,7 @@ class MixedTransferResults(LikelihoodModelResults):
         return self.params - half_panel_bias(
             self._fit,
             self.model._source,
-            lambda rows, options: Plan(spec, Reductions(rows), options).fit(),
+            lambda rows, options: run(spec, Reductions(rows), options)[1],
         )
 
     # Prediction
@@ -815,7 +824,8 @@ class MixedTransferResults(LikelihoodModelResults):
 
         It needs no old rows, and keeps none. The search is run again, so domains can change
         their subgroup, but the subgroups keep their numbers. ρ and the rule for wild rows are held.
-        A family other than the Gaussian does need the old rows, and keeps them for the next update.
+        Another family than the Gaussian, other groups, time effects and clusters do need the old
+        rows, and keep them for the next update.
 
         Parameters
         ----------
@@ -833,11 +843,10 @@ class MixedTransferResults(LikelihoodModelResults):
         known = self._domains if source.lone is None else self._domains.append(source.lone.index)
         rows = read_new(spec, data, groups=groups, weights=weights, domains=known, to_fit=True)
         labels = updating.known_labels(self._fit, rows, subgroups)
-        if self._fit.generalized is not None:
-            reductions = updating.with_all_rows(self._fit, spec, source, rows)
-            spec = replace(spec, weighted=weights is not None)
-            model = copy.copy(self.model)._attach(spec, reductions.source)
-            model._reductions = reductions
+        if spec.levels.needs_rows or self._fit.generalized is not None:
+            spec = replace(spec, weighted=spec.weighted or weights is not None)
+            model = copy.copy(self.model)._attach(spec, source)
+            model._reductions = updating.with_all_rows(self._fit, spec, source, rows)
             return model._fit(replace(self._fit.asked, subgroups=labels))
         with tuned_numpy():
             reduction = updating.with_new_rows(self._fit, source, rows)

@@ -27,6 +27,7 @@ AUTOMATIC: dict[str, Any] = {
     "correlation": None,
     "cov_type": "nonrobust",
     "domain_means": False,
+    "common_shocks": False,
 }
 # Each family's links, of which the first is the default.
 FAMILY_LINKS = {
@@ -61,6 +62,7 @@ class FitOptions:
     correlation: str | None = "auto"  # of the errors
     domain_means: Any = "auto"  # False, or a tuple of terms
     seed: int = 0
+    common_shocks: bool | str = "auto"
     family: str = "auto"
     link: str | None = None
     limits: tuple[float | None, float | None] | None = None  # of a censored response
@@ -89,6 +91,8 @@ def checked_options(given: Mapping[str, Any]) -> FitOptions:
         values[name] = flag(name, values[name])
     values["robust"] = _robust(values["robust"])
     values["domain_means"] = _terms(values["domain_means"])
+    if values["common_shocks"] != "auto":
+        values["common_shocks"] = flag("common_shocks, unless 'auto',", values["common_shocks"])
     values["seed"] = whole_number("seed", values["seed"], least=0)
     values["nu"] = number_between("nu", values["nu"], 0, 1)
     if values["n_subgroups"] is not None:

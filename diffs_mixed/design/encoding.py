@@ -1,6 +1,6 @@
 """The learned encoding: everything needed to read new rows, and no training rows."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -14,6 +14,7 @@ from diffs_mixed.design.factors import Evaluated, Factor, stored_columns
 from diffs_mixed.design.formula import Namespace
 from diffs_mixed.design.frames import Arguments
 from diffs_mixed.design.layout import Layout
+from diffs_mixed.design.levels import Levels, Where
 from diffs_mixed.design.missing_codes import NaValues, Spread
 from diffs_mixed.design.model_frame import ModelFrame
 from diffs_mixed.design.plain import (
@@ -24,8 +25,10 @@ from diffs_mixed.design.plain import (
 )
 from diffs_mixed.design.probes import Probe
 from diffs_mixed.design.scope import Scope, is_code
-from diffs_mixed.design.time import Clock
+from diffs_mixed.design.time import Clock, Times
 from diffs_mixed.exceptions import StorageError
+
+SHARED_EFFECTS = "(shared effects)"  # among the factors' values; see `Levels.offset`
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +55,7 @@ class Encoding:
     tries_membership: bool = False  # whether its terms, if it has any, are left to the fit
     trials: str | None = None  # the factor that counts a binomial response's
     has_exposure: bool = False  # among the offsets, which says that the response is a count
+    levels: Levels = field(default_factory=Levels)
 
     @property
     def response_labels(self) -> pd.Index | None:
@@ -94,7 +98,7 @@ class Encoding:
         The last is the response less the offset, where the response is 0 if not in `values`.
         """
         design = _build(self.recipes[: len(self.layout.columns)], values, positions, count)
-        if self.offsets:
+        if self.offsets or SHARED_EFFECTS in values:
             design[-1] -= self.offset(values, positions)
         return design
 
@@ -106,7 +110,28 @@ class Encoding:
 
     def offset(self, values: Mapping[str, Array], positions: Array | slice) -> Array | float:
         """The part of some rows' means that has no coefficient."""
-        return sum((values[code][positions].astype(float) for code in self.offsets), 0.0)
+        shared = values[SHARED_EFFECTS][0, positions] if SHARED_EFFECTS in values else 0.0
+        return sum((values[code][positions].astype(float) for code in self.offsets), shared)
+
+    def with_shared_effects(
+        self,
+        values: Mapping[str, Array],
+        n: int,
+        column: Callable[[Any], pd.Series | None],
+        times: Times | None,
+        domains: tuple[Array, pd.Index] | None,
+    ) -> dict[str, Array]:
+        """The `values` of a frame's n rows, with what the other levels add to them."""
+        own = {code: value for code, value in values.items() if code != SHARED_EFFECTS}
+        if not self.levels.has_offset:
+            return own
+
+        def term(name: str) -> Array:
+            return _build([self.recipes[self.layout.columns.index(name)]], own, slice(None), n)[0]
+
+        where = Where(column, term, None if times is None else times.values, domains)
+        with np.errstate(invalid="ignore"):  # in rows that are not used
+            return own | {SHARED_EFFECTS: self.levels.offset(where, n)}
 
     def without_columns(self, positions: Collection[int]) -> "Encoding":
         """Without some columns of the stacked design, and the factors that only they use."""
@@ -202,6 +227,7 @@ class Encoding:
             "tries_membership": self.tries_membership,
             "trials": self.trials,
             "has_exposure": self.has_exposure,
+            "levels": self.levels.to_plain(),
         }
 
     @classmethod
@@ -238,6 +264,7 @@ class Encoding:
             bool(plain.get("tries_membership")),
             plain.get("trials"),
             bool(plain.get("has_exposure")),
+            Levels.from_plain(plain.get("levels")),
         )
 
 

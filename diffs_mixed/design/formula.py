@@ -100,20 +100,33 @@ def _refuse_lme4_brackets(response: str, right: str) -> None:
     fixed = right
     for bracket in brackets:
         fixed = fixed.replace(bracket, "1")
-    varying = dict.fromkeys(t for part, _ in brackets.values() for t in _terms(part, "random"))
+    levels: dict[tuple[str, ...], list[Term]] = {}
+    for part, factor in brackets.values():
+        nested = [re.sub(r"""^Q\(["']|["']\)$|`""", "", n.strip()) for n in factor.split("/")]
+        for depth in range(len(nested)):
+            names = tuple(n.strip() for each in nested[: depth + 1] for n in each.split(":"))
+            levels.setdefault(names, []).extend(_terms(part, "random"))
+    # The domains are the innermost of nested factors, or else the first.
+    domains = max(levels, key=len)
+    varying = dict.fromkeys(levels.pop(domains))
     repeated = set(map(frozenset, varying))
     common = (t for t in _terms(_split(fixed, "|")[0], "global") if frozenset(t) not in repeated)
     formula = (
         f"{response} ~ {_written(common)} | {'' if () in varying else '0 + '}{_written(varying)}"
     )
-    levels = (name for _, domain in brackets.values() for name in re.split("[/:]", domain))
-    names = list(dict.fromkeys(re.sub(r"""^Q\(["']|["']\)$|`""", "", n.strip()) for n in levels))
-    groups = ", ".join(map(literal, names))
-    several = " There is one level of domains, here each combination of those columns."
+    groups = ", ".join(map(literal, domains))
+    arguments = f"groups=[{groups}]" if len(domains) > 1 else f"groups={groups}"
+    if levels:
+        others = (
+            f"{literal(':'.join(n))}: {literal(_written(dict.fromkeys(t)))}"
+            for n, t in levels.items()
+        )
+        arguments += f", other_groups={{{', '.join(others)}}}"
+    combined = " Make each a:b of other_groups a column first." * any(len(n) > 1 for n in levels)
     raise FormulaError(
         f"{next(iter(brackets))} is lme4's syntax. Here the domains go in groups=, and the terms "
-        f"that vary between them after a bar: mixed_transfer({literal(formula)}, data, groups="
-        + (f"[{groups}]).{several}" if len(names) > 1 else f"{groups}).")
+        f"that vary between them after a bar: mixed_transfer({literal(formula)}, data, "
+        f"{arguments}).{combined}"
     )
 
 
@@ -292,6 +305,15 @@ def membership_terms(text: Any, namespace: Namespace = ()) -> tuple[Term, ...]:
             "Keep it."
         )
     return terms
+
+
+def random_terms(text: Any, role: str, namespace: Namespace = ()) -> tuple[Term, ...]:
+    """From text such as "1 + year", without the intercept, which they must have."""
+    if not isinstance(text, str):
+        raise InputTypeError(f"{role} must be text, as '1' or 'year', not {type(text).__name__}.")
+    if () not in (terms := _terms(_normalised(text, namespace).strip(), role)):
+        raise FormulaError(f"{role} drops the intercept, which every level has. Keep it.")
+    return tuple(term for term in terms if term)
 
 
 def with_membership(formula: Formula, text: Any, namespace: Namespace) -> Formula:

@@ -43,6 +43,7 @@ class Roles(NamedTuple):
     clock: Clock | None = None
     domains: pd.Index | None = None
     forms: Mapping[str, str] | None = None  # see `labels.form_of`
+    labels: tuple[Any, ...] = ()  # further columns to read, if the rows have them
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ Value = TypeVar("Value")
 
 _FLAT = 1e-10  # an eigenvalue of the Hessian, scaled to a unit diagonal
 _MOST_DAMPING = 1e6
+_DIFFERENCE = 1e-3
 
 
 class Derivatives(NamedTuple):
@@ -66,6 +67,18 @@ def in_range(compute: Callable[[], Value]) -> Value | None:
             return compute()
     except (FloatingPointError, np.linalg.LinAlgError):
         return None
+
+
+def by_differences(function: Callable[[Array], float], point: Array) -> Derivatives:
+    """For a few parameters of about unit size."""
+    sizes = _DIFFERENCE * (0.1 + np.abs(point))
+    steps, value = np.diag(sizes), function(point)
+    ahead, behind = (np.array([function(point + s) for s in each]) for each in (steps, -steps))
+    hessian = np.diag(ahead + behind - 2 * value)
+    for i, j in zip(*np.triu_indices(len(point), 1), strict=True):
+        both = function(point + steps[i] + steps[j])
+        hessian[i, j] = hessian[j, i] = both - ahead[i] - ahead[j] + value
+    return Derivatives(value, (ahead - behind) / (2 * sizes), hessian / np.outer(sizes, sizes))
 
 
 def _spectrum(hessian: Array) -> tuple[Array, Array]:

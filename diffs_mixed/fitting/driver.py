@@ -1,11 +1,12 @@
 """From a model's rows and the user's options to a fit, by way of what "auto" decides."""
 
 from dataclasses import replace
+from functools import partial
 
 from diffs_mixed.base.options import AUTOMATIC, FitOptions
 from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.design.encoding import Encoding
-from diffs_mixed.exceptions import OptionError
+from diffs_mixed.exceptions import OptionError, StorageError
 from diffs_mixed.fitting.auto import (
     correlation,
     cov_type,
@@ -13,10 +14,13 @@ from diffs_mixed.fitting.auto import (
     family,
     held,
     membership,
+    other_groups,
     robust,
 )
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm.response import require_suitable
+from diffs_mixed.fitting.levels.clusters import with_clusters
+from diffs_mixed.fitting.levels.rounds import fit_with_levels
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reductions
 from diffs_mixed.methods.base import Method
@@ -50,6 +54,7 @@ def require_possible(options: FitOptions, timed: bool, membership: bool) -> Meth
 
 def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> tuple[Plan, Fit]:
     """The plan has the encoding of the fit, to which a choice may have added columns."""
+    spec, reductions = _unfitted(spec, reductions)
     source, has_terms = reductions.source, spec.layout.membership and not spec.tries_membership
     method = require_possible(options, spec.time is not None, bool(has_terms))
     if (options.n_subgroups or 0) > len(source.domains):
@@ -61,24 +66,32 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> tuple[Pl
     automatic = tuple(name for name in AUTOMATIC if getattr(options, name) == "auto")
     plan = Plan(spec, reductions, replace(options, **{name: AUTOMATIC[name] for name in automatic}))
     plan, chosen = membership.withdrawn(plan), {*automatic, *["membership"] * spec.tries_membership}
-    if not method.chooses_options or options.subgroups is not None:
+    if not (is_chosen := method.chooses_options and options.subgroups is None):
         chosen.clear()
+    if spec.levels.clusters:
+        chosen.discard("cov_type")
     with tuned_numpy():
         if options.family == "auto":
             is_searched = method.takes_membership and not method.fits_one_subgroup
             plan = family.decide(plan, by_evidence=is_searched and options.subgroups is None)
             chosen.add("family")
         require_suitable(plan.spec, plan.options)
-        if plan.options.family != "gaussian":
-            chosen -= {"robust", "correlation"}
-        elif reductions.held is None:
-            for name, decide in _BEFORE.items():
-                plan = decide(plan) if name in chosen else plan
+        is_linear = plan.options.family == "gaussian"
+        if is_linear and is_chosen and plan.spec.levels.tried and reductions.held is None:
+            plan = other_groups.decide(plan)
+        fitter, levels, solved = (
+            partial(_decided, chosen=chosen, automatic=automatic),
+            plan.spec.levels,
+            None,
+        )
+        if levels.groups or levels.has_time_effects or plan.options.common_shocks:
+            is_panel = levels.has_time_effects and spec.layout.absorbs_intercepts
+            plan, fit, solved = fit_with_levels(
+                plan, fitter, is_panel and "common_shocks" in chosen
+            )
         else:
-            plan = held.settled(plan, reductions.held, automatic, chosen)
-        fit = plan.fit()
-        for name, revise in _AFTER.items():
-            plan, fit = revise(plan, fit) if name in chosen else (plan, fit)
+            plan, fit = fitter(plan)
+        fit = with_clusters(plan, fit, solved) if levels.clusters else fit
     plan = _with_variances(plan, fit) if fit.grouping.sharing else plan
     return plan, replace(fit, choices=plan.choices, automatic=automatic)
 
@@ -90,3 +103,31 @@ def _with_variances(plan: Plan, fit: Fit) -> Plan:
         if value != "common" and getattr(plan.options, name) == "auto":
             plan = plan.choosing(name, value, f"the subgroups clearly differ {reasons[name]}")
     return plan
+
+
+def _decided(plan: Plan, chosen: set[str], automatic: tuple[str, ...]) -> tuple[Plan, Fit]:
+    """Of domains that are independent, with the `chosen` options settled from the data."""
+    if plan.reductions.held is not None:
+        plan = held.settled(plan, plan.reductions.held, automatic, chosen)
+    elif plan.options.family == "gaussian":
+        for name, decide in _BEFORE.items():
+            plan = decide(plan) if name in chosen else plan
+    fit = plan.fit()
+    for name, revise in _AFTER.items():
+        plan, fit = revise(plan, fit) if name in chosen else (plan, fit)
+    return plan, fit
+
+
+def _unfitted(spec: Encoding, reductions: Reductions) -> tuple[Encoding, Reductions]:
+    """Without the other levels' effects that an earlier fit has taken off the response."""
+    if spec.levels.needs_rows and not reductions.source.readable:
+        raise StorageError(
+            "A refit with other groups, time effects, shocks or clusters needs the training rows, "
+            f"which {reductions.source.why}. Fit the model to the data again."
+        )
+    if not spec.levels.has_offset:
+        return spec, reductions
+    spec = replace(spec, levels=spec.levels.unfitted())
+    plain = Reductions(reductions.source.encoded_by(spec))
+    plain.earlier = reductions.earlier
+    return spec, plain

@@ -55,6 +55,23 @@ class LagEffects:
     root: Array  # (p + Kq, any) of what their covariance has beyond that of GLS
 
 
+@dataclass(frozen=True, eq=False)
+class SharedEffects:
+    """Of other groups, times and shocks, which `problem.data` no longer have."""
+
+    root: Array  # (p + Kq, any) of what their errors add to the covariance of β and each α_k
+    df: float  # of that part
+    deviance: float  # of the whole model
+    n_params: int  # variances
+    n_absorbed: int  # fixed effects
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterErrors:
+    root: Array  # (p + Kq, any) of the covariance of the working β and each α_k
+    df: float
+
+
 @dataclass(frozen=True)
 class Fit:
     problem: Problem
@@ -71,6 +88,8 @@ class Fit:
     automatic: tuple[str, ...] = ()  # the options that were "auto"; `problem` has them settled
     first: FirstRows | None = None
     lag_effects: LagEffects | None = None
+    shared_effects: SharedEffects | None = None
+    cluster_errors: ClusterErrors | None = None
     # Unless the response is Gaussian. `problem.data` are then of the working response.
     generalized: Generalized | None = None
 
@@ -337,7 +356,9 @@ class Fit:
         basis, data, estimate = self.problem.basis, self.problem.data, self.estimate
         if self.generalized is not None:
             return -estimate.deviance / 2
-        if self.grouping.doubt is not None:
+        if self.shared_effects is not None:
+            estimate = replace(estimate, deviance=self.shared_effects.deviance)
+        elif self.grouping.doubt is not None:
             domains = Gaussian(data, estimate.model)
             estimate = maximise(domains, labels=self.labels, reml=estimate.reml).estimate
         llf = (data.log_weight_sum - estimate.deviance) / 2 - data.nobs * np.log(basis.unit)
@@ -358,6 +379,7 @@ class Fit:
         has_logits = self.method.maximises_likelihood and self.grouping.names is None
         in_prior = self.prior.logits[1:].size if has_logits else 0
         in_psi = estimate.variances.n_psi_params(estimate.structure)
+        in_psi += 0 if self.shared_effects is None else self.shared_effects.n_params
         return (
             estimate.solution.n_params + in_psi + in_errors + in_prior + (self.serial is not None)
         )

@@ -40,6 +40,8 @@ class Plan:
     @property
     def reduction(self) -> Reduction:
         reduction = self.reductions.get(needs_products_by_domain(self.options), self.options.robust)
+        if self.reductions.earlier is not None:
+            reduction = reduction._replace(earlier=self.reductions.earlier)
         return beyond_the_lag(self.spec, reduction)
 
     @cached_property

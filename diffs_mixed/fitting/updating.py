@@ -12,6 +12,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
 from diffs_mixed.design.columns import sort_order
 from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.factors import lags_of
 from diffs_mixed.design.labels import lookalike_note
 from diffs_mixed.design.model_frame import display_name
 from diffs_mixed.engine.residuals import sums_at
@@ -38,8 +39,8 @@ from diffs_mixed.reduce.screening import History, judge
 from diffs_mixed.rows.contents import NEVER
 from diffs_mixed.rows.joined import JoinedRows
 from diffs_mixed.rows.lone import lone_spans, lone_summaries
-from diffs_mixed.rows.memory import varies_error
-from diffs_mixed.rows.reading import require_no_codes
+from diffs_mixed.rows.memory import MemoryRows, varies_error
+from diffs_mixed.rows.reading import read_new, require_no_codes
 from diffs_mixed.rows.serial import LastRows
 from diffs_mixed.rows.source import Dropped, Rows
 from diffs_mixed.rows.subgroups import labels_by_domain
@@ -80,18 +81,47 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
 
 
 def with_all_rows(fit: Fit, spec: Encoding, old_rows: Rows, new_rows: Rows) -> Reductions:
-    """For a family other than the Gaussian, whose old rows no sums can stand for."""
+    """For a model whose old rows no sums can stand for."""
     if not old_rows.readable:
+        what = (
+            "other groups, time effects or clusters"
+            if spec.levels.needs_rows
+            else f"family={fit.problem.options.family!r}"
+        )
         raise StorageError(
-            f"An update under family={fit.problem.options.family!r} needs the training rows, which "
-            f"{old_rows.why}. Fit the old rows and the new together; transfer() needs no old rows."
+            f"An update with {what} needs the training rows, which {old_rows.why}. Fit the old "
+            "rows and the new together; transfer() needs no old rows."
         )
     require_no_codes(new_rows)
-    reductions = Reductions(rows := JoinedRows(old_rows.encoded_by(spec), new_rows))
+    rows: Rows = JoinedRows(old_rows.encoded_by(spec), new_rows)
     at_old, at_new = (rows.domains.get_indexer(part.domains) for part in (old_rows, new_rows))
     rows.spans = _time_spans(rows.domains, (old_rows.spans, at_old), (new_rows.spans, at_new))
-    reductions.earlier = _earlier(fit, at_old, len(rows.domains))
+    if spec.levels.needs_rows:
+        rows = read_new(
+            spec, _both_frames(spec, old_rows, new_rows), domains=old_rows.domains, to_fit=True
+        )
+    reductions = Reductions(rows)
+    reductions.earlier = _earlier(
+        fit, rows.domains.get_indexer(old_rows.domains), len(rows.domains)
+    )
     return reductions
+
+
+def _both_frames(spec: Encoding, old_rows: Rows, new_rows: Rows) -> pd.DataFrame:
+    """Without the new rows that repeat old ones, which only served their lags."""
+    is_named = spec.groups is not None and (spec.weights is not None or not spec.weighted)
+    if not (isinstance(old_rows, MemoryRows) and isinstance(new_rows, MemoryRows) and is_named):
+        raise OptionError(
+            "An update with other groups, time effects or clusters needs pandas frames whose "
+            "groups and weights are columns. Fit the old rows and the new together."
+        )
+    old, new = old_rows.used_columns(), new_rows.used_columns()
+    if lacking := [name for name in spec.levels.columns if name not in new]:
+        raise InputError(f"The new rows lack {quoted(lacking)}, which the fit needs. Include it.")
+    both = pd.concat([old, new], ignore_index=True)
+    if not lags_of(spec.factors):
+        return both
+    return both.drop_duplicates([*old_rows.domains.names, spec.time], ignore_index=True)
 
 
 def _earlier(fit: Fit, at: Array, n_domains: int) -> Array:

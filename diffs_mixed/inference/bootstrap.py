@@ -126,8 +126,9 @@ def bootstrap(fit: Fit, params: pd.Series, n_boot: int, seed: int) -> BootstrapR
         corrected += fit.lag_correction
     # Studentizing allows for the error in Ψ, and for its shrinkage by maximum likelihood.
     errors = (estimates - centre) * truth.rough_se / rough_se
-    if fit.lag_effects is not None:  # the draws hold the lags as they are, and so miss this part
-        root = fit.in_user_units(fit.lag_effects.root)
+    # The draws hold the lags and the other levels' effects as they are, and so miss those parts.
+    if held := [part.root for part in (fit.lag_effects, fit.shared_effects) if part is not None]:
+        root = fit.in_user_units(np.hstack(held))
         errors += np.random.default_rng(seed).standard_normal((len(errors), root.shape[1])) @ root.T
     if clustered:  # a domain that is alone in its subgroup is in every draw
         lone = problem.data.p + np.flatnonzero(np.repeat(fit.sizes == 1, problem.data.q))
@@ -166,6 +167,10 @@ def _model_to_draw_from(fit: Fit, order: Array) -> AsFitted | UncertainLabels:
 
 def _require_supported(fit: Fit) -> None:
     options = fit.problem.options
+    if fit.cluster_errors is not None:
+        raise OptionError(
+            "bootstrap draws domains, which clusters= says are not independent. Use conf_int()."
+        )
     if not fit.method.follows_mixture:
         raise OptionError(
             f"bootstrap draws from the default method's mixture, and method={options.method!r} "

@@ -1,6 +1,6 @@
 """β and α in the user's units, with their standard errors, tests and intervals, as arrays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,8 +12,8 @@ from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import UNDETERMINED, Fit
+from diffs_mixed.inference.added_errors import AddedErrors
 from diffs_mixed.inference.hypotheses import orthonormalised, wald_statistics
-from diffs_mixed.inference.lag_errors import LagErrors
 from diffs_mixed.inference.sandwich import Clustered
 from diffs_mixed.inference.satterthwaite import ModelBased
 from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
@@ -33,20 +33,22 @@ class WaldTest:
 
 
 class Asymptotic:
-    """The mixture's covariance, whose root the fit holds. Its tests are z and χ² tests."""
+    """A covariance whose root the fit holds: the mixture's, or that by clusters."""
 
-    def __init__(self, fit: Fit, root: Array) -> None:
+    def __init__(self, fit: Fit, root: Array, df: float = np.inf) -> None:
         self.middle = Arrow.identity(fit.estimate.n_subgroups, fit.problem.data.q, root.shape[1])
-        self._size = len(root)
+        self._size, self._df = len(root), df
 
     def coefficient_df(self, roots: Roots) -> Array:
-        return np.full(self._size, np.inf)
+        return np.full(self._size, self._df)
 
     def contrast_df(self, contrasts: Contrasts) -> Array:
-        return np.full(len(contrasts.shared), np.inf)
+        return np.full(len(contrasts.shared), self._df)
 
     def joint_df(self, contrasts: Contrasts) -> tuple[float, float]:
-        return np.inf, 1.0
+        # Hotelling's T², since the covariance has so few degrees of freedom.
+        df = self._df - len(contrasts.shared) + 1
+        return df, 1.0 if np.isinf(df) else df / self._df
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +112,8 @@ class Coefficients:
 
     @property
     def df_resid(self) -> int:
-        return self.fit.problem.data.nobs - self.rank
+        shared = self.fit.shared_effects
+        return self.fit.problem.data.nobs - self.rank - (0 if shared is None else shared.n_absorbed)
 
     @cached_property
     def roots(self) -> Roots:
@@ -119,28 +122,48 @@ class Coefficients:
 
     def roots_of(self, mapping: Array) -> Roots:
         """For the coefficients `mapping @ (α_k, β)` of the working ones."""
-        roots = Roots.of(self.fit.estimate.solution, self.fit.estimate.scale, mapping)
-        if isinstance(self.errors, LagErrors):
+        solution = self.fit.estimate.solution
+        if self.fit.cluster_errors is not None:
+            solution = replace(solution, joint_root=self._cluster_root)
+        roots = Roots.of(solution, self.fit.estimate.scale, mapping)
+        if isinstance(self.errors, AddedErrors):
             return self.errors.widened(roots, mapping)
         return self.errors.widened(roots) if isinstance(self.errors, WrongLabels) else roots
 
     @cached_property
+    def _cluster_root(self) -> Array:
+        """With what the default method adds for wrong labels."""
+        fit, p = self.fit, self.fit.problem.data.p
+        assert fit.cluster_errors is not None
+        if fit.grouping.doubt is None:
+            return fit.cluster_errors.root
+        plain = Roots.of(fit.estimate.solution, fit.estimate.scale, np.eye(fit.problem.data.q + p))
+        wide = WrongLabels(fit, fit.grouping.doubt, ModelBased(fit)).widened(plain)
+        return np.c_[fit.cluster_errors.root, np.vstack([wide.in_beta, *wide.in_alpha])[:, p:]]
+
+    @cached_property
     def given_labels(self) -> ModelBased | Clustered | Asymptotic:
         """The errors, but for what the default method adds for wrong labels."""
+        if self.fit.cluster_errors is not None:
+            return Asymptotic(self.fit, self._cluster_root, self.fit.cluster_errors.df)
         if (root := self.fit.estimate.solution.joint_root) is not None:
             return Asymptotic(self.fit, root)
         clustered = self.fit.problem.options.cov_type == "cluster"
         return Clustered(self.fit) if clustered else ModelBased(self.fit)
 
     @cached_property
-    def errors(self) -> ModelBased | Clustered | Asymptotic | WrongLabels | LagErrors:
+    def errors(self) -> ModelBased | Clustered | Asymptotic | WrongLabels | AddedErrors:
         doubt, given = self.fit.grouping.doubt, self.given_labels
-        errors = (
+        errors: ModelBased | Clustered | Asymptotic | WrongLabels | AddedErrors = (
             given
             if doubt is None or isinstance(given, Asymptotic)
             else WrongLabels(self.fit, doubt, given)
         )
-        return errors if self.fit.lag_effects is None else LagErrors(errors, self.fit)
+        if (lag := self.fit.lag_effects) is not None:
+            errors = AddedErrors(errors, lag.root)
+        if (shared := self.fit.shared_effects) is not None and self.fit.cluster_errors is None:
+            errors = AddedErrors(errors, shared.root, shared.df)
+        return errors
 
     def covariance(self) -> Array:
         """(n, n), which is large with many subgroups and so is not kept."""

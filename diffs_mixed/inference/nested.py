@@ -33,6 +33,8 @@ def _obstacle(
     full: Fit, restricted: Fit, first: Encoding, second: Encoding, sources: tuple[Rows, Rows]
 ) -> str | None:
     a, b = full.problem.basis.layout, restricted.problem.basis.layout
+    if any(f.shared_effects is not None for f in (full, restricted)):
+        return "one has other groups or time effects. Use wald_test, or compare their llf."
     if reason := _of_families(full, restricted):
         return reason
     if any(f.outliers and len(f.outliers.index) for f in (full, restricted)):

@@ -12,6 +12,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.engine.reduced import some_domains
 from diffs_mixed.exceptions import IdentificationError, OptionError
+from diffs_mixed.fitting.driver import run
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm.response import coded
 from diffs_mixed.fitting.plan import Plan
@@ -53,18 +54,29 @@ def cross_validate(
             held, kept = folds[codes] == fold, np.flatnonzero(folds != fold)
             try:
                 training = _training(fit, rows.only(~held), kept)
-                fits = [Plan(spec, training, options).fit() for options in rivals.values()]
+                fits = [_fitted(spec, training, options) for options in rivals.values()]
             except IdentificationError as error:
                 raise IdentificationError(
                     f"Without the domains of one fold the model cannot be fitted. {error}"
                 ) from error
             test = rows.only(held & shown), rows.only(held & scored)
             score = _score if fit.generalized is None else _log_losses
-            parts.append([score(each, spec, *test) for each in fits])
+            parts.append(
+                [score(each, own, *(part.encoded_by(own) for part in test)) for own, each in fits]
+            )
             bar.update()
     domains = np.concatenate([codes[scored & (folds[codes] == f)] for f in range(n_folds)])
     table = _table if fit.generalized is None else _loss_table
     return table(np.concatenate(parts, axis=2), domains, list(rivals))
+
+
+def _fitted(spec: Encoding, training: Reductions, options: FitOptions) -> tuple[Encoding, Fit]:
+    """The effects of other levels are estimated again, without the domains that are held out."""
+    if not spec.levels.has_offset:
+        return spec, Plan(spec, training, options).fit()
+    levels = replace(spec.levels, tried=(), clusters=())
+    plan, fit = run(replace(spec, levels=levels, tries_membership=False), training, options)
+    return plan.spec, fit
 
 
 def _rivals(fit: Fit) -> dict[str, FitOptions]:
@@ -92,6 +104,7 @@ def _training(fit: Fit, rows: MemoryRows, kept: Array) -> Reductions:
     if (
         fit.serial is None
         and fit.generalized is None
+        and fit.shared_effects is None
         and fit.outliers is None
         and fit.problem.data.within_by_domain is not None
     ):

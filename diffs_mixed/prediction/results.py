@@ -135,6 +135,8 @@ class PredictionResults:
             law = uncertainty.error_law(placement, covariances, design, positions, level, obs)
         variances = law.variances + intercepts * anchored.intercept_share
         variances += of_levels * (obs or level == "domain")
+        of_groups = np.broadcast_to(rows.shared_effects[1], len(rows.index))[at]
+        variances += of_groups / fit.problem.basis.unit**2 * (obs or level == "domain")
         if obs:
             assert law.subgroups is not None
             with np.errstate(divide="ignore"):  # a weight of zero is an infinite variance

@@ -16,7 +16,7 @@ from diffs_mixed.rows.crossproducts import MOST_SUMMARY_VALUES, chunk_rows
 from diffs_mixed.rows.memory import MemoryRows
 from diffs_mixed.rows.source import Rows, Summaries
 
-_MOST_VALUES = MOST_SUMMARY_VALUES // 8  # since the fit makes several copies
+MOST_HELD_VALUES = MOST_SUMMARY_VALUES // 8  # since the fit makes several copies
 
 
 @dataclass(frozen=True)
@@ -33,11 +33,11 @@ class ResponseTable:
         parts = self.rows, other.rows
         fields = ("design", "offset", "y", "frequency", "counts")
         rows = Responses(*(np.concatenate([getattr(p, f) for p in parts], axis=-1) for f in fields))
-        if rows.design.size > _MOST_VALUES:
+        if rows.design.size > MOST_HELD_VALUES:
             raise LimitError(
                 "A family other than the Gaussian holds the distinct rows in memory, and is "
-                f"limited to {_MOST_VALUES:,} values of the design. Fit a sample of the domains, "
-                "round the covariates so that rows repeat, or pass family='gaussian'."
+                f"limited to {MOST_HELD_VALUES:,} values of the design. Fit a sample of the "
+                "domains, round the covariates so that rows repeat, or pass family='gaussian'."
             )
         counts = np.bincount(codes, np.r_[self.row_counts, other.row_counts]).astype(np.int64)
         log_orders = self.log_orders + other.log_orders

@@ -85,7 +85,7 @@ def decisions(findings: Findings) -> list[str]:
     idle = [
         choice
         for choice in fit.choices
-        if choice.value in (False, None, "nonrobust", "1", "gaussian")
+        if choice.value in (False, None, "nonrobust", "1", "gaussian", [])
     ]
     lines = [
         f"{c.name}={c.value!r}: {c.reason}."

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.base.text import counted, listed
 from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.levels import OtherGroups
 from diffs_mixed.engine.covariance import SHARED
 from diffs_mixed.engine.unequal_variances import clear_spread
 from diffs_mixed.fitting.fit import Fit
@@ -45,6 +46,7 @@ def summarize(
         tables += _family_parameters(findings, spec)
         if _has_residual(fit) or spec.layout.random:
             tables.append(_variances(findings, spec))
+        tables += map(_other_variances, spec.levels.groups)
         if fit.estimate.variances.sharing != SHARED:
             tables += _variances_by_subgroup(findings)
         if count <= MOST_DIAGNOSED:
@@ -74,7 +76,7 @@ def _overview(findings: Findings, spec: Encoding, source: Rows, title: str) -> S
         "Log-likelihood": f"{fit.llf:.2f}",
         "AIC": f"{findings.aic:.2f}",
         "BIC": f"{findings.bic:.2f}",
-        "Covariance type": options.cov_type,
+        "Covariance type": "cluster" if fit.cluster_errors else options.cov_type,
     }
     if fit.method.maximises_likelihood and "n_starts" in fit.grouping.selection:
         left["Starts"] = str(fit.grouping.selection.query("chosen")["n_starts"].iloc[0])
@@ -89,7 +91,8 @@ def _overview(findings: Findings, spec: Encoding, source: Rows, title: str) -> S
             f"Groups: {spec.groups_name}"
             + ", each with a fixed intercept" * spec.layout.absorbs_intercepts
         ],
-        *[[f"Time: {spec.time}"]] * (spec.time is not None),
+        *[[f"Time: {spec.time}{_by_time(spec)}"]] * (spec.time is not None),
+        *[[f"Clusters: {listed(spec.levels.clusters)}"]] * bool(spec.levels.clusters),
         *([f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)),
         *_dropped(source),
     ]
@@ -97,6 +100,12 @@ def _overview(findings: Findings, spec: Encoding, source: Rows, title: str) -> S
         rows.append(["To compare formulas by the log-likelihood, AIC or BIC, fit with reml=False."])
     rows += ([line] for line in decisions(findings))
     return Section(title, [], rows, text_columns=(0, 2))
+
+
+def _by_time(spec: Encoding) -> str:
+    by_time = spec.levels.by_time
+    fixed = ", each with a fixed intercept" * spec.levels.has_time_effects
+    return fixed + ", and common shocks" * bool(by_time is not None and len(by_time.shocks))
 
 
 def _dropped(source: Rows) -> list[list[str]]:
@@ -136,7 +145,7 @@ def _coefficients(findings: Findings, alpha: float) -> list[Section]:
     if len(rough := coefficients.names[coefficients.df < _FEW_DF]) and rows:
         few = f"Few domains bear on {listed(rough, 3)}"
         rows.append([f"{few}, whose tests have under {_FEW_DF} degrees of freedom."])
-    letter = "z" if fit.method.maximises_likelihood else "t"
+    letter = "z" if fit.method.maximises_likelihood and not fit.cluster_errors else "t"
     header = cells.coefficient_header("Coefficients", letter, alpha)
     return [Section("", header, rows)] * bool(rows) + ([] if in_full else _many_subgroups(findings))
 
@@ -215,6 +224,14 @@ def _variances(findings: Findings, spec: Encoding) -> Section:
     header = [title, "variance", "std dev", *["corr", *[""] * across][:across]]
     shared = estimate.variances.sharing == SHARED
     return Section("" if shared else "Averaged over the domains:", header, rows)
+
+
+def _other_variances(level: OtherGroups) -> Section:
+    assert level.effects is not None
+    variances = zip(level.cov_re.index, np.diag(level.cov_re), strict=True)
+    rows = [[f"  {name}", figure(value), figure(value**0.5)] for name, value in variances]
+    title = f"{shorten(str(level.column), 24)}, {counted(len(level.effects), 'group')}"
+    return Section("", [title, "variance", "std dev"], rows)
 
 
 def _on_variances(findings: Findings) -> Iterator[str]:

@@ -142,7 +142,7 @@ class DaskFrame:
         for name in columns:
             if name not in names_in(self.frame):
                 named_series(self.frame, name, "The formula's")
-        wanted = dict.fromkeys([*columns, *self._groups, roles.weights, roles.time])
+        wanted = dict.fromkeys([*columns, *self._groups, roles.weights, roles.time, *roles.labels])
         return [name for name in wanted if name in list(self.frame.columns)]
 
     @property

@@ -12,7 +12,7 @@ from diffs_mixed.base.parallel import spans, thread_map, tuned_numpy
 from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import factorize, occurring, recode
-from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.encoding import SHARED_EFFECTS, Encoding
 from diffs_mixed.design.factors import stored_columns
 from diffs_mixed.design.frames import aligned_series
 from diffs_mixed.design.labels import merged
@@ -48,7 +48,23 @@ class MemoryRows(Rows):
         if self._weights is not None:
             watched[data.weights_name] = self._weights
         used = [*stored_columns(encoding.factors), encoding.time, *self.domains.names]
-        self._snapshot = Snapshot(data.frame, watched, used)
+        self._snapshot = Snapshot(
+            data.frame, watched, [*used, encoding.weights, *encoding.levels.columns]
+        )
+        self._values = self._values_under(encoding)
+
+    def _values_under(self, encoding: Encoding) -> dict[str, Array]:
+        def column(name: Any) -> pd.Series | None:
+            return self._snapshot.column(name) if name in self._snapshot.names else None
+
+        n, domains = len(self.domain_codes), (self.domain_codes, self.domains)
+        return encoding.with_shared_effects(self._values, n, column, self._times, domains)
+
+    def encoded_by(self, encoding: Encoding) -> "MemoryRows":
+        rows = super().encoded_by(encoding)
+        if encoding.levels is not self._encoding.levels:
+            rows._values = self._values_under(encoding)
+        return rows
 
     def _hold(self, codes: Array, domains: pd.Index) -> None:
         """`codes` give each row of the frame its position in `domains`, or −1 to leave it out."""
@@ -310,6 +326,9 @@ class MemoryRows(Rows):
             if self.layout.membership
             else None,
             clock=encoding.clock,
+            shared_effects=values[SHARED_EFFECTS][:, at]
+            if SHARED_EFFECTS in values
+            else np.zeros((2, 1)),
             response=values[encoding.factors[-1].code][at],
             trials=None if encoding.trials is None else values[encoding.trials][at],
         )

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,9 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
 from diffs_mixed.design.coding import Observed, observe
 from diffs_mixed.design.columns import Column, occurring
-from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.encoding import SHARED_EFFECTS, Encoding
 from diffs_mixed.design.factors import Factor, columns_of, evaluate_factors, lags_of, stored_columns
+from diffs_mixed.design.frames import named_series, names_in
 from diffs_mixed.design.labels import form_of
 from diffs_mixed.design.lags import add_lags, refuse_wrong_neighbours
 from diffs_mixed.design.missing_codes import Spread
@@ -47,7 +49,8 @@ class Partition:
     ) -> ModelFrame:
         frame, roles = self.frame, self.roles
         if roles.na_values.given:
-            ids, weights = self._names_of_groups(), column_name(roles.weights, frame)
+            ids = [*self._names_of_groups(), *(n for n in roles.labels if n in names_in(frame))]
+            weights = column_name(roles.weights, frame)
             names = [*stored_columns(factors), *ids, *{weights, roles.time} - {None}]
             frame = roles.na_values.blanked(frame, names, ids)
         data = ModelFrame(frame, stored_columns(factors), roles, for_prediction)
@@ -161,7 +164,21 @@ class Partition:
                     "is passed: include each domain's earlier rows.",
                     DiffsMixedWarning,
                 )
-        return _all_rows(data, encoding.conform(data, evaluated), encoding)
+        if encoding.levels.by_time is not None and data.times is not None:
+            encoding.levels.by_time.warn_of_new(data.times.values)
+        domains = None if data.domains is None else (data.domains.codes, data.domains.labels)
+        values = encoding.with_shared_effects(
+            encoding.conform(data, evaluated),
+            len(self.frame),
+            partial(_column, data.frame),
+            data.times,
+            domains,
+        )
+        return _all_rows(data, values, encoding)
+
+
+def _column(frame: pd.DataFrame, name: Any) -> pd.Series | None:
+    return named_series(frame, name, "The column") if name in names_in(frame) else None
 
 
 def _all_rows(data: ModelFrame, values: dict[str, Array], encoding: Encoding) -> EncodedRows:
@@ -193,5 +210,6 @@ def _all_rows(data: ModelFrame, values: dict[str, Array], encoding: Encoding) ->
         membership=membership,
         has_weights=data.weights is not None or not encoding.weighted,
         clock=encoding.clock,
+        shared_effects=values.get(SHARED_EFFECTS, np.zeros((2, 1))),
         trials=None if encoding.trials is None else values.get(encoding.trials),
     )

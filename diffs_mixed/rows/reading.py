@@ -38,6 +38,7 @@ from diffs_mixed.design.frames import as_frame, frame_of_arrays, learn_arrays, n
 from diffs_mixed.design.labels import lookalike_note
 from diffs_mixed.design.lags import scarce_lags
 from diffs_mixed.design.layout import INTERCEPT, Layout
+from diffs_mixed.design.level_arguments import asked_levels, with_slopes
 from diffs_mixed.design.missing_codes import NaValues
 from diffs_mixed.design.model_frame import Roles, column_name, display_name, require_groups
 from diffs_mixed.design.scope import Scope
@@ -51,7 +52,7 @@ from diffs_mixed.exceptions import (
     OptionError,
     OutlierWarning,
 )
-from diffs_mixed.rows.contents import Contents
+from diffs_mixed.rows.contents import NEVER, Contents
 from diffs_mixed.rows.crossproducts import check_summary_size
 from diffs_mixed.rows.dask_frame import DaskFrame
 from diffs_mixed.rows.dask_rows import DaskRows
@@ -77,6 +78,9 @@ def read_frame(
     offset: str | None = None,
     exposure: str | None = None,
     trials: str | None = None,
+    other_groups: Any = None,
+    clusters: Any = None,
+    time_effects: bool = False,
     namespace: Namespace,
 ) -> tuple[Encoding, Rows]:
     """Learn a formula's encoding from the training rows."""
@@ -99,8 +103,9 @@ def read_frame(
         factors = bind_factors(parsed, opened.frame, namespace, timed=time is not None)
         others = [f for f in factors if f.code not in parsed.membership_only]
         by_domain = {*stored_columns(factors)}.difference(stored_columns(others))
+        levels = asked_levels(opened.frame, names[0], time, other_groups, clusters, time_effects)
         opened.roles = opened.roles._replace(
-            by_domain=tuple(by_domain), absorbs=bool(domain_effects)
+            by_domain=tuple(by_domain), absorbs=bool(domain_effects), labels=levels.columns
         )
         outside = set().union(*(factor.outside_names() for factor in factors))
         scope = Scope.capture(outside, namespace, [len(opened.frame)] * (not is_dask(data)))
@@ -114,6 +119,7 @@ def read_frame(
         Encoding(*columns, scope, formula, name, *names, missing),
         offsets=parsed.offsets,
         trials=parsed.trials,
+        levels=levels,
         has_exposure=exposure is not None,
         weighted=weights is not None,
         time=time,
@@ -123,6 +129,7 @@ def read_frame(
         tries_membership=membership is None,
         forms={name: form for name, form in contents.forms.items() if form},
     )
+    encoding = with_slopes(encoding, other_groups, namespace)
     encoding, rows = _learned(opened, encoding, contents, doubts)
     if domain_effects:
         encoding = _absorbing(encoding, rows, [0])
@@ -235,9 +242,18 @@ def read_new(
             f"The new rows lack the time {encoding.time!r}, which shows whether the fit already "
             "has them. Include that column."
         )
+    if encoding.levels.by_time is not None and roles.time is None:
+        raise InputError(
+            f"The new rows lack the time {encoding.time!r}, whose effects the fit must take off "
+            "their responses. Include that column."
+        )
     if encoding.weighted and opened.roles.weights is None:
         raise no_weights_error("Learning from new rows")
     contents = opened.scan(encoding.factors, encoding.scope, learn=False)
+    if encoding.levels.by_time is not None and not to_fit and contents.spans is not None:
+        encoding.levels.by_time.warn_of_new(
+            contents.spans[contents.spans.abs() < NEVER].to_numpy().ravel()
+        )
     lone = contents.lone[~contents.lone.isin([] if domains is None else domains)]
     return without_lone(_rows(opened, encoding, contents), lone)
 
@@ -336,6 +352,7 @@ def _new_data(
             "their own. Pass groups."
         )
     roles = Roles(groups if need_groups else None, weights, time, encoding.na_values)
+    roles = roles._replace(labels=encoding.levels.columns)
     by_domain, clock, forms = encoding.membership_only(), encoding.clock, encoding.forms
     return frame, roles._replace(by_domain=by_domain, clock=clock, domains=domains, forms=forms)
 

@@ -108,6 +108,7 @@ class EncodedRows:
     has_weights: bool = True  # False if the fit is weighted and these rows are not
     clock: Clock | None = None  # of the times
     response: Array | None = None  # (n,) to the last digit, if they are a fit's or a transfer's
+    shared_effects: Array = field(default_factory=lambda: np.zeros((2, 1)))  # see `Levels.offset`
     trials: Array | None = None  # (n,) of a binomial response, if the rows have them
 
 

@@ -21,7 +21,7 @@ from diffs_mixed.engine.quadrature import Posterior
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.reml import Estimate
 from diffs_mixed.engine.unequal_variances import VariancePrior
-from diffs_mixed.fitting.fit import Choice, Fit, LagEffects
+from diffs_mixed.fitting.fit import Choice, ClusterErrors, Fit, LagEffects, SharedEffects
 from diffs_mixed.fitting.generalized import Generalized
 from diffs_mixed.methods.base import Grouping, Note
 from diffs_mixed.reduce.basis import Basis
@@ -121,6 +121,7 @@ OPTIONS = Record(
     correlation=Key("options/correlation", TEXT, "the errors are independent"),
     domain_means=Key("options/domain_means", TEXTS, "no term has its mean", default=False),
     seed=Key("options/seed", COUNT),
+    common_shocks=Key("options/common_shocks", FLAG, "no shocks were removed", default=False),
     family=Key("options/family", TEXT, "the response is Gaussian", default="gaussian"),
     link=Key("options/link", TEXT, "the link is the family's default"),
     limits=Key("options/limits", Converted(list, tuple), "no limits were given"),
@@ -336,6 +337,21 @@ FIT = Record(
         weights=Key("first_rows/weights", Numbers(ROW)),
         values=Key("first_rows/combination", Numbers(M)),
         missed=Key("first_rows/missed", Numbers(ROW, M), "no allowance is made for gaps in time"),
+    ),
+    shared_effects=Record(
+        SharedEffects,
+        "there are no other groups, time effects or shocks",
+        root=Key("levels/covariance_root", Numbers("coefficients", None)),
+        df=Key("levels/df", NUMBER),
+        deviance=Key("levels/deviance", NUMBER),
+        n_params=Key("levels/variances", COUNT),
+        n_absorbed=Key("levels/absorbed", COUNT),
+    ),
+    cluster_errors=Record(
+        ClusterErrors,
+        "no clusters were given",
+        root=Key("clusters/covariance_root", Numbers("coefficients", None)),
+        df=Key("clusters/df", NUMBER),
     ),
     lag_effects=Record(
         LagEffects,

@@ -37,7 +37,7 @@ def fit_at(glmm: Glmm, top: Maximum, grouping: Grouping) -> Fit:
     posterior = responses.posterior(params)
     problem = glmm.problem(params, labels, posterior.mean_in(labels))
 
-    flat, root = _split_root(top, glmm.options.cov_type == "cluster")
+    flat, root = split_root(top, glmm.options.cov_type == "cluster")
     joint_root, logits_root = top.likelihood.space.root_by_kind(root)
     estimate = estimate_at(top, problem.data, labels, joint_root)
     solution = replace(estimate.solution, null=None)
@@ -67,7 +67,7 @@ def fit_at(glmm: Glmm, top: Maximum, grouping: Grouping) -> Fit:
         fit = reordered(fit, _by_size(fit))
         fit = fit if glmm.earlier is None else numbered_as_before(fit, glmm.earlier)
     if glmm.family.n_held:
-        fit = _without_first_intercept(fit)
+        fit = _with_thresholds_moved(fit)
     causes = [*_notes(fit, top)]
     # Where a note gives the cause, there is no need to say that the climb had no end.
     others = (
@@ -76,7 +76,7 @@ def fit_at(glmm: Glmm, top: Maximum, grouping: Grouping) -> Fit:
     return replace(fit, notes=(*grouping.notes, *causes, *others))
 
 
-def _split_root(top: Maximum, clustered: bool) -> tuple[Array, Array]:
+def split_root(top: Maximum, clustered: bool) -> tuple[Array, Array]:
     """A root (p + Kq, any) along which β and the α_k are not determined, and one (N, N) of the
     covariance of all parameters without those directions."""
     root, space = top.covariance_root(), top.likelihood.space
@@ -116,23 +116,42 @@ def _by_size(fit: Fit) -> Array:
     )
 
 
-def _without_first_intercept(fit: Fit) -> Fit:
-    """The same ordinal model, with the first subgroup's intercept moved into the thresholds."""
-    basis, solution, own = fit.problem.basis, fit.estimate.solution, fit.generalized
-    assert own is not None and solution.joint_root is not None
-    layout, (count, q), p = basis.layout, solution.alpha.shape, len(solution.beta)
-    at = (*layout.heterogeneous, *layout.common).index(INTERCEPT)
-    step = solve_triangular(basis.fixed_map, np.eye(q + p)[at])
-    step = np.r_[step[q:], np.tile(step[:q], count)]  # adds 1 to the intercept in every subgroup
-    row = np.r_[basis.fixed_map[at, q:], basis.fixed_map[at, :q], np.zeros((count - 1) * q)]
-    vector = np.r_[solution.beta, solution.alpha.ravel()]
-    value, error = row @ vector + basis.pooled[at], row @ solution.joint_root
-    vector = vector - value * step
-    root = solution.joint_root - np.outer(step, error)
-    solution = replace(
-        solution, beta=vector[:p], alpha=vector[p:].reshape(count, q), joint_root=root
+def _first_intercept(fit: Fit) -> tuple[Array, Array, float]:
+    """Over the working β and each α_k: the step that adds 1 to every subgroup's intercept; and the
+    weights and the constant that give the first subgroup's."""
+    basis, (count, q) = fit.problem.basis, fit.estimate.solution.alpha.shape
+    at = (*basis.layout.heterogeneous, *basis.layout.common).index(INTERCEPT)
+    step, row = (
+        solve_triangular(basis.fixed_map, np.eye(len(basis.fixed_map))[at]),
+        basis.fixed_map[at],
     )
-    own = replace(own, shape=own.shape - value, own_root=own.own_root - error)
+    weights = np.r_[row[q:], row[:q], np.zeros((count - 1) * q)]
+    return np.r_[step[q:], np.tile(step[:q], count)], weights, basis.pooled[at]
+
+
+def without_first_intercept(fit: Fit, root: Array) -> Array:
+    """A root of their covariance, where an ordinal model holds that intercept at 0."""
+    if not len(fit.ordinal_intercepts):
+        return root
+    step, weights, _ = _first_intercept(fit)
+    return root - np.outer(step, weights @ root)
+
+
+def _with_thresholds_moved(fit: Fit) -> Fit:
+    """The same ordinal model, with the first subgroup's intercept moved into the thresholds."""
+    solution, own, (step, weights, constant) = (
+        fit.estimate.solution,
+        fit.generalized,
+        _first_intercept(fit),
+    )
+    root = solution.joint_root
+    assert own is not None and root is not None
+    vector, p = np.r_[solution.beta, solution.alpha.ravel()], len(solution.beta)
+    value = weights @ vector + constant
+    vector -= value * step
+    own = replace(own, shape=own.shape - value, own_root=own.own_root - weights @ root)
+    alpha, root = vector[p:].reshape(solution.alpha.shape), without_first_intercept(fit, root)
+    solution = replace(solution, beta=vector[:p], alpha=alpha, joint_root=root)
     return replace(fit, estimate=replace(fit.estimate, solution=solution), generalized=own)
 
 

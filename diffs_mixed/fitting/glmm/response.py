@@ -30,6 +30,7 @@ def gaussian_only(spec: Encoding, options: FitOptions, family: str = "") -> str 
         f"method={options.method!r}": not METHODS[options.method].follows_mixture,
         "weights=": spec.weighted,
         "domain_effects=True": spec.layout.absorbs_intercepts,
+        "common_shocks=True": options.common_shocks is True,
         "correlation='ar1'": options.correlation == "ar1",
         f"robust={options.robust!r}": options.robust not in ("auto", False),
         "scale=": options.scale is not None and not has_scale,
@@ -59,6 +60,12 @@ def require_suitable(spec: Encoding, options: FitOptions) -> None:
         raise OptionError(
             f"{what} needs a Gaussian response, but {response!r} has family={name!r}. Drop it, or "
             f"pass family='gaussian'.{remedy}"
+        )
+    if name != "gaussian" and (spec.levels.groups or spec.levels.has_time_effects):
+        raise OptionError(
+            f"other_groups and time_effects need a Gaussian response, but {response!r} has "
+            f"family={name!r}. Use clusters= for the standard errors and C(...) in the formula for "
+            "times, or pass family='gaussian'."
         )
     if name == "ordinal" and not has_fixed_intercept(spec):
         raise OptionError(

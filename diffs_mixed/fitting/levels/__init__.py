@@ -1,0 +1,1 @@
+"""Domains that are not independent: other groups, time effects, shocks and clusters."""

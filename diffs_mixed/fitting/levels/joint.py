@@ -1,0 +1,271 @@
+"""A fit's subgroups together with the other levels' effects, as one mixed model."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.typing import Array
+from diffs_mixed.design.layout import INTERCEPT
+from diffs_mixed.design.levels import Levels, TimeEffects
+from diffs_mixed.engine.covariance import SHARED
+from diffs_mixed.engine.crossed import Crossed, Further, Penalised, Ratios, indicators
+from diffs_mixed.engine.newton import Derivatives, Effort, by_differences, in_range, maximise
+from diffs_mixed.exceptions import IdentificationError, LimitError
+from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.levels.table import LevelTable
+from diffs_mixed.reduce.table import MOST_HELD_VALUES
+
+MOST_VARIANCES = 24  # that are estimated together; a step costs their square
+_STARTING_RATIO = 0.5
+_DEPENDENT = 1e-7  # of a working column's information, beside the absorbed effects
+
+
+@dataclass(frozen=True, eq=False)
+class Joint:
+    """`shocks` (c, T) are by time, and each domain has its own loadings on them."""
+
+    fit: Fit
+    levels: Levels
+    table: LevelTable
+    shocks: Array
+
+    @cached_property
+    def whitening(self) -> Any:
+        """Sparse (n, n), to rows whose errors are independent and of one variance."""
+        fit, table = self.fit, self.table
+        scales = fit.estimate.variances.scale_of(fit.labels) / fit.estimate.scale
+        weights = sparse.diags_array(
+            np.sqrt(table.weights / (scales * fit.error_model.ratios)[table.codes])
+        )
+        if fit.serial is None:
+            return weights
+        follows = np.diff(table.codes, prepend=-1) == 0
+        carried = fit.serial.decay.over(np.where(follows, np.diff(table.times, prepend=0), np.inf))
+        roots = 1 / np.sqrt(1 - carried**2)
+        return sparse.diags_array([roots, -(carried * roots)[1:]], offsets=[0, -1]) @ weights
+
+    @cached_property
+    def _groups(self) -> list[tuple[Array, pd.Index, Array]]:
+        """For each level the rows' codes, its labels, and the map (c, c) from effects of centred
+        and scaled columns to the user's."""
+        groups = []
+        for level in self.levels.groups:
+            codes, labels = self.table.coded(level.column, "other_groups")
+            _require_own_variance(level.column, codes, self.table.codes)
+            terms = self._terms(level.terms)
+            lower = np.linalg.cholesky(terms * self.table.weights @ terms.T / len(codes))
+            groups.append((codes, labels, np.linalg.inv(lower).T))
+        return groups
+
+    def _terms(self, names: tuple[str, ...]) -> Array:
+        columns = self.fit.problem.basis.layout.columns
+        return np.vstack(
+            [np.ones(len(self.table.codes)), *(self.table.design[columns.index(n)] for n in names)]
+        )
+
+    @property
+    def _skipped_times(self) -> int:
+        """The first has no effect of its own beside an intercept."""
+        layout = self.fit.problem.basis.layout
+        return int(
+            layout.absorbs_intercepts or layout.constant in (*layout.heterogeneous, *layout.common)
+        )
+
+    @cached_property
+    def model(self) -> Crossed:
+        fit, table, basis, n = self.fit, self.table, self.fit.problem.basis, len(self.table.codes)
+        if n * len(fit.coefficient_names) > MOST_HELD_VALUES:
+            raise LimitError(
+                f"With other levels, rows times coefficients are limited to {MOST_HELD_VALUES:,}. "
+                "Use fewer subgroups or terms, or a sample of the domains."
+            )
+        design, (q, u) = table.design, (fit.problem.data.q, fit.problem.data.u)
+        if basis.layout.origin is not None:
+            design = design - np.array(basis.layout.origin)[:, None]
+        if (columns := fit.problem.domain_columns) is not None:
+            design = np.vstack([design[:-1], columns.values[:, table.codes], design[-1]])
+        working = self._whitened(basis.transform.T @ design)
+        members = fit.labels[table.codes] == np.arange(len(fit.sizes))[:, None, None]
+        shared = np.vstack([working[u:-1], *(members * working[:q]), working[-1]])
+        further = [
+            Further(
+                self.whitening @ indicators(codes, mapping.T @ self._terms(level.terms)),
+                len(mapping),
+                False,
+            )
+            for level, (codes, _, mapping) in zip(self.levels.groups, self._groups, strict=True)
+        ]
+        if self.levels.has_time_effects:
+            dummies = indicators(table.by_time[1], np.ones((1, n)))[:, self._skipped_times :]
+            further.append(Further(self.whitening @ dummies, 1, True))
+        ones = np.ones((int(basis.layout.absorbs_intercepts), n))
+        absorbed = self._whitened(np.vstack([ones, self.shocks[:, table.by_time[1]]]))
+        random = fit.estimate.variances.design.T @ working[:u]
+        return Crossed(table.counts, absorbed, random, further, shared)
+
+    def _whitened(self, columns: Array) -> Array:
+        return np.ascontiguousarray((self.whitening @ columns.T).T)
+
+    @property
+    def n_absorbed(self) -> int:
+        """The effects of times and shocks, as far as the rows determine them."""
+        c, has_times = len(self.shocks), self.levels.has_time_effects
+        times = (len(self.table.by_time[0]) - self._skipped_times - c) * has_times
+        return int(times + np.minimum(self.table.counts - 1, c).sum())
+
+    @property
+    def nobs(self) -> int:
+        return self.fit.problem.data.nobs - self.n_absorbed
+
+    @property
+    def estimates_psi(self) -> bool:
+        """Whether the fit's own estimate is plain GLS, whose variances these may replace."""
+        fit = self.fit
+        is_plain = fit.grouping.doubt is None and fit.lag_effects is None
+        size = fit.estimate.structure.n_params(fit.estimate.assumptions.r)
+        size += sum(each.width * (each.width + 1) // 2 for each in self.model.further)
+        return is_plain and fit.estimate.variances.sharing == SHARED and size <= MOST_VARIANCES
+
+    @cached_property
+    def _directions(self) -> tuple[Array, Array]:
+        """(n, r, c) in which the domains' root may move, and its present weights (n,)."""
+        estimate = self.fit.estimate
+        if not self.estimates_psi or estimate.assumptions.psi is not None:
+            return np.zeros((0, 0, 0)), np.zeros(0)
+        factor, r = estimate.variances.factors[0], estimate.assumptions.r
+        inside = factor @ factor.T + 0.01 * np.eye(r) / self.table.counts.mean()
+        return estimate.structure.parameterise(la.root_of(inside), estimate.assumptions.template)
+
+    @cached_property
+    def domain_roots(self) -> Array:
+        """The fit's own, as `Ratios` has them."""
+        variances = self.fit.estimate.variances
+        roots = variances.roots / np.sqrt(variances.scale)
+        return la.domains_last(roots[:1] if variances.sharing == SHARED else roots[self.fit.labels])
+
+    def _ratios(self, vector: Array) -> Ratios:
+        domains = self.domain_roots
+        if len(directions := self._directions[0]):
+            domains = np.tensordot(vector[: len(directions)], directions, 1)[..., None]
+        further, at = [], len(directions)
+        for each in self.model.further:
+            further.append(root := np.eye(each.width))
+            if not each.is_fixed:
+                lower = np.tril_indices(each.width)
+                root[lower], at = vector[at : at + len(lower[0])], at + len(lower[0])
+        return Ratios(domains, further)
+
+    def solved(self, before: "Solved | None", tolerance: float) -> "Solved":
+        """At the best variances, starting from the other levels' of an earlier solution."""
+        random = [each for each in self.model.further if not each.is_fixed]
+        roots = [_STARTING_RATIO * np.eye(each.width) for each in random]
+        roots = (
+            roots
+            if before is None
+            else [root + 0.01 * np.eye(len(root)) for root in before.ratios.further[: len(random)]]
+        )
+        start = np.concatenate(
+            [self._directions[1], *(root[np.tril_indices(len(root))] for root in roots)]
+        )
+        self._require_determined(self.model.at(self._ratios(start)))
+
+        def loglik(vector: Array) -> float:
+            return -Solved(self, self._ratios(vector)).deviance[0] / 2
+
+        def evaluate(vector: Array) -> Derivatives | None:
+            return in_range(lambda: by_differences(loglik, vector))
+
+        if not len(start):
+            return Solved(self, self._ratios(start))
+        best, _, converged = maximise(
+            evaluate, start, 3.0 + np.abs(start).max(), Effort(tolerance, 60)
+        )
+        return Solved(self, self._ratios(best), converged)
+
+    def _require_determined(self, point: Penalised) -> None:
+        sizes, names = (
+            np.sqrt(np.diag(point.without_further)).clip(1e-300),
+            self.fit.coefficient_names,
+        )
+        pivots = (
+            la.diagonal(
+                la.semidefinite_rows((point.products / sizes / sizes[:, None])[..., None])[0]
+            )[:, 0]
+            ** 2
+        )
+        raw = np.einsum("wn,wn->w", self.model.shared, self.model.shared)
+        for j in np.flatnonzero((pivots < _DEPENDENT) | (sizes**2 < _DEPENDENT**2 * raw)).tolist():
+            if j == len(names) or self.nobs <= len(names):
+                raise IdentificationError(
+                    "The terms and the effects of times or shocks fit the response exactly. Use "
+                    "fewer of them, or more domains and times."
+                )
+            raise IdentificationError(
+                f"The data cannot tell {names[j]} from the effects of times or shocks, or from the "
+                "subgroups' other coefficients. Remove a term that goes by time alone, such as a "
+                "trend, or use fewer subgroups."
+            )
+
+
+@dataclass(frozen=True, eq=False)
+class Solved:
+    joint: Joint
+    ratios: Ratios
+    converged: bool = True
+
+    @cached_property
+    def point(self) -> Penalised:
+        return self.joint.model.at(self.ratios)
+
+    @property
+    def deviance(self) -> tuple[float, float]:
+        """And σ², in working units."""
+        estimate = self.joint.fit.estimate
+        return self.point.deviance(self.joint.nobs, estimate.assumptions.scale, estimate.reml)
+
+    def levels(self) -> Levels:
+        """With their effects, in the user's units."""
+        joint, point, unit = self.joint, self.point, self.joint.fit.problem.basis.unit
+        sizes = [each.columns.shape[1] for each in joint.model.further]
+        effects, groups = (
+            np.split(unit * point.effects @ point.contrast, np.cumsum(sizes, dtype=int)),
+            [],
+        )
+        for level, (_, labels, mapping), values, root in zip(
+            joint.levels.groups, joint._groups, effects, self.ratios.further, strict=False
+        ):
+            table = pd.DataFrame(
+                values.reshape(len(labels), -1) @ mapping.T, labels, [INTERCEPT, *level.terms]
+            )
+            root = mapping @ root * unit * np.sqrt(self.deviance[1])
+            groups.append(replace(level, effects=table, covariance=root @ root.T))
+        by_time, times, c = None, joint.table.by_time[0], len(joint.shocks)
+        if joint.levels.has_time_effects or c:
+            intercepts = np.zeros(len(times))
+            if joint.levels.has_time_effects:
+                intercepts[joint._skipped_times :] = effects[len(groups)]
+            loadings = unit * (point.contrast @ point.own_effects)[1 : 1 + c].T
+            domains = joint.fit.problem.domains[: len(loadings) * bool(c)]
+            by_time = TimeEffects(
+                times, intercepts, joint.shocks, pd.DataFrame(loadings[: len(domains)], domains)
+            )
+        return replace(joint.levels, groups=tuple(groups), by_time=by_time)
+
+
+def _require_own_variance(column: Any, codes: Array, domains: Array) -> None:
+    size, pairs = int(codes.max()) + 1, np.unique(domains * (codes.max() + 1) + codes)
+    if len(pairs) == size == domains.max() + 1:
+        raise IdentificationError(
+            f"{column!r}, of other_groups, repeats the domains. Leave it out; their own random "
+            "terms are the formula's third part."
+        )
+    if size == len(codes):
+        raise IdentificationError(
+            f"{column!r}, of other_groups, has a label for each row, so its effects cannot be told "
+            "from the errors. Leave it out."
+        )

@@ -1,0 +1,105 @@
+"""Subgroups and the other levels' effects in turn, each with the other held, until they agree."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.options import AUTOMATIC
+from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import covariance, reml
+from diffs_mixed.exceptions import ConvergenceWarning, OptionError
+from diffs_mixed.fitting.auto import common_shocks
+from diffs_mixed.fitting.fit import Fit, SharedEffects
+from diffs_mixed.fitting.levels.joint import Joint, Solved
+from diffs_mixed.fitting.levels.table import read_levels
+from diffs_mixed.fitting.plan import Plan
+from diffs_mixed.fitting.reductions import Reductions
+from diffs_mixed.methods.base import Note
+from diffs_mixed.methods.registry import METHODS
+
+_MOST_ROUNDS = 5
+_SETTLED = 0.002  # the share of the domains that may still change their subgroup
+_ROUGH, _FINE = 0.1, 1e-5  # log-likelihood still to be gained
+
+Fitter = Callable[[Plan], tuple[Plan, Fit]]
+
+
+def fit_with_levels(plan: Plan, fitter: Fitter, tries_shocks: bool) -> tuple[Plan, Fit, Solved]:
+    """`fitter` settles what is left to the data, and fits domains that are independent."""
+    method, source = METHODS[plan.options.method], plan.reductions.source
+    if method.maximises_likelihood or method.fits_domains_alone:
+        raise OptionError(
+            f"method={method.name!r} takes the domains as independent, so it cannot have "
+            "other_groups, time_effects or common_shocks. Use the default method."
+        )
+    if plan.options.common_shocks and not (plan.spec.layout.absorbs_intercepts and plan.spec.time):
+        raise OptionError("common_shocks=True needs domain_effects=True and a time=. Add those.")
+    table = read_levels(source, plan.spec.levels.columns)
+    one = replace(plan.options, method="gls", n_subgroups=None, subgroups=None, require_gap=False)
+    one = replace(one, re_var="auto", resid_var="auto", **AUTOMATIC)
+    pooled = Plan(plan.spec, plan.reductions, one).fit()
+    joint = Joint(pooled, plan.spec.levels, table, np.zeros((0, len(table.by_time[0]))))
+    solved = joint.solved(None, _ROUGH)
+    if tries_shocks:
+        plan = common_shocks.decide(plan, solved)
+    if plan.options.common_shocks:
+        solved = replace(joint, shocks=common_shocks.means_by_time(joint)).solved(solved, _ROUGH)
+    before: Array | None = None
+    for turn in range(1, _MOST_ROUNDS + 1):
+        spec = replace(plan.spec, levels=solved.levels())
+        reductions = Reductions(source.encoded_by(spec))
+        reductions.earlier = plan.reductions.earlier
+        settled, fit = fitter(replace(plan, spec=spec, reductions=reductions))
+        if fit.outliers is not None:  # whose weights the rows now have
+            table = read_levels(settled.reduction.rows, spec.levels.columns)
+        solved = Joint(fit, spec.levels, table, solved.joint.shocks).solved(solved, _FINE)
+        if turn == _MOST_ROUNDS or (before is not None and _agree(before, fit.labels)):
+            break
+        before = fit.labels
+    return settled, _finished(fit, solved), solved
+
+
+def _agree(before: Array, labels: Array) -> bool:
+    shared = np.zeros((before.max() + 1, labels.max() + 1))
+    np.add.at(shared, (before, labels), 1)
+    kept = min(shared.max(axis=0).sum(), shared.max(axis=1).sum())
+    return bool(kept >= (1 - _SETTLED) * len(labels))
+
+
+def _finished(fit: Fit, solved: Solved) -> Fit:
+    """With the joint model's variances and likelihood, and what the effects add to the errors."""
+    joint, point, (deviance, scale) = solved.joint, solved.point, solved.deviance
+    estimate, data = fit.estimate, fit.problem.data
+    if joint.estimates_psi:
+        factor = solved.ratios.domains[..., 0]
+        known = replace(estimate.assumptions, psi=scale * factor @ factor.T, scale=scale)
+        exact = reml.estimate(data, fit.labels, known, estimate.structure, estimate.reml)
+        smallest = covariance.NEGLIGIBLE_SD * np.sqrt(data.n_domains / data.nobs)
+        singular = (
+            estimate.assumptions.psi is None
+            and estimate.structure.on_boundary(factor, known.design, smallest)[1]
+        )
+        estimate = replace(exact, assumptions=estimate.assumptions, singular=singular)
+    alone = replace(
+        joint.model, absorbed=joint.model.absorbed[: data.absorbed is not None], further=[]
+    )
+    given = alone.at(solved.ratios._replace(further=[])).products
+    added = scale * np.linalg.inv(point.products[:-1, :-1]) - estimate.scale * np.linalg.inv(
+        given[:-1, :-1]
+    )
+    widths = [each.width for each in joint.model.further if not each.is_fixed]
+    sizes = [
+        each.columns.shape[1] // each.width for each in joint.model.further if not each.is_fixed
+    ]
+    shared = SharedEffects(
+        root=la.root_of(added),
+        df=float(max(min(sizes) - 2, 1) if sizes else joint.nobs),
+        deviance=deviance - 2 * joint.n_absorbed * np.log(fit.problem.basis.unit),
+        n_params=sum(width * (width + 1) // 2 for width in widths),
+        n_absorbed=joint.n_absorbed,
+    )
+    text = "The variances of the other groups did not converge. Give them fewer terms."
+    notes = (*fit.notes, *[Note(text, ConvergenceWarning)] * (not solved.converged))
+    return replace(fit, estimate=estimate, shared_effects=shared, notes=notes)
