@@ -1,7 +1,12 @@
-"""clusters=: a sandwich by one column or two, after Cameron, Gelbach and Miller (2011)."""
+"""clusters=: a sandwich by one column or two, after Cameron, Gelbach and Miller (2011).
 
+A fit is drawn toward its own clusters, so few of them understate its errors. Each then counts by
+how far the estimates would move without it, as in the jackknife.
+"""
+
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -18,6 +23,29 @@ from diffs_mixed.fitting.levels.joint import Joint, Solved
 from diffs_mixed.fitting.levels.table import LevelTable, read_levels
 from diffs_mixed.fitting.plan import Plan
 
+_FEW = 200  # clusters; with more, none pulls the fit by much
+_MOST_LEVERAGE = 0.9  # a cluster that alone determines a coefficient cannot be left out
+
+
+class Influence(NamedTuple):
+    """Of n rows or domains on N parameters, in coordinates in which their information is I."""
+
+    scores: Array  # (N, n)
+    information: Callable[[Array], Array]  # (N, N) of those at some positions
+    root: Array  # (p + Kq, N) to the working β and each α_k
+
+    def sandwich(self, codes: Array) -> Array:
+        sums = indicators(codes, np.ones((1, len(codes)))).T @ self.scores.T
+        factor = len(sums) / (len(sums) - 1)
+        if len(sums) <= _FEW:
+            members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
+            own = np.array([*map(self.information, members)])
+            leverage, axes = np.linalg.eigh((own + own.swapaxes(1, 2)) / 2)
+            along = np.einsum("gij,gi->gj", axes, sums) / (1 - leverage.clip(0, _MOST_LEVERAGE))
+            sums, factor = np.einsum("gij,gj->gi", axes, along), 1 / factor
+        moves = sums @ self.root.T
+        return moves.T @ moves * factor
+
 
 def with_clusters(plan: Plan, fit: Fit, solved: Solved | None) -> Fit:
     """`solved` is the fit with its other levels, if it has any."""
@@ -26,47 +54,48 @@ def with_clusters(plan: Plan, fit: Fit, solved: Solved | None) -> Fit:
     table = read_levels(rows, levels.columns) if solved is None else solved.joint.table
     codes = [table.coded(column, "clusters")[0] for column in levels.clusters]
     if fit.method.maximises_likelihood:
-        influence = _of_domains(fit)
         codes = [_by_domain(table, *each, fit) for each in zip(codes, levels.clusters, strict=True)]
+        influence = _of_domains(fit)
     else:
-        influence = _of_rows(
-            solved or _alone(Joint(fit, levels, table, np.zeros((0, len(table.by_time[0])))))
-        )
-    parts = [_sandwich(influence, each) for each in codes]
+        alone = Joint(fit, levels, table, np.zeros((0, len(table.by_time[0]))))
+        influence = _of_rows(solved or Solved(alone, Ratios(alone.domain_roots, [])))
+    parts = [*map(influence.sandwich, codes)]
     total = np.sum(parts, axis=0)
     if len(codes) == 2:
         # The difference may fall short of one way alone, or even of zero; then that way counts.
-        both = _sandwich(influence, pd.factorize(codes[0] * (codes[1].max() + 1) + codes[1])[0])
+        both = influence.sandwich(pd.factorize(codes[0] * (codes[1].max() + 1) + codes[1])[0])
         total = _at_least(_at_least(total - both, parts[0]), parts[1])
     df = min(int(each.max()) for each in codes)
     return replace(fit, cluster_errors=ClusterErrors(la.root_of(total), float(df)))
 
 
-def _alone(joint: Joint) -> Solved:
-    return Solved(joint, Ratios(joint.domain_roots, []))
-
-
-def _of_rows(solved: Solved) -> Array:
-    """(p + Kq, n) each row's part in the errors of the working coefficients."""
+def _of_rows(solved: Solved) -> Influence:
     point = solved.point
-    inverse = np.pad(np.linalg.inv(point.products[:-1, :-1]), ((0, 0), (0, 1)))
-    spare = 1 - len(inverse) / solved.joint.nobs
-    errors = point.residuals(point.contrast, only_fixed=True) / np.sqrt(spare)
-    return np.array([point.residuals(row) * errors for row in inverse])
+    root = np.linalg.inv(np.linalg.cholesky(point.products[:-1, :-1])).T
+    combinations = np.pad(root.T, ((0, 0), (0, 1)))
+    weighted = np.array([*map(point.residuals, combinations)])
+    columns = np.array([point.residuals(each, only_fixed=True) for each in combinations])
+    errors = point.residuals(point.contrast, only_fixed=True)
+    return Influence(weighted * errors, lambda rows: weighted[:, rows] @ columns[:, rows].T, root)
 
 
-def _of_domains(fit: Fit) -> Array:
-    """(p + Kq, M) the same, from the scores of a likelihood."""
+def _of_domains(fit: Fit) -> Influence:
+    """From the scores of a likelihood."""
     assert fit.responses is not None
     known = None if fit.grouping.names is None else fit.labels
     top = climb(fit.responses, fit.params, effort=Effort(most_steps=0), labels=known)
-    root = top.covariance_root()
-    fixed = top.likelihood.space.root_by_kind(root)[0]
-    if fit.generalized is not None:
-        fixed = without_first_intercept(
-            fit, top.likelihood.space.root_by_kind(split_root(top, False)[1])[0]
-        )
-    return np.hstack([fixed @ root.T @ each for each in top.likelihood.scores(top.vector)])
+    whole, root = top.likelihood, top.covariance_root()
+
+    def information(domains: Array) -> Array:
+        labels = None if known is None else known[domains]
+        some = replace(whole, domains=whole.domains.by_domain().of(domains), labels=labels)
+        return -root.T @ some.derivatives(top.vector).hessian @ root
+
+    fixed = whole.space.root_by_kind(
+        root if fit.generalized is None else split_root(top, False)[1]
+    )[0]
+    scores = np.hstack([root.T @ each for each in whole.scores(top.vector)])
+    return Influence(scores, information, without_first_intercept(fit, fixed))
 
 
 def _by_domain(table: LevelTable, codes: Array, column: Any, fit: Fit) -> Array:
@@ -79,11 +108,6 @@ def _by_domain(table: LevelTable, codes: Array, column: Any, fit: Fit) -> Array:
             f"or add C({column}) to the formula."
         )
     return firsts
-
-
-def _sandwich(influence: Array, codes: Array) -> Array:
-    sums = indicators(codes, np.ones((1, len(codes)))).T @ influence.T
-    return sums.T @ sums * len(sums) / (len(sums) - 1)
 
 
 def _at_least(covariance: Array, floor: Array) -> Array:
