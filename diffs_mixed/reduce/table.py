@@ -1,6 +1,7 @@
 """The distinct rows that a family other than the Gaussian needs, and their working response."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -76,13 +77,38 @@ def _of_part(part: MemoryRows) -> ResponseTable:
 
 def _failures(successes: Array, trials: Array, name: str) -> Array:
     is_wrong = (successes < 0) | (successes > trials) | (successes % 1 != 0) | (trials % 1 != 0)
-    for at in np.flatnonzero(is_wrong):
+    if is_wrong.any():
+        at = is_wrong.argmax()
         raise InputError(
             f"With trials, the response {name!r} counts the successes: a whole number from 0 to "
             f"the row's trials. One row has {successes[at]:g} of {trials[at]:g}. Correct it; a "
             "proportion must be multiplied by its trials and rounded."
         )
     return trials - successes
+
+
+@dataclass(frozen=True)
+class _Totals:
+    by_domain: pd.DataFrame
+
+    def __add__(self, other: "_Totals") -> "_Totals":
+        both = pd.concat([self.by_domain, other.by_domain])
+        return _Totals(both.groupby(level=[*range(both.index.nlevels)], sort=False).sum())
+
+
+def domain_averages(source: Rows, values: list[float]) -> Array:
+    """(1 + v, M) the mean response, and the share of rows at each value. It holds no table."""
+    totals = source.summed(partial(_totals_of_part, values)).by_domain
+    sums = totals.to_numpy()[totals.index.get_indexer(source.domains)].T
+    return sums[1:] / sums[0]
+
+
+def _totals_of_part(values: list[float], part: MemoryRows) -> _Totals:
+    read = part.encoded()
+    assert read.response is not None and read.domain_codes is not None
+    y = read.response.astype(float)
+    sums = [np.bincount(read.domain_codes, each) for each in (None, y, *(y == v for v in values))]
+    return _Totals(pd.DataFrame(np.transpose(sums), part.domains))
 
 
 def reduced(

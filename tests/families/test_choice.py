@@ -32,6 +32,35 @@ def test_whole_numbers_far_from_their_bounds_stay_gaussian():
         assert fit(data.assign(y=(scores - shift).round())).family == "gaussian"
 
 
+@pytest.mark.parametrize("by_domain", [False, True])
+def test_large_counts_with_a_log_offset_are_counts(by_domain):
+    rng, data = np.random.default_rng(0), study("poisson")
+    hours = rng.uniform(0.5, 2, 360)[data["domain"] if by_domain else data.index]
+    eta = 3.5 + 0.3 * data["x"] + 0.2 * rng.standard_normal(60)[data["domain"]]
+    data = data.assign(hours=hours, y=rng.poisson(hours * np.exp(eta)))
+    results = fit(data, "y ~ x + offset(np.log(hours)) | t | 1")
+    assert results.family == "poisson"
+    assert results.beta["x"] == pytest.approx(0.3, abs=0.03)
+
+
+@pytest.mark.parametrize("spread", [0, 0.01, 10])
+def test_whole_numbers_with_an_offset_in_their_units_stay_gaussian(spread):
+    rng, data = np.random.default_rng(0), study("poisson")
+    before, level = 100 + spread * rng.standard_normal(60), 8 * rng.standard_normal(60)
+    y = ((before + level)[data["domain"]] + 5 * rng.standard_normal(360)).round()
+    assert fit(data.assign(y=y, b=before[data["domain"]]), offset="b").family == "gaussian"
+
+
+def test_counts_from_one_are_counts_and_a_scale_from_one_is_censored():
+    counts, scale = study("poisson", sd=1, n_domains=100), study("poisson", n_domains=100)
+    results = fit(counts.assign(y=counts["y"] + 1))
+    assert (results.family, results.n_subgroups) == ("poisson", 1)
+    rng = np.random.default_rng(0)
+    scores = 6 + 6 * rng.standard_normal(100)[scale["domain"]] + 3 * rng.standard_normal(600)
+    results = fit(scale.assign(y=scores.round().clip(1)))
+    assert (results.family, results.n_subgroups) == ("censored", 1)
+
+
 @pytest.mark.parametrize(
     "options", [{"weights": "w"}, {"robust": True}, {"method": "kmeans", "n_subgroups": 2}]
 )

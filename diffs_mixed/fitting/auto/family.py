@@ -10,7 +10,6 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.design.response import ResponseProfile
 from diffs_mixed.engine.accuracy import rule_of
 from diffs_mixed.engine.maximise import Maximum
-from diffs_mixed.engine.responses import Responses
 from diffs_mixed.fitting.auto import robust
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm.problem import MOST_RANDOM_COLUMNS, Glmm
@@ -22,6 +21,8 @@ from diffs_mixed.fitting.glmm.response import (
 )
 from diffs_mixed.fitting.glmm.subgroups import from_labels
 from diffs_mixed.fitting.plan import Plan
+from diffs_mixed.reduce.table import domain_averages, read_table
+from diffs_mixed.rows.source import Rows
 from diffs_mixed.search.challenge import criterion
 from diffs_mixed.search.tuning import TUNING
 
@@ -30,6 +31,7 @@ _STUCK_SHARE = 0.04  # of the domains, with at least half of their rows at one e
 _LOWEST_COUNT = 3  # whole numbers that stay above are measurements, or as good as Gaussian
 _VARIANCE_RATIO = 2.0  # between the domains of the highest and the lowest third of means
 _LEVEL = 0.001
+_SAMPLED_ROWS = 200_000
 _COUNTED = "it suits these whole numbers best"  # starts the reason, if the criterion chose
 _COUNTS = ("poisson", "negative-binomial", "zero-inflated-poisson")  # from the simplest
 
@@ -53,13 +55,16 @@ def decide(plan: Plan, by_evidence: bool) -> Plan:
     if profile is None or len(profile.ends) == 1 or options.link or not (is_binary or by_evidence):
         return replace(plan, options=replace(options, family="gaussian"))
     reason = "the response has many values, and piles up at no end"
-    if is_binary or profile.piles or _may_be_counts(profile):
+    may_be_rates = bool(spec.offsets) and profile.is_whole and min(profile.ends) >= 0
+    if is_binary or may_be_rates or profile.piles or _may_be_counts(profile):
         if what := gaussian_only(spec, options):
             reason = f"{what} asks for a linear model"
         elif len(spec.layout.random) > MOST_RANDOM_COLUMNS:
             reason = f"other families are limited to {MOST_RANDOM_COLUMNS} random columns"
         elif is_binary:
             return plan.choosing("family", "binomial", "the response has two values")
+        elif may_be_rates and _offset_multiplies(plan.reductions.source):
+            return _best_count(plan, f"{_COUNTED}, whose mean the offset multiplies")
         elif (other := _for_bounded(plan, profile)) is not None:
             return other
         else:
@@ -71,21 +76,36 @@ def _may_be_counts(profile: ResponseProfile) -> bool:
     return profile.is_whole and 0 <= min(profile.ends) <= _LOWEST_COUNT
 
 
+def _offset_multiplies(source: Rows) -> bool:
+    """The response's slope in the offset is 1 if that is additive, and its mean if a log."""
+    step = -(-source.nobs // _SAMPLED_ROWS)
+    rows = read_table(source if step == 1 else source.among(source.domains[::step])).rows
+    columns, root = np.vstack([np.ones(len(rows.y)), rows.design]), np.sqrt(rows.frequency)
+    terms, both = (columns * root).T, (np.array([rows.offset, rows.y]) * root).T
+    offset, y = (both - terms @ np.linalg.lstsq(terms, both, rcond=None)[0]).T
+    if (spread := offset @ offset) <= 1e-12 * both[:, 0] @ both[:, 0]:
+        return False
+    slope = offset @ y / spread
+    error = np.linalg.norm(rows.sums(offset * (y - slope * offset) / rows.frequency)) / spread
+    return bool(slope > max(np.average(rows.y, weights=rows.frequency) / 2, 1 + 3 * error))
+
+
 def _for_bounded(plan: Plan, profile: ResponseProfile) -> Plan | None:
-    rows = plan.reductions.table.rows
-    sizes, low, high = rows.sums(np.ones(len(rows.y))), min(profile.ends), max(profile.ends)
-    shares = {end: np.mean(2 * rows.sums(1.0 * (rows.y == end)) >= sizes) for end in profile.piles}
+    """A response that stays Gaussian may have too many rows for a table, so that is read last."""
+    low, high = min(profile.ends), max(profile.ends)
+    means, *at_ends = domain_averages(plan.reductions.source, profile.piles)
+    shares = {end: np.mean(at >= 0.5) for end, at in zip(profile.piles, at_ends, strict=True)}
     stuck = [end for end, share in shares.items() if share >= _STUCK_SHARE]
     places = " or ".join(f"{end:g}" for end in stuck)
     reason = f"{sum(shares[end] for end in stuck):.0%} of the domains mostly stay at {places}"
     if _may_be_counts(profile) and high not in profile.piles:
-        if stuck and low == 0:
+        if stuck and (low == 0 or _few_values(plan) is None):
             return _best_count(plan, f"{_COUNTED}, and {reason}")
-        if not stuck and _variance_follows_mean(plan, rows.sums(rows.y) / sizes):
+        if not stuck and _variance_follows_mean(plan, means):
             return _best_count(plan, f"{_COUNTED}, whose variance follows their mean")
     if not stuck:
         return None
-    if (count := _few_values(plan, rows)) is not None:
+    if (count := _few_values(plan)) is not None:
         return plan.choosing("family", "ordinal", f"the response has {count} values, and {reason}")
     linear = replace(plan, options=replace(plan.options, family="gaussian"))
     if robust.decide(linear).options.robust:
@@ -93,8 +113,8 @@ def _for_bounded(plan: Plan, profile: ResponseProfile) -> Plan | None:
     return _censored(plan, reason)
 
 
-def _few_values(plan: Plan, rows: Responses) -> int | None:
-    count = len(value_counts(rows)[0])
+def _few_values(plan: Plan) -> int | None:
+    count = len(value_counts(plan.reductions.table.rows)[0])
     return count if count <= _FEW_VALUES and has_fixed_intercept(plan.spec) else None
 
 
@@ -127,17 +147,13 @@ def _best_count(plan: Plan, reason: str) -> Plan:
 def _rivals(plan: Plan, reason: str) -> list[Plan]:
     """The families for counts, and one for a scale with a floor. For whole numbers, a censored
     density stands for a probability."""
-    rivals, rows = (
-        [plan.choosing("family", name, reason) for name in _COUNTS],
-        plan.reductions.table.rows,
-    )
+    rows = plan.reductions.table.rows
+    rivals = [plan.choosing("family", name, reason) for name in _COUNTS]
     if plan.spec.offsets or plan.options.link or piled_ends(rows)[0] is None:
         return rivals
-    is_short = _few_values(plan, rows)
-    return [
-        *rivals,
-        plan.choosing("family", "ordinal", reason) if is_short else _censored(plan, reason),
-    ]
+    if _few_values(plan) is None:
+        return [*rivals, _censored(plan, reason)]
+    return [*rivals, plan.choosing("family", "ordinal", reason)]
 
 
 def _criterion(glmm: Glmm, top: Maximum) -> float:
