@@ -50,10 +50,11 @@ def fit_family(spec: Encoding, reductions: Reductions, glmm: Glmm) -> Fit:
     fit = fit_at(glmm, subgroups.on_all(glmm, top), grouping)
     if options.require_gap:
         fit = _merged(glmm, fit)
-    notes = [_LAGGED] * (
-        bool(lagged_responses(spec)) and spec.layout.constant in spec.layout.random
-    )
-    notes += [Note(text, OutlierWarning) for text in [source.wild_response] if text]
+    notes = []
+    if lagged_responses(spec) and spec.layout.constant in spec.layout.random:
+        notes.append(_LAGGED)
+    if source.wild_response:
+        notes.append(Note(source.wild_response, OutlierWarning))
     return replace(fit, notes=(*fit.notes, *notes))
 
 

@@ -8,6 +8,7 @@ import pandas as pd
 from diffs_mixed.base.options import FAMILY_LINKS, FitOptions
 from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
+from diffs_mixed.design.columns import example_of
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.layout import INTERCEPT
 from diffs_mixed.design.terms import lagged_responses
@@ -50,7 +51,7 @@ def require_suitable(spec: Encoding, options: FitOptions) -> None:
     if spec.response_labels is not None and name not in ("binomial", "ordinal"):
         raise InputError(
             f"The response must be numeric for family={name!r}, but {response!r} holds labels such "
-            f"as {spec.response_labels[0]!r}. Convert it to numbers."
+            f"as {example_of(spec.response_labels)!r}. Convert it to numbers."
         )
     if options.link not in (None, *FAMILY_LINKS[name]):
         raise OptionError(f"link={options.link!r} does not suit family={name!r}. Drop it.")
@@ -123,13 +124,22 @@ def described(spec: Encoding, options: FitOptions, rows: Responses) -> Family:
             "its limits. Give them as limits=(lower, upper), or use family='gaussian'."
         )
     limits = -np.inf if lower is None else lower, np.inf if upper is None else upper
-    if not ((values != limits[0]) & (values != limits[1])).any():
+    if np.isin(_at_limits(values, limits), limits).all():
         raise InputError(f"Every value of {response!r} is at a limit. Use family='binomial'.")
     return replace(family, limits=limits)
 
 
 def _is_declared(spec: Encoding) -> bool:
     return not spec.factors[-1].bare or spec.na_values.has_none(spec.factors[-1].columns[0])
+
+
+def _at_limits(y: Array, limits: tuple[float, float]) -> Array:
+    """A limit such as 0.1 is another number in single precision, and is censored all the same."""
+    for limit in limits:
+        with np.errstate(over="ignore"):
+            single = np.float32(limit)
+        y = np.where(np.isin(y, [float(single), float(str(single))]), limit, y)
+    return y
 
 
 def coded(family: Family, y: Array, response: str) -> Array:
@@ -141,6 +151,7 @@ def coded(family: Family, y: Array, response: str) -> Array:
     elif family.is_discrete:
         wrong, allowed = y[(y < 0) | (y % 1 != 0)], "counts, which are whole numbers from 0"
     else:
+        y = _at_limits(y, family.limits)
         wrong = y[(y < family.limits[0]) | (y > family.limits[1])]
         allowed = "values within its limits of {:g} and {:g}".format(*family.limits)
     if len(wrong):
