@@ -85,8 +85,11 @@ def observe(value: Evaluated, data: ModelFrame, response: bool = False) -> Obser
 
 
 def _could_be_two(column: Column, name: str) -> bool:
-    """Whether a response holds labels that are no numbers in disguise."""
-    return column.labels is not None and not disguised_text(column.labels, name)
+    """Whether a response holds labels that are no numbers in disguise, or a factor of 0 and 1."""
+    if column.labels is None:
+        return False
+    is_factor = column.kind == "category" and len(column.labels) == 2
+    return is_factor or not disguised_text(column.labels, name)
 
 
 def _response_recipe(found: Observed, factor: Factor) -> Recipe:

@@ -11,7 +11,7 @@ from diffs_mixed.base.parallel import progress, tuned_numpy
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.engine.reduced import some_domains
-from diffs_mixed.exceptions import IdentificationError, OptionError
+from diffs_mixed.exceptions import IdentificationError, InputError, OptionError
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm.response import coded
 from diffs_mixed.fitting.plan import Plan
@@ -47,6 +47,9 @@ def cross_validate(
         raise OptionError(
             f"No domain has more than n_rows={n_rows} rows, so none is left to score."
         )
+    if fit.problem.options.family == "ordinal":
+        is_known = _in_several_folds(rows, folds)
+        shown, scored = shown & is_known, scored & is_known
     rivals, parts = _rivals(fit), []
     with progress("Cross-validating", n_folds, "fold") as bar, tuned_numpy():
         for fold in np.unique(folds[codes[scored]]):
@@ -54,7 +57,7 @@ def cross_validate(
             try:
                 training = _training(fit, rows.only(~held), kept)
                 fits = [Plan(spec, training, options).fit() for options in rivals.values()]
-            except IdentificationError as error:
+            except (IdentificationError, InputError) as error:
                 raise IdentificationError(
                     f"Without the domains of one fold the model cannot be fitted. {error}"
                 ) from error
@@ -65,6 +68,15 @@ def cross_validate(
     domains = np.concatenate([codes[scored & (folds[codes] == f)] for f in range(n_folds)])
     table = _table if fit.generalized is None else _loss_table
     return table(np.concatenate(parts, axis=2), domains, list(rivals))
+
+
+def _in_several_folds(rows: MemoryRows, folds: Array) -> Array:
+    """For each row of the frame. A fit to the other folds cannot predict a category they lack."""
+    is_used = rows.domain_codes >= 0
+    by_category = pd.Series(folds[rows.domain_codes[is_used]]).groupby(rows.encoded().response)
+    is_known = np.zeros(len(is_used), bool)
+    is_known[is_used] = by_category.transform("nunique") > 1
+    return is_known
 
 
 def _rivals(fit: Fit) -> dict[str, FitOptions]:

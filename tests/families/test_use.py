@@ -173,3 +173,37 @@ def test_likelihood_ratios_need_one_family_and_the_same_rows():
     for other in fit(shuffled, "y ~ 1 | t | 1", **options), restricted.fit(family="gaussian"):
         with pytest.raises(OptionError, match="differ"):
             full.compare_lr_test(other)
+
+
+@pytest.mark.parametrize("limits", [(0.1, 2.3), (0.7, 2.2)])  # rounded inward, and outward
+def test_a_limit_is_found_in_either_precision(limits):
+    double = study("censored").assign(y=lambda data: data["y"].clip(*limits))
+    single = double.astype({"y": "float32"})
+    expected, results = fit(double, limits=limits), fit(single)
+    assert fit(single, limits=limits).llf == pytest.approx(expected.llf, abs=1e-3)
+    shown = [results.transfer(data).predict(data) for data in (double, single)]
+    np.testing.assert_allclose(*shown, atol=1e-5)
+
+
+def test_a_factor_of_zero_and_one_is_binary(results):
+    data = DATA.astype({"y": "category"})
+    assert fit(data).llf == pytest.approx(results.llf)
+    np.testing.assert_allclose(
+        results.transfer(DATA).predict(DATA), fit(data).transfer(DATA).predict(DATA)
+    )
+
+
+def test_cross_validation_leaves_out_a_category_that_one_fold_alone_has():
+    data = study("ordinal", n_domains=30)
+    rare = data.assign(y=data["y"].mask(data.index == 3, 4).mask(data.index == 0))
+    tables = [fit(d, family="ordinal", n_subgroups=1).cross_validate() for d in (data, rare)]
+    np.testing.assert_allclose(*(table["log_loss"] for table in tables), atol=0.15)
+
+
+@pytest.mark.parametrize("offset", [None, "x"])
+def test_a_gaussian_response_of_whole_numbers_may_be_too_large_for_a_table(offset, monkeypatch):
+    monkeypatch.setattr("diffs_mixed.reduce.table._MOST_VALUES", 1000)
+    monkeypatch.setattr("diffs_mixed.fitting.auto.family._SAMPLED_ROWS", 200)
+    rng = np.random.default_rng(0)
+    y = (3 * rng.standard_normal(80)[DATA["domain"]] + 2 * rng.standard_normal(800)).round()
+    assert fit(dd.from_pandas(DATA.assign(y=y - y.min()), 4), offset=offset).family == "gaussian"
