@@ -11,7 +11,7 @@ from diffs_mixed.base.parallel import progress, tuned_numpy
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.engine.reduced import some_domains
-from diffs_mixed.exceptions import IdentificationError, OptionError
+from diffs_mixed.exceptions import IdentificationError, InputError, OptionError
 from diffs_mixed.fitting.driver import run
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm.response import coded
@@ -48,6 +48,9 @@ def cross_validate(
         raise OptionError(
             f"No domain has more than n_rows={n_rows} rows, so none is left to score."
         )
+    if fit.problem.options.family == "ordinal":
+        is_known = _in_several_folds(rows, folds)
+        shown, scored = shown & is_known, scored & is_known
     rivals, parts = _rivals(fit), []
     with progress("Cross-validating", n_folds, "fold") as bar, tuned_numpy():
         for fold in np.unique(folds[codes[scored]]):
@@ -55,7 +58,7 @@ def cross_validate(
             try:
                 training = _training(fit, rows.only(~held), kept)
                 fits = [_fitted(spec, training, options) for options in rivals.values()]
-            except IdentificationError as error:
+            except (IdentificationError, InputError) as error:
                 raise IdentificationError(
                     f"Without the domains of one fold the model cannot be fitted. {error}"
                 ) from error
@@ -77,6 +80,15 @@ def _fitted(spec: Encoding, training: Reductions, options: FitOptions) -> tuple[
     levels = replace(spec.levels, tried=(), clusters=())
     plan, fit = run(replace(spec, levels=levels, tries_membership=False), training, options)
     return plan.spec, fit
+
+
+def _in_several_folds(rows: MemoryRows, folds: Array) -> Array:
+    """For each row of the frame. A fit to the other folds cannot predict a category they lack."""
+    is_used = rows.domain_codes >= 0
+    by_category = pd.Series(folds[rows.domain_codes[is_used]]).groupby(rows.encoded().response)
+    is_known = np.zeros(len(is_used), bool)
+    is_known[is_used] = by_category.transform("nunique") > 1
+    return is_known
 
 
 def _rivals(fit: Fit) -> dict[str, FitOptions]:
