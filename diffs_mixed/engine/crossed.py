@@ -92,7 +92,7 @@ class Crossed:
         within = total - explained.T @ explained
         if not self.further:
             none = np.zeros((0, len(total)))
-            return Penalised(self, whitener, none, within, within, float(log_det.sum()))
+            return Penalised(self, whitener, none, none, within, within, float(log_det.sum()))
 
         roots = _block_diagonal(self.further, ratios.further)
         is_fixed = np.concatenate([np.full(f.columns.shape[1], f.is_fixed) for f in self.further])
@@ -102,7 +102,12 @@ class Crossed:
         right = roots.T @ moments - crossing.T @ explained
         solved = solve(right)
         left = within - right.T @ solved
-        return Penalised(self, whitener, roots @ solved, within, left, float(log_det.sum()) + more)
+        more += float(log_det.sum())
+        return Penalised(self, whitener, roots @ solved, solved, within, left, more)
+
+    def by_factor(self, effects: Array) -> list[Array]:
+        sizes = [each.columns.shape[1] for each in self.further]
+        return np.split(effects, np.cumsum(sizes, dtype=int))[:-1]
 
     @cached_property
     def log_det_of_absorbed(self) -> float:
@@ -118,6 +123,7 @@ class Penalised:
     model: Crossed
     _whitener: Array
     effects: Array  # (all further columns, w) that each of G would be given, as a response
+    standardized: Array  # the same before their roots multiply them
     without_further: Array  # (w, w) `products` if the further effects were known
     products: Array  # (w, w) GᵀV⁻¹G
     log_det: float

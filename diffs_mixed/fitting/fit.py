@@ -60,7 +60,7 @@ class SharedEffects:
     """Of other groups, times and shocks, which `problem.data` no longer have."""
 
     root: Array  # (p + Kq, any) of what their errors add to the covariance of β and each α_k
-    df: float  # of that part
+    df: Array  # of each of its square blocks
     deviance: float  # of the whole model
     n_params: int  # variances
     n_absorbed: int  # fixed effects

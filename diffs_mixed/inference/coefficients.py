@@ -162,7 +162,8 @@ class Coefficients:
         if (lag := self.fit.lag_effects) is not None:
             errors = AddedErrors(errors, lag.root)
         if (shared := self.fit.shared_effects) is not None and self.fit.cluster_errors is None:
-            errors = AddedErrors(errors, shared.root, shared.df)
+            for root, df in zip(np.hsplit(shared.root, len(shared.df)), shared.df, strict=True):
+                errors = AddedErrors(errors, root, df)
         return errors
 
     def covariance(self) -> Array:

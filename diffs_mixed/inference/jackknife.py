@@ -52,4 +52,7 @@ def half_panel_bias(fit: Fit, rows: Rows, refit: Callable[[Rows, FitOptions], Fi
         return Coefficients(part).params
 
     halves = map(params, ("first", "second"), np.split(times, [len(times) // 2]))
-    return sum(halves) / 2 - Coefficients(refit(rows, options)).params + fit.lag_correction
+    mean, whole = sum(halves) / 2, Coefficients(refit(rows, options)).params
+    if fit.shared_effects is not None:  # which have taken up a part of the correction
+        return mean - whole + Coefficients(fit).params - whole
+    return mean - whole + fit.lag_correction

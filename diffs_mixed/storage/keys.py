@@ -342,7 +342,7 @@ FIT = Record(
         SharedEffects,
         "there are no other groups, time effects or shocks",
         root=Key("levels/covariance_root", Numbers("coefficients", None)),
-        df=Key("levels/df", NUMBER),
+        df=Key("levels/df", Numbers(None)),
         deviance=Key("levels/deviance", NUMBER),
         n_params=Key("levels/variances", COUNT),
         n_absorbed=Key("levels/absorbed", COUNT),

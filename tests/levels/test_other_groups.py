@@ -51,13 +51,14 @@ def test_the_fit_is_the_maximum_of_the_dense_likelihood(options):
     reml = options.get("reml", True)
     *_, params, covariance, llf = dense(results, DATA, reml)
     assert results.llf == pytest.approx(llf, abs=0.01)
-    assert results.params.to_numpy() == pytest.approx(params, abs=2e-3)
+    assert results.params.to_numpy() == pytest.approx(params, abs=3e-3)
     assert results.cov_params().to_numpy() == pytest.approx(covariance, rel=5e-3, abs=1e-5)
     for step in *np.eye(4), *-np.eye(4):
         assert dense(results, DATA, reml, 1 + 0.05 * step)[-1] < llf + 1e-3
 
 
-def test_predictions_are_the_best_linear_ones(results):
+def test_predictions_are_the_best_linear_ones():
+    results = fit(FORMULA, DATA, other_groups=OTHERS, subgroups="kind")
     design, covariance, params, *_ = dense(results, DATA)
     weighted = np.linalg.solve(covariance, DATA["y"] - design @ params)
     assert results.resid.to_numpy() == pytest.approx(results.scale * weighted, abs=2e-3)

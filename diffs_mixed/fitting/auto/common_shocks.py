@@ -9,6 +9,7 @@ from scipy.special import fdtrc
 from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.levels.joint import Joint, Solved
+from diffs_mixed.fitting.levels.shocks import estimated_shocks
 from diffs_mixed.fitting.plan import Plan
 
 _LEVEL = 0.001
@@ -20,7 +21,7 @@ _LEAST_DOMAINS = 10  # whose means can stand for a shock
 def decide(plan: Plan, solved: Solved) -> Plan:
     joint = solved.joint
     try:
-        rival = replace(joint, shocks=means_by_time(joint))
+        rival = replace(joint, shocks=estimated_shocks(joint))
         with_shocks = rival.solved(solved, 0.1)
     except IdentificationError:
         return plan.choosing("common_shocks", False, "the times or domains are too few to tell")
@@ -29,10 +30,10 @@ def decide(plan: Plan, solved: Solved) -> Plan:
     df, left = rival.n_absorbed - joint.n_absorbed, rival.nobs - len(joint.fit.coefficient_names)
     ratio = (plain / with_shocks.point.rss - 1) * left / df
     if _has_room(joint, rival.shocks) and ratio > _LEAST_RATIO and fdtrc(df, left, ratio) < _LEVEL:
-        reason = f"the domains follow the means by time unequally (F = {ratio:.1f})"
+        reason = f"the domains follow common movements unequally (F = {ratio:.1f})"
         return plan.choosing("common_shocks", True, reason)
     return plan.choosing(
-        "common_shocks", False, "the domains do not clearly follow the means by time unequally"
+        "common_shocks", False, "the domains do not clearly follow common movements unequally"
     )
 
 
@@ -41,26 +42,3 @@ def _has_room(joint: Joint, shocks: Array) -> bool:
     return len(counts) >= _LEAST_DOMAINS and np.median(counts) >= _TIMES_A_LOADING * (
         len(shocks) + 1
     )
-
-
-def means_by_time(joint: Joint) -> Array:
-    """(c, T) orthogonal series that span the means of the fixed columns and the response."""
-    table, basis = joint.table, joint.fit.problem.basis
-    times, at = table.by_time
-    columns = table.design[[*basis.fixed_positions, -1]]
-    # About each domain's own mean, so that domains which come and go pass for no shock.
-    starts = np.cumsum(table.counts) - table.counts
-    columns = columns - (np.add.reduceat(columns, starts, axis=1) / table.counts)[:, table.codes]
-    means = np.array([np.bincount(at, each) for each in columns]) / np.bincount(at)
-    means = (means - means.mean(axis=1, keepdims=True)) / columns.std(axis=1, keepdims=True).clip(
-        1e-300
-    )
-    _, sizes, series = np.linalg.svd(means, full_matrices=False)
-    shocks = series[sizes > 1e-8] * np.sqrt(len(times))
-    if not len(shocks) or np.median(table.counts) <= len(shocks) + 1 + joint.fit.problem.data.q:
-        raise IdentificationError(
-            f"common_shocks=True gives each domain {len(shocks)} loadings, and a typical domain "
-            f"has only {np.median(table.counts):g} times. Use more times or fewer terms, or "
-            "leave it out."
-        )
-    return shocks

@@ -22,7 +22,7 @@ from diffs_mixed.reduce.table import MOST_HELD_VALUES
 
 MOST_VARIANCES = 24  # that are estimated together; a step costs their square
 _STARTING_RATIO = 0.5
-_DEPENDENT = 1e-7  # of a working column's information, beside the absorbed effects
+_DEPENDENT = 1e-7  # of a working column's squares, which the other effects leave
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +89,8 @@ class Joint:
             design = design - np.array(basis.layout.origin)[:, None]
         if (columns := fit.problem.domain_columns) is not None:
             design = np.vstack([design[:-1], columns.values[:, table.codes], design[-1]])
+        if basis.layout.absorbs_intercepts:  # whose slight penalty must not meet a large level
+            design = table.within(design)
         working = self._whitened(basis.transform.T @ design)
         members = fit.labels[table.codes] == np.arange(len(fit.sizes))[:, None, None]
         shared = np.vstack([working[u:-1], *(members * working[:q]), working[-1]])
@@ -188,27 +190,22 @@ class Joint:
         return Solved(self, self._ratios(best), converged)
 
     def _require_determined(self, point: Penalised) -> None:
-        sizes, names = (
-            np.sqrt(np.diag(point.without_further)).clip(1e-300),
-            self.fit.coefficient_names,
-        )
-        pivots = (
-            la.diagonal(
-                la.semidefinite_rows((point.products / sizes / sizes[:, None])[..., None])[0]
-            )[:, 0]
-            ** 2
-        )
-        raw = np.einsum("wn,wn->w", self.model.shared, self.model.shared)
-        for j in np.flatnonzero((pivots < _DEPENDENT) | (sizes**2 < _DEPENDENT**2 * raw)).tolist():
-            if j == len(names) or self.nobs <= len(names):
-                raise IdentificationError(
-                    "The terms and the effects of times or shocks fit the response exactly. Use "
-                    "fewer of them, or more domains and times."
-                )
+        names, sizes = self.fit.coefficient_names, np.linalg.norm(self.model.shared, axis=1)
+        scaled = point.products / np.outer(sizes, sizes).clip(1e-300)
+        values, vectors = np.linalg.eigh(scaled[:-1, :-1])
+        has_rows = self.nobs > len(names)
+        if has_rows and values.min(initial=1) < _DEPENDENT:
+            moves = self.fit.in_user_units(np.diag(1 / sizes[:-1].clip(1e-100)))
+            name = names[np.argmax(np.abs(moves @ vectors[:, 0]) / np.linalg.norm(moves, axis=1))]
             raise IdentificationError(
-                f"The data cannot tell {names[j]} from the effects of times or shocks, or from the "
+                f"The data cannot tell {name} from the effects of times or shocks, or from the "
                 "subgroups' other coefficients. Remove a term that goes by time alone, such as a "
                 "trend, or use fewer subgroups."
+            )
+        if not has_rows or np.linalg.eigvalsh(scaled)[0] < _DEPENDENT:
+            raise IdentificationError(
+                "The terms and the effects of times or shocks fit the response exactly. Use "
+                "fewer of them, or more domains and times."
             )
 
 
@@ -228,14 +225,25 @@ class Solved:
         estimate = self.joint.fit.estimate
         return self.point.deviance(self.joint.nobs, estimate.assumptions.scale, estimate.reml)
 
+    @cached_property
+    def as_if_known(self) -> Array:
+        """The point's products if the effects were a known offset, as the fit takes them."""
+        model, has_intercepts = self.joint.model, self.joint.fit.problem.data.absorbed is not None
+        alone = replace(model, absorbed=model.absorbed[:has_intercepts], further=[])
+        return alone.at(self.ratios._replace(further=[])).products
+
+    @cached_property
+    def contrast(self) -> Array:
+        """The point's, with the fit's correction for a lag, lest the effects keep the bias."""
+        if (lag := self.joint.fit.lag_effects) is None:
+            return self.point.contrast
+        score = self.as_if_known[:-1, :-1] @ lag.correction
+        return self.point.contrast - np.r_[np.linalg.solve(self.point.products[:-1, :-1], score), 0]
+
     def levels(self) -> Levels:
         """With their effects, in the user's units."""
         joint, point, unit = self.joint, self.point, self.joint.fit.problem.basis.unit
-        sizes = [each.columns.shape[1] for each in joint.model.further]
-        effects, groups = (
-            np.split(unit * point.effects @ point.contrast, np.cumsum(sizes, dtype=int)),
-            [],
-        )
+        effects, groups = joint.model.by_factor(unit * point.effects @ self.contrast), []
         for level, (_, labels, mapping), values, root in zip(
             joint.levels.groups, joint._groups, effects, self.ratios.further, strict=False
         ):
@@ -249,7 +257,7 @@ class Solved:
             intercepts = np.zeros(len(times))
             if joint.levels.has_time_effects:
                 intercepts[joint._skipped_times :] = effects[len(groups)]
-            loadings = unit * (point.contrast @ point.own_effects)[1 : 1 + c].T
+            loadings = unit * (self.contrast @ point.own_effects)[1 : 1 + c].T
             domains = joint.fit.problem.domains[: len(loadings) * bool(c)]
             by_time = TimeEffects(
                 times, intercepts, joint.shocks, pd.DataFrame(loadings[: len(domains)], domains)

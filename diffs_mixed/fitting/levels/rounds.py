@@ -13,6 +13,7 @@ from diffs_mixed.exceptions import ConvergenceWarning, OptionError
 from diffs_mixed.fitting.auto import common_shocks
 from diffs_mixed.fitting.fit import Fit, SharedEffects
 from diffs_mixed.fitting.levels.joint import Joint, Solved
+from diffs_mixed.fitting.levels.shocks import estimated_shocks
 from diffs_mixed.fitting.levels.table import read_levels
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reductions
@@ -45,8 +46,8 @@ def fit_with_levels(plan: Plan, fitter: Fitter, tries_shocks: bool) -> tuple[Pla
     if tries_shocks:
         plan = common_shocks.decide(plan, solved)
     if plan.options.common_shocks:
-        solved = replace(joint, shocks=common_shocks.means_by_time(joint)).solved(solved, _ROUGH)
-    before: Array | None = None
+        solved = replace(joint, shocks=estimated_shocks(joint)).solved(solved, _ROUGH)
+    before = pooled.labels
     for turn in range(1, _MOST_ROUNDS + 1):
         spec = replace(plan.spec, levels=solved.levels())
         reductions = Reductions(source.encoded_by(spec))
@@ -55,7 +56,8 @@ def fit_with_levels(plan: Plan, fitter: Fitter, tries_shocks: bool) -> tuple[Pla
         if fit.outliers is not None:  # whose weights the rows now have
             table = read_levels(settled.reduction.rows, spec.levels.columns)
         solved = Joint(fit, spec.levels, table, solved.joint.shocks).solved(solved, _FINE)
-        if turn == _MOST_ROUNDS or (before is not None and _agree(before, fit.labels)):
+        least = 2 if fit.lag_effects is None else 3  # its correction goes by the last estimates
+        if turn >= least and _agree(before, fit.labels):
             break
         before = fit.labels
     return settled, _finished(fit, solved), solved
@@ -82,20 +84,23 @@ def _finished(fit: Fit, solved: Solved) -> Fit:
             and estimate.structure.on_boundary(factor, known.design, smallest)[1]
         )
         estimate = replace(exact, assumptions=estimate.assumptions, singular=singular)
-    alone = replace(
-        joint.model, absorbed=joint.model.absorbed[: data.absorbed is not None], further=[]
-    )
-    given = alone.at(solved.ratios._replace(further=[])).products
-    added = scale * np.linalg.inv(point.products[:-1, :-1]) - estimate.scale * np.linalg.inv(
-        given[:-1, :-1]
-    )
-    widths = [each.width for each in joint.model.further if not each.is_fixed]
-    sizes = [
-        each.columns.shape[1] // each.width for each in joint.model.further if not each.is_fixed
-    ]
+    inverse = np.linalg.inv(point.products[:-1, :-1])
+    added = scale * inverse - estimate.scale * np.linalg.inv(solved.as_if_known[:-1, :-1])
+    if (lag := fit.lag_effects) is not None:
+        root = inverse @ solved.as_if_known[:-1, :-1] @ lag.root
+        fit = replace(fit, lag_effects=replace(lag, root=root))
+    # Each random factor has its own share of that, and degrees of freedom from its own groups.
+    parts, df, widths = [], [], []
+    for each, effects in zip(
+        joint.model.further, joint.model.by_factor(point.standardized[:, :-1]), strict=True
+    ):
+        if not each.is_fixed:
+            parts.append(scale * inverse @ effects.T @ effects @ inverse)
+            df.append(max(len(effects) // each.width - 2, 1))
+            widths.append(each.width)
     shared = SharedEffects(
-        root=la.root_of(added),
-        df=float(max(min(sizes) - 2, 1) if sizes else joint.nobs),
+        root=np.hstack([*map(la.root_of, [*parts, added - sum(parts)])]),
+        df=np.array([*df, joint.nobs], float),
         deviance=deviance - 2 * joint.n_absorbed * np.log(fit.problem.basis.unit),
         n_params=sum(width * (width + 1) // 2 for width in widths),
         n_absorbed=joint.n_absorbed,

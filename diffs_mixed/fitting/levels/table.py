@@ -34,6 +34,11 @@ class LevelTable:
         """The distinct times, and each row's position among them."""
         return np.unique(self.times, return_inverse=True)
 
+    def within(self, columns: Array) -> Array:
+        """(c, n) less each domain's means."""
+        sums = np.add.reduceat(columns, np.cumsum(self.counts) - self.counts, axis=1)
+        return columns - (sums / self.counts)[:, self.codes]
+
     def coded(self, column: Any, role: str) -> tuple[Array, pd.Index]:
         """Each row's position among the sorted labels of a column."""
         codes, labels = merged(*factorize(decoded(self.labels[column]), str(column)), str(column))
