@@ -43,6 +43,7 @@ DATA = TRUTH.data.assign(
 )
 NEW = DATA.groupby("domain").head(2).assign(domain=lambda d: d["domain"] + 100)
 PLAIN = TRUTH.formula
+PANEL = {"time": "t", "domain_effects": True}
 CASES = {
     "default": (PLAIN, {}),
     "transforms": ("y ~ bs(x1, df=4) + np.log(size) + kind | center(z1)", {"weights": "w"}),
@@ -67,6 +68,8 @@ CASES = {
     "first rows": ("y ~ lag(y) + x1 + x2 | z1", {"time": "t"}),
     "corrected lag": ("y ~ lag(y) + x1 + x2 | z1", {"time": "t", "domain_effects": True}),
     "slips in a lag": ("y ~ lag(y) + x1 | z1", {"time": "t", "robust": True, "data": DATA.drop(5)}),
+    "other groups": (PLAIN, {"other_groups": {"region": "z1"}, "clusters": "t"}),
+    "shocks": ("y ~ 1 | z1", {**PANEL, "time_effects": True, "common_shocks": True}),
     "updated": (PLAIN, {"time": "t", "na_values": {"x1": [-99]}}),
     "updated under AR(1)": ("I(y + 5 * np.sin(t / 2)) ~ x1 + x2 | z1", {"time": "t"}),
     "lone": (PLAIN, {"data": DATA[11:], "domain_effects": True}),

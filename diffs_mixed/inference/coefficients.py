@@ -122,13 +122,17 @@ class Coefficients:
 
     def roots_of(self, mapping: Array) -> Roots:
         """For the coefficients `mapping @ (α_k, β)` of the working ones."""
-        solution = self.fit.estimate.solution
-        if self.fit.cluster_errors is not None:
-            solution = replace(solution, joint_root=self._cluster_root)
-        roots = Roots.of(solution, self.fit.estimate.scale, mapping)
+        roots = self.given_roots(mapping)
         if isinstance(self.errors, AddedErrors):
             return self.errors.widened(roots, mapping)
         return self.errors.widened(roots) if isinstance(self.errors, WrongLabels) else roots
+
+    def given_roots(self, mapping: Array) -> Roots:
+        """Likewise, in the coordinates of `given_labels`."""
+        solution = self.fit.estimate.solution
+        if self.fit.cluster_errors is not None:
+            solution = replace(solution, joint_root=self._cluster_root)
+        return Roots.of(solution, self.fit.estimate.scale, mapping)
 
     @cached_property
     def _cluster_root(self) -> Array:

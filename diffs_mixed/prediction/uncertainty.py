@@ -10,7 +10,6 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.prior import as_terms
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.coefficients import Coefficients
-from diffs_mixed.inference.whitened import Roots
 from diffs_mixed.prediction.placement import Placement
 
 
@@ -42,19 +41,23 @@ class Covariances(NamedTuple):
         q, p, alpha = fit.problem.data.q, fit.problem.data.p, fit.estimate.solution.alpha
         roots, shares = coefficients.roots_of(np.eye(q + p)), fit.population_shares
         # What wrong labels take from one subgroup they give to another, so means are as without.
-        plain = Roots.of(fit.estimate.solution, fit.estimate.scale, np.eye(q + p))
+        plain = coefficients.given_roots(np.eye(q + p))
         given = coefficients.given_labels.middle
         averaging = np.zeros((q + p, p + alpha.size))
         averaging[:q, p:], averaging[q:, :p] = np.kron(shares, np.eye(q)), np.eye(p)
-        population = given.between(plain.contrasts(averaging))
+        added = np.zeros((averaging.shape[1],) * 2)
+        if fit.shared_effects is not None and fit.cluster_errors is None:
+            added = fit.shared_effects.root @ fit.shared_effects.root.T
+        population = given.between(plain.contrasts(averaging)) + averaging @ added @ averaging.T
         # The shares are those of a sample of domains.
         gaps = alpha - shares @ alpha
         population[:q, :q] += gaps.T * shares @ gaps / len(fit.labels)
         prior, joint, root = fit.grouping.prior, None, fit.estimate.solution.joint_root
         if prior is not None:
             logits = np.vstack(list(prior.root))
-            joint = block_diag(given.dense(plain), logits @ logits.T)
-            if root is not None:  # the shares' errors make up for much of those of the α
+            joint = block_diag(given.dense(plain) + added, logits @ logits.T)
+            if root is not None and fit.cluster_errors is None:
+                # The shares' errors make up for much of those of the α
                 joint = np.vstack([root, logits]) @ np.vstack([root, logits]).T
         return cls(middle.by_subgroup(roots), population, joint)
 

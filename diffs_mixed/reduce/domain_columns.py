@@ -129,6 +129,11 @@ def intercept_rows(basis: Basis, data: Reduced) -> Array:
     """(u, M) the column of ones, as `data.rows` would have it."""
     at = intercept_at(basis.layout)
     assert at is not None
+    return local_rows(basis, data, at)
+
+
+def local_rows(basis: Basis, data: Reduced, at: int) -> Array:
+    """(u, M) one of the user's local columns, likewise."""
     return _in_working(basis, [at])[: data.u, 0] @ data.rows[:, : data.u]
 
 

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 
 from diffs_mixed.base.parallel import tuned_numpy
@@ -201,15 +202,7 @@ def _family_parameters(findings: Findings, spec: Encoding) -> list[Section]:
 
 def _variances(findings: Findings, spec: Encoding) -> Section:
     estimate, psi = findings.fit.estimate, findings.cov_re.to_numpy()
-    deviations = np.sqrt(np.diag(psi))
-    correlations = psi / np.where(psi != 0, np.outer(deviations, deviations), np.nan)
-    correlated = np.count_nonzero(np.tril(psi, -1)) > 0
-    across = len(psi) - 1 if correlated and len(psi) <= _MOST_CORRELATIONS else 0
-    rows = []
-    for i, name in enumerate(findings.fit.problem.basis.layout.random):
-        below = [f"{c:.2f}".replace("nan", "-") for c in correlations[i, : min(i, across)]]
-        blanks = [""] * (across - len(below))
-        rows.append([f"  {name}", figure(psi[i, i]), figure(deviations[i]), *below, *blanks])
+    rows, across = _covariance_rows(findings.cov_re)
     if _has_residual(findings.fit):
         scale = findings.scale
         rows.append(["  Residual", figure(scale), figure(scale**0.5), *[""] * across])
@@ -226,12 +219,26 @@ def _variances(findings: Findings, spec: Encoding) -> Section:
     return Section("" if shared else "Averaged over the domains:", header, rows)
 
 
+def _covariance_rows(cov_re: pd.DataFrame) -> tuple[list[list[str]], int]:
+    """And the number of their columns of correlations."""
+    psi = cov_re.to_numpy()
+    deviations = np.sqrt(np.diag(psi))
+    correlations = psi / np.where(psi != 0, np.outer(deviations, deviations), np.nan)
+    correlated = np.count_nonzero(np.tril(psi, -1)) > 0
+    across = len(psi) - 1 if correlated and len(psi) <= _MOST_CORRELATIONS else 0
+    rows = []
+    for i, name in enumerate(cov_re.index):
+        below = [f"{c:.2f}".replace("nan", "-") for c in correlations[i, : min(i, across)]]
+        blanks = [""] * (across - len(below))
+        rows.append([f"  {name}", figure(psi[i, i]), figure(deviations[i]), *below, *blanks])
+    return rows, across
+
+
 def _other_variances(level: OtherGroups) -> Section:
     assert level.effects is not None
-    variances = zip(level.cov_re.index, np.diag(level.cov_re), strict=True)
-    rows = [[f"  {name}", figure(value), figure(value**0.5)] for name, value in variances]
+    rows, across = _covariance_rows(level.cov_re)
     title = f"{shorten(str(level.column), 24)}, {counted(len(level.effects), 'group')}"
-    return Section("", [title, "variance", "std dev"], rows)
+    return Section("", [title, "variance", "std dev", *["corr", *[""] * across][:across]], rows)
 
 
 def _on_variances(findings: Findings) -> Iterator[str]:

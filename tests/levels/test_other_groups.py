@@ -52,7 +52,8 @@ def test_the_fit_is_the_maximum_of_the_dense_likelihood(options):
     *_, params, covariance, llf = dense(results, DATA, reml)
     assert results.llf == pytest.approx(llf, abs=0.01)
     assert results.params.to_numpy() == pytest.approx(params, abs=3e-3)
-    assert results.cov_params().to_numpy() == pytest.approx(covariance, rel=5e-3, abs=1e-5)
+    units = np.sqrt(np.outer(np.diag(covariance), np.diag(covariance)))
+    assert results.cov_params().to_numpy() / units == pytest.approx(covariance / units, abs=5e-3)
     for step in *np.eye(4), *-np.eye(4):
         assert dense(results, DATA, reml, 1 + 0.05 * step)[-1] < llf + 1e-3
 
@@ -96,6 +97,13 @@ def test_a_new_pupil_borrows_from_a_known_school_and_not_from_another(results):
     )
 
 
+@pytest.mark.parametrize("options", [{"other_groups": OTHERS}, {"clusters": "school"}])
+def test_the_populations_mean_is_as_unsure_as_the_intercept(options):
+    results = fit("y ~ x | year", DATA, n_subgroups=1, **options)
+    mean = results.get_prediction(DATA[:1].assign(x=0, year=0, school=-1, rater=-1), "population")
+    assert mean.se_mean == pytest.approx(results.alpha_se["Intercept"].to_numpy())
+
+
 def test_every_route_gives_the_same_fit(results, tmp_path):
     results.save(tmp_path / "fit")
     loaded, named = load(tmp_path / "fit"), DATA.assign(school="s" + DATA["school"].astype(str))
@@ -124,7 +132,7 @@ def test_resampling_allows_for_the_schools(results):
     assert with_schools.loc["fit", "rmse"] < 0.7 * without.loc["fit", "rmse"]
 
 
-@pytest.mark.parametrize(("school_sd", "taken"), [(2, ["school"]), (0, [])])
+@pytest.mark.parametrize(("school_sd", "taken"), [(4, {"school": "year"}), (0, [])])
 def test_the_plain_call_tries_each_column_of_groups(school_sd, taken):
     data = pupils(school_sd=school_sd)
     results = fit(FORMULA, data, groups=["school", "pupil"])

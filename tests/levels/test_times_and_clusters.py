@@ -16,9 +16,9 @@ UNBALANCED = states((-1, 1)).sample(frac=0.8, random_state=0).assign(w=lambda d:
 def test_time_effects_are_dummies(weights):
     results = fit("y ~ 1 | x | 0", UNBALANCED, subgroups="kind", weights=weights, **PANEL)
     peer = smf.wls(
-        "y ~ C(domain) + C(year) + I(x * (1 - kind)) + I(x * kind)",
+        "y ~ C(domain) + C(year) + C(kind):x",
         UNBALANCED,
-        UNBALANCED["w"] if weights else 1.0,
+        weights=UNBALANCED["w"] if weights else 1.0,
     ).fit()
     assert results.params.to_numpy() == pytest.approx(peer.params[-2:].to_numpy())
     assert results.bse.to_numpy() == pytest.approx(peer.bse[-2:].to_numpy())

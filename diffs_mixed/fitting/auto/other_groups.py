@@ -1,6 +1,7 @@
 """other_groups=None: a column of groups=[a, b] is a level if its domains clearly go together."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,34 +12,53 @@ from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.levels import OtherGroups
 from diffs_mixed.fitting.plan import Plan
-from diffs_mixed.reduce.domain_columns import intercept_at, intercept_rows
+from diffs_mixed.reduce.domain_columns import intercept_at, intercept_rows, local_rows
 
 _LEVEL = 0.01
+_MOST_SLOPES = 2
 _LEAST_GROUPS = 6  # fewer are kinds, such as the sexes, and no sample from a population
 
 
 def decide(plan: Plan) -> Plan:
-    levels, reduction = plan.spec.levels, plan.reduction
+    levels, domains = plan.spec.levels, plan.reduction.rows.domains
     if intercept_at(plan.spec.layout) is None:
         return plan
-    ones, domains = intercept_rows(reduction.basis, reduction.data), reduction.rows.domains
-    means = la.dot(ones, reduction.data.rows[:, -1]) / la.dot(ones, ones)
-    taken = [name for name in levels.tried if _go_together(means, domains.get_level_values(name))]
-    if not taken:
+    own, groups = _own_residuals(plan), []
+    for name in levels.tried:
+        alike = [term for term in own if _go_together(own[term], domains.get_level_values(name))]
+        if alike:
+            slopes = [term for term in alike if term != plan.spec.layout.constant]
+            groups.append(OtherGroups(name, tuple(slopes[:_MOST_SLOPES])))
+    if not groups:
         reason = f"the domains of one {listed(levels.tried)} are not clearly alike"
         return plan.choosing("other_groups", [], reason)
-    plan = plan.choosing(
-        "other_groups", taken, f"the domains of one {listed(taken)} are clearly alike"
-    )
-    return replace(
-        plan, spec=replace(plan.spec, levels=replace(levels, groups=(*map(OtherGroups, taken),)))
-    )
+    terms = {level.column: " + ".join(level.terms) or "1" for level in groups}
+    value = terms if any(level.terms for level in groups) else [*terms]
+    reason = f"the domains of one {listed([*terms])} are clearly alike"
+    plan = plan.choosing("other_groups", value, reason)
+    return replace(plan, spec=replace(plan.spec, levels=replace(levels, groups=tuple(groups))))
+
+
+def _own_residuals(plan: Plan) -> dict[Any, Array]:
+    """(M,) each domain's level about the pooled fit, and its slope in each random column that is
+    a term by itself. NaN where that does not vary."""
+    basis, data, layout = plan.reduction.basis, plan.reduction.data, plan.spec.layout
+    ones, residuals = intercept_rows(basis, data), data.rows[:, -1]
+    own = {layout.constant: la.dot(ones, residuals) / la.dot(ones, ones)}
+    for name in (name for name in layout.random if name not in own and "[" not in name):
+        column = local_rows(basis, data, layout.local.index(name))
+        within = column - ones * la.dot(ones, column) / la.dot(ones, ones)
+        squares = la.dot(within, within)
+        varies = squares > 1e-12 * la.dot(column, column)
+        own[name] = la.dot(within, residuals) / np.where(varies, squares, np.nan)
+    return own
 
 
 def _go_together(means: Array, labels: pd.Index) -> bool:
-    """By an analysis of variance of the domains' mean residuals about the pooled fit."""
+    """By an analysis of variance of the domains' `means`."""
+    means, labels = means[~np.isnan(means)], labels[~np.isnan(means)]
     codes = pd.factorize(labels)[0]
-    sizes, spare = np.bincount(codes), len(codes) - codes.max() - 1
+    sizes, spare = np.bincount(codes), len(codes) - codes.max(initial=0) - 1
     if len(sizes) < _LEAST_GROUPS or spare < _LEAST_GROUPS:
         return False
     fitted = (np.bincount(codes, means) / sizes)[codes]

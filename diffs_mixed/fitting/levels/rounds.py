@@ -56,7 +56,8 @@ def fit_with_levels(plan: Plan, fitter: Fitter, tries_shocks: bool) -> tuple[Pla
         if fit.outliers is not None:  # whose weights the rows now have
             table = read_levels(settled.reduction.rows, spec.levels.columns)
         solved = Joint(fit, spec.levels, table, solved.joint.shocks).solved(solved, _FINE)
-        least = 2 if fit.lag_effects is None else 3  # its correction goes by the last estimates
+        # What the fit has learned from the response itself takes a round more to settle.
+        least = 3 if fit.lag_effects or fit.serial or fit.outliers else 2
         if turn >= least and _agree(before, fit.labels):
             break
         before = fit.labels
