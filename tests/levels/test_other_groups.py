@@ -80,6 +80,13 @@ def test_schools_do_not_pass_for_kinds_of_pupil(results):
     assert fit("y ~ x | year", data, other_groups="school").n_subgroups == 1
 
 
+def test_labels_in_doubt_leave_the_pupils_their_variance():
+    data = pupils(n_schools=40, each=4, gap=1.5)
+    found = fit("y ~ x | year", data, other_groups="school", n_subgroups=2)
+    given = fit("y ~ x | year", data, other_groups="school", subgroups="kind")
+    assert found.cov_re.iloc[0, 0] == pytest.approx(given.cov_re.iloc[0, 0], rel=0.05)
+
+
 def test_a_school_covariate_has_the_schools_degrees_of_freedom(results):
     assert 8 < results.satterthwaite_df["private"] < 14 < 100 < results.satterthwaite_df["x"]
 

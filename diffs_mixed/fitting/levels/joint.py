@@ -128,7 +128,7 @@ class Joint:
     def estimates_psi(self) -> bool:
         """Whether the fit's own estimate is plain GLS, whose variances these may replace."""
         fit = self.fit
-        is_plain = fit.grouping.doubt is None and fit.lag_effects is None
+        is_plain = fit.lag_effects is None or not fit.lag_effects.correction.any()
         size = fit.estimate.structure.n_params(fit.estimate.assumptions.r)
         size += sum(each.width * (each.width + 1) // 2 for each in self.model.further)
         return is_plain and fit.estimate.variances.sharing == SHARED and size <= MOST_VARIANCES

@@ -71,22 +71,31 @@ def _agree(before: Array, labels: Array) -> bool:
     return bool(kept >= (1 - _SETTLED) * len(labels))
 
 
+def _with_joint_variances(fit: Fit, solved: Solved) -> reml.Estimate:
+    """The fit's own are too low, as the effects that it held have taken up a part of them."""
+    own, data, doubt = fit.estimate, fit.problem.data, fit.grouping.doubt
+    assumed, factor, scale = own.assumptions, solved.ratios.domains[..., 0], solved.deviance[1]
+    psi, counted = scale * factor @ factor.T, (data, fit.labels)
+    if doubt is not None:  # what it adds to the variances is kept
+        sure = reml.estimate(*counted, assumed, own.structure, own.reml)
+        soft, hard = (each.variances.roots[0] for each in (own, sure))
+        root = la.root_of(psi + soft @ soft.T - hard @ hard.T)
+        psi, scale = root @ root.T, scale * own.scale / sure.scale
+        counted = doubt.completed(data, fit.labels, False)
+    known = replace(assumed, psi=psi if assumed.psi is None else assumed.psi, scale=scale)
+    exact = reml.estimate(*counted, known, own.structure, own.reml)
+    smallest = covariance.NEGLIGIBLE_SD * np.sqrt(data.n_domains / data.nobs)
+    singular = assumed.psi is None and own.structure.on_boundary(factor, known.design, smallest)[1]
+    return replace(exact, labels=fit.labels, assumptions=assumed, singular=singular)
+
+
 def _finished(fit: Fit, solved: Solved) -> Fit:
     """With the joint model's variances and likelihood, and what the effects add to the errors."""
     joint, point, (deviance, scale) = solved.joint, solved.point, solved.deviance
-    estimate, data = fit.estimate, fit.problem.data
-    if joint.estimates_psi:
-        factor = solved.ratios.domains[..., 0]
-        known = replace(estimate.assumptions, psi=scale * factor @ factor.T, scale=scale)
-        exact = reml.estimate(data, fit.labels, known, estimate.structure, estimate.reml)
-        smallest = covariance.NEGLIGIBLE_SD * np.sqrt(data.n_domains / data.nobs)
-        singular = (
-            estimate.assumptions.psi is None
-            and estimate.structure.on_boundary(factor, known.design, smallest)[1]
-        )
-        estimate = replace(exact, assumptions=estimate.assumptions, singular=singular)
+    estimate = _with_joint_variances(fit, solved) if joint.estimates_psi else fit.estimate
     inverse = np.linalg.inv(point.products[:-1, :-1])
-    added = scale * inverse - estimate.scale * np.linalg.inv(solved.as_if_known[:-1, :-1])
+    given_scale = scale if joint.estimates_psi else estimate.scale
+    added = scale * inverse - given_scale * np.linalg.inv(solved.as_if_known[:-1, :-1])
     if (lag := fit.lag_effects) is not None:
         root = inverse @ solved.as_if_known[:-1, :-1] @ lag.root
         fit = replace(fit, lag_effects=replace(lag, root=root))
