@@ -136,11 +136,12 @@ class MixedTransferModel:
         Parameters
         ----------
         family : str, default "auto"
-            ``"gaussian"``, ``"binomial"``, ``"poisson"``, ``"negative-binomial"``,
-            ``"zero-inflated-poisson"``, ``"ordinal"`` or ``"censored"``; or the statsmodels family
-            of that name. ``"auto"`` leaves the Gaussian only where it would mislead.
+            ``"gaussian"``, ``"binomial"``, ``"beta-binomial"``, ``"poisson"``,
+            ``"negative-binomial"``, ``"zero-inflated-poisson"``, ``"ordinal"`` or ``"censored"``;
+            or the statsmodels family of that name. ``"auto"`` leaves the Gaussian only where it
+            would mislead.
         link : str, optional
-            ``"logit"``, the default, or ``"probit"`` for a binomial or ordinal response.
+            ``"logit"``, the default, or ``"probit"`` for a binomial, beta-binomial or ordinal one.
         limits : tuple, optional
             ``(lower, upper)`` of a censored response, with None for an open side. By default, the
             ends at which its values pile up.

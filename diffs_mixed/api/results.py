@@ -314,7 +314,7 @@ class MixedTransferResults(LikelihoodModelResults):
 
     @property
     def family_params(self) -> pd.Series:
-        """The negative binomial's ``theta``, or the ``zero_share`` of a zero-inflated count."""
+        """A negative or beta binomial's ``theta``, or a zero-inflated count's ``zero_share``."""
         return self._findings.family_table["estimate"].rename(None)
 
     @property

@@ -32,6 +32,7 @@ AUTOMATIC: dict[str, Any] = {
 FAMILY_LINKS = {
     "gaussian": ("identity",),
     "binomial": ("logit", "probit"),
+    "beta-binomial": ("logit", "probit"),
     "poisson": ("log",),
     "negative-binomial": ("log",),
     "zero-inflated-poisson": ("log",),

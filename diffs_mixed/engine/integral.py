@@ -54,7 +54,7 @@ class Integral:
         else:
             self.effects = bend(self._z)[0]
             eta = eta + np.einsum("jn,jqn->qn", self._loadings, rows.by_row(self.effects))
-        self._terms = family.terms(rows.y, eta, own, in_own)
+        self._terms = family.among(rows.trials).terms(rows.y, eta, own, in_own)
         joint = rows.sums(self._terms.log_density)
         joint -= np.einsum("rqm,rqm->qm", self._z, self._z) / 2
         joint += (rule.log_weights + (rule.nodes**2).sum(axis=1) / 2)[:, None]
@@ -134,7 +134,7 @@ def _mode(
     r, m = len(loadings), len(rows.counts)
     if not r:
         return np.zeros((0, m)), np.zeros((0, 0, m))
-    products = loadings[:, None] * loadings
+    family, products = family.among(rows.trials), loadings[:, None] * loadings
     sizes = rows.sums(products) / rows.sums(np.ones(len(eta))).clip(1)
     best, step, height = np.zeros((r, m)), np.zeros((r, m)), np.full(m, -np.inf)
     inverse = np.zeros((r, r, m))

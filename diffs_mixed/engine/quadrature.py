@@ -143,7 +143,8 @@ class Quadrature:
         weights, steps = np.empty((2, len(eta)))
         for k in np.unique(labels).tolist():
             at = np.flatnonzero(rows.by_row(labels == k))
-            terms = self.family.terms(rows.y[at], eta[at], self.own(params, k))
+            family = self.family.among(rows.trials_at(at))
+            terms = family.terms(rows.y[at], eta[at], self.own(params, k))
             scale = params.scales[k] * self.unit**2
             slope, curvature = terms.scores[0] * scale, -terms.hessian[0][0] * scale
             # A surprising row can have no curvature, and would then have no finite step.
@@ -158,8 +159,8 @@ class Quadrature:
         eta, rows, parts = self._eta(params, labels, effects), self.rows, []
         for k in range(params.count):
             at = np.flatnonzero(rows.by_row(labels == k))
-            own = self.own(params, k)
-            origins, y, frequency = self.family.draw_repeated(eta[at], rows.frequency[at], own, rng)
+            family, own = self.family.among(rows.trials_at(at)), self.own(params, k)
+            origins, y, frequency = family.draw_repeated(eta[at], rows.frequency[at], own, rng)
             parts.append((at[origins], y, frequency))
         origins, y, frequency = map(np.concatenate, zip(*parts, strict=True))
         drawn = replace(rows.at(origins, rows.counts), y=y, frequency=frequency)

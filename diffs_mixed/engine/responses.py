@@ -18,6 +18,7 @@ class Responses:
     y: Array  # (n,)
     frequency: Array  # (n,) how many rows or trials each stands for
     counts: Array  # (M,) of these rows, at least one
+    trials: Array | None = None  # (n,) if `y` is a share of successes among them
 
     @cached_property
     def edges(self) -> Array:
@@ -60,7 +61,21 @@ class Responses:
 
     def at(self, rows: slice | Array, counts: Array) -> "Responses":
         design = self.design[:, rows] if isinstance(rows, slice) else self.design.take(rows, axis=1)
-        return Responses(design, self.offset[rows], self.y[rows], self.frequency[rows], counts)
+        offset, y, frequency = self.offset[rows], self.y[rows], self.frequency[rows]
+        return Responses(design, offset, y, frequency, counts, self.trials_at(rows))
+
+    def trials_at(self, rows: slice | Array) -> Array | None:
+        return None if self.trials is None else self.trials[rows]
+
+    def by_trial(self) -> "Responses":
+        """With each total of trials as two rows: its failures and its successes."""
+        if self.trials is None:
+            return self
+        successes = np.rint(self.y * self.trials)
+        frequency = np.c_[self.trials - successes, successes] * self.frequency[:, None]
+        at, y = np.nonzero(np.c_[self.y < 1, self.y > 0])
+        rows = replace(self.at(at, self.counts), y=1.0 * y, frequency=frequency[at, y], trials=None)
+        return rows.collapsed(self.by_row(np.arange(len(self.counts)))[at])
 
     def collapsed(self, codes: Array | None = None) -> "Responses":
         """With equal rows of a domain as one, in an order that the data's own does not affect.
@@ -68,7 +83,12 @@ class Responses:
         `codes` (n,) are the rows' domains, if they do not yet stand domain by domain.
         """
         codes = self.by_row(np.arange(len(self.counts))) if codes is None else codes
-        columns = [*self.design, self.offset, self.y]
+        columns = [
+            *self.design,
+            self.offset,
+            self.y,
+            *([] if self.trials is None else [self.trials]),
+        ]
         mixed = np.zeros(len(codes))
         for j, column in enumerate(columns, start=1):
             mixed += np.cos(j) * column

@@ -7,6 +7,7 @@ from scipy.linalg import solve_triangular
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.engine.families.binomial import Binomial
 from diffs_mixed.engine.families.poisson import Poisson
 from diffs_mixed.engine.reduced import Reduced, total_products
 from diffs_mixed.exceptions import OptionError
@@ -104,8 +105,11 @@ def _chosen_alone(full: Fit, restricted: Fit) -> str:
 
 def _of_families(full: Fit, restricted: Fit) -> str | None:
     larger, smaller = (fit.generalized and fit.generalized.family for fit in (full, restricted))
-    is_poisson = type(smaller) is Poisson and isinstance(larger, Poisson)
-    if larger != smaller and not is_poisson:
+    is_within = any(
+        type(smaller) is kind and isinstance(larger, kind) and larger.link == smaller.link
+        for kind in (Binomial, Poisson)
+    )
+    if larger != smaller and not is_within:
         return "their families, links or limits differ. Give both the same family=."
     return None
 

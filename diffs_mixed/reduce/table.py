@@ -1,7 +1,7 @@
 """The distinct rows that a family other than the Gaussian needs, and their working response."""
 
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
@@ -24,15 +24,21 @@ _MOST_VALUES = MOST_SUMMARY_VALUES // 8  # since the fit makes several copies
 class ResponseTable:
     """In the user's units. It adds over partitions."""
 
-    rows: Responses  # where there are trials, as successes and failures
+    totals: Responses  # where there are trials, as shares of them
     domains: pd.Index
     row_counts: Array  # (M,) as the user counts them
     log_orders: float  # of the ways in which the trials' successes could have come
 
+    @cached_property
+    def rows(self) -> Responses:
+        """Where there are trials, as successes and failures."""
+        return self.totals.by_trial()
+
     def __add__(self, other: "ResponseTable") -> "ResponseTable":
         codes, domains = self.domains.append(other.domains).factorize()
-        parts = self.rows, other.rows
-        fields = ("design", "offset", "y", "frequency", "counts")
+        parts = self.totals, other.totals
+        fields: tuple[str, ...] = ("design", "offset", "y", "frequency", "counts")
+        fields += ("trials",) * (self.totals.trials is not None)
         rows = Responses(*(np.concatenate([getattr(p, f) for p in parts], axis=-1) for f in fields))
         if rows.design.size > _MOST_VALUES:
             raise LimitError(
@@ -52,7 +58,7 @@ def read_table(source: Rows) -> ResponseTable:
         return table
     order = table.domains.get_indexer(source.domains)
     return ResponseTable(
-        table.rows.of(order), source.domains, table.row_counts[order], table.log_orders
+        table.totals.of(order), source.domains, table.row_counts[order], table.log_orders
     )
 
 
@@ -68,10 +74,8 @@ def _of_part(part: MemoryRows) -> ResponseTable:
         log_orders = float(
             (gammaln(y + failures + 1) - gammaln(y + 1) - gammaln(failures + 1)).sum()
         )
-        frequency = np.c_[failures, y]
-        at, success = np.nonzero(np.c_[(failures > 0) | (y == 0), y > 0])
-        rows = replace(rows.at(at, counts), y=1.0 * success, frequency=frequency[at, success])
-        codes = codes[at]
+        trials = y + failures
+        rows = replace(rows, y=y / trials.clip(1), frequency=1.0 * (trials > 0), trials=trials)
     return ResponseTable(rows.collapsed(codes), part.domains, counts, log_orders)
 
 

@@ -52,7 +52,7 @@ def family_lines(fit: Fit, spec: Encoding) -> list[str]:
     family, name = fit.generalized.family, spec.layout.response
     why = "".join(f", as {choice.reason}" for choice in fit.choices if choice.name == "family")
     odds = "log odds" if family.link == "logit" else "probits"
-    if family.name == "binomial":
+    if spec.trials or family.name == "binomial":
         success = "a success" if spec.trials else f"{name} = {level_names(spec, family)[1]}"
         scale = f"{odds} of {success}"
     elif family.levels:

@@ -45,7 +45,7 @@ class Summits:
 
 def sampled(domains: Quadrature, most: int) -> Array:
     """Domains in an order that their names do not affect, spread evenly over their responses."""
-    rows = domains.rows
+    rows = domains.rows.by_trial()  # so that families that are compared get the same domains
     mixed = np.cos(np.arange(1, len(rows.design) + 1)) @ rows.design
     sizes = rows.sums(np.ones(len(rows.y)))
     keys = rows.sums(np.sin(mixed + rows.y)).round(6), sizes, rows.sums(rows.y) / sizes.clip(1)

@@ -1,6 +1,7 @@
 """The families of responses other than the Gaussian. A new one is a file and an entry here."""
 
 from diffs_mixed.engine.families.base import Family
+from diffs_mixed.engine.families.beta_binomial import BetaBinomial
 from diffs_mixed.engine.families.binomial import Binomial
 from diffs_mixed.engine.families.censored import Censored
 from diffs_mixed.engine.families.negative_binomial import NegativeBinomial
@@ -10,5 +11,13 @@ from diffs_mixed.engine.families.zero_inflated import ZeroInflatedPoisson
 
 FAMILIES: dict[str, type[Family]] = {
     family.name: family
-    for family in (Binomial, Poisson, NegativeBinomial, ZeroInflatedPoisson, Ordinal, Censored)
+    for family in (
+        Binomial,
+        BetaBinomial,
+        Poisson,
+        NegativeBinomial,
+        ZeroInflatedPoisson,
+        Ordinal,
+        Censored,
+    )
 }

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -34,6 +34,11 @@ class Family(ABC):
     has_scale: ClassVar[bool] = False  # whether `own` is log σ²
     n_held: ClassVar[int] = 0  # of the first of `own`, which are not estimated
     is_discrete: ClassVar[bool] = True
+    takes_totals: ClassVar[bool] = False  # whether a row's trials stay together
+
+    def among(self, trials: Array | None) -> Self:
+        """For responses that are the shares of successes among so many trials (n,)."""
+        return self
 
     @abstractmethod
     def terms(self, y: Array, eta: Array, own: Array, in_own: bool = False) -> Terms:

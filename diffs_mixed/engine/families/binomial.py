@@ -1,8 +1,10 @@
 """Yes or no. A total of trials comes as two rows: its successes and its failures."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
+from scipy.special import bdtr
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.families.base import Family, Terms
@@ -11,7 +13,12 @@ from diffs_mixed.engine.families.links import LINKS
 
 @dataclass(frozen=True)
 class Binomial(Family):
+    trials: Array | float = 1.0  # see `among`; only `variance` and `cdf` heed them here
+
     name = "binomial"
+
+    def among(self, trials: Array | None) -> Self:
+        return self if trials is None else replace(self, trials=trials.clip(1))
 
     def terms(self, y: Array, eta: Array, own: Array, in_own: bool = False) -> Terms:
         signs = 2 * y - 1
@@ -30,9 +37,12 @@ class Binomial(Family):
         return LINKS[self.link].cdf(eta)
 
     def variance(self, eta: Array, own: Array) -> Array:
-        return self.mean(eta, own) * self.mean(-eta, own)
+        return self.mean(eta, own) * self.mean(-eta, own) / self.trials
 
     def cdf(self, y: Array, eta: Array, own: Array) -> Array:
+        if np.ndim(self.trials):
+            trials = np.asarray(self.trials, np.int64)
+            return bdtr(np.rint(y * trials), trials, self.mean(eta, own))
         return np.where(y < 1, self.mean(-eta, own), 1.0)
 
     def draw(self, eta: Array, own: Array, rng: np.random.Generator) -> Array:

@@ -15,7 +15,7 @@ from diffs_mixed.engine.families.poisson import Poisson
 _LARGEST_THETA = 1e6  # beyond, differences of the gamma function lose their digits
 
 
-def _theta(own: Array) -> float:
+def theta_of(own: Array) -> float:
     return float(1 / (own[0] ** 2 + 1 / _LARGEST_THETA))
 
 
@@ -24,7 +24,7 @@ class NegativeBinomial(Poisson):
     name = "negative-binomial"
 
     def terms(self, y: Array, eta: Array, own: Array, in_own: bool = False) -> Terms:
-        theta = _theta(own)
+        theta = theta_of(own)
         log_odds = (eta - np.log(theta)).clip(-FARTHEST, FARTHEST)
         odds, size = np.exp(log_odds), y + theta
         share, softplus = odds / (total := 1 + odds), np.log(total)
@@ -53,16 +53,16 @@ class NegativeBinomial(Poisson):
         return np.array([0.5])
 
     def named(self, own: Array) -> dict[str, float]:
-        return {"theta": _theta(own)}
+        return {"theta": theta_of(own)}
 
     def variance(self, eta: Array, own: Array) -> Array:
         rate = bounded_exp(eta)
-        return rate + rate**2 / _theta(own)
+        return rate + rate**2 / theta_of(own)
 
     def cdf(self, y: Array, eta: Array, own: Array) -> Array:
-        theta = _theta(own)
+        theta = theta_of(own)
         return betainc(theta, y + 1, theta / (theta + bounded_exp(eta)))
 
     def draw(self, eta: Array, own: Array, rng: np.random.Generator) -> Array:
-        frailty = rng.gamma(_theta(own), 1 / _theta(own), eta.shape)
+        frailty = rng.gamma(theta_of(own), 1 / theta_of(own), eta.shape)
         return super().draw(eta + np.log(frailty + 1e-300), own, rng)

@@ -12,11 +12,14 @@ from diffs_mixed.engine.accuracy import rule_of
 from diffs_mixed.engine.maximise import Maximum
 from diffs_mixed.fitting.auto import robust
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.glmm.fitter import has_single_rows
 from diffs_mixed.fitting.glmm.problem import MOST_RANDOM_COLUMNS, Glmm
 from diffs_mixed.fitting.glmm.response import (
     gaussian_only,
     has_fixed_intercept,
+    has_several_trials,
     piled_ends,
+    require_suitable,
     value_counts,
 )
 from diffs_mixed.fitting.glmm.subgroups import from_labels
@@ -33,6 +36,8 @@ _VARIANCE_RATIO = 2.0  # between the domains of the highest and the lowest third
 _LEVEL = 0.001
 _SAMPLED_ROWS = 200_000
 _COUNTED = "it suits these whole numbers best"  # starts the reason, if the criterion chose
+_TRIALS = "the response counts successes among trials"
+_OVERDISPERSED = f"{_TRIALS}, which vary more than a binomial's"
 _COUNTS = ("poisson", "negative-binomial", "zero-inflated-poisson")  # from the simplest
 
 
@@ -41,7 +46,7 @@ def decide(plan: Plan, by_evidence: bool) -> Plan:
     spec, options, profile = plan.spec, plan.options, plan.reductions.source.response
     labels = spec.response_labels
     if spec.trials is not None:
-        return plan.choosing("family", "binomial", "the response counts successes among trials")
+        return _for_trials(plan)
     if labels is not None:
         name = "ordinal" if len(labels) > 2 else "binomial"
         return plan.choosing("family", name, f"the response has {len(labels)} labels in order")
@@ -70,6 +75,15 @@ def decide(plan: Plan, by_evidence: bool) -> Plan:
         else:
             reason = "few domains stay at an end of the range, and the spread is as a Gaussian's"
     return plan.choosing("family", "gaussian", reason)
+
+
+def _for_trials(plan: Plan) -> Plan:
+    binomial, wider = rivals = _rivals(plan, _OVERDISPERSED)
+    require_suitable(binomial.spec, binomial.options)
+    if not has_several_trials(plan.reductions.table.totals):
+        return binomial
+    # In a domain's only row, the random effects are the extra variance.
+    return binomial if plan.spec.layout.random and has_single_rows(wider.glmm) else _best(rivals)
 
 
 def _may_be_counts(profile: ResponseProfile) -> bool:
@@ -139,14 +153,20 @@ def _variance_follows_mean(plan: Plan, means: Array) -> bool:
 
 
 def _best_count(plan: Plan, reason: str) -> Plan:
+    return _best(_rivals(plan, reason))
+
+
+def _best(rivals: list[Plan]) -> Plan:
     """By the criterion of one subgroup."""
-    rivals = _rivals(plan, reason)
     return _simplest(rivals, [_criterion(each.glmm, each.glmm.pooled) for each in rivals])
 
 
 def _rivals(plan: Plan, reason: str) -> list[Plan]:
-    """The families for counts, and one for a scale with a floor. For whole numbers, a censored
-    density stands for a probability."""
+    """The families for trials; or those for counts, and one for a scale with a floor. For whole
+    numbers, a censored density stands for a probability."""
+    if plan.spec.trials is not None:
+        binomial = plan.choosing("family", "binomial", _TRIALS)
+        return [binomial, plan.choosing("family", "beta-binomial", reason)]
     rows = plan.reductions.table.rows
     rivals = [plan.choosing("family", name, reason) for name in _COUNTS]
     if plan.spec.offsets or plan.options.link or piled_ends(rows)[0] is None:
@@ -158,7 +178,8 @@ def _rivals(plan: Plan, reason: str) -> list[Plan]:
 
 def _criterion(glmm: Glmm, top: Maximum) -> float:
     rows = rule_of(top).rows
-    return criterion(top) - 2 * float(rows.frequency @ glmm.family.constants(rows.y))
+    constant = float(rows.frequency @ glmm.family.constants(rows.y)) + glmm.table.log_orders
+    return criterion(top) - 2 * constant
 
 
 def _simplest(rivals: list[Plan], criteria: list[float]) -> Plan:
@@ -168,7 +189,8 @@ def _simplest(rivals: list[Plan], criteria: list[float]) -> Plan:
 def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
     """Subgroups may explain what passed for overdispersion, excess zeros or a floor."""
     reason = next((choice.reason for choice in plan.choices if choice.name == "family"), "")
-    if len(fit.sizes) == 1 or plan.options.family == "poisson" or not reason.startswith(_COUNTED):
+    has_simpler = plan.options.family != "poisson" and reason.startswith((_COUNTED, _OVERDISPERSED))
+    if len(fit.sizes) == 1 or not has_simpler:
         return plan, fit
     choices = tuple(choice for choice in plan.choices if choice.name != "limits")
     plain = replace(plan, options=replace(plan.options, limits=None), choices=choices)

@@ -14,6 +14,7 @@ from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm import subgroups
 from diffs_mixed.fitting.glmm.outcome import fit_at
 from diffs_mixed.fitting.glmm.problem import Glmm
+from diffs_mixed.fitting.glmm.response import has_several_trials
 from diffs_mixed.fitting.notes import total_effect_text
 from diffs_mixed.fitting.reductions import Reductions
 from diffs_mixed.fitting.separation import separation
@@ -34,10 +35,15 @@ _LAGGED = Note(
 def fit_family(spec: Encoding, reductions: Reductions, glmm: Glmm) -> Fit:
     source, options = reductions.source, glmm.options
     require_no_codes(source)
-    if spec.layout.random and glmm.family.link != "log" and _has_single_rows(glmm):
+    if spec.layout.random and glmm.family.link != "log" and has_single_rows(glmm):
         raise IdentificationError(
             f"Every domain has one row, so under family={glmm.family.name!r} its random effects "
             "cannot be told from chance. Check groups=, or fit without them, as in 'y ~ x | 1 | 0'."
+        )
+    if glmm.family.takes_totals and not has_several_trials(glmm.responses.rows):
+        raise IdentificationError(
+            f"No row has more than one trial, so the extra variance of family={glmm.family.name!r} "
+            "cannot show. Use family='binomial'."
         )
     if options.subgroups is None:
         top, grouping = subgroups.found(glmm)
@@ -58,7 +64,7 @@ def fit_family(spec: Encoding, reductions: Reductions, glmm: Glmm) -> Fit:
     return replace(fit, notes=(*fit.notes, *notes))
 
 
-def _has_single_rows(glmm: Glmm) -> bool:
+def has_single_rows(glmm: Glmm) -> bool:
     rows, variances = glmm.responses.rows, glmm.responses.model.variances
     return variances.psi is None and rows.sums(np.ones(len(rows.y))).max() <= 1
 

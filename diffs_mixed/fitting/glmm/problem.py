@@ -19,7 +19,7 @@ from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.responses import Responses
 from diffs_mixed.exceptions import LimitError
 from diffs_mixed.fitting.domain_terms import named_means
-from diffs_mixed.fitting.glmm.response import coded, described
+from diffs_mixed.fitting.glmm.response import coded_rows, described
 from diffs_mixed.fitting.reductions import Reductions
 from diffs_mixed.methods.base import Problem
 from diffs_mixed.reduce.assumptions import variance_model
@@ -52,7 +52,7 @@ class Glmm:
             )
         table = reductions.table
         family = described(spec, options, table.rows)
-        rows = replace(table.rows, y=coded(family, table.rows.y, spec.layout.response))
+        rows = coded_rows(family, table, spec.layout.response)
         # The linear model has chosen coordinates for the same columns, and refused dependent ones.
         linear, columns = reductions.get(False, robust=False), None
         basis = linear.basis

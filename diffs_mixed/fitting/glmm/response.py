@@ -17,8 +17,10 @@ from diffs_mixed.engine.families.base import Family
 from diffs_mixed.engine.responses import Responses
 from diffs_mixed.exceptions import InputError, LimitError, OptionError
 from diffs_mixed.methods.registry import METHODS
+from diffs_mixed.reduce.table import ResponseTable
 
 MOST_CATEGORIES = 50
+_FOR_TRIALS = ("binomial", "beta-binomial")
 _PILE_SHARE = 0.05
 _LEAST_PILE = 5  # rows
 _CODE = 9  # beside a short scale; in other columns it is too ordinary a value to be refused
@@ -46,8 +48,13 @@ def gaussian_only(spec: Encoding, options: FitOptions, family: str = "") -> str 
 def require_suitable(spec: Encoding, options: FitOptions) -> None:
     """Refuse what the options' family cannot do. It needs no rows."""
     name, response = options.family, spec.layout.response
-    if spec.trials is not None and name != "binomial":
+    if spec.trials is not None and name not in _FOR_TRIALS:
         raise OptionError(f"trials are those of family='binomial', not of {name!r}. Drop one.")
+    if spec.trials is None and name == "beta-binomial":
+        raise OptionError(
+            "family='beta-binomial' needs the column of trials=. For a response of two values, use "
+            "family='binomial'."
+        )
     if spec.response_labels is not None and name not in ("binomial", "ordinal"):
         raise InputError(
             f"The response must be numeric for family={name!r}, but {response!r} holds labels such "
@@ -113,7 +120,7 @@ def described(spec: Encoding, options: FitOptions, rows: Responses) -> Family:
             f"values end at {values[-2]:g}. Set it to NaN, or pass na_values={{{response!r}: "
             f"[{_CODE}]}}; if it is a real grade, pass na_values={{{response!r}: []}}."
         )
-    if name in ("binomial", "ordinal"):
+    if name in (*_FOR_TRIALS, "ordinal"):
         return replace(family, levels=tuple(values.tolist()))
     if name != "censored":
         return family
@@ -161,6 +168,17 @@ def coded(family: Family, y: Array, response: str) -> Array:
             f"{allowed}. Correct those rows, or use another family.{remedy}"
         )
     return y
+
+
+def coded_rows(family: Family, table: ResponseTable, response: str) -> Responses:
+    if family.takes_totals and table.totals.trials is not None:
+        return table.totals
+    return replace(table.rows, y=coded(family, table.rows.y, response))
+
+
+def has_several_trials(rows: Responses) -> bool:
+    """Whether any row has. Extra variance cannot show otherwise."""
+    return rows.trials is not None and bool(rows.trials.max() > 1)
 
 
 def level_names(spec: Encoding, family: Family) -> pd.Index:

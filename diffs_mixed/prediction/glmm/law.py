@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import bdtr, logsumexp, softmax
+from scipy.special import logsumexp, softmax
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.families.base import Family
@@ -73,9 +73,9 @@ class Law:
         """The mean square of the rows' true means about these (n,)."""
         return self._expected((self._means - about) ** 2)
 
-    def noise(self) -> Array:
-        """The responses' variance about their true means."""
-        return self._expected(self._at_nodes(self.family.variance))
+    def noise(self, trials: Array | None = None) -> Array:
+        """The responses' variance about their true means; with `trials` (n,), their shares'."""
+        return self._expected(self._at_nodes(self.family.among(trials).variance))
 
     def mean_quantile(self, level: float) -> Array:
         """Of the rows' true means."""
@@ -101,9 +101,8 @@ class Law:
     def quantile(self, level: float, trials: Array | None = None) -> Array:
         """Of a new response; with `trials` (n,), of their share of successes."""
         if trials is not None:
-            trials = trials.clip(1).astype(np.int64)
-            below = lambda y: self._expected(bdtr(y, trials, self._means))  # noqa: E731
-            return _inverse(below, level, 0 * trials, trials, whole=True) / trials
+            law, n = replace(self, family=self.family.among(trials)), trials.clip(1)
+            return _inverse(lambda y: law.cdf(y / n), level, 0 * n, n, whole=True) / n
         # Cantelli's inequality bounds it.
         mean, (low, high) = self.mean, self.family.ends
         reach = np.sqrt((self.mean_variance(mean) + self.noise()) / min(level, 1 - level))

@@ -15,7 +15,7 @@ from diffs_mixed.engine.quadrature import Posterior, Quadrature
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm.problem import in_working_units, working_data
-from diffs_mixed.fitting.glmm.response import coded
+from diffs_mixed.fitting.glmm.response import coded_rows
 from diffs_mixed.inference.tables import chi2_pvalue
 from diffs_mixed.reduce.domain_columns import DomainColumns
 from diffs_mixed.reduce.table import ResponseTable, read_table
@@ -48,7 +48,7 @@ def place(fit: Fit, source: Rows) -> Placed:
     basis, family, params = fit.problem.basis, fit.generalized.family, fit.params
     table, terms = read_table(source), None
     means = _shrunk_means(fit.problem.domain_columns, table)
-    rows = replace(table.rows, y=coded(family, table.rows.y, source.layout.response))
+    rows = coded_rows(family, table, source.layout.response)
     rows = in_working_units(
         replace(rows, design=np.vstack([rows.design, rows.by_row(means)])), basis
     )

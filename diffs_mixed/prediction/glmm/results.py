@@ -49,8 +49,7 @@ class FamilyPrediction(PredictionResults):
     @cached_property
     def _se_obs(self) -> Array:
         def variance(batch: Batch) -> Array:
-            trials = 1 if (given := self._trials(batch)) is None else given.clip(1)
-            return self._spread(batch) + batch.uncertain_law.noise() / trials
+            return self._spread(batch) + batch.uncertain_law.noise(self._trials(batch))
 
         return np.sqrt(self._measured(variance))
 
