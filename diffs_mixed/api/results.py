@@ -29,7 +29,7 @@ from diffs_mixed.fitting import updating
 from diffs_mixed.fitting.driver import run
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import separation_note
-from diffs_mixed.fitting.reductions import Reductions, summaries_of
+from diffs_mixed.fitting.reductions import summaries_of
 from diffs_mixed.inference import classification, own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
 from diffs_mixed.inference.counts import compare_counts
@@ -482,7 +482,8 @@ class MixedTransferResults(LikelihoodModelResults):
         options = replace(
             self._fit.problem.options, method="mixture", subgroups=None, require_gap=False
         )
-        spec, reductions = replace(self.model._spec, tries_membership=False), self.model._reductions
+        spec, reductions = self.model._spec, self.model._reductions
+        spec = replace(spec, tries_membership=False, levels=spec.levels.pinned())
         return compare_counts(
             lambda count: run(spec, reductions, replace(options, n_subgroups=count))[1],
             counts,
@@ -610,11 +611,7 @@ class MixedTransferResults(LikelihoodModelResults):
             raise OptionError(f"The jackknife needs family='gaussian', not {self.family!r}.")
         if spec.time is None:
             raise OptionError("The jackknife splits the rows by time. Name that column as time=.")
-        return self.params - half_panel_bias(
-            self._fit,
-            self.model._source,
-            lambda rows, options: run(spec, Reductions(rows), options)[1],
-        )
+        return self.params - half_panel_bias(self._fit, spec, self.model._source)
 
     # Prediction
 

@@ -109,6 +109,14 @@ class Levels:
     def needs_rows(self) -> bool:
         return bool(self.groups or self.has_time_effects or self.clusters or self.by_time)
 
+    @property
+    def n_shocks(self) -> int:
+        return 0 if self.by_time is None else len(self.by_time.shocks)
+
+    def pinned(self) -> "Levels":
+        """For a refit that keeps the groups which the data chose."""
+        return replace(self, tried=())
+
     def unfitted(self) -> "Levels":
         asked = (OtherGroups(each.column, each.terms) for each in self.groups if not self.tried)
         return replace(self, groups=tuple(asked), by_time=None)

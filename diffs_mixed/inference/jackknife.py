@@ -1,21 +1,22 @@
 """Dhaene and Jochmans's half-panel jackknife, for the bias of order 1/T in dynamic panels."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from diffs_mixed.base.options import FitOptions
 from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
+from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.exceptions import IdentificationError
+from diffs_mixed.fitting.driver import run
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.reductions import Reductions
 from diffs_mixed.inference.coefficients import Coefficients
 from diffs_mixed.rows.source import Rows
 
 
-def half_panel_bias(fit: Fit, rows: Rows, refit: Callable[[Rows, FitOptions], Fit]) -> Array:
+def half_panel_bias(fit: Fit, spec: Encoding, rows: Rows) -> Array:
     """Of each coefficient: the mean of the fits to the two halves, less that to the whole.
 
     Any correction of a lag's bias is counted in, so that the jackknife takes its place.
@@ -32,13 +33,13 @@ def half_panel_bias(fit: Fit, rows: Rows, refit: Callable[[Rows, FitOptions], Fi
         re_var=sharing.re_var,
         resid_var="domain" if options.resid_var == "domain" else sharing.resid_var,
     )
-    times = rows.times()
+    spec, times = replace(spec, levels=spec.levels.pinned()), rows.times()
     if len(times) < 2:
         raise IdentificationError("The jackknife splits the times in two, but the rows have one.")
 
     def params(name: str, half: Array) -> Array:
         try:
-            part = refit(rows.during(half[0], half[-1]), options)
+            plan, part = run(spec, Reductions(rows.during(half[0], half[-1])), options)
         except IdentificationError as error:
             raise IdentificationError(
                 f"The jackknife fits the formula to each half of the times, and the {name} half "
@@ -49,10 +50,25 @@ def half_panel_bias(fit: Fit, rows: Rows, refit: Callable[[Rows, FitOptions], Fi
                 f"Subgroup {listed(fit.names[absent])} has no rows in the {name} half of the "
                 "times, so the jackknife cannot estimate its bias. Use fewer subgroups."
             )
-        return Coefficients(part).params
+        if plan.spec.levels.n_shocks < spec.levels.n_shocks:
+            raise IdentificationError(
+                f"The {name} half of the times shows fewer common shocks than the whole, and the "
+                "jackknife would take that for a bias. Use params, or more times."
+            )
+        return Coefficients(part).params - _shift_of_intercepts(fit, spec, half[0])
 
     halves = map(params, ("first", "second"), np.split(times, [len(times) // 2]))
-    mean, whole = sum(halves) / 2, Coefficients(refit(rows, options)).params
+    mean, whole = sum(halves) / 2, Coefficients(run(spec, Reductions(rows), options)[1]).params
     if fit.shared_effects is not None:  # which have taken up a part of the correction
         return mean - whole + Coefficients(fit).params - whole
     return mean - whole + fit.lag_correction
+
+
+def _shift_of_intercepts(fit: Fit, spec: Encoding, first: float) -> Array | float:
+    """Beside time effects, the intercepts of a half are those of its own `first` time."""
+    if (by_time := spec.levels.by_time) is None:
+        return 0.0
+    layout = fit.problem.basis.layout
+    terms = [*layout.common, *layout.heterogeneous * len(fit.names)]
+    shift = by_time.intercepts[np.searchsorted(by_time.times, first)]
+    return np.array([term == layout.constant for term in terms]) * shift

@@ -77,7 +77,7 @@ def _fitted(spec: Encoding, training: Reductions, options: FitOptions) -> tuple[
     """The effects of other levels are estimated again, without the domains that are held out."""
     if not spec.levels.has_offset:
         return spec, Plan(spec, training, options).fit()
-    levels = replace(spec.levels, tried=(), clusters=())
+    levels = replace(spec.levels.pinned(), clusters=())
     plan, fit = run(replace(spec, levels=levels, tries_membership=False), training, options)
     return plan.spec, fit
 
