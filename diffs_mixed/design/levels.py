@@ -68,15 +68,19 @@ class TimeEffects:
     shocks: Array  # (c, T)
     loadings: pd.DataFrame  # (M, c)
 
-    def offset(self, where: Where, n: int) -> Array:
-        if where.times is None:
-            return np.zeros(n)
+    def offset(self, where: Where, n: int) -> tuple[Array, Array]:
+        """(n,) and the variance that is left in rows of a domain whose loadings are not known."""
+        assert where.times is not None
         at = (np.searchsorted(self.times, where.times, "right") - 1).clip(0)
         loadings = np.vstack([self.loadings.to_numpy(), self.loadings.mean()])
         rows = np.full(n, -1)
         if where.domains is not None and len(self.shocks):
             rows = _positions(self.loadings.index, where.domains[1])[where.domains[0]]
-        return self.intercepts[at] + (loadings[rows].T * self.shocks[:, at]).sum(axis=0)
+        shocks = self.shocks[:, at]
+        means = self.intercepts[at] + (loadings[rows].T * shocks).sum(axis=0)
+        spread = loadings[:-1] - loadings[-1]
+        variances = (shocks * (spread.T @ spread @ shocks)).sum(axis=0) / max(len(spread) - 1, 1)
+        return np.where(np.isnan(where.times), np.nan, means), (rows < 0) * variances
 
     def warn_of_new(self, times: Array) -> None:
         if len(new := np.setdiff1d(times[~np.isnan(times)], self.times)):
@@ -96,6 +100,7 @@ class Levels:
     clusters: tuple[Any, ...] = ()
     tried: tuple[Any, ...] = ()  # columns that the fit may take as `groups`
     by_time: TimeEffects | None = field(default=None, repr=False)
+    is_pooled: bool = False  # for a prediction that gives every domain the mean loadings
 
     @property
     def columns(self) -> tuple[Any, ...]:
@@ -127,7 +132,9 @@ class Levels:
         for level in self.groups:
             total += level.offset(where, n)
         if self.by_time is not None:
-            total[0] += self.by_time.offset(where, n)
+            total += self.by_time.offset(
+                where._replace(domains=None) if self.is_pooled else where, n
+            )
         return total
 
     def to_plain(self) -> dict[str, Any]:

@@ -56,6 +56,8 @@ def subgroup_curves(predictor: AnyPredictor, source: Rows, x: Any) -> Curves:
     # Counts over unequal exposures can be compared only as rates.
     as_rates = bool(spec.offsets) and family is not None and family.link == "log"
     used = stored_columns(spec.factors[:-1])
+    if spec.levels.by_time is not None:
+        used = list(dict.fromkeys([*used, spec.time]))
     shaping = _outside_offsets(spec) if as_rates else used
     frame = source.columns(list(dict.fromkeys([x, *used])))
     judged = frame.iloc[:: -(-len(frame) // _JUDGED_ROWS)].dropna().sort_values(x, kind="stable")
@@ -65,7 +67,8 @@ def subgroup_curves(predictor: AnyPredictor, source: Rows, x: Any) -> Curves:
             f"No term of the formula depends on {x!r}, so every curve would be flat. Choose x "
             f"from {shaping}. {did_you_mean(x, shaping)}"
         )
-    grid = _grid(judged, x, smooth=moving == [x] and not _is_coded(spec, x))
+    has_steps = _is_coded(spec, x) or (spec.levels.by_time is not None and x == spec.time)
+    grid = _grid(judged, x, smooth=moving == [x] and not has_steps)
     held = {name: _typical(judged[name]) for name in used if name not in moving}
     grid = grid.assign(
         **{name: pd.Series(value, grid.index, frame[name].dtype) for name, value in held.items()}

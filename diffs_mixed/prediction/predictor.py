@@ -117,14 +117,22 @@ class Predictor:
         check_request(data, level, groups, None)
         if which == "prob":
             raise OptionError("which='prob' needs family='binomial' or family='ordinal'.")
+        at_level = self._at(level)
         if data is None:
-            return self._predict_own_rows(self.means(level))
+            return at_level._predict_own_rows(self.means(level))
         if is_dask(data):
             function, meta = self.means(level).of_partition, pd.Series(dtype=float)
-            return map_encoded(self.spec, data, function, meta, **self._roles(level, groups))
+            return map_encoded(at_level.spec, data, function, meta, **self._roles(level, groups))
         predictor, rows = self.read(data, level, groups, None)
         means = predictor.means(level)
         return means.of(rows, means.match(rows))
+
+    def _at(self, level: str) -> "Predictor":
+        """Where the rows' domains play no part, neither do their loadings on common shocks."""
+        if not self.spec.levels.n_shocks or self._roles(level, None)["need_groups"]:
+            return self
+        spec = replace(self.spec, levels=replace(self.spec.levels, is_pooled=True))
+        return replace(self, spec=spec, source=self.source.encoded_by(spec))
 
     def _roles(self, level: str, groups: Any) -> dict[str, Any]:
         """How the domains of new rows are to be read."""
@@ -140,10 +148,10 @@ class Predictor:
         """
         check_request(data, level, groups, weights)
         if data is None:
-            return self, self.source.encoded()
+            return self, self._at(level).source.encoded()
         if self.spec.arguments is None and not is_dask(data):
             data = as_frame(data)  # once, though it may be encoded twice
-        rows = encode_new(self.spec, data, weights=weights, **self._roles(level, groups))
+        rows = encode_new(self._at(level).spec, data, weights=weights, **self._roles(level, groups))
         if level != "domain" or self.fit.serial is None:
             return self, rows
         *new, known, unseen = self.placements

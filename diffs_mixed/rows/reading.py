@@ -242,11 +242,6 @@ def read_new(
             f"The new rows lack the time {encoding.time!r}, which shows whether the fit already "
             "has them. Include that column."
         )
-    if encoding.levels.by_time is not None and roles.time is None:
-        raise InputError(
-            f"The new rows lack the time {encoding.time!r}, whose effects the fit must take off "
-            "their responses. Include that column."
-        )
     if encoding.weighted and opened.roles.weights is None:
         raise no_weights_error("Learning from new rows")
     contents = opened.scan(encoding.factors, encoding.scope, learn=False)
@@ -346,6 +341,11 @@ def _new_data(
             weights = encoding.weights
         if lagged or encoding.time in known:
             time = encoding.time
+    if encoding.levels.by_time is not None and time is None:
+        raise InputError(
+            f"The new rows lack the time {encoding.time!r}, and the fit has an effect for each "
+            "time. Include that column."
+        )
     if need_groups and groups is None:
         raise InputError(
             "The model's domains were not given as a column name, so the new data need "

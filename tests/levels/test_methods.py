@@ -28,3 +28,28 @@ def test_the_jackknife_keeps_the_intercept_of_the_first_time():
 def test_the_jackknife_refuses_halves_that_miss_a_shock():
     with pytest.raises(IdentificationError, match="fewer common shocks"):
         fit("y ~ 1 | x", SHOCKED, n_subgroups=1, **PANEL).jackknife()
+
+
+def test_predictions_need_the_time():
+    results = fit("y ~ 1 | x", TREND, n_subgroups=1, **PANEL)
+    with pytest.raises(InputError, match="lack the time 'year'"):
+        results.predict(TREND.drop(columns="year"))
+    new = TREND[:2].assign(year=[np.nan, 2001])
+    frame = results.get_prediction(new).summary_frame()
+    assert frame.iloc[0].isna().all() and frame.iloc[1].notna().all()
+
+
+def test_curves_have_the_time_effects():
+    pytest.importorskip("matplotlib")
+    results = fit("y ~ 1 | x", TREND, n_subgroups=1, **PANEL)
+    curve = max(results.plot_trajectories().axes[0].lines, key=lambda line: line.get_zorder() == 4)
+    assert curve.get_ydata() == pytest.approx(TREND.groupby("year")["y"].mean().to_numpy(), abs=1)
+
+
+def test_unknown_domains_get_the_mean_loadings_and_their_spread():
+    results = fit("y ~ 1 | x", SHOCKED, n_subgroups=1, **PANEL)
+    passed = results.get_prediction(SHOCKED, "population")
+    assert results.predict(level="population").to_numpy() == pytest.approx(passed.predicted_mean)
+    low, high = results.get_prediction(level="population").conf_int(obs=True).T
+    assert high == pytest.approx(passed.conf_int(obs=True)[:, 1])
+    assert SHOCKED["y"].between(low, high).mean() > 0.92
