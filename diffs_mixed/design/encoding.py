@@ -129,7 +129,15 @@ class Encoding:
         def term(name: str) -> Array:
             return _build([self.recipes[self.layout.columns.index(name)]], own, slice(None), n)[0]
 
-        where = Where(column, term, None if times is None else times.values, domains)
+        def labels(name: Any) -> pd.Series | None:
+            """Also of a column of the groups that new rows have under another name."""
+            names = self.groups if isinstance(self.groups, list) else []
+            if (series := column(name)) is not None or name not in names or domains is None:
+                return series
+            codes, index = domains
+            return pd.Series(index.get_level_values(names.index(name))).reindex(codes)
+
+        where = Where(labels, term, None if times is None else times.values, domains)
         with np.errstate(invalid="ignore"):  # in rows that are not used
             return own | {SHARED_EFFECTS: self.levels.offset(where, n)}
 

@@ -53,3 +53,9 @@ def test_unknown_domains_get_the_mean_loadings_and_their_spread():
     low, high = results.get_prediction(level="population").conf_int(obs=True).T
     assert high == pytest.approx(passed.conf_int(obs=True)[:, 1])
     assert SHOCKED["y"].between(low, high).mean() > 0.92
+
+
+def test_a_school_counts_under_another_name_among_the_groups():
+    results = fit("y ~ x | 1", SCHOOLS, **NESTED)
+    renamed = results.predict(SCHOOLS.rename(columns={"school": "site"}), groups=["site", "pupil"])
+    assert renamed.to_numpy() == pytest.approx(results.fittedvalues.to_numpy())
