@@ -135,6 +135,8 @@ class Encoding:
             if (series := column(name)) is not None or name not in names or domains is None:
                 return series
             codes, index = domains
+            if index.nlevels != len(names):
+                return None
             return pd.Series(index.get_level_values(names.index(name))).reindex(codes)
 
         where = Where(labels, term, None if times is None else times.values, domains)

@@ -327,7 +327,7 @@ def _new_data(
 ) -> tuple[Any, Roles]:
     """The frame, with the domains, weights and times that go with it."""
     lagged, time = bool(lags_of(encoding.factors)), None
-    need_groups |= lagged
+    need_groups |= lagged or (groups is not None and bool(encoding.levels.groups))
     encoding.require_reusable(response)
     if encoding.arguments is not None:
         frame = frame_of_arrays(data, encoding.arguments, response)

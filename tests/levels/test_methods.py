@@ -57,5 +57,8 @@ def test_unknown_domains_get_the_mean_loadings_and_their_spread():
 
 def test_a_school_counts_under_another_name_among_the_groups():
     results = fit("y ~ x | 1", SCHOOLS, **NESTED)
-    renamed = results.predict(SCHOOLS.rename(columns={"school": "site"}), groups=["site", "pupil"])
-    assert renamed.to_numpy() == pytest.approx(results.fittedvalues.to_numpy())
+    for level in ("domain", "population"):
+        renamed = results.predict(
+            SCHOOLS.rename(columns={"school": "site"}), level, groups=["site", "pupil"]
+        )
+        assert renamed.to_numpy() == pytest.approx(results.predict(level=level).to_numpy())
