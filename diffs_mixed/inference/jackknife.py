@@ -33,7 +33,7 @@ def half_panel_bias(fit: Fit, spec: Encoding, rows: Rows) -> Array:
         re_var=sharing.re_var,
         resid_var="domain" if options.resid_var == "domain" else sharing.resid_var,
     )
-    spec, times = replace(spec, levels=spec.levels.pinned()), rows.times()
+    spec, times = replace(spec, levels=replace(spec.levels.pinned(), clusters=())), rows.times()
     if len(times) < 2:
         raise IdentificationError("The jackknife splits the times in two, but the rows have one.")
 

@@ -165,7 +165,7 @@ class Partition:
                     DiffsMixedWarning,
                 )
         if encoding.levels.by_time is not None and data.times is not None:
-            encoding.levels.by_time.warn_of_new(data.times.values)
+            encoding.levels.by_time.warn_of_new(data.times.values[data.usable_positions()])
         domains = None if data.domains is None else (data.domains.codes, data.domains.labels)
         values = encoding.with_shared_effects(
             encoding.conform(data, evaluated),

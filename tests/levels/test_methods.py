@@ -62,3 +62,15 @@ def test_a_school_counts_under_another_name_among_the_groups():
             SCHOOLS.rename(columns={"school": "site"}), level, groups=["site", "pupil"]
         )
         assert renamed.to_numpy() == pytest.approx(results.predict(level=level).to_numpy())
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_time_that_a_lag_uses_up_is_not_new():
+    results = fit("y ~ lag(x) | x", TREND, n_subgroups=1, **PANEL)
+    assert results.predict(TREND).count() == results.nobs
+
+
+def test_the_jackknife_needs_no_clusters_in_its_halves():
+    data = SCHOOLS.assign(era=SCHOOLS["year"] // 2)
+    results = fit("y ~ x | 1", data, time="year", clusters="era", n_subgroups=1)
+    assert results.jackknife().notna().all()
