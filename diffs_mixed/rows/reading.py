@@ -341,6 +341,13 @@ def _new_data(
             weights = encoding.weights
         if lagged or encoding.time in known:
             time = encoding.time
+        in_groups = encoding.groups if isinstance(encoding.groups, list) else []
+        for column in (level.column for level in encoding.levels.groups if need_groups):
+            if column not in known and column not in in_groups:
+                raise InputError(
+                    f"The new rows lack {column!r}, of other_groups, whose effects their domains "
+                    "share. Include that column, with a missing label where it is not known."
+                )
     if encoding.levels.by_time is not None and time is None:
         raise InputError(
             f"The new rows lack the time {encoding.time!r}, and the fit has an effect for each "

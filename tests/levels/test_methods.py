@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from diffs_mixed.exceptions import IdentificationError, InputError, OptionError
+from diffs_mixed.exceptions import DiffsMixedError, IdentificationError, InputError, OptionError
 from tests.levels.cases import PANEL, fit, pupils, states
 
 SCHOOLS = pupils(n_schools=8, school_sd=4).assign(pupil=lambda d: d["domain"])
@@ -74,3 +74,18 @@ def test_the_jackknife_needs_no_clusters_in_its_halves():
     data = SCHOOLS.assign(era=SCHOOLS["year"] // 2)
     results = fit("y ~ x | 1", data, time="year", clusters="era", n_subgroups=1)
     assert results.jackknife().notna().all()
+
+
+def test_a_pupil_is_not_predicted_without_the_school():
+    data = pupils()
+    results, bare = fit("y ~ x | year", data, other_groups="school"), data.drop(columns="school")
+    with pytest.raises(DiffsMixedError, match="lack 'school'"):
+        results.predict(bare)
+    unknown = results.predict(bare.assign(school=np.nan), level="population")
+    assert unknown.equals(results.predict(bare, level="population"))
+
+
+def test_dummies_that_add_up_to_one_serve_as_the_intercept_of_the_first_time():
+    data, options = states((-1, 1)), {"time": "year", "time_effects": True, "method": "gls"}
+    full, usual = (fit(f"y ~ {one} + C(kind) | {one} + x | 0", data, **options) for one in "01")
+    assert full.fittedvalues.to_numpy() == pytest.approx(usual.fittedvalues.to_numpy(), abs=1e-6)

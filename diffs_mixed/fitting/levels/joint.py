@@ -68,13 +68,15 @@ class Joint:
             [np.ones(len(self.table.codes)), *(self.table.design[columns.index(n)] for n in names)]
         )
 
-    @property
+    @cached_property
     def _skipped_times(self) -> int:
-        """The first has no effect of its own beside an intercept."""
-        layout = self.fit.problem.basis.layout
-        return int(
-            layout.absorbs_intercepts or layout.constant in (*layout.heterogeneous, *layout.common)
-        )
+        """The first has no effect of its own beside an intercept, or dummies that add up to one."""
+        basis, ones = self.fit.problem.basis, np.ones(len(self.table.codes))
+        if basis.layout.absorbs_intercepts:
+            return 1
+        fixed = self.table.design[basis.fixed_positions].T
+        fixed = fixed / np.linalg.norm(fixed, axis=0).clip(1e-300)
+        return int(np.allclose(fixed @ np.linalg.lstsq(fixed, ones, rcond=None)[0], 1, atol=1e-8))
 
     @cached_property
     def model(self) -> Crossed:
