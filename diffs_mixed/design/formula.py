@@ -102,9 +102,10 @@ def _refuse_lme4_brackets(response: str, right: str) -> None:
         fixed = fixed.replace(bracket, "1")
     levels: dict[tuple[str, ...], list[Term]] = {}
     for part, factor in brackets.values():
-        nested = [re.sub(r"""^Q\(["']|["']\)$|`""", "", n.strip()) for n in factor.split("/")]
+        nested = factor.split("/")
         for depth in range(len(nested)):
-            names = tuple(n.strip() for each in nested[: depth + 1] for n in each.split(":"))
+            typed = (name.strip() for each in nested[: depth + 1] for name in each.split(":"))
+            names = tuple(re.sub(r"""^Q\(["']|["']\)$|`""", "", name) for name in typed)
             levels.setdefault(names, []).extend(_terms(part, "random"))
     # The domains are the innermost of nested factors, or else the first.
     domains = max(levels, key=len)

@@ -202,7 +202,7 @@ def test_cross_validation_leaves_out_a_category_that_one_fold_alone_has():
 
 @pytest.mark.parametrize("offset", [None, "x"])
 def test_a_gaussian_response_of_whole_numbers_may_be_too_large_for_a_table(offset, monkeypatch):
-    monkeypatch.setattr("diffs_mixed.reduce.table._MOST_VALUES", 1000)
+    monkeypatch.setattr("diffs_mixed.reduce.table.MOST_HELD_VALUES", 1000)
     monkeypatch.setattr("diffs_mixed.fitting.auto.family._SAMPLED_ROWS", 200)
     rng = np.random.default_rng(0)
     y = (3 * rng.standard_normal(80)[DATA["domain"]] + 2 * rng.standard_normal(800)).round()

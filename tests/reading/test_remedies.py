@@ -117,7 +117,7 @@ def test_refused_terms(typed, remedy, mended):
     [
         "x + (1 | lea/`my school`)",
         'Q("x") + (1 | lea:Q("my school"))',
-        "x + (1 | lea) + (1 | g)",
+        "x + (1 | g) + (1 | lea)",
         "x * z + (z | g)",
         "x + z + (1 | g) + (0 + z | g)",
         "x + offset(w) + (0 + z || g)",
