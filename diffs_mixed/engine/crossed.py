@@ -92,7 +92,7 @@ class Crossed:
         within = total - explained.T @ explained
         if not self.further:
             none = np.zeros((0, len(total)))
-            return Penalised(self, whitener, none, none, within, within, float(log_det.sum()))
+            return Penalised(self, whitener, none, none, within, float(log_det.sum()))
 
         roots = _block_diagonal(self.further, ratios.further)
         is_fixed = np.concatenate([np.full(f.columns.shape[1], f.is_fixed) for f in self.further])
@@ -103,7 +103,7 @@ class Crossed:
         solved = solve(right)
         left = within - right.T @ solved
         more += float(log_det.sum())
-        return Penalised(self, whitener, roots @ solved, solved, within, left, more)
+        return Penalised(self, whitener, roots @ solved, solved, left, more)
 
     def by_factor(self, effects: Array) -> list[Array]:
         sizes = [each.columns.shape[1] for each in self.further]
@@ -124,7 +124,6 @@ class Penalised:
     _whitener: Array
     effects: Array  # (all further columns, w) that each of G would be given, as a response
     standardized: Array  # the same before their roots multiply them
-    without_further: Array  # (w, w) `products` if the further effects were known
     products: Array  # (w, w) GᵀV⁻¹G
     log_det: float
 

@@ -18,7 +18,7 @@ from diffs_mixed.engine.covariance import SHARED
 from diffs_mixed.engine.differences import OwnEstimates
 from diffs_mixed.engine.domains import Domains
 from diffs_mixed.engine.gaussian import Gaussian
-from diffs_mixed.engine.maximise import maximise
+from diffs_mixed.engine.maximise import Maximum, climb, maximise
 from diffs_mixed.engine.newton import Effort
 from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.prior import Prior, fit_logit
@@ -123,6 +123,17 @@ class Fit:
         """That suits a maximum of that likelihood."""
         return None if self.generalized is None else FINAL.effort(len(self.labels))
 
+    @property
+    def given_labels(self) -> Array | None:
+        """None if the subgroups were found."""
+        return None if self.grouping.names is None else self.labels
+
+    def as_maximum(self) -> Maximum:
+        """The likelihood with its derivatives at the estimates, which do not move."""
+        domains, effort = self.responses, Effort(most_steps=0)
+        assert domains is not None
+        return climb(domains, self.params, effort=effort, labels=self.given_labels)
+
     def without_rows(self) -> "Fit":
         own = self.generalized and replace(self.generalized, responses=None)
         return replace(self, serial=self.serial and self.serial.without_rows(), generalized=own)
@@ -155,9 +166,13 @@ class Fit:
         have none."""
         if self.generalized is None or not self.generalized.family.n_held:
             return np.zeros(0, np.intp)
+        return np.flatnonzero(self.is_of_column(INTERCEPT))
+
+    def is_of_column(self, name: str | None) -> Array:
+        """(p + Kq,) whether each coefficient is that column's."""
         layout = self.problem.basis.layout
-        terms = [*layout.common, *layout.heterogeneous * len(self.sizes)]
-        return np.flatnonzero(np.array(terms) == INTERCEPT)
+        columns = [*layout.common, *layout.heterogeneous * len(self.sizes)]
+        return np.array([column == name for column in columns])
 
     @property
     def beta_of_rows(self) -> Array:

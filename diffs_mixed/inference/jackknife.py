@@ -68,7 +68,5 @@ def _shift_of_intercepts(fit: Fit, spec: Encoding, first: float) -> Array | floa
     """Beside time effects, the intercepts of a half are those of its own `first` time."""
     if (by_time := spec.levels.by_time) is None:
         return 0.0
-    layout = fit.problem.basis.layout
-    terms = [*layout.common, *layout.heterogeneous * len(fit.names)]
     shift = by_time.intercepts[np.searchsorted(by_time.times, first)]
-    return np.array([term == layout.constant for term in terms]) * shift
+    return fit.is_of_column(fit.problem.basis.layout.constant) * shift

@@ -18,23 +18,24 @@ _TIMES_A_LOADING = 3
 _LEAST_DOMAINS = 10  # whose means can stand for a shock
 
 
-def decide(plan: Plan, solved: Solved) -> Plan:
+def decide(plan: Plan, solved: Solved) -> tuple[Plan, Solved]:
+    """And the solution that goes with the choice."""
     joint = solved.joint
     try:
         rival = replace(joint, shocks=estimated_shocks(joint))
         with_shocks = rival.solved(solved, 0.1)
     except IdentificationError:
-        return plan.choosing("common_shocks", False, "the times or domains are too few to tell")
+        reason = "the times or domains are too few to tell"
+        return plan.choosing("common_shocks", False, reason), solved
     # At the same variances, so that only the loadings explain more.
     plain = Solved(joint, with_shocks.ratios).point.rss
     df, left = rival.n_absorbed - joint.n_absorbed, rival.nobs - len(joint.fit.coefficient_names)
     ratio = (plain / with_shocks.point.rss - 1) * left / df
     if _has_room(joint, rival.shocks) and ratio > _LEAST_RATIO and fdtrc(df, left, ratio) < _LEVEL:
         reason = f"the domains follow common movements unequally (F = {ratio:.1f})"
-        return plan.choosing("common_shocks", True, reason)
-    return plan.choosing(
-        "common_shocks", False, "the domains do not clearly follow common movements unequally"
-    )
+        return plan.choosing("common_shocks", True, reason), with_shocks
+    reason = "the domains do not clearly follow common movements unequally"
+    return plan.choosing("common_shocks", False, reason), solved
 
 
 def _has_room(joint: Joint, shocks: Array) -> bool:

@@ -7,8 +7,6 @@ from scipy.special import chdtrc
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
-from diffs_mixed.engine.maximise import climb
-from diffs_mixed.engine.newton import Effort
 from diffs_mixed.engine.reduced import Reduced, some_domains, whiten
 from diffs_mixed.exceptions import LimitError, StorageError
 from diffs_mixed.fitting.fit import Fit
@@ -63,9 +61,7 @@ def _evidence(plan: Plan, fit: Fit) -> str | None:
 
 def _family_ratios(fit: Fit) -> tuple[Array, Array]:
     """As `variance_ratios`, but the df are from the domains' own fourth moments."""
-    assert fit.generalized is not None and fit.generalized.responses is not None
-    known = None if fit.grouping.names is None else fit.labels
-    top = climb(fit.generalized.responses, fit.params, effort=Effort(most_steps=0), labels=known)
+    top = fit.as_maximum()
     root = top.covariance_root()
     contrasts = fit.in_user_units(top.likelihood.space.root_by_kind(root)[0])
     contrasts = contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True) @ root.T

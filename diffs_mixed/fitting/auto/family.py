@@ -177,9 +177,7 @@ def _rivals(plan: Plan, reason: str) -> list[Plan]:
 
 
 def _criterion(glmm: Glmm, top: Maximum) -> float:
-    rows = rule_of(top).rows
-    constant = float(rows.frequency @ glmm.family.constants(rows.y)) + glmm.table.log_orders
-    return criterion(top) - 2 * constant
+    return criterion(top) - 2 * glmm.constant(rule_of(top).rows)
 
 
 def _simplest(rivals: list[Plan], criteria: list[float]) -> Plan:

@@ -98,6 +98,5 @@ def with_total_effects(glmm: Glmm, fit: Fit, names: list[str]) -> Fit:
 def with_options(glmm: Glmm, fit: Fit, options: FitOptions) -> Fit:
     """The same maximum, under options that change only its standard errors."""
     assert fit.generalized is not None and fit.generalized.responses is not None
-    labels = None if fit.grouping.names is None else fit.labels
-    top = accurate_maximum(fit.generalized.responses, fit.params, FINAL, labels)
+    top = accurate_maximum(fit.generalized.responses, fit.params, FINAL, fit.given_labels)
     return replace(fit_at(replace(glmm, options=options), top, fit.grouping), notes=fit.notes)

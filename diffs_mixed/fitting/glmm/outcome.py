@@ -41,7 +41,8 @@ def fit_at(glmm: Glmm, top: Maximum, grouping: Grouping) -> Fit:
     joint_root, logits_root = top.likelihood.space.root_by_kind(root)
     estimate = estimate_at(top, problem.data, labels, joint_root)
     solution = replace(estimate.solution, null=None)
-    estimate = replace(estimate, solution=solution, deviance=estimate.deviance - 2 * glmm.constant)
+    deviance = estimate.deviance - 2 * glmm.constant(glmm.responses.rows)
+    estimate = replace(estimate, solution=solution, deviance=deviance)
     if grouping.names is None:
         grouping = replace(
             grouping, probabilities=membership, prior=Prior(params.logits, logits_root)

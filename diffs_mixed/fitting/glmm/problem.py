@@ -78,10 +78,8 @@ class Glmm:
     def family(self) -> Family:
         return self.responses.family
 
-    @cached_property
-    def constant(self) -> float:
-        """Of the log-likelihood."""
-        rows = self.responses.rows
+    def constant(self, rows: Responses) -> float:
+        """Of the log-likelihood of these rows, which may be a sample's."""
         return float(rows.frequency @ self.family.constants(rows.y)) + self.table.log_orders
 
     @property

@@ -14,8 +14,6 @@ import pandas as pd
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.crossed import Ratios, indicators
-from diffs_mixed.engine.maximise import climb
-from diffs_mixed.engine.newton import Effort
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fitting.fit import ClusterErrors, Fit
 from diffs_mixed.fitting.glmm.outcome import split_root, without_first_intercept
@@ -81,9 +79,7 @@ def _of_rows(solved: Solved) -> Influence:
 
 def _of_domains(fit: Fit) -> Influence:
     """From the scores of a likelihood."""
-    assert fit.responses is not None
-    known = None if fit.grouping.names is None else fit.labels
-    top = climb(fit.responses, fit.params, effort=Effort(most_steps=0), labels=known)
+    top, known = fit.as_maximum(), fit.given_labels
     whole, root = top.likelihood, top.covariance_root()
 
     def information(domains: Array) -> Array:

@@ -87,8 +87,6 @@ class Joint:
                 "Use fewer subgroups or terms, or a sample of the domains."
             )
         design, (q, u) = table.design, (fit.problem.data.q, fit.problem.data.u)
-        if basis.layout.origin is not None:
-            design = design - np.array(basis.layout.origin)[:, None]
         if (columns := fit.problem.domain_columns) is not None:
             design = np.vstack([design[:-1], columns.values[:, table.codes], design[-1]])
         if basis.layout.absorbs_intercepts:  # whose slight penalty must not meet a large level
@@ -119,7 +117,7 @@ class Joint:
     def n_absorbed(self) -> int:
         """The effects of times and shocks, as far as the rows determine them."""
         c, has_times = len(self.shocks), self.levels.has_time_effects
-        times = (len(self.table.by_time[0]) - self._skipped_times - c) * has_times
+        times = len(self.table.by_time[0]) - self._skipped_times - c if has_times else 0
         return int(times + np.minimum(self.table.counts - 1, c).sum())
 
     @property
@@ -167,12 +165,11 @@ class Joint:
     def solved(self, before: "Solved | None", tolerance: float) -> "Solved":
         """At the best variances, starting from the other levels' of an earlier solution."""
         random = [each for each in self.model.further if not each.is_fixed]
-        roots = [_STARTING_RATIO * np.eye(each.width) for each in random]
-        roots = (
-            roots
-            if before is None
-            else [root + 0.01 * np.eye(len(root)) for root in before.ratios.further[: len(random)]]
-        )
+        if before is None:
+            roots = [_STARTING_RATIO * np.eye(each.width) for each in random]
+        else:
+            earlier = before.ratios.further[: len(random)]
+            roots = [root + 0.01 * np.eye(len(root)) for root in earlier]
         start = np.concatenate(
             [self._directions[1], *(root[np.tril_indices(len(root))] for root in roots)]
         )

@@ -44,8 +44,8 @@ def fit_with_levels(plan: Plan, fitter: Fitter, tries_shocks: bool) -> tuple[Pla
     joint = Joint(pooled, plan.spec.levels, table, np.zeros((0, len(table.by_time[0]))))
     solved = joint.solved(None, _ROUGH)
     if tries_shocks:
-        plan = common_shocks.decide(plan, solved)
-    if plan.options.common_shocks:
+        plan, solved = common_shocks.decide(plan, solved)
+    elif plan.options.common_shocks:
         solved = replace(joint, shocks=estimated_shocks(joint)).solved(solved, _ROUGH)
     before = pooled.labels
     for turn in range(1, _MOST_ROUNDS + 1):
