@@ -83,9 +83,16 @@ def climb(
     labels: Array | None = None,
 ) -> Maximum:
     """The maximum near `start`: of the mixture, unless the `labels` (M,) are known."""
-    model, (count, q), width = domains.model, start.alpha.shape, start.logits.shape[1]
-    _require_size(model.n_params(count, q, len(start.beta), width), model)
-    if labels is not None:
+    space = space_around(start, domains.model, labels is not None)
+    return ascend(Likelihood(domains, space, labels), to_beat, effort)
+
+
+def space_around(start: Params, model: Model, labelled: bool, after: Space | None = None) -> Space:
+    """With the model's known variances, and Gaussian tails."""
+    (count, q), width = start.alpha.shape, start.logits.shape[1]
+    before = 0 if after is None else len(after.initial)
+    _require_size(before + model.n_params(count, q, len(start.beta), width), model)
+    if labelled:
         start = replace(start, logits=np.zeros((count, 0)))
     if start.count == 1:
         model = model._replace(sharing=SHARED)
@@ -93,19 +100,29 @@ def climb(
         start = replace(start, roots=np.array([la.root_of(model.variances.psi)] * start.count))
     if model.variances.scale is not None:
         start = replace(start, scales=np.full(start.count, model.variances.scale))
-    start = replace(start, df=np.inf, noise_df=np.inf)
-    likelihood = Likelihood(domains, Space.around(start, model), labels)
+    return Space.around(replace(start, df=np.inf, noise_df=np.inf), model, after)
+
+
+def ascend(
+    likelihood: Likelihood, to_beat: float = -np.inf, effort: Effort | None = None
+) -> Maximum:
+    """From the start of its spaces."""
+    spaces = [space for _, space in likelihood.parts]
     # With a σ² of its own, a subgroup of exact fits has no highest likelihood.
-    least = LEAST_NOISE * start.scales.min() * (model.sharing.resid_var == "subgroup")
+    floors = [
+        (space, LEAST_NOISE * space.start.scales.min())
+        for space in spaces
+        if space.model.sharing.resid_var == "subgroup"
+    ]
 
     def evaluate(vector: Array) -> Derivatives | None:
-        if likelihood.space.at(vector).scales.min() <= least:
+        if any(space.at(vector).scales.min() <= least for space, least in floors):
             return None
         return newton.in_range(lambda: likelihood.derivatives(vector))
 
     # On many domains a step is dear, and the larger leaves 0.05 of a standard error.
-    effort = effort or Effort(1e-7 if domains.n_domains <= MANY_DOMAINS else 1e-3)
-    found = newton.maximise(evaluate, likelihood.space.initial, _LONGEST_STEP, effort, to_beat)
+    effort = effort or Effort(1e-7 if likelihood.domains.n_domains <= MANY_DOMAINS else 1e-3)
+    found = newton.maximise(evaluate, spaces[-1].initial, _LONGEST_STEP, effort, to_beat)
     return Maximum(likelihood, *found)
 
 

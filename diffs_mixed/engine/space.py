@@ -7,6 +7,7 @@ import numpy as np
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import covariance
+from diffs_mixed.engine.domains import Density
 from diffs_mixed.engine.params import Model, Params
 
 _INSIDE = 1e-4  # of Ψ's longest axis or of σ²: a zero column of the factor has no gradient
@@ -23,10 +24,6 @@ class Places(NamedTuple):
     shape: Array
     logits: Array
 
-    @property
-    def all(self) -> Array:
-        return np.concatenate(self)
-
 
 @dataclass(frozen=True)
 class Space:
@@ -39,9 +36,10 @@ class Space:
     initial: Array  # the vector of `start`
 
     @classmethod
-    def around(cls, start: Params, model: Model) -> "Space":
+    def around(cls, start: Params, model: Model, after: "Space | None" = None) -> "Space":
+        """One that comes `after` another lengthens its vector, and shares its logits."""
         variances, (re_var, resid_var), count = model.variances, model.sharing, start.count
-        values: list[float] = []
+        values: list[float] = [] if after is None else [*after.initial]
 
         def placed(new: Array | float) -> Array:
             values.extend(np.ravel(new))
@@ -49,7 +47,11 @@ class Space:
 
         none = placed(np.zeros(0))
         alpha, beta = [*map(placed, start.alpha)], placed(start.beta)
-        logits = [none, *map(placed, start.logits[1:] - start.logits[0])]
+        if after is None:
+            logits = [none, *map(placed, start.logits[1:] - start.logits[0])]
+        else:
+            logits = [at.logits for at in after.places]
+            start = replace(start, logits=after.start.logits)
         log_scales = [none] * count
         if resid_var == "subgroup":
             log_scales = [*map(placed, np.log(start.scales))]
@@ -95,6 +97,25 @@ class Space:
         """(r, c) before its multiple."""
         flat = vector[at.factor] @ self.directions.reshape(len(at.factor), -1)
         return flat.reshape(self.directions.shape[1:])
+
+    def derivatives(
+        self, vector: Array, k: int, root: Array, density: Density, weights: Array
+    ) -> tuple[Array, Array, Array]:
+        """The places of subgroup k's parameters but for the logits, their scores by domain, and
+        their Hessian summed with `weights`. `root` is that of its Ψ."""
+        at = self.places[k]
+        directions = self.directions if len(at.factor) else np.zeros((0, *root.shape))
+        if len(at.multiple):
+            scaled = vector[at.multiple] * directions
+            directions = np.concatenate([scaled, self.factor(vector, at)[None]])
+        scores, hessian, in_root = density.derivatives(directions, weights)
+        if len(at.multiple):
+            both, first = np.tensordot(self.directions, in_root, 2), len(at.alpha) + len(at.beta)
+            last = first + len(at.factor)
+            hessian[first:last, last] += both
+            hessian[last, first:last] += both
+        size = len(places := np.concatenate(at[:-1]))
+        return places, scores[:size], hessian[:size, :size]
 
     def root_by_kind(self, root: Array) -> tuple[Array, Array]:
         """From a root (N, n) of the vector's covariance, those of (β, each α_k) and the logits."""
