@@ -8,6 +8,7 @@ from importlib.metadata import version
 
 from diffs_mixed import datasets, exceptions
 from diffs_mixed.api.model import MixedTransferModel, load, mixed_transfer
+from diffs_mixed.api.outcomes import MultiOutcomeResults, MultiOutcomeTransfer
 from diffs_mixed.api.results import MixedTransferResults
 from diffs_mixed.inference.bootstrap import BootstrapResults
 from diffs_mixed.inference.homogeneity import HomogeneityTest
@@ -23,6 +24,8 @@ __all__ = [
     "MembershipResults",
     "MixedTransferModel",
     "MixedTransferResults",
+    "MultiOutcomeResults",
+    "MultiOutcomeTransfer",
     "OutcomeComparison",
     "PredictionResults",
     "TransferResults",

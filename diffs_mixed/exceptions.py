@@ -1,5 +1,8 @@
 """The errors and warnings of this package."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class DiffsMixedError(Exception):
     """Base of every error that this package raises on purpose."""
@@ -71,3 +74,14 @@ class UnseenDomainWarning(DiffsMixedWarning):
 
 class MisfitWarning(DiffsMixedWarning):
     """A transferred domain is far from every subgroup."""
+
+
+@contextmanager
+def naming_outcome(response: str, n_outcomes: int) -> Iterator[None]:
+    """Among several, an error must say which one it is about."""
+    try:
+        yield
+    except DiffsMixedError as error:
+        if n_outcomes > 1:
+            error.args = (f"For the outcome {response!r}: {error}",)
+        raise

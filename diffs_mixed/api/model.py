@@ -2,18 +2,25 @@
 
 import copy
 import os
+from collections.abc import Sequence
 from typing import Any, Self
 
+from diffs_mixed.api.outcomes import MultiOutcomeModel, MultiOutcomeResults, by_outcome, outcomes_of
 from diffs_mixed.api.results import MixedTransferResults
 from diffs_mixed.base.options import FitOptions, checked_options
 from diffs_mixed.base.warn import warn
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.formula import EvalEnv, caller_environment
-from diffs_mixed.fitting.driver import require_possible, run
+from diffs_mixed.exceptions import naming_outcome
+from diffs_mixed.fitting.driver import require_possible
+from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reduction, Reductions, summaries_of
+from diffs_mixed.fitting.study.driver import Asked, run
+from diffs_mixed.rows.cohort import Cohort
 from diffs_mixed.rows.reading import read_arrays, read_frame
 from diffs_mixed.rows.source import DomainDesign, Rows
-from diffs_mixed.storage.fits import read_fit
+from diffs_mixed.storage.fits import read_fits
 
 
 class MixedTransferModel:
@@ -44,6 +51,7 @@ class MixedTransferModel:
     """
 
     _described = FitOptions()  # with the family that `from_formula` was given, or that a fit took
+    _cohort = Cohort.asked(None, None)
 
     def __init__(
         self,
@@ -63,7 +71,7 @@ class MixedTransferModel:
     @classmethod
     def from_formula(
         cls,
-        formula: str,
+        formula: str | Sequence[str],
         data: Any,
         *,
         groups: Any,
@@ -83,33 +91,45 @@ class MixedTransferModel:
         other_groups: Any = None,
         clusters: Any = None,
         time_effects: bool = False,
-    ) -> Self:
+        event: Sequence[Any] | None = None,
+        sampling_weights: Any = None,
+    ) -> Any:
         """Build a model from ``response ~ global | heterogeneous | random``.
 
         The arguments are those of :func:`mixed_transfer`.
         """
-        described = checked_options({"family": family, "link": link, "limits": limits})
-        spec, rows = read_frame(
-            formula,
-            data,
-            groups=groups,
-            weights=weights,
-            missing=missing,
-            na_values=na_values,
-            time=time,
-            membership=membership,
-            domain_effects=domain_effects,
-            trials=trials,
-            offset=offset,
-            exposure=exposure,
-            other_groups=other_groups,
-            clusters=clusters,
-            time_effects=time_effects,
-            namespace=caller_environment(eval_env).namespace,
+        cohort, namespace = (
+            Cohort.asked(event, sampling_weights),
+            caller_environment(eval_env).namespace,
         )
-        model = cls.__new__(cls)._attach(spec, rows)
-        model._described = described
-        return model
+        formulas, responses = outcomes_of(formula)
+        laws = by_outcome({"family": family, "link": link, "limits": limits}, responses)
+        columns = {"weights": weights, "trials": trials, "offset": offset, "exposure": exposure}
+        models = []
+        each = zip(formulas, responses, laws, by_outcome(columns, responses), strict=True)
+        for text, response, law, own in each:
+            with naming_outcome(response, len(responses)):
+                model = cls.__new__(cls)
+                model._described = checked_options(law)
+                read = read_frame(
+                    text,
+                    data,
+                    groups=groups,
+                    missing=missing,
+                    na_values=na_values,
+                    time=time,
+                    membership=membership,
+                    domain_effects=domain_effects,
+                    other_groups=other_groups,
+                    clusters=clusters,
+                    time_effects=time_effects,
+                    namespace=namespace,
+                    **own,
+                )
+            models.append(model._attach(*read))
+        first = models[0]
+        first._cohort = cohort.read(data, groups, first._spec, [m._source for m in models])
+        return first if len(models) == 1 else MultiOutcomeModel(models)
 
     def _attach(self, spec: Encoding, source: Rows, reduction: Reduction | None = None) -> Self:
         """If the `source` only describes the data, it fits from the `reduction`, if any."""
@@ -200,17 +220,23 @@ class MixedTransferModel:
         return self._fit(self._described.but(options))
 
     def _fit(self, options: FitOptions) -> MixedTransferResults:
-        plan, fit = run(self._spec, self._reductions, options)
+        return self._results(*run([self._asked(options)], self._cohort)[0])
+
+    def _asked(self, options: FitOptions) -> Asked:
+        return self._spec, self._reductions, options
+
+    def _results(self, plan: Plan, fit: Fit) -> MixedTransferResults:
         model = copy.copy(self)._attach(plan.spec, plan.reductions.source)
-        model._reductions = plan.reductions
+        model._reductions, is_one = plan.reductions, not fit.study or len(fit.study.responses) == 1
+        model._cohort = self._cohort if fit.study is None else fit.study.cohort
         for note in fit.notes:
             if note.category is not None:
-                warn(note.text, note.category)
+                warn(note.text if is_one else f"{self.endog_names}: {note.text}", note.category)
         return MixedTransferResults(model, fit)
 
 
 def mixed_transfer(
-    formula: str,
+    formula: str | Sequence[str],
     data: Any,
     *,
     groups: Any,
@@ -230,14 +256,19 @@ def mixed_transfer(
     other_groups: Any = None,
     clusters: Any = None,
     time_effects: bool = False,
+    event: Sequence[Any] | None = None,
+    sampling_weights: Any = None,
     **fit_options: Any,
-) -> MixedTransferResults:
+) -> Any:
     """Find which domains behave alike, and estimate the mixed model given those subgroups.
 
     Parameters
     ----------
     formula
-        ``response ~ global | heterogeneous | random``; the last two parts are optional.
+        ``response ~ global | heterogeneous | random``; the last two parts are optional. With a
+        list of formulas the outcomes share their subgroups, and the results are a
+        :class:`MultiOutcomeResults`. What concerns one outcome, such as `family`, `trials` or
+        `robust`, may then be a dict by response; `family` may also be a list.
     data
         A pandas, polars or Dask frame, or a pyarrow table.
     groups
@@ -275,12 +306,18 @@ def mixed_transfer(
         One column or two, by which the standard errors are clustered.
     time_effects
         Give each `time` a fixed intercept, which is not among ``params``.
+    event
+        The columns ``(time, happened)``, or ``(entry, time, happened)`` for a delayed entry, of an
+        event such as death or drop-out. Each subgroup has its own Weibull hazard.
+    sampling_weights
+        The column that says how many domains of the population each stands for.
     **fit_options
         See :meth:`MixedTransferModel.fit`.
     """
-    options = checked_options({"family": family, "link": link, "limits": limits, **fit_options})
+    options = {"family": family, "link": link, "limits": limits, **fit_options}
     # So that a slip in the options is refused before the data are read.
-    require_possible(options, time is not None, membership is not None)
+    for own in by_outcome(options, outcomes_of(formula)[1]):
+        require_possible(checked_options(own), time is not None, membership is not None)
     env = caller_environment(eval_env)
     model = MixedTransferModel.from_formula(
         formula,
@@ -299,11 +336,13 @@ def mixed_transfer(
         other_groups=other_groups,
         clusters=clusters,
         time_effects=time_effects,
+        event=event,
+        sampling_weights=sampling_weights,
     )
-    return model._fit(options)
+    return model.fit(**options)
 
 
-def load(path: str | os.PathLike[str], eval_env: EvalEnv = 0) -> MixedTransferResults:
+def load(path: str | os.PathLike[str], eval_env: EvalEnv = 0) -> Any:
     """Open a file from :meth:`MixedTransferResults.save`.
 
     Loading runs no code from the file. Predicting and transferring evaluate its formula, so do
@@ -317,6 +356,9 @@ def load(path: str | os.PathLike[str], eval_env: EvalEnv = 0) -> MixedTransferRe
         Where the formula's functions are looked up: frames above the caller, or a patsy
         ``EvalEnvironment``.
     """
-    fit, spec, rows = read_fit(path, caller_environment(eval_env).namespace)
-    model = MixedTransferModel.__new__(MixedTransferModel)
-    return MixedTransferResults(model._attach(spec, rows, summaries_of(fit, rows)), fit)
+    each = []
+    for fit, spec, rows in read_fits(path, caller_environment(eval_env).namespace):
+        model = MixedTransferModel.__new__(MixedTransferModel)
+        model._cohort = model._cohort if fit.study is None else fit.study.cohort
+        each.append(MixedTransferResults(model._attach(spec, rows, summaries_of(fit, rows)), fit))
+    return each[0] if len(each) == 1 else MultiOutcomeResults(each)

@@ -17,6 +17,7 @@ from statsmodels.stats.contrast import ContrastResults
 from diffs_mixed.base.arguments import one_of, whole_number
 from diffs_mixed.base.copies import independent_copy
 from diffs_mixed.base.extras import import_extra
+from diffs_mixed.base.options import FitOptions
 from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.base.text import counted, quoted
 from diffs_mixed.base.typing import Array
@@ -26,10 +27,11 @@ from diffs_mixed.design.missing_codes import NaValues
 from diffs_mixed.engine.differences import difference_matrix, require_all_pairs
 from diffs_mixed.exceptions import IdentificationWarning, InputError, InputTypeError, OptionError
 from diffs_mixed.fitting import updating
-from diffs_mixed.fitting.driver import run
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import separation_note
 from diffs_mixed.fitting.reductions import summaries_of
+from diffs_mixed.fitting.study.driver import Asked, run
+from diffs_mixed.fitting.study.record import Study
 from diffs_mixed.inference import classification, own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
 from diffs_mixed.inference.counts import compare_counts
@@ -38,12 +40,14 @@ from diffs_mixed.inference.homogeneity import HomogeneityTest, homogeneity_test
 from diffs_mixed.inference.hypotheses import read_hypothesis
 from diffs_mixed.inference.jackknife import half_panel_bias
 from diffs_mixed.inference.nested import likelihood_ratio
+from diffs_mixed.inference.survival import hazard_table
 from diffs_mixed.inference.two_step import TwoSteps
 from diffs_mixed.prediction import kinds
 from diffs_mixed.prediction.cross_validation import cross_validate
 from diffs_mixed.prediction.curves import subgroup_curves
 from diffs_mixed.prediction.predictor import SCALES
 from diffs_mixed.prediction.results import PredictionResults
+from diffs_mixed.prediction.study import NewDomains
 from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.reduce.basis import orthonormal_terms
 from diffs_mixed.report.render import Summary
@@ -52,7 +56,7 @@ from diffs_mixed.report.two_steps import MembershipResults, OutcomeComparison
 from diffs_mixed.rows import covariates
 from diffs_mixed.rows.reading import read_new
 from diffs_mixed.rows.source import Rows
-from diffs_mixed.storage.fits import write_fit
+from diffs_mixed.storage.fits import write_fits
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -282,6 +286,8 @@ class MixedTransferResults(LikelihoodModelResults):
             raise InputTypeError(
                 f"restricted must be a fit of this package, not {type(restricted).__name__}."
             )
+        for each in (self, restricted):
+            each._fit.require_no_study("compare_lr_test")
         return likelihood_ratio(
             (self._fit, restricted._fit),
             (self.model._spec, restricted.model._spec),
@@ -299,7 +305,15 @@ class MixedTransferResults(LikelihoodModelResults):
         """Refit with these options replaced and the others kept; with none, this same fit."""
         if not options:
             return self
+        self._require_whole("fit")
         return self.model._fit(self._fit.asked.but(options))
+
+    def _require_whole(self, what: str) -> None:
+        if self._fit.study is not None and len(self._fit.study.responses) > 1:
+            raise OptionError(
+                f"This is one of several outcomes that share the subgroups. Call {what}() on the "
+                "results of them all."
+            )
 
     @property
     def method(self) -> str:
@@ -329,7 +343,9 @@ class MixedTransferResults(LikelihoodModelResults):
     @property
     def subgroups(self) -> pd.Series:
         """The subgroup of each domain."""
-        return pd.Series(self._fit.names.take(self._fit.labels), self._domains, name="subgroup")
+        classes = self._fit.classes
+        labels = self._fit.names.take(classes.labels)
+        return pd.Series(labels, classes.domains.copy(), name="subgroup")
 
     @property
     def n_subgroups(self) -> int:
@@ -479,16 +495,22 @@ class MixedTransferResults(LikelihoodModelResults):
         seed
             Of those draws.
         """
-        options = replace(
-            self._fit.problem.options, method="mixture", subgroups=None, require_gap=False
-        )
-        spec, reductions = self.model._spec, self.model._reductions
-        spec = replace(spec, tries_membership=False, levels=spec.levels.pinned())
+        self._require_whole("compare_counts")
+        if n_boot:
+            self._fit.require_no_study("n_boot")
+        cohort = self.model._cohort
         return compare_counts(
-            lambda count: run(spec, reductions, replace(options, n_subgroups=count))[1],
-            counts,
-            n_boot,
-            seed,
+            lambda count: run([self._as_mixture(count)], cohort)[0][1], counts, n_boot, seed
+        )
+
+    def _as_mixture(self, count: int) -> Asked:
+        spec, options = self.model._spec, self._fit.problem.options
+        return (
+            replace(spec, tries_membership=False, levels=spec.levels.pinned()),
+            self.model._reductions,
+            replace(
+                options, method="mixture", subgroups=None, require_gap=False, n_subgroups=count
+            ),
         )
 
     @cached_property
@@ -583,6 +605,43 @@ class MixedTransferResults(LikelihoodModelResults):
             notes,
         )
 
+    # Events
+
+    def _study_with_event(self, what: str) -> Study:
+        if self._fit.study is None or self._fit.study.hazards is None:
+            raise OptionError(f"{what} needs a fit with event=(time, happened).")
+        return self._fit.study
+
+    @property
+    def hazards(self) -> pd.DataFrame | None:
+        """With ``event=``, each subgroup's Weibull ``scale`` and ``shape`` with standard errors,
+        its ``median`` time and its expected number of ``events``. Survival until t is
+        exp(−(t / scale) ** shape)."""
+        return hazard_table(self._fit)
+
+    def predict_event(self, data: Any, start: Any, horizon: Any, *, groups: Any = None) -> Any:
+        """By domain, the chance of the event within `horizon` after `start`, given its rows so far.
+
+        Parameters
+        ----------
+        data
+            Those rows, of new domains or known ones. The event's columns are not read.
+        start
+            The time until which the domain is known to be free of the event, on the scale of the
+            event's time: a number, or a column with one value a domain.
+        horizon
+            A length of time; or a list of them, which gives a column each.
+        groups
+            As in `transfer`.
+        """
+        self._study_with_event("predict_event")
+        return NewDomains([self._predictor], data, groups).event_chances(start, horizon)
+
+    def plot_survival(self) -> "Figure":
+        """Each subgroup's survival curve and 95% band, over a Kaplan–Meier estimate in which the
+        domains count by their probability of that subgroup."""
+        return _plots().plot_survival(self._study_with_event("plot_survival"), self._fit.names)
+
     # Panels
 
     @property
@@ -606,6 +665,7 @@ class MixedTransferResults(LikelihoodModelResults):
         That bias, of order 1/T, comes with an intercept for each domain beside a lagged response.
         It takes the place of the correction that `domain_means` makes.
         """
+        self._fit.require_no_study("jackknife")
         spec = self.model._spec
         if self._fit.generalized is not None:
             raise OptionError(f"The jackknife needs family='gaussian', not {self.family!r}.")
@@ -716,16 +776,18 @@ class MixedTransferResults(LikelihoodModelResults):
         groups, weights
             As in :func:`mixed_transfer`, if they are not under the names that the fit was given.
         """
-        return kinds.transfer(self._predictor, data, assign, groups, weights)
+        if self.hazards is None:
+            return kinds.transfer(self._predictor, data, assign, groups, weights)
+        new = NewDomains([self._predictor], data, groups, weights)
+        return new.transfers(assign)[0][self.model.endog_names]
 
     # Diagnostics
 
     @property
     def membership(self) -> pd.DataFrame:
         """The probability of each subgroup, by domain."""
-        return pd.DataFrame(
-            self._fit.membership.T, self._domains, self._fit.names.copy(), copy=True
-        )
+        classes, names = self._fit.classes, self._fit.names.copy()
+        return pd.DataFrame(classes.membership.T, classes.domains.copy(), names, copy=True)
 
     @property
     def domains(self) -> pd.DataFrame:
@@ -812,7 +874,7 @@ class MixedTransferResults(LikelihoodModelResults):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, without its rows, as one file of plain data for :func:`load`."""
-        write_fit(path, self._fit, self.model._spec, self.model._source)
+        write_fits(path, [(self._fit, self.model._spec, self.model._source)])
 
     def update(
         self, data: Any, *, groups: Any = None, weights: Any = None, subgroups: Any = None
@@ -835,21 +897,29 @@ class MixedTransferResults(LikelihoodModelResults):
         subgroups
             If the fit's partition was given, the labels of new domains.
         """
+        self._require_whole("update")
+        model, options, rows = self._updated(data, groups, weights, subgroups)
+        model._cohort = model._cohort.read(data, groups, model._spec, [rows])
+        return model._fit(options)
+
+    def _updated(
+        self, data: Any, groups: Any, weights: Any, subgroups: Any
+    ) -> tuple[Any, FitOptions, Rows]:
+        """The model of all the rows, its options, and the new rows."""
         spec, source = self.model._spec, self.model._source
         spec = spec.without_membership() if spec.tries_membership else spec  # it is chosen again
         known = self._domains if source.lone is None else self._domains.append(source.lone.index)
         rows = read_new(spec, data, groups=groups, weights=weights, domains=known, to_fit=True)
         labels = updating.known_labels(self._fit, rows, subgroups)
+        spec = replace(spec, weighted=spec.weighted or weights is not None)
         if spec.levels.needs_rows or self._fit.generalized is not None:
-            spec = replace(spec, weighted=spec.weighted or weights is not None)
             model = copy.copy(self.model)._attach(spec, source)
             model._reductions = updating.with_all_rows(self._fit, spec, source, rows)
-            return model._fit(replace(self._fit.asked, subgroups=labels))
-        with tuned_numpy():
-            reduction = updating.with_new_rows(self._fit, source, rows)
-        spec = replace(spec, weighted=spec.weighted or weights is not None)
-        model = copy.copy(self.model)._attach(spec, reduction.rows, reduction)
-        return model._fit(replace(self._fit.asked, subgroups=labels))
+        else:
+            with tuned_numpy():
+                reduction = updating.with_new_rows(self._fit, source, rows)
+            model = copy.copy(self.model)._attach(spec, reduction.rows, reduction)
+        return model, replace(self._fit.asked, subgroups=labels), rows
 
     def cross_validate(self, n_rows: int = 3, n_folds: int = 5, seed: int = 0) -> pd.DataFrame:
         """Do subgroups help `transfer`? Hold out domains, show `n_rows` of each, score the rest.
@@ -860,6 +930,7 @@ class MixedTransferResults(LikelihoodModelResults):
         For another family than the Gaussian the last row is the pooled ``"glm"``, and the columns
         are ``log_loss``, ``log_loss_se`` and ``difference_se``.
         """
+        self._fit.require_no_study("cross_validate")
         return cross_validate(
             self._fit, self.model._spec, self.model._source, n_rows, n_folds, seed
         )
@@ -880,10 +951,12 @@ class MixedTransferResults(LikelihoodModelResults):
 
     def homogeneity_test(self, n_boot: int = 199, seed: int = 0) -> HomogeneityTest:
         """Are there subgroups at all? Repeats the search on draws from the one-subgroup fit."""
+        self._fit.require_no_study("homogeneity_test")
         return homogeneity_test(self._fit, n_boot, seed)
 
     def bootstrap(self, n_boot: int = 199, seed: int = 0) -> BootstrapResults:
         """Intervals for β and α that allow for wrong labels, and each domain's stability."""
+        self._fit.require_no_study("bootstrap")
         return bootstrap(self._fit, self.params, n_boot, seed)
 
     # Plots

@@ -1,9 +1,7 @@
-"""What the likelihood needs of the data. `Gaussian` and `Quadrature` implement it."""
+"""What the likelihood needs of the data. `Gaussian`, `Quadrature` and `Weibull` implement it."""
 
 from collections.abc import Sequence
 from typing import Protocol, Self
-
-import numpy as np
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.newton import Derivatives
@@ -52,6 +50,3 @@ class Domains(Protocol):
         """Some of them, which may repeat."""
 
     def with_terms(self, terms: Array | None) -> Self: ...
-
-    def draw(self, params: Params, labels: Array, rng: np.random.Generator) -> Self:
-        """With new responses from the subgroups `labels` (M,)."""

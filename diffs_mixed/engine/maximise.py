@@ -29,7 +29,7 @@ LEAST_NOISE = 1e-4  # of the pooled σ², so that no subgroup collapses on exact
 _LONGEST_STEP = 3.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Maximum:
     """Where Newton's method ended."""
 
@@ -45,6 +45,11 @@ class Maximum:
     @cached_property
     def parameters(self) -> Params:
         return self.likelihood.space.at(self.vector)
+
+    @cached_property
+    def points(self) -> list[Params]:
+        """The `parameters` of each of the likelihood's parts."""
+        return self.likelihood.points(self.vector)
 
     @cached_property
     def membership(self) -> Array:

@@ -24,7 +24,9 @@ from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.prior import Prior, fit_logit
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.reml import Estimate
+from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fitting.generalized import Generalized
+from diffs_mixed.fitting.study.record import Study
 from diffs_mixed.methods import paper
 from diffs_mixed.methods.base import Grouping, Method, Note, Problem
 from diffs_mixed.methods.registry import METHODS
@@ -92,6 +94,7 @@ class Fit:
     cluster_errors: ClusterErrors | None = None
     # Unless the response is Gaussian. `problem.data` are then of the working response.
     generalized: Generalized | None = None
+    study: Study | None = None  # with several outcomes, an event or sampling weights
 
     @property
     def asked(self) -> FitOptions:
@@ -102,7 +105,29 @@ class Fit:
     @property
     def method(self) -> Method:
         method = METHODS[self.problem.options.method]
-        return method if self.generalized is None else replace(method, maximises_likelihood=True)
+        is_plain = self.generalized is None and self.study is None
+        return method if is_plain else replace(method, maximises_likelihood=True)
+
+    @property
+    def domains(self) -> pd.Index:
+        return self.problem.domains
+
+    @property
+    def classes(self) -> "Fit | Study":
+        """Which has the `domains`, `labels`, `sizes` and `membership` of all the outcomes."""
+        return self.study or self
+
+    @property
+    def n_effective(self) -> float:
+        """The number of domains that a criterion counts."""
+        return len(self.labels) if self.study is None else float(self.study.weights.sum())
+
+    def require_no_study(self, what: str) -> None:
+        if self.study is not None:
+            raise OptionError(
+                f"{what} is not available for a fit with {self.study.arguments}. Its standard "
+                "errors allow for wrong labels, and compare_counts() gives criteria by count."
+            )
 
     @property
     def params(self) -> Params:
@@ -113,7 +138,9 @@ class Fit:
 
     @property
     def responses(self) -> Domains | None:
-        """For the likelihood. None if that needs rows which are gone."""
+        """For the likelihood. None if that needs rows which are gone, or is a study's."""
+        if self.study is not None:
+            return None
         if self.generalized is None:
             return Gaussian(self.problem.data, self.estimate.model)
         return self.generalized.responses
@@ -287,7 +314,7 @@ class Fit:
         if self.is_certain:
             return (self.labels == np.arange(len(self.sizes))[:, None]).astype(float)
         if grouping.probabilities is not None:
-            if self.generalized is not None:
+            if self.method.maximises_likelihood:
                 prior = self.prior.probabilities(self.problem.data.terms)
                 return grouping.probabilities / prior.clip(1e-300)
             return grouping.probabilities / grouping.probabilities.mean(axis=1, keepdims=True)
@@ -328,6 +355,8 @@ class Fit:
     @cached_property
     def population_shares(self) -> Array:
         """(K,) for a domain of which nothing is known."""
+        if self.study is not None:
+            return self.study.shares
         if self.grouping.prior is not None:
             return self.prior.probabilities(self.problem.data.terms).mean(axis=1)
         if (doubt := self.grouping.doubt) is None:
@@ -369,6 +398,8 @@ class Fit:
     def llf(self) -> float:
         """Of the mixture if that was maximised, and otherwise of the partition taken as known."""
         basis, data, estimate = self.problem.basis, self.problem.data, self.estimate
+        if self.study is not None:
+            return self.study.llf
         if self.generalized is not None:
             return -estimate.deviance / 2
         if self.shared_effects is not None:
@@ -383,6 +414,8 @@ class Fit:
     @property
     def n_params(self) -> int:
         """Of the likelihood `llf`."""
+        if self.study is not None:
+            return self.study.n_params
         estimate = self.estimate
         in_errors = self.error_model.n_params(self.problem.data)
         if in_errors is None:

@@ -45,12 +45,17 @@ def reordered(fit: Fit, order: Array) -> Fit:
 
 
 def numbered_as_before(fit: Fit, earlier: Array) -> Fit:
-    """So that as many domains as possible keep their `earlier` (M,) number, which is 0 if none."""
-    shared = np.zeros((len(fit.sizes), earlier.max() + 1))
-    np.add.at(shared, (fit.labels, earlier), earlier > 0)
+    numbers = numbers_as_before(fit.labels, len(fit.sizes), earlier)
+    return replace(reordered(fit, np.argsort(numbers)), numbers=np.sort(numbers))
+
+
+def numbers_as_before(labels: Array, count: int, earlier: Array) -> Array:
+    """(K,) so that the most domains keep their `earlier` (M,) number, which is 0 if none."""
+    shared = np.zeros((count, earlier.max() + 1))
+    np.add.at(shared, (labels, earlier), earlier > 0)
     subgroups, kept = linear_sum_assignment(shared, maximize=True)
-    numbers = np.zeros(len(fit.sizes), np.int64)
+    numbers = np.zeros(count, np.int64)
     numbers[subgroups] = kept * (shared[subgroups, kept] > 0)
     new = numbers == 0
     numbers[new] = earlier.max() + 1 + np.arange(new.sum())
-    return replace(reordered(fit, np.argsort(numbers)), numbers=np.sort(numbers))
+    return numbers

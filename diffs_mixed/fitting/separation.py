@@ -72,7 +72,8 @@ def separation(fit: Fit) -> Separation:
     unequal = estimate.variances.sharing != SHARED or estimate.solution.null is not None
     estimates = partial(_estimates, fit.own)
     parts = estimates, fit.members, fit.centres, fit.mean_precision, unequal
-    if fit.generalized is None or fit.is_certain:
+    is_joint = fit.study is not None and fit.study.is_joint
+    if (fit.generalized is None and not is_joint) or fit.is_certain:
         return Separation(Landscape(*parts))
     return Separation(Overlaps(*parts, membership=fit.membership))
 

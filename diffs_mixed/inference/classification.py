@@ -13,17 +13,18 @@ from diffs_mixed.fitting.fit import Fit
 
 def total_entropy(fit: Fit) -> float:
     """−Σ p log p over domains and subgroups."""
-    return float(entr(fit.membership).sum())
+    return float(entr(fit.classes.membership).sum())
 
 
 def relative_entropy(fit: Fit) -> float:
-    count, n_domains = len(fit.sizes), len(fit.labels)
+    count, n_domains = len(fit.sizes), len(fit.classes.labels)
     return 1.0 if count == 1 else 1 - total_entropy(fit) / float(n_domains * np.log(count))
 
 
 def classification_table(fit: Fit) -> Array:
     """(K, K) the mean probabilities (columns) of each subgroup's members (rows)."""
-    return (la.sum_by_label(fit.membership, fit.labels, len(fit.sizes)) / fit.sizes).T
+    classes = fit.classes
+    return (la.sum_by_label(classes.membership, classes.labels, len(fit.sizes)) / classes.sizes).T
 
 
 def log_odds(

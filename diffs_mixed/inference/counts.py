@@ -54,17 +54,18 @@ def compare_counts(
 
 
 def _row(fit: Fit) -> dict[str, Any]:
-    findings, n_domains = Findings(fit), len(fit.labels)
-    most_probable = np.bincount(fit.membership.argmax(axis=0), minlength=len(fit.sizes))
+    findings = Findings(fit)
+    weights = None if fit.study is None else fit.study.weights
+    most_probable = np.bincount(fit.classes.membership.argmax(axis=0), weights, len(fit.sizes))
     return {
         "llf": fit.llf,
         "n_params": fit.n_params,
         "aic": findings.aic,
         "bic": findings.bic,
-        "sabic": -2 * fit.llf + fit.n_params * np.log((n_domains + 2) / 24),
+        "sabic": -2 * fit.llf + fit.n_params * np.log((fit.n_effective + 2) / 24),
         "icl": findings.bic + 2 * total_entropy(fit),
         "entropy": relative_entropy(fit),
-        "smallest_share": most_probable.min() / n_domains,
+        "smallest_share": most_probable.min() / fit.n_effective,
         "least_probability": np.diag(classification_table(fit)).min(),
         "converged": fit.grouping.converged,
     }

@@ -78,7 +78,7 @@ class Findings:
         """A mixture's independent units are the domains; given the labels, lme4 counts rows."""
         fit, data = self.fit, self.fit.problem.data
         is_searched = fit.problem.options.method == "diffs" and fit.grouping.names is None
-        size = data.n_domains if is_searched or fit.method.maximises_likelihood else data.nobs
+        size = fit.n_effective if is_searched or fit.method.maximises_likelihood else data.nobs
         return -2 * fit.llf + float(np.log(size)) * fit.n_params
 
     @property
@@ -87,7 +87,7 @@ class Findings:
         of one subgroup, and the 95% interval of that."""
         fit, layout = self.fit, self.fit.problem.basis.layout
         is_chosen = any(choice.name == "membership" for choice in fit.choices)
-        if not (layout.membership and is_chosen) or fit.generalized is not None:
+        if not (layout.membership and is_chosen) or fit.method.maximises_likelihood:
             return {}
         # The subgroups then make the random effects far from Gaussian, and unequal.
         cov_type = "nonrobust" if fit.problem.data.within_by_domain is None else "cluster"

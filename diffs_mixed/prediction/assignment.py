@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import chdtrc, fdtrc
+from scipy.special import chdtrc, fdtrc, softmax
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.parallel import thread_map
@@ -24,7 +24,9 @@ from diffs_mixed.rows.source import Rows
 RULES = ("likelihood", "residual", "nearest")
 
 
-def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, dict[str, Array]]:
+def place(
+    fit: Fit, source: Rows, rule: str, others: Array | None = None
+) -> tuple[Placement, dict[str, Array]]:
     """With the columns of `_misfit`."""
     estimate, solution = fit.estimate, fit.estimate.solution
     own_beta = rule == "nearest" and fit.method.fits_domains_alone
@@ -51,6 +53,8 @@ def place(fit: Fit, source: Rows, rule: str) -> tuple[Placement, dict[str, Array
         if rule == "nearest":
             euclidean[run] = _euclidean_distances(fit, data, own, own_beta, run)
     membership = fit.membership_of(data)
+    if others is not None:
+        membership = softmax(np.log(membership.clip(1e-300)) + others, axis=0)
     if rule == "likelihood":
         labels = membership.argmax(axis=0)
     elif rule == "residual":

@@ -12,10 +12,9 @@ from diffs_mixed.base.text import counted, listed
 from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
 from diffs_mixed.exceptions import MisfitWarning
-from diffs_mixed.prediction.assignment import RULES, place
+from diffs_mixed.prediction.assignment import place
 from diffs_mixed.prediction.predictor import SCALES
 from diffs_mixed.prediction.results import PredictionResults
-from diffs_mixed.rows.reading import read_new
 from diffs_mixed.rows.source import Rows
 
 
@@ -32,17 +31,9 @@ class TransferResults:
 
     _prediction: type[PredictionResults] = PredictionResults
 
-    def __init__(self, predictor: Any, data: Any, assign: str, groups: Any, weights: Any) -> None:
-        one_of("assign", assign, RULES)
-        source = read_new(
-            predictor.spec,
-            data,
-            groups=groups,
-            weights=weights,
-            domains=predictor.fit.problem.domains,
-        )
+    def __init__(self, predictor: Any, source: Rows, assign: str, others: Array | None) -> None:
         with tuned_numpy():
-            self._placement, self._misfit = self._place(predictor, source, assign)
+            self._placement, self._misfit = self._place(predictor, source, assign, others)
         self._predictor = predictor.including(self._placement, source)
         self._names = predictor.fit.names
         self.assign, self.nobs = assign, source.nobs
@@ -55,8 +46,10 @@ class TransferResults:
                 MisfitWarning,
             )
 
-    def _place(self, predictor: Any, source: Rows, assign: str) -> tuple[Any, dict[str, Array]]:
-        return place(predictor.fit, source, assign)
+    def _place(
+        self, predictor: Any, source: Rows, assign: str, others: Array | None
+    ) -> tuple[Any, dict[str, Array]]:
+        return place(predictor.fit, source, assign, others)
 
     def __repr__(self) -> str:
         count = len(self._placement.domains)

@@ -11,6 +11,7 @@ import zipfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib import metadata
+from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -25,6 +26,7 @@ from diffs_mixed.storage.migrations import VERSION, migrate
 FORMAT = "diffs_mixed fit"
 
 _DOCUMENT = "fit.json"
+_FURTHER = "further_outcomes"  # a list of documents like the first outcome's
 _ARRAY_TYPES = ("<f8", "<i8", "|b1")
 _FIRST_NAME_AT = 30  # bytes into a zip file
 
@@ -48,16 +50,17 @@ def _located(name: str) -> Path:
     return target
 
 
-def write_archive(path: Any, contents: Contents) -> None:
+def write_archive(path: Any, first: Contents, *others: Contents) -> None:
     """The file is complete or as it was before, whenever the writing stops."""
     name = _file_name(path)
     header = {"format": FORMAT, "version": VERSION, "written_by": metadata.version("diffs_mixed")}
-    text = json.dumps(header | contents.document, allow_nan=False)
+    further = {_FURTHER: [each.document for each in others]} if others else {}
+    text = json.dumps(header | first.document | further, allow_nan=False)
     try:
         with _replacing(_located(name)) as file, zipfile.ZipFile(file, "w") as archive:
             # A ZipInfo has a fixed date, so the same fit gives the same bytes.
             archive.writestr(zipfile.ZipInfo(_DOCUMENT), text)
-            for key, array in contents.arrays.items():
+            for key, array in chain(*(each.arrays.items() for each in (first, *others))):
                 with archive.open(zipfile.ZipInfo(key), "w", force_zip64=True) as member:
                     np.lib.format.write_array(member, array, (1, 0), allow_pickle=False)
     except (OSError, ValueError) as error:
@@ -102,8 +105,8 @@ def _array(archive: zipfile.ZipFile, name: str) -> Array:
 
 
 @contextmanager
-def open_archive(path: Any, known_keys: set[str]) -> Iterator[Contents]:
-    """The contents in the present version. Whatever fails within is reported as damage."""
+def open_archive(path: Any, known_keys: set[str]) -> Iterator[list[Contents]]:
+    """Each outcome's contents in the present version. Whatever fails within counts as damage."""
     path = _file_name(path)
     name = repr(path)
     try:
@@ -123,14 +126,15 @@ def open_archive(path: Any, known_keys: set[str]) -> Iterator[Contents]:
                 document = json.loads(_member(archive, _DOCUMENT))
                 version = _readable_version(document, name)
                 arrays = {m: _array(archive, m) for m in members if m.endswith(".npy")}
-            document = migrate(version, document, arrays)
+            further = document.pop(_FURTHER, [])
+            documents = [migrate(version, each, arrays) for each in (document, *further)]
             # To pass over such a key would be to predict from another model than the saved one.
-            if unknown := document.keys() - known_keys - {"format", "version", "written_by"}:
+            if unknown := {*chain(*documents)} - known_keys - {"format", "version", "written_by"}:
                 raise StorageError(
                     f"{name} holds {quoted(sorted(unknown))}, which this release of diffs_mixed "
                     f"does not know. {_upgrade(document)}"
                 )
-            yield Contents(document, arrays)
+            yield [Contents(each, arrays) for each in documents]
         except StorageError:
             raise
         except Exception as error:  # zipfile, json, numpy and pandas each have their own

@@ -1,6 +1,8 @@
 """From a fit to the records of `keys.py`, and back: what those cannot do field by field."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -34,13 +36,17 @@ from diffs_mixed.storage import keys
 from diffs_mixed.storage.archive import open_archive, write_archive
 from diffs_mixed.storage.kinds import Contents
 
+Saved = tuple[Fit, Encoding, Rows]  # of one outcome
 
-def write_fit(path: Any, fit: Fit, spec: Encoding, source: Rows) -> None:
-    file = Contents({"encoding": spec.to_dict()})
-    keys.SOURCE.write(source, file)
-    _write(fit, file)
-    write_archive(path, file)
-    if left_out := spec.unsaved_data():
+
+def write_fits(path: Any, outcomes: Sequence[Saved]) -> None:
+    files = []
+    for j, (fit, spec, source) in enumerate(outcomes):
+        files.append(file := Contents({"encoding": spec.to_dict()}, folder=f"{j + 1}/" * bool(j)))
+        keys.SOURCE.write(source, file)
+        _write(fit, file)
+    write_archive(path, *files)
+    if left_out := [*dict.fromkeys(chain(*(spec.unsaved_data() for _, spec, _ in outcomes)))]:
         warn(
             f"The formula's {quoted(left_out)} was not saved, as it is no plain data or has a "
             "value for each row. To predict or transfer, define the same where the fit is loaded.",
@@ -76,17 +82,21 @@ def _write(fit: Fit, file: Contents) -> None:
         keys.MIXTURE.write(fit.grouping.mixture, file, beta=fit.mixture_beta)
 
 
-def read_fit(path: Any, namespace: Namespace) -> tuple[Fit, Encoding, Rows]:
-    with open_archive(path, known_keys={"encoding", *keys.KEYS}) as file:
-        spec = Encoding.from_dict(file.document["encoding"], namespace)
-        columns = keys.DOMAIN_COLUMNS.read(file)
-        layout = spec.layout if columns is None else columns.widened(spec.layout)
-        file.sizes |= _sizes(layout, spec.layout)
-        file.require_size(keys.ROW, len(spec.recipes) - len(layout.membership), "encoding")
-        fit = _read(file, layout)
-        _require_consistent(fit)
-        domains, nobs = fit.problem.domains, int(fit.problem.data.row_counts.sum())
-        return fit, spec, keys.SOURCE.read(file, layout=spec.layout, domains=domains, nobs=nobs)
+def read_fits(path: Any, namespace: Namespace) -> list[Saved]:
+    with open_archive(path, known_keys={"encoding", *keys.KEYS}) as files:
+        return [_read_outcome(file, namespace) for file in files]
+
+
+def _read_outcome(file: Contents, namespace: Namespace) -> Saved:
+    spec = Encoding.from_dict(file.document["encoding"], namespace)
+    columns = keys.DOMAIN_COLUMNS.read(file)
+    layout = spec.layout if columns is None else columns.widened(spec.layout)
+    file.sizes |= _sizes(layout, spec.layout)
+    file.require_size(keys.ROW, len(spec.recipes) - len(layout.membership), "encoding")
+    fit = _read(file, layout)
+    _require_consistent(fit)
+    domains, nobs = fit.problem.domains, int(fit.problem.data.row_counts.sum())
+    return fit, spec, keys.SOURCE.read(file, layout=spec.layout, domains=domains, nobs=nobs)
 
 
 def _sizes(layout: Layout, of_rows: Layout) -> dict[str, int]:
@@ -174,7 +184,7 @@ def _require_consistent(fit: Fit) -> None:
     by_domain = errors.needs_products_by_domain or options.cov_type == "cluster"
     by_domain |= bool(fit.estimate.variances.own_scale.any())
     by_domain &= fit.generalized is None  # whose errors are saved, not worked out from these
-    columns, lag = fit.problem.domain_columns, fit.lag_effects
+    columns, lag, study = fit.problem.domain_columns, fit.lag_effects, fit.study
     checks = {
         "domain columns": columns is None
         or (
@@ -205,6 +215,13 @@ def _require_consistent(fit: Fit) -> None:
         == (fit.generalized.family.name if fit.generalized else "gaussian"),
         "serial errors": (fit.serial is None) == (options.correlation is None),
         "summaries": data.within_by_domain is not None or not by_domain,
+        "study's domains": study is None
+        or (
+            fit.domains.isin(study.domains).all()
+            and len(study.domains) == len(study.labels)
+            and np.array_equal(np.unique(study.labels), every)
+            and (study.hazards is not None) == bool(study.cohort.event)
+        ),
         "coordinates": np.diag(basis.transform).all(),
         "residual variances": 0 < fit.estimate.scale < np.inf
         and (fit.estimate.variances.scales > 0).all()

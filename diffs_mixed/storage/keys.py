@@ -16,6 +16,7 @@ from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.engine.families import FAMILIES
 from diffs_mixed.engine.families.base import Family
 from diffs_mixed.engine.gls import Solution
+from diffs_mixed.engine.hazard import Hazards
 from diffs_mixed.engine.prior import Prior
 from diffs_mixed.engine.quadrature import Posterior
 from diffs_mixed.engine.reduced import Reduced
@@ -23,11 +24,13 @@ from diffs_mixed.engine.reml import Estimate
 from diffs_mixed.engine.unequal_variances import VariancePrior
 from diffs_mixed.fitting.fit import Choice, ClusterErrors, Fit, LagEffects, SharedEffects
 from diffs_mixed.fitting.generalized import Generalized
+from diffs_mixed.fitting.study.record import Study
 from diffs_mixed.methods.base import Grouping, Note
 from diffs_mixed.reduce.basis import Basis
 from diffs_mixed.reduce.domain_columns import DomainColumns, FirstRows
 from diffs_mixed.reduce.error_models import DomainErrors
 from diffs_mixed.reduce.robust import Outliers, Screen
+from diffs_mixed.rows.cohort import Cohort
 from diffs_mixed.rows.serial import Decay
 from diffs_mixed.rows.source import Dropped, Rows
 from diffs_mixed.search.model import ComponentVariances
@@ -322,8 +325,32 @@ GENERALIZED = Record(
     is_stuck=Key("family/domains_at_an_end", Numbers(M, dtype="|b1")),
     fingerprint=Key("family/fingerprint", Numbers(ROW)),
 )
+VALUE = Converted(value_to_plain, value_from_plain)
+STUDY = Record(
+    Study,
+    "there is one outcome, with no event or sampling weights",
+    cohort=Record(
+        Cohort,
+        table=Key("study/by_domain", Frame()),
+        event=Key("study/event_columns", VALUE),
+        weights=Key("study/weights_column", VALUE, "there are no sampling weights"),
+    ),
+    responses=Key("study/responses", TEXTS),
+    labels=Key("study/subgroup_of_domain", Integers("domains of the study")),
+    membership=Key("study/probabilities", Numbers(K, "domains of the study")),
+    llf=Key("study/log_likelihood", NUMBER),
+    n_params=Key("study/parameters", COUNT),
+    hazards=Record(
+        Hazards,
+        "there is no event",
+        unit=Key("hazards/unit_of_time", NUMBER),
+        params=Key("hazards/parameters", Numbers(K, "hazard parameters")),
+        root=Key("hazards/parameters_root", Numbers(K, "hazard parameters", None)),
+    ),
+)
 FIT = Record(
     Fit,
+    study=STUDY,
     generalized=GENERALIZED,
     notes=Key("notes", NOTES),
     outliers=OUTLIERS,

@@ -18,11 +18,12 @@ from diffs_mixed.design.plain import (
 
 @dataclass
 class Contents:
-    """Of one file, as it is written or read."""
+    """Of one outcome in a file, as it is written or read."""
 
     document: dict[str, Any] = field(default_factory=dict)  # the JSON of each key
     arrays: dict[str, Array] = field(default_factory=dict)  # which that JSON names
     sizes: dict[str, int] = field(default_factory=dict)  # of the named axes read so far
+    folder: str = ""  # of the arrays that are written
 
     def require_size(self, axis: str, size: int, key: str) -> None:
         if self.sizes.setdefault(axis, size) != size:
@@ -125,8 +126,8 @@ class Numbers:
         self._axes, self._dtype = axes, dtype
 
     def write(self, value: Any, key: str, file: Contents) -> Any:
-        file.arrays[f"{key}.npy"] = np.asarray(value, self._dtype)
-        return f"{key}.npy"
+        file.arrays[name := f"{file.folder}{key}.npy"] = np.asarray(value, self._dtype)
+        return name
 
     def read(self, plain: Any, key: str, file: Contents) -> Any:
         array = file.arrays[plain]

@@ -30,6 +30,7 @@ _CLEAR_EFFECT = 4.0  # standard errors
 _RARE = 0.1  # a subgroup of this share may be the domains that go against the term
 _MOST_COLUMNS = 12
 _ROUNDING = 1e-6
+_GO_WITH = "the subgroups go with {}, which could take their credit"
 
 Columns = dict[str, Array]  # by name, the value (M,) in each domain
 
@@ -46,7 +47,7 @@ def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
     suspects = {term: columns for term, columns in terms.items() if _is_suspect(fit, columns)}
     columns = {name: values for term in suspects.values() for name, values in term.items()}
     if 0 < len(columns) <= _MOST_COLUMNS:
-        reason = f"the subgroups go with {listed([*suspects])}, which could take their credit"
+        reason = _GO_WITH.format(listed([*suspects]))
         taken = _with_columns(plan, columns).choosing("membership", " + ".join(suspects), reason)
         with suppress(IdentificationError):  # if a term and the subgroups coincide
             if fit.generalized is not None:
@@ -56,6 +57,28 @@ def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
             elif _search_wins(fit, columns):
                 return taken, taken.fit()
     return plan.choosing("membership", "1", f"no subgroups clearly go with {listed([*terms])}"), fit
+
+
+def agreed(plans: list[Plan]) -> list[Plan]:
+    """Of outcomes that share the subgroups: with the terms that one has chosen and all have."""
+    chosen = {name for plan in plans for name in plan.spec.layout.membership}
+    if len(plans) == 1 or not plans[0].spec.tries_membership or not chosen:
+        return plans
+    each = [_constant_terms(plan) for plan in plans]
+    terms = [
+        term
+        for term, columns in each[0].items()
+        if chosen & {*columns} and all([*own.get(term, ())] == [*columns] for own in each)
+    ]
+    reason = (
+        _GO_WITH.format(listed(terms)) if terms else "the outcomes' formulas share no such term"
+    )
+    return [
+        _with_columns(plan, {name: v for term in terms for name, v in own[term].items()}).choosing(
+            "membership", " + ".join(terms) or "1", reason
+        )
+        for plan, own in zip(plans, each, strict=True)
+    ]
 
 
 def _search_wins(fit: Fit, columns: Columns) -> bool:

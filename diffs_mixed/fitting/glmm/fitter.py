@@ -1,14 +1,17 @@
 """The stages of a fit for a family other than the Gaussian."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtri
 
 from diffs_mixed.base.options import FitOptions
+from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.terms import lagged_responses
 from diffs_mixed.engine.accuracy import FINAL, accurate_maximum
+from diffs_mixed.engine.params import Params
 from diffs_mixed.exceptions import IdentificationError, IdentificationWarning, OutlierWarning
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm import subgroups
@@ -21,7 +24,9 @@ from diffs_mixed.fitting.separation import separation
 from diffs_mixed.methods.base import Note
 from diffs_mixed.methods.known import known_partition
 from diffs_mixed.reduce import identification
+from diffs_mixed.reduce.basis import Basis
 from diffs_mixed.rows.reading import require_no_codes
+from diffs_mixed.rows.source import Rows
 from diffs_mixed.rows.subgroups import labels_by_domain
 
 _LAGGED = Note(
@@ -56,12 +61,14 @@ def fit_family(spec: Encoding, reductions: Reductions, glmm: Glmm) -> Fit:
     fit = fit_at(glmm, subgroups.on_all(glmm, top), grouping)
     if options.require_gap:
         fit = _merged(glmm, fit)
-    notes = []
+    return replace(fit, notes=(*fit.notes, *reading_notes(spec, source)))
+
+
+def reading_notes(spec: Encoding, source: Rows) -> Iterator[Note]:
     if lagged_responses(spec) and spec.layout.constant in spec.layout.random:
-        notes.append(_LAGGED)
+        yield _LAGGED
     if source.wild_response:
-        notes.append(Note(source.wild_response, OutlierWarning))
-    return replace(fit, notes=(*fit.notes, *notes))
+        yield Note(source.wild_response, OutlierWarning)
 
 
 def has_single_rows(glmm: Glmm) -> bool:
@@ -81,10 +88,18 @@ def _merged(glmm: Glmm, fit: Fit) -> Fit:
 
 def with_total_effects(glmm: Glmm, fit: Fit, names: list[str]) -> Fit:
     """With a note on those global columns' coefficients in the fit of one subgroup."""
-    basis, top = glmm.basis, subgroups.on_all(glmm, glmm.pooled)
-    q, params = glmm.responses.q, top.parameters
+    top = subgroups.on_all(glmm, glmm.pooled)
     # The subgroups then make the random effects far from Gaussian.
     root = top.covariance_root(clustered=True)[top.likelihood.space.places[0].beta]
+    notes = total_effect_notes(glmm.basis, top.parameters, root, names)
+    return replace(fit, notes=(*fit.notes, *notes))
+
+
+def total_effect_notes(
+    basis: Basis, params: Params, root: Array, names: Sequence[str]
+) -> tuple[Note, ...]:
+    """`root` is that of the working β's covariance."""
+    q = params.alpha.shape[1]
     errors = ndtri(0.975) * np.linalg.norm(basis.fixed_map[q:, q:] @ root, axis=1)
     beta = basis.coefficients(params.alpha, params.beta)[1]
     at = map(basis.layout.common.index, names)
@@ -92,7 +107,7 @@ def with_total_effects(glmm: Glmm, fit: Fit, names: list[str]) -> Fit:
         total_effect_text(basis.layout.common[j], beta[j], beta[j] - errors[j], beta[j] + errors[j])
         for j in at
     )
-    return replace(fit, notes=(*fit.notes, *map(Note, notes)))
+    return tuple(map(Note, notes))
 
 
 def with_options(glmm: Glmm, fit: Fit, options: FitOptions) -> Fit:

@@ -30,8 +30,9 @@ _WIDEST_SD = 25.0  # of the random effects, in working units
 _STEP = 1e-5
 
 
-def fit_at(glmm: Glmm, top: Maximum, grouping: Grouping) -> Fit:
-    """`top` is on all the domains. Unless they were given, the labels are its most probable."""
+def fit_at(glmm: Glmm, top: Maximum, grouping: Grouping, in_order: bool = False) -> Fit:
+    """`top` is on all the domains. Unless they were given, the labels are its most probable, and
+    numbered by size unless its subgroups are `in_order`."""
     responses, params, membership = rule_of(top), top.parameters, top.membership
     labels = filled(membership.argmax(axis=0), membership, np.ones(membership.shape[1]))
     posterior = responses.posterior(params)
@@ -64,7 +65,7 @@ def fit_at(glmm: Glmm, top: Maximum, grouping: Grouping) -> Fit:
 
     drift, spread = (np.linalg.norm(fit.in_user_units(r), axis=1) for r in (flat, joint_root))
     fit = replace(fit, generalized=replace(own, is_unbounded=drift > 3 * spread))
-    if grouping.names is None:
+    if grouping.names is None and not in_order:
         fit = reordered(fit, _by_size(fit))
         fit = fit if glmm.earlier is None else numbered_as_before(fit, glmm.earlier)
     if glmm.family.n_held:

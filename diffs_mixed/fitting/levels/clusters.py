@@ -14,6 +14,7 @@ import pandas as pd
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.crossed import Ratios, indicators
+from diffs_mixed.engine.maximise import Maximum
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fitting.fit import ClusterErrors, Fit
 from diffs_mixed.fitting.glmm.outcome import split_root, without_first_intercept
@@ -53,18 +54,26 @@ def with_clusters(plan: Plan, fit: Fit, solved: Solved | None) -> Fit:
     codes = [table.coded(column, "clusters")[0] for column in levels.clusters]
     if fit.method.maximises_likelihood:
         codes = [_by_domain(table, *each, fit) for each in zip(codes, levels.clusters, strict=True)]
-        influence = _of_domains(fit)
+        top = fit.as_maximum()
+        root = top.covariance_root() if fit.generalized is None else split_root(top, False)[1]
+        fixed = without_first_intercept(fit, top.likelihood.space.root_by_kind(root)[0])
+        influence = influence_of_domains(top, fixed)
     else:
         alone = Joint(fit, levels, table, np.zeros((0, len(table.by_time[0]))))
         influence = _of_rows(solved or Solved(alone, Ratios(alone.domain_roots, [])))
+    covariance, df = clustered(influence, codes)
+    return replace(fit, cluster_errors=ClusterErrors(la.root_of(covariance), df))
+
+
+def clustered(influence: Influence, codes: list[Array]) -> tuple[Array, float]:
+    """The covariance by one set of codes or two, and its degrees of freedom."""
     parts = [*map(influence.sandwich, codes)]
     total = np.sum(parts, axis=0)
     if len(codes) == 2:
         # The difference may fall short of one way alone, or even of zero; then that way counts.
         both = influence.sandwich(pd.factorize(codes[0] * (codes[1].max() + 1) + codes[1])[0])
         total = _at_least(_at_least(total - both, parts[0]), parts[1])
-    df = min(int(each.max()) for each in codes)
-    return replace(fit, cluster_errors=ClusterErrors(la.root_of(total), float(df)))
+    return total, float(min(each.max() for each in codes))
 
 
 def _of_rows(solved: Solved) -> Influence:
@@ -77,21 +86,15 @@ def _of_rows(solved: Solved) -> Influence:
     return Influence(weighted * errors, lambda rows: weighted[:, rows] @ columns[:, rows].T, root)
 
 
-def _of_domains(fit: Fit) -> Influence:
-    """From the scores of a likelihood."""
-    top, known = fit.as_maximum(), fit.given_labels
-    whole, root = top.likelihood, top.covariance_root()
+def influence_of_domains(top: Maximum, fixed: Array) -> Influence:
+    """From the scores of a likelihood. `fixed` is its `Influence.root`."""
+    whole, root = top.likelihood.by_domain(), top.covariance_root()
 
     def information(domains: Array) -> Array:
-        labels = None if known is None else known[domains]
-        some = replace(whole, domains=whole.domains.by_domain().of(domains), labels=labels)
-        return -root.T @ some.derivatives(top.vector).hessian @ root
+        return -root.T @ whole.of(domains).derivatives(top.vector).hessian @ root
 
-    fixed = whole.space.root_by_kind(
-        root if fit.generalized is None else split_root(top, False)[1]
-    )[0]
     scores = np.hstack([root.T @ each for each in whole.scores(top.vector)])
-    return Influence(scores, information, without_first_intercept(fit, fixed))
+    return Influence(scores, information, fixed)
 
 
 def _by_domain(table: LevelTable, codes: Array, column: Any, fit: Fit) -> Array:

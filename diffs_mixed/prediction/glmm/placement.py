@@ -42,7 +42,7 @@ class Placed:
         return cls(problem.domains, fit.labels, fit.membership, posterior, problem.data, values)
 
 
-def place(fit: Fit, source: Rows) -> Placed:
+def place(fit: Fit, source: Rows, others: Array | None = None) -> Placed:
     assert fit.generalized is not None
     require_no_codes(source)
     basis, family, params = fit.problem.basis, fit.generalized.family, fit.params
@@ -58,7 +58,8 @@ def place(fit: Fit, source: Rows) -> Placed:
         family, rows, fit.estimate.model, params.alpha.shape[1], basis.unit, terms
     )
     responses = sufficient(responses, params, FINAL)
-    membership = softmax(responses.log_densities(params) + log_prior(params.logits, terms), axis=0)
+    joint = responses.log_densities(params) + log_prior(params.logits, terms)
+    membership = softmax(joint if others is None else joint + others, axis=0)
     labels, posterior = membership.argmax(axis=0), responses.posterior(params)
     data = working_data(responses, params, labels, posterior.mean_in(labels), table.row_counts)
     return Placed(table.domains, labels, membership, posterior, data, means)

@@ -87,11 +87,13 @@ def refuse_weights(predictor: FamilyPredictor, weights: Any) -> None:
 class FamilyTransfer(TransferResults):
     _prediction = FamilyPrediction
 
-    def _place(self, predictor: Any, source: Rows, assign: str) -> tuple[Any, dict[str, Array]]:
+    def _place(
+        self, predictor: Any, source: Rows, assign: str, others: Array | None
+    ) -> tuple[Any, dict[str, Array]]:
         if assign != "likelihood":
             raise OptionError(
                 f"assign={assign!r} needs a Gaussian response, and the fit has "
                 f"family={predictor.family.name!r}. Use the default, 'likelihood'."
             )
-        placed = place(predictor.fit, source)
+        placed = place(predictor.fit, source, others)
         return placed, misfit(predictor.fit, placed)

@@ -5,6 +5,7 @@ from diffs_mixed.report.plots.diagnostics import plot_diagnostics
 from diffs_mixed.report.plots.map import plot_map
 from diffs_mixed.report.plots.selection import plot_selection
 from diffs_mixed.report.plots.subgroups import plot_subgroups
+from diffs_mixed.report.plots.survival import plot_survival
 from diffs_mixed.report.plots.trajectories import plot_trajectories
 
 __all__ = [
@@ -13,5 +14,6 @@ __all__ = [
     "plot_map",
     "plot_selection",
     "plot_subgroups",
+    "plot_survival",
     "plot_trajectories",
 ]

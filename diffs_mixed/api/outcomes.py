@@ -1,0 +1,209 @@
+"""Several outcomes that share the subgroups: their model, and their results."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from diffs_mixed.api.results import MixedTransferResults
+from diffs_mixed.base.arguments import one_of
+from diffs_mixed.base.options import FitOptions
+from diffs_mixed.base.text import quoted
+from diffs_mixed.exceptions import FormulaError, OptionError
+from diffs_mixed.fitting.study.driver import run
+from diffs_mixed.inference.counts import compare_counts
+from diffs_mixed.prediction.study import NewDomains
+from diffs_mixed.prediction.transfer import TransferResults
+from diffs_mixed.storage.fits import write_fits
+
+if TYPE_CHECKING:
+    from diffs_mixed.api.model import MixedTransferModel
+
+_BY_LIST = ("family", "link", "trials", "offset", "exposure")
+_BY_DICT = (
+    *_BY_LIST,
+    *("limits", "weights", "robust", "correlation", "domain_means", "re_var", "resid_var"),
+    *("cov_structure", "cov_re", "scale"),
+)
+# What every outcome's results say of the whole study.
+_SHARED = {
+    *("subgroups", "n_subgroups", "membership", "shares", "entropy", "classification_table"),
+    *("membership_params", "membership_bse", "fit_membership", "compare_outcome"),
+    *("n_separated", "gap_verdict", "selection", "plot_selection", "hazards", "plot_survival"),
+    *("method", "llf", "aic", "bic", "converged"),
+}
+
+
+def outcomes_of(formula: Any) -> tuple[list[str], list[str]]:
+    """The formulas, and their responses as they are written."""
+    formulas = [*formula] if isinstance(formula, list | tuple) and formula else [formula]
+    responses = [str(each).partition("~")[0].strip() for each in formulas]
+    if len({"".join(each.split()) for each in responses}) < len(responses):
+        raise FormulaError(
+            f"Each formula needs its own response, but they have {quoted(responses)}."
+        )
+    return formulas, responses
+
+
+def by_outcome(arguments: Mapping[str, Any], responses: Sequence[str]) -> list[dict[str, Any]]:
+    """Some may be a dict by response, or a list in the order of the formulas."""
+    keys = ["".join(response.split()) for response in responses]
+    each: list[dict[str, Any]] = [{} for _ in responses]
+    for name, value in arguments.items():
+        if name in _BY_LIST and isinstance(value, list | tuple):
+            if len(value) != len(responses):
+                raise OptionError(f"{name} lists {len(value)}, for {len(responses)} formulas.")
+            value = dict(zip(responses, value, strict=True))
+        elif not (name in _BY_DICT and isinstance(value, Mapping)):
+            value = dict.fromkeys(responses, value)
+        for response, own in value.items():
+            key = one_of(f"response in {name}:", "".join(str(response).split()), keys)
+            each[keys.index(key)][name] = own
+    return each
+
+
+class MultiOutcomeModel:
+    """From :meth:`MixedTransferModel.from_formula` with a list of formulas."""
+
+    def __init__(self, models: Sequence["MixedTransferModel"]) -> None:
+        self._models = models
+
+    def fit(self, **options: Any) -> "MultiOutcomeResults":
+        """As :meth:`MixedTransferModel.fit`."""
+        return self._fit([model._described for model in self._models], options)
+
+    def _fit(self, before: list[FitOptions], changes: Mapping[str, Any]) -> "MultiOutcomeResults":
+        models = self._models
+        each = zip(
+            models, before, by_outcome(changes, [m.endog_names for m in models]), strict=True
+        )
+        fitted = run([m._asked(options.but(own)) for m, options, own in each], models[0]._cohort)
+        return MultiOutcomeResults(
+            [m._results(*own) for m, own in zip(models, fitted, strict=True)]
+        )
+
+
+class MultiOutcomeResults:
+    """From :func:`mixed_transfer` with a list of formulas.
+
+    What concerns the subgroups is as in :class:`MixedTransferResults`: ``subgroups``,
+    ``membership``, ``shares``, ``llf``, ``bic``, ``hazards``, ``compare_outcome`` and the like.
+
+    Attributes
+    ----------
+    outcomes : dict
+        By response, the :class:`MixedTransferResults` with its coefficients and predictions.
+    """
+
+    def __init__(self, each: Sequence[MixedTransferResults]) -> None:
+        self.outcomes = {results.model.endog_names: results for results in each}
+        self._each, self._widest = each, max(each, key=lambda results: len(results._fit.labels))
+
+    def __getattr__(self, name: str) -> Any:
+        if name in _SHARED:
+            return getattr(self._widest, name)
+        if name.startswith("_") or not hasattr(MixedTransferResults, name):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        example = f"results.outcomes[{next(iter(self.outcomes))!r}].{name}"
+        raise AttributeError(f"Each outcome has its own {name}, as in {example}.")
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *_SHARED]
+
+    @property
+    def model(self) -> MultiOutcomeModel:
+        """With the rows, unless the fit was loaded."""
+        return MultiOutcomeModel([results.model for results in self._each])
+
+    @property
+    def choices(self) -> pd.DataFrame:
+        """As for one outcome. Where the outcomes differ, the value is a dict by response."""
+        table = pd.concat({name: each.choices for name, each in self.outcomes.items()})
+        rows = {}
+        for name, own in table.groupby(level="argument", sort=False):
+            values, reasons = (own[column].droplevel("argument") for column in own)
+            is_alike = len({*map(repr, values)}) == 1
+            is_one = is_alike and (len(values) == len(self._each) or name not in _BY_DICT)
+            reason = "; ".join(f"{response}: {text}" for response, text in reasons.items())
+            rows[name] = (values.iloc[0] if is_one else values.to_dict(), reason)
+        names = pd.Index([*rows], name="argument")
+        return pd.DataFrame([*rows.values()], names, ["value", "reason"], dtype=object)
+
+    def fit(self, **options: Any) -> "MultiOutcomeResults":
+        """Refit with these options replaced and the others kept; with none, this same fit."""
+        return (
+            self.model._fit([each._fit.asked for each in self._each], options) if options else self
+        )
+
+    def update(
+        self, data: Any, *, groups: Any = None, subgroups: Any = None
+    ) -> "MultiOutcomeResults":
+        """As :meth:`MixedTransferResults.update`. The `data` need rows of every outcome."""
+        updated = [each._updated(data, groups, None, subgroups) for each in self._each]
+        models, options, rows = zip(*updated, strict=True)
+        models[0]._cohort = models[0]._cohort.read(data, groups, models[0]._spec, rows)
+        return MultiOutcomeModel(models)._fit(list(options), {})
+
+    def compare_counts(self, counts: Iterable[int] = range(1, 6), n_boot: int = 0) -> pd.DataFrame:
+        """As :meth:`MixedTransferResults.compare_counts`."""
+        cohort = self._widest.model._cohort
+        if n_boot:
+            self._widest._fit.require_no_study("n_boot")
+        return compare_counts(
+            lambda k: run([each._as_mixture(k) for each in self._each], cohort)[0][1], counts, 0, 0
+        )
+
+    def predict(self, data: Any = None, level: str = "domain", **options: Any) -> pd.DataFrame:
+        """A column for each outcome; see :meth:`MixedTransferResults.predict`."""
+        return _side_by_side(self.outcomes, data, level, options)
+
+    def transfer(self, data: Any, *, groups: Any = None) -> "MultiOutcomeTransfer":
+        """Place new domains by whichever outcomes they have, and by the event."""
+        return MultiOutcomeTransfer(*self._new(data, groups).transfers("likelihood"))
+
+    def predict_event(self, data: Any, start: Any, horizon: Any, *, groups: Any = None) -> Any:
+        """As :meth:`MixedTransferResults.predict_event`, from every outcome's rows."""
+        self._widest._study_with_event("predict_event")
+        return self._new(data, groups).event_chances(start, horizon)
+
+    def _new(self, data: Any, groups: Any) -> NewDomains:
+        return NewDomains([each._predictor for each in self._each], data, groups)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write all the outcomes, without their rows, as one file for :func:`load`."""
+        write_fits(path, [(each._fit, each.model._spec, each.model._source) for each in self._each])
+
+    def remove_data(self) -> None:
+        """Let go of the rows, so that a pickle holds none."""
+        for each in self._each:
+            each.remove_data()
+
+
+class MultiOutcomeTransfer:
+    """New domains, placed by :meth:`MultiOutcomeResults.transfer`.
+
+    Attributes
+    ----------
+    outcomes : dict
+        The :class:`TransferResults` of each outcome that the new rows have.
+    membership : DataFrame
+        The probability of each subgroup, by new domain.
+    subgroups : Series
+        The most probable one.
+    """
+
+    def __init__(self, outcomes: dict[str, TransferResults], membership: pd.DataFrame) -> None:
+        self.outcomes, self.membership = outcomes, membership
+        self.subgroups = membership.idxmax(axis=1).rename("subgroup")
+
+    def predict(self, data: Any = None, level: str = "domain", **options: Any) -> pd.DataFrame:
+        """A column for each of those outcomes; see :meth:`TransferResults.predict`."""
+        return _side_by_side(self.outcomes, data, level, options)
+
+
+def _side_by_side(outcomes: Mapping[str, Any], data: Any, level: str, options: Any) -> Any:
+    first, *others = (
+        each.predict(data, level, **options).rename(name) for name, each in outcomes.items()
+    )
+    return pd.concat([first, *others], axis=1)

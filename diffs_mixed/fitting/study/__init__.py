@@ -1,0 +1,1 @@
+"""Several outcomes, an event and sampling weights, by one likelihood."""

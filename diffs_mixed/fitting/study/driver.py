@@ -1,0 +1,291 @@
+"""Fit each outcome alone, and from there all of them with the event and the sampling weights."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from diffs_mixed.base import linalg as la
+from diffs_mixed.base.options import FitOptions, refuse_conflicts
+from diffs_mixed.base.parallel import tuned_numpy
+from diffs_mixed.base.text import counted, listed, quoted
+from diffs_mixed.base.typing import Array
+from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.engine.accuracy import FINAL
+from diffs_mixed.engine.hazard import Events, Weibull
+from diffs_mixed.engine.joint import Joint, Padded
+from diffs_mixed.engine.maximise import Maximum
+from diffs_mixed.engine.prior import filled
+from diffs_mixed.exceptions import (
+    IdentificationError,
+    IdentificationWarning,
+    InputError,
+    naming_outcome,
+)
+from diffs_mixed.fitting import driver
+from diffs_mixed.fitting.auto import membership
+from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.levels.clusters import clustered, influence_of_domains
+from diffs_mixed.fitting.numbering import numbers_as_before
+from diffs_mixed.fitting.plan import Plan
+from diffs_mixed.fitting.reductions import Reductions
+from diffs_mixed.fitting.separation import separation
+from diffs_mixed.fitting.study.outcome import Errors, Outcome, Terms
+from diffs_mixed.fitting.study.record import Study
+from diffs_mixed.methods.base import Grouping, Note, only_candidate, require_searchable_count
+from diffs_mixed.methods.registry import method_for
+from diffs_mixed.reduce.basis import orthonormal_terms
+from diffs_mixed.rows.cohort import Cohort, all_domains
+from diffs_mixed.search import joint as search
+from diffs_mixed.search.regrouping import with_subgroups
+from diffs_mixed.search.tuning import TUNING
+
+Asked = tuple[Encoding, Reductions, FitOptions]  # of one outcome
+
+_FEW_EVENTS = 2  # expected in a subgroup; its hazard has as many parameters
+
+
+def run(asked: Sequence[Asked], cohort: Cohort) -> list[tuple[Plan, Fit]]:
+    """As `fitting.driver.run`, for each outcome. The first has the options that they share."""
+    if len(asked) == 1 and cohort.is_plain:
+        return [driver.run(*asked[0])]
+    options = asked[0][2]
+    require_suitable(asked[0][0], options, cohort)
+    cohort = cohort.among(all_domains([each.source.domains for _, each, _ in asked]))
+    _require_events(cohort)
+    with tuned_numpy():
+        outcomes = _outcomes(asked, cohort)
+        fits = _fitted(outcomes, cohort, options)
+        while options.require_gap and (count := _n_separated(fits[0])) < len(fits[0].sizes):
+            note = Note(
+                f"{len(fits[0].sizes)} subgroups were merged into {count} for want of a gap."
+            )
+            fits = _fitted(outcomes, cohort, replace(options, n_subgroups=count), note)
+    return [(outcome.plan, fit) for outcome, fit in zip(outcomes, fits, strict=True)]
+
+
+def require_suitable(spec: Encoding, options: FitOptions, cohort: Cohort) -> None:
+    what = (
+        "event=" if cohort.event else "several outcomes" if cohort.is_plain else "sampling_weights="
+    )
+    levels = spec.levels
+    refuse_conflicts(
+        {
+            f"method={options.method!r} has no likelihood to which {what} could be added": (
+                not method_for(options).takes_membership
+            ),
+            f"A fit with {what} takes the domains as independent, so it cannot have other_groups, "
+            "time_effects or common_shocks; clusters= and C(time) in the formula can stand in": (
+                bool(levels.groups) or levels.has_time_effects or options.common_shocks is True
+            ),
+            "Standard errors under sampling_weights are a sandwich, not cov_type='nonrobust'": (
+                cohort.weights is not None and options.cov_type == "nonrobust"
+            ),
+        }
+    )
+
+
+def _require_events(cohort: Cohort) -> None:
+    if not cohort.event:
+        return
+    _, times, happened = cohort.events
+    if not happened.any():
+        raise InputError(
+            f"{cohort.event[-1]!r} shows no event in any domain, so there is no hazard to "
+            "estimate. Check its coding, or leave event= out."
+        )
+    if np.ptp(times[times > 0]) == 0:
+        raise InputError(
+            f"{cohort.event[-2]!r} is the same in all domains, so a hazard has no shape. Give the "
+            "times at which the events happened, or use compare_outcome for whether they did."
+        )
+
+
+def _n_separated(fit: Fit) -> int:
+    return int(separation(fit).merged.max()) + 1
+
+
+def _outcomes(asked: Sequence[Asked], cohort: Cohort) -> list[Outcome]:
+    """Each with its own count, since it may show only some of the shared subgroups."""
+    fitted = []
+    for each in asked:
+        with naming_outcome(each[0].layout.response, len(asked)):
+            fitted.append(_alone(*each, sandwich=cohort.weights is not None))
+    if any(plan.options.cov_type == "cluster" or plan.spec.levels.clusters for plan, _ in fitted):
+        for j, (_, fit) in enumerate(fitted):
+            if fit.generalized is None and fit.problem.data.within_by_domain is None:
+                fitted[j] = _alone(*asked[j], sandwich=True)
+    plans = membership.agreed([plan for plan, _ in fitted])
+    domains = cohort.table.index
+    at = [domains.get_indexer(fit.problem.domains) for _, fit in fitted]
+    terms, outcomes = _terms(plans, at, len(domains)), []
+    reasons = [c.reason for p in plans for c in p.choices if c[:2] == ("cov_type", "cluster")]
+    for plan, (_, own), (_, _, options), where in zip(plans, fitted, asked, at, strict=True):
+        if reasons and plan.options.cov_type != "cluster":
+            plan = plan.choosing("cov_type", "cluster", f"in another outcome, {reasons[0]}")
+        shared = {"n_subgroups": options.n_subgroups, "require_gap": options.require_gap}
+        plan = replace(plan, options=plan.options.but(shared))
+        outcomes.append(Outcome(plan, own, where, len(domains), terms))
+    return outcomes
+
+
+def _alone(
+    spec: Encoding, reductions: Reductions, options: FitOptions, sandwich: bool
+) -> tuple[Plan, Fit]:
+    count = 1 if options.n_subgroups == 1 else None
+    options = replace(options, n_subgroups=count, require_gap=False)
+    options = replace(options, cov_type="cluster") if sandwich else options
+    return driver.run(replace(spec, levels=spec.levels.pinned()), reductions, options)
+
+
+def _terms(plans: Sequence[Plan], at: Sequence[Array], size: int) -> Terms:
+    names = plans[0].spec.layout.membership
+    if not any(plan.spec.layout.membership for plan in plans):
+        return Terms(None, None)
+    columns = np.ones((1 + len(names), size))
+    for plan, where in zip(plans, at, strict=True):
+        if plan.spec.layout.membership != names:
+            odd = {*names} ^ {*plan.spec.layout.membership}
+            raise InputError(
+                f"The membership column {quoted(sorted(odd))} is not among the rows of every "
+                "outcome. Merge its rare levels, or leave it out."
+            )
+        mapping, terms = plan.reduction.basis.terms_map, plan.reduction.data.terms
+        assert mapping is not None and terms is not None
+        columns[:, where] = np.linalg.solve(mapping, terms)
+    mapping = orthonormal_terms(columns[1:], names)
+    return Terms(mapping, mapping @ columns)
+
+
+def _fitted(
+    outcomes: list[Outcome], cohort: Cohort, options: FitOptions, *notes: Note
+) -> list[Fit]:
+    law = Weibull.to_exit(Events(*cohort.events)) if cohort.event else None
+    joint, alone = _joint(outcomes, cohort, law)
+    points, grouping = _searched(joint, alone, outcomes, options)
+    top, numbers = joint.accurate_maximum(points, FINAL), None
+    weights = np.ones(joint.n_domains) if joint.weights is None else joint.weights
+    if grouping.names is None:
+        order = np.argsort(-(top.membership @ weights).round(6), kind="stable")
+        if (earlier := _earlier(outcomes)).any():
+            numbers = numbers_as_before(top.membership.argmax(axis=0), len(order), earlier)
+            order, numbers = np.argsort(numbers), np.sort(numbers)
+        top = joint.accurate_maximum([with_subgroups(each, order) for each in top.points], FINAL)
+    errors, hazards = _errors(top, outcomes, cohort), None
+    if law is not None:
+        places = top.likelihood.parts[-1].space.places
+        hazards = law.fitted(top.points[-1].alpha, errors.reported[[at.alpha for at in places]])
+    study = Study(
+        cohort,
+        tuple(outcome.plan.spec.layout.response for outcome in outcomes),
+        filled(top.membership.argmax(axis=0), top.membership, weights / weights.max()),
+        top.membership,
+        top.loglik + sum(outcome.constant(weights) for outcome in outcomes),
+        len(top.vector) + sum(outcome.n_held for outcome in outcomes),
+        hazards,
+    )
+    fits = [each.fitted(top, j, errors, grouping, study) for j, each in enumerate(outcomes)]
+    fits = [replace(fit, numbers=numbers) for fit in fits]
+    notes = (*notes, *_event_notes(study, fits[0].names))
+    fits = [replace(fit, notes=(*fit.notes, *notes)) for fit in fits]
+    if outcomes[0].plan.spec.tries_membership and outcomes[0].terms.values is not None:
+        one = joint.accurate_maximum(search.pooled(joint, alone), FINAL)
+        sandwich = one.covariance_root(clustered=True)
+        for j, fit in enumerate(fits):
+            fits[j] = replace(fit, notes=(*fit.notes, *outcomes[j].total_effects(one, j, sandwich)))
+    return fits
+
+
+def _joint(
+    outcomes: list[Outcome], cohort: Cohort, law: Weibull | None
+) -> tuple[Joint, list[search.Alone]]:
+    parts, alone = [each.part for each in outcomes], [each.alone for each in outcomes]
+    size, terms, entry = outcomes[0].size, outcomes[0].terms.values, None
+    if law is not None:
+        law, logits = law.with_terms(terms), 0 * alone[0].params.logits[:1]
+        parts.append(Padded(law, np.ones(size, bool), terms))
+        alone.append(search.Alone(replace(law.start(), logits=logits), np.zeros(size, np.int64)))
+        entry = law.to_entry(Events(*cohort.events))
+    labels = None
+    if (names := outcomes[0].own.grouping.names) is not None:
+        labels = np.max([each.labels for each in alone], axis=0)
+        for own in (each.own for each in outcomes):
+            if odd := names.symmetric_difference(own.names).tolist():
+                raise IdentificationError(
+                    f"Subgroup {quoted(odd)} has no rows of some outcome. Merge it with another."
+                )
+    return Joint(tuple(parts), cohort.sampling_weights, entry, labels), alone
+
+
+def _searched(
+    joint: Joint, alone: list[search.Alone], outcomes: list[Outcome], options: FitOptions
+) -> tuple[search.Start, Grouping]:
+    """A start near the maximum. The labels follow from that."""
+    own, unlabelled = outcomes[0].own, np.zeros(0, np.int64)
+    if own.grouping.names is not None:
+        every = np.arange(len(own.sizes))
+        return [with_subgroups(a.params, every % a.params.count) for a in alone], own.grouping
+    require_searchable_count(wanted := options.n_subgroups)
+    fewest = min(outcomes, key=lambda each: len(each.at))
+    if wanted and wanted >= max(len(fewest.at), 2):
+        raise IdentificationError(
+            f"A mixture of {wanted} subgroups needs more than the {len(fewest.at)} domains that "
+            f"have rows of {fewest.plan.spec.layout.response!r}. Ask for fewer subgroups."
+        )
+    is_few = not wanted and len(fewest.at) < TUNING.least_domains
+    if wanted == 1 or own.method.fits_one_subgroup or is_few:
+        grouping = Grouping(unlabelled, only_candidate(1, n_starts=1), notes=own.grouping.notes)
+        return search.pooled(joint, alone), grouping
+    most = min(TUNING.most_subgroups, len(fewest.at) // 2)
+    table, best = search.found(joint, alone, wanted, most, options.seed)
+    tops = table.table[wanted].tops if wanted else [*map(table.best, sorted(table.table))]
+    criteria = np.array([*map(table.criterion, tops)])
+    summits = (table.table[top.parameters.count] for top in tops)
+    selection = {
+        "n_subgroups": [top.parameters.count for top in tops],
+        "criterion": criteria - criteria.min(),
+        "chosen": [top is best for top in tops],
+        "converged": [top.converged for top in tops],
+        "n_starts": [s.n_starts[s.tops.index(top)] for s, top in zip(summits, tops, strict=True)],
+    }
+    return best.points, Grouping(unlabelled, pd.DataFrame(selection))
+
+
+def _earlier(outcomes: list[Outcome]) -> Array:
+    """(M,) see `Reduction`."""
+    earlier = np.zeros(outcomes[0].size, np.int64)
+    for outcome in outcomes:
+        if (own := outcome.plan.reduction.earlier) is not None:
+            earlier[outcome.at] = np.maximum(earlier[outcome.at], own)
+    return earlier
+
+
+def _errors(top: Maximum, outcomes: list[Outcome], cohort: Cohort) -> Errors:
+    model, plan = top.covariance_root(), outcomes[0].plan
+    if not plan.spec.levels.clusters:
+        is_sandwich = plan.options.cov_type == "cluster"
+        return Errors(model, top.covariance_root(True) if is_sandwich else model)
+    codes = []
+    for column in plan.spec.levels.clusters:
+        values = pd.concat([each.plan.reductions.source.domain_values(column) for each in outcomes])
+        codes.append(
+            pd.factorize(values[~values.index.duplicated()].reindex(cohort.table.index))[0]
+        )
+    covariance, df = clustered(influence_of_domains(top, np.eye(len(model))), codes)
+    return Errors(model, model @ la.root_of(covariance), df)
+
+
+def _event_notes(study: Study, names: pd.Index) -> Iterator[Note]:
+    if study.hazards is None:
+        return
+    if unknown := int(study.cohort.table["time"].isna().sum()):
+        yield Note(
+            f"The event is not known in {counted(unknown, 'domain')}, whose rows count alone."
+        )
+    if (is_rare := study.membership @ study.cohort.events[2] < _FEW_EVENTS).any():
+        yield Note(
+            f"Subgroup {listed(names[is_rare])} has next to no events, so its hazard's scale and "
+            "shape mean little. Its survival within the follow-up, and the other estimates, hold.",
+            IdentificationWarning,
+        )
