@@ -17,3 +17,12 @@ napoleon_google_docstring = False
 napoleon_use_ivar = True  # else a dataclass's attributes are described twice
 
 html_show_copyright = False
+
+
+def link_to_the_tables(app, page, source):
+    """`benchmarks/README.md` is no page of the manual, so the build offers it as a file."""
+    source[0] = source[0].replace("](../benchmarks/README.md)", "](path:../benchmarks/README.md)")
+
+
+def setup(app):
+    app.connect("source-read", link_to_the_tables)

@@ -10,9 +10,8 @@ from diffs_mixed.datasets import load_fertility, simulate
 
 def main() -> None:
     fertility = mixed_transfer("fertility ~ 1 | decade", load_fertility(), groups="country")
-    truth = simulate(n_domains=60)
-    results = mixed_transfer(truth.formula, truth.data, groups="domain")
-    first = mixed_transfer(truth.formula, simulate(n_domains=150).data, groups="domain")
+    truth = simulate(n_domains=150)
+    first = mixed_transfer(truth.formula, truth.data, groups="domain")
     study: dict = {}
     page = Path(__file__).parents[1] / "trajectories.md"
     for block in re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL)[:2]:
@@ -21,9 +20,6 @@ def main() -> None:
         "first-fit": first.plot_subgroups(),
         "trajectories": study["results"].plot_trajectories(),
         "fertility-subgroups": fertility.plot_subgroups(),
-        "plot-delta": results.plot_delta(),
-        "plot-diagnostics": results.plot_diagnostics(),
-        "plot-selection": results.plot_selection(),
     }
     if sys.argv[1:]:
         page = page.with_name("families.md")
