@@ -41,6 +41,30 @@ def test_examples_run(page, tmp_path, monkeypatch):
         plt.close("all")
 
 
+def test_the_first_fit_of_the_tutorial_is_clean_and_prints_what_the_page_shows():
+    page, namespace = ROOT / "docs" / "tutorial.md", {}
+    exec(examples(page)[0], namespace)
+    summary = namespace["results"].summary()
+    shown = re.search(r"```text\n(.*?)\.\.\.\n```", page.read_text(encoding="utf-8"), re.DOTALL)
+    assert str(summary).startswith(shown[1])
+    assert not summary.notes
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("name", ["README.md", "CHANGELOG.md", "benchmarks/README.md"])
+def test_links_lead_somewhere_in_the_files_that_sphinx_does_not_check(name):
+    page = ROOT / name
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", page.read_text(encoding="utf-8")):
+        path, _, anchor = link.partition("#")
+        target = page.parent / path if path else page
+        assert target.exists(), link
+        assert not anchor or anchor in anchors(target), link
+
+
 def test_python_blocks_share_a_namespace_and_py_blocks_are_skipped(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(
