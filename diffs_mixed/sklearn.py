@@ -133,8 +133,8 @@ class MixedTransferRegressor(_base.RegressorMixin, _Estimator):  # type: ignore[
     namespace
         A dict of the functions and constants that the formula uses, beyond ``np`` and ``pd``.
     **others
-        As in :func:`~diffs_mixed.mixed_transfer`. `trials`, `offset` and `exposure` name columns
-        of `X`.
+        As in :func:`~diffs_mixed.mixed_transfer`. `trials`, `offset`, `exposure`, `event` and
+        `sampling_weights` name columns of `X`.
 
     Attributes
     ----------
@@ -161,6 +161,8 @@ class MixedTransferRegressor(_base.RegressorMixin, _Estimator):  # type: ignore[
         membership: str | None = None,
         other_groups: Any = None,
         clusters: Any = None,
+        event: tuple[str, ...] | None = None,
+        sampling_weights: str | None = None,
         domain_effects: bool = False,
         time_effects: bool = False,
         common_shocks: bool | str = "auto",
@@ -254,6 +256,8 @@ class MixedTransferClassifier(_base.ClassifierMixin, _Estimator):  # type: ignor
         time: Any = None,
         membership: str | None = None,
         clusters: Any = None,
+        event: tuple[str, ...] | None = None,
+        sampling_weights: str | None = None,
         require_gap: bool = False,
         cov_structure: str = "auto",
         re_var: str = "auto",

@@ -8,12 +8,12 @@ from typing import Any, Self
 from diffs_mixed.api.outcomes import MultiOutcomeModel, MultiOutcomeResults, by_outcome, outcomes_of
 from diffs_mixed.api.results import MixedTransferResults
 from diffs_mixed.base.options import FitOptions, checked_options
-from diffs_mixed.base.warn import warn
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.formula import EvalEnv, caller_environment
 from diffs_mixed.exceptions import naming_outcome
 from diffs_mixed.fitting.driver import require_possible
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.fitting.notes import warn_of
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reduction, Reductions, summaries_of
 from diffs_mixed.fitting.study.driver import Asked, run
@@ -220,18 +220,17 @@ class MixedTransferModel:
         return self._fit(self._described.but(options))
 
     def _fit(self, options: FitOptions) -> MixedTransferResults:
-        return self._results(*run([self._asked(options)], self._cohort)[0])
+        plan, fit = run([self._asked(options)], self._cohort)[0]
+        warn_of(fit.notes)
+        return self._results(plan, fit)
 
     def _asked(self, options: FitOptions) -> Asked:
         return self._spec, self._reductions, options
 
     def _results(self, plan: Plan, fit: Fit) -> MixedTransferResults:
         model = copy.copy(self)._attach(plan.spec, plan.reductions.source)
-        model._reductions, is_one = plan.reductions, not fit.study or len(fit.study.responses) == 1
+        model._reductions = plan.reductions
         model._cohort = self._cohort if fit.study is None else fit.study.cohort
-        for note in fit.notes:
-            if note.category is not None:
-                warn(note.text if is_one else f"{self.endog_names}: {note.text}", note.category)
         return MixedTransferResults(model, fit)
 
 

@@ -8,13 +8,15 @@ import pandas as pd
 
 from diffs_mixed.api.results import MixedTransferResults
 from diffs_mixed.base.arguments import one_of
+from diffs_mixed.base.extras import import_extra, is_dask
 from diffs_mixed.base.options import FitOptions
 from diffs_mixed.base.text import quoted
 from diffs_mixed.exceptions import FormulaError, OptionError
+from diffs_mixed.fitting.notes import notes_of, warn_of
 from diffs_mixed.fitting.study.driver import run
 from diffs_mixed.inference.counts import compare_counts
+from diffs_mixed.prediction.kinds import borrowing
 from diffs_mixed.prediction.study import NewDomains
-from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.storage.fits import write_fits
 
 if TYPE_CHECKING:
@@ -79,6 +81,7 @@ class MultiOutcomeModel:
             models, before, by_outcome(changes, [m.endog_names for m in models]), strict=True
         )
         fitted = run([m._asked(options.but(own)) for m, options, own in each], models[0]._cohort)
+        warn_of(notes_of([fit for _, fit in fitted]))
         return MultiOutcomeResults(
             [m._results(*own) for m, own in zip(models, fitted, strict=True)]
         )
@@ -156,11 +159,12 @@ class MultiOutcomeResults:
 
     def predict(self, data: Any = None, level: str = "domain", **options: Any) -> pd.DataFrame:
         """A column for each outcome; see :meth:`MixedTransferResults.predict`."""
-        return _side_by_side(self.outcomes, data, level, options)
+        each = self.outcomes.items()
+        return _side_by_side({name: own.predict(data, level, **options) for name, own in each})
 
     def transfer(self, data: Any, *, groups: Any = None) -> "MultiOutcomeTransfer":
         """Place new domains by whichever outcomes they have, and by the event."""
-        return MultiOutcomeTransfer(*self._new(data, groups).transfers("likelihood"))
+        return MultiOutcomeTransfer(self, self._new(data, groups))
 
     def predict_event(self, data: Any, start: Any, horizon: Any, *, groups: Any = None) -> Any:
         """As :meth:`MixedTransferResults.predict_event`, from every outcome's rows."""
@@ -193,17 +197,23 @@ class MultiOutcomeTransfer:
         The most probable one.
     """
 
-    def __init__(self, outcomes: dict[str, TransferResults], membership: pd.DataFrame) -> None:
-        self.outcomes, self.membership = outcomes, membership
-        self.subgroups = membership.idxmax(axis=1).rename("subgroup")
+    def __init__(self, results: MultiOutcomeResults, new: NewDomains) -> None:
+        self.outcomes, membership = new.transfers("likelihood")
+        self.membership = pd.DataFrame(membership.T, new.domains, results.shares.index)
+        self.subgroups = self.membership.idxmax(axis=1).rename("subgroup")
+        self._predictors = {
+            name: borrowing(each._predictor, new.domains, membership)
+            for name, each in (results.outcomes | self.outcomes).items()
+        }
 
-    def predict(self, data: Any = None, level: str = "domain", **options: Any) -> pd.DataFrame:
-        """A column for each of those outcomes; see :meth:`TransferResults.predict`."""
-        return _side_by_side(self.outcomes, data, level, options)
+    def predict(self, data: Any, level: str = "domain", *, groups: Any = None) -> pd.DataFrame:
+        """A column for each outcome. One that a domain lacks is predicted from its subgroup."""
+        each = self._predictors.items()
+        return _side_by_side({name: own.predict(data, level, groups) for name, own in each})
 
 
-def _side_by_side(outcomes: Mapping[str, Any], data: Any, level: str, options: Any) -> Any:
-    first, *others = (
-        each.predict(data, level, **options).rename(name) for name, each in outcomes.items()
-    )
-    return pd.concat([first, *others], axis=1)
+def _side_by_side(columns: Mapping[str, Any]) -> Any:
+    """Of Series, which may be Dask's."""
+    first, *others = (column.rename(name) for name, column in columns.items())
+    concat = import_extra("dask.dataframe", "dask").concat if is_dask(first) else pd.concat
+    return concat([first, *others], axis=1)

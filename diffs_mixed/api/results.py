@@ -613,6 +613,11 @@ class MixedTransferResults(LikelihoodModelResults):
         return self._fit.study
 
     @property
+    def outcomes(self) -> dict[str, "MixedTransferResults"]:
+        """These results by their response, as :class:`MultiOutcomeResults` has several."""
+        return {self.model.endog_names: self}
+
+    @property
     def hazards(self) -> pd.DataFrame | None:
         """With ``event=``, each subgroup's Weibull ``scale`` and ``shape`` with standard errors,
         its ``median`` time and its expected number of ``events``. Survival until t is

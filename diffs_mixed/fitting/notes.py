@@ -1,11 +1,12 @@
 """What a fit must tell its user at once. These notes are saved with it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
 from diffs_mixed.base.text import counted, listed
 from diffs_mixed.base.typing import Array
+from diffs_mixed.base.warn import warn
 from diffs_mixed.engine.covariance import Sharing
 from diffs_mixed.engine.prior import Prior, separating_direction
 from diffs_mixed.engine.residuals import wild_domains
@@ -26,6 +27,24 @@ def fit_notes(fit: Fit, wanted: Sharing, wild_response: str | None) -> Iterator[
         yield Note(wild_response, OutlierWarning)
     else:
         yield from _on_wild_domains(fit)
+
+
+def notes_of(fits: Sequence[Fit]) -> list[Note]:
+    """Of several outcomes. One that not all have names its own."""
+    shared = [note for note in fits[0].notes if all(note in fit.notes for fit in fits)]
+    own = (
+        Note(f"{fit.problem.basis.layout.response}: {note.text}", note.category)
+        for fit in fits
+        for note in fit.notes
+        if note not in shared
+    )
+    return [*shared, *own]
+
+
+def warn_of(notes: Iterable[Note]) -> None:
+    for note in notes:
+        if note.category is not None:
+            warn(note.text, note.category)
 
 
 def wild_row_notes(outliers: Outliers | None, nobs: int, rows: str = "rows") -> Iterator[Note]:

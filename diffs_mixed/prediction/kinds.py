@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import pandas as pd
+
 from diffs_mixed.base.arguments import one_of
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
@@ -20,9 +22,21 @@ AnyPredictor = Predictor | FamilyPredictor
 
 
 def predictor_of(coefficients: Coefficients, spec: Encoding, source: Rows) -> AnyPredictor:
-    if coefficients.fit.generalized is None:
-        return Predictor.of(coefficients, spec, source)
-    return FamilyPredictor.of(coefficients.fit, spec, source)
+    fit = coefficients.fit
+    predictor: AnyPredictor
+    if fit.generalized is None:
+        predictor = Predictor.of(coefficients, spec, source)
+    else:
+        predictor = FamilyPredictor.of(fit, spec, source)
+    if fit.study is None:
+        return predictor
+    return borrowing(predictor, fit.study.domains, fit.study.membership)
+
+
+def borrowing(predictor: AnyPredictor, domains: pd.Index, membership: Array) -> AnyPredictor:
+    """For those of the `domains` that have no rows of its outcome, from the others' (K, m)."""
+    lacks = ~domains.isin(predictor.fit.domains) & ~domains.isin(predictor.source.domains)
+    return predictor.borrowing(domains[lacks], membership[:, lacks]) if lacks.any() else predictor
 
 
 def prediction(

@@ -54,6 +54,12 @@ class Predictor:
         placements, sets = (placement, *self.placements), self._transfer_sets
         return replace(self, source=source, placements=placements, hedged=hedged(placement, sets))
 
+    def borrowing(self, domains: pd.Index, membership: Array) -> "Predictor":
+        """With domains that have no rows of this outcome, but probabilities (K, m) from others."""
+        first, *rest = self.placements
+        placement = replace(unseen_domains(self.fit, membership), domains=domains)
+        return replace(self, placements=(first, placement, *rest))
+
     @cached_property
     def _transfer_sets(self) -> Array:
         return transfer_sets(self.fit)
@@ -154,10 +160,10 @@ class Predictor:
         rows = encode_new(self._at(level).spec, data, weights=weights, **self._roles(level, groups))
         if level != "domain" or self.fit.serial is None:
             return self, rows
-        *new, known, unseen = self.placements
         if np.isnan(self.fit.serial.last.weights).any():
-            known = _with_last_rows(known, encode_observed(self.spec, data, groups, weights))
-            return replace(self, placements=(*new, known, unseen)), rows
+            observed = encode_observed(self.spec, data, groups, weights)
+            each = (_with_last_rows(p, observed) if p.last else p for p in self.placements)
+            return replace(self, placements=tuple(each)), rows
         return self, rows
 
     def without_rows(self) -> "Predictor":

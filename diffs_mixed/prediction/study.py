@@ -65,16 +65,14 @@ class NewDomains:
             happened = events["happened"].fillna(0).to_numpy()
         return hazards.log_densities(times, happened)
 
-    def transfers(self, assign: str) -> tuple[dict[str, TransferResults], pd.DataFrame]:
-        """By response, and every domain's probabilities."""
+    def transfers(self, assign: str) -> tuple[dict[str, TransferResults], Array]:
+        """By response, and every domain's probabilities (K, m)."""
         of_event, each = self._of_event(), {}
         for own, (predictor, source) in zip(self._log_densities, self._shown, strict=True):
             others = self._log_densities.sum(axis=0) - own + of_event
             others = others[:, self.domains.get_indexer(source.domains)]
             each[source.layout.response] = kinds.transfer_rows(predictor, source, assign, others)
-        return each, pd.DataFrame(
-            self._membership(of_event).T, self.domains, self._fit.names.copy()
-        )
+        return each, self._membership(of_event)
 
     def event_chances(self, start: Any, horizon: Any) -> pd.Series | pd.DataFrame:
         hazards, spec = self._study.hazards, self._spec

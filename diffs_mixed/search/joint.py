@@ -56,22 +56,25 @@ class JointSearch:
     most: int  # subgroups, if their count is free
     seed: int
     table: dict[int, Summits] = field(default_factory=dict)
-    _criteria: dict[Maximum, float] = field(default_factory=dict)
+    _excesses: dict[Maximum, float] = field(default_factory=dict)
 
-    def criterion(self, top: Maximum) -> float:
-        """BIC, where no part gains more than it needs to pay for its further α.
+    def _bic(self, top: Maximum) -> float:
+        return float(len(top.vector) * np.log(self.joint.effective_size) - 2 * top.loglik)
+
+    def _excess(self, top: Maximum) -> float:
+        """What BIC gains on the parts one by one, beyond what their own subgroups give them.
 
         More subgroups always fit a skewed outcome or an odd hazard better. An outcome's own search
         has told subgroups from such shapes, so further ones must show in how the parts go together.
         """
-        if top not in self._criteria:
-            cost, loglik = np.log(self.joint.effective_size) / 2, top.loglik
-            for j, point in enumerate(() if self.wanted else top.points):
-                further = max(point.count - self.alone[j].params.count, 0) * point.alpha.shape[1]
-                gain = self.joint.alone(j).value([point]) - self._own_logliks[j]
-                loglik -= max(gain - further * cost, 0)
-            self._criteria[top] = 2 * (len(top.vector) * cost - loglik)
-        return self._criteria[top]
+        if top not in self._excesses:
+            points = enumerate(() if self.wanted else top.points)
+            gains = (self.joint.alone(j).value([at]) - self._own_logliks[j] for j, at in points)
+            self._excesses[top] = 2 * sum(max(gain, 0) for gain in gains)
+        return self._excesses[top]
+
+    def _standing(self, top: Maximum) -> float:
+        return self._bic(top) + self._excess(top)
 
     @cached_property
     def _own_logliks(self) -> list[float]:
@@ -79,16 +82,22 @@ class JointSearch:
         return [top.loglik for top in each]
 
     def best(self, count: int) -> Maximum:
-        return min(self.table[count].tops, key=self.criterion)
+        return min(self.table[count].tops, key=self._standing)
+
+    @property
+    def criteria(self) -> dict[Maximum, float]:
+        """Of the `wanted` count's maxima; or else of each count's best, which is charged with no
+        less excess than a smaller count, so that it must win by plain BIC too."""
+        counts = sorted(self.table)
+        tops = self.table[self.wanted].tops if self.wanted else [*map(self.best, counts)]
+        excesses = np.maximum.accumulate([*map(self._excess, tops)])
+        return {top: self._bic(top) + excess for top, excess in zip(tops, excesses, strict=True)}
 
     @property
     def chosen(self) -> Maximum:
-        """Unless a count is wanted, the fewest subgroups within the margin of the best."""
-        if self.wanted:
-            return self.best(self.wanted)
-        tops = [self.best(count) for count in sorted(self.table)]
-        limit = min(map(self.criterion, tops)) + TUNING.margin
-        return next(top for top in tops if self.criterion(top) <= limit)
+        """The first within the margin of the best."""
+        limit = min((criteria := self.criteria).values()) + TUNING.margin
+        return next(top for top, criterion in criteria.items() if criterion <= limit)
 
     def enter(self, start: Start) -> None:
         if (top := in_range(lambda: self.joint.climb(start, _ACCURACY))) is not None:
@@ -114,7 +123,7 @@ class JointSearch:
                 bar.update()
 
     def _gains(self, count: int) -> bool:
-        return self.criterion(self.best(count)) < self.criterion(self.chosen) + TUNING.margin
+        return self.criteria[self.best(count)] < self.criteria[self.chosen] + TUNING.margin
 
     def _merges(self, points: Start) -> Iterator[Start]:
         for pair in nearest_pairs(points)[:_MOST_PAIRS]:
@@ -122,7 +131,7 @@ class JointSearch:
 
     def _splits(self, count: int) -> list[Start]:
         weights, starts = 1 if self.joint.weights is None else self.joint.weights, list[Start]()
-        for top in sorted(self.table[count].tops, key=self.criterion)[:2]:
+        for top in sorted(self.table[count].tops, key=self._standing)[:2]:
             starts += joint_splits(self.joint.parts, top.points, top.membership * weights)
         return starts
 
@@ -136,7 +145,7 @@ class JointSearch:
         values = [in_range(partial(self.joint.value, start)) or -np.inf for start in starts]
         racers = [starts[at] for at in np.argsort(values)[::-1][: 2 * keep]] + lots
         tops = [top for start in racers if (top := self._raced(start)) is not None]
-        for top in sorted(tops, key=self.criterion)[:keep]:
+        for top in sorted(tops, key=self._standing)[:keep]:
             self.enter(top.points)
 
     def _raced(self, start: Start) -> Maximum | None:

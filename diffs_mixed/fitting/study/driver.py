@@ -239,8 +239,7 @@ def _searched(
         return search.pooled(joint, alone), grouping
     most = min(TUNING.most_subgroups, len(fewest.at) // 2)
     table, best = search.found(joint, alone, wanted, most, options.seed)
-    tops = table.table[wanted].tops if wanted else [*map(table.best, sorted(table.table))]
-    criteria = np.array([*map(table.criterion, tops)])
+    tops, criteria = [*table.criteria], np.array([*table.criteria.values()])
     summits = (table.table[top.parameters.count] for top in tops)
     selection = {
         "n_subgroups": [top.parameters.count for top in tops],

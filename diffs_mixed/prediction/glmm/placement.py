@@ -41,6 +41,14 @@ class Placed:
         posterior = fit.generalized.posterior
         return cls(problem.domains, fit.labels, fit.membership, posterior, problem.data, values)
 
+    @classmethod
+    def without_rows(cls, fit: Fit, domains: pd.Index, membership: Array) -> "Placed":
+        own, roots = cls.of(fit), fit.params.roots
+        mean, _, third = (np.zeros((*each.shape[:-1], len(domains))) for each in own.posterior)
+        psi = (roots @ roots.swapaxes(1, 2))[..., None].repeat(len(domains), axis=-1)
+        columns, labels = np.zeros((len(own.columns), len(domains))), membership.argmax(axis=0)
+        return cls(domains, labels, membership, Posterior(mean, psi, third), own.data, columns)
+
 
 def place(fit: Fit, source: Rows, others: Array | None = None) -> Placed:
     assert fit.generalized is not None

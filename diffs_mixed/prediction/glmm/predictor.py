@@ -52,6 +52,13 @@ class FamilyPredictor:
     def including(self, placed: Placed, source: Rows) -> "FamilyPredictor":
         return replace(self, source=source, placements=(placed, *self.placements))
 
+    def borrowing(self, domains: pd.Index, membership: Array) -> "FamilyPredictor":
+        """As `Predictor.borrowing`."""
+        first, *rest = self.placements
+        return replace(
+            self, placements=(first, Placed.without_rows(self.fit, domains, membership), *rest)
+        )
+
     def of_subgroup(self, name: Any) -> "FamilyPredictor":
         subgroup = subgroup_position(self.fit, name)
         return replace(self, spec=self.spec.without_membership(), placements=(), subgroup=subgroup)

@@ -39,7 +39,7 @@ def plot_survival(study: Study, names: pd.Index) -> Figure:
     for text in axes.legend(frameon=False, fontsize=9).get_texts():
         text.set(**LITERAL)
     caption = (
-        "Solid: the fitted Weibull curves, with 95% bands. Dashed: Kaplan–Meier estimates, in which "
-        "a domain counts by its probability of the subgroup."
+        "Solid: the fitted Weibull curves, with 95% bands. Dashed: Kaplan–Meier estimates, in "
+        "which a domain counts by its probability of the subgroup."
     )
     return finish(figure, [caption, f"Both are for those free of it at {start:.3g}." * bool(start)])

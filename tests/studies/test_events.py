@@ -1,0 +1,130 @@
+"""An event with a hazard for each subgroup."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import optimize, stats
+from scipy.special import softmax
+from statsmodels.tools.numdiff import approx_hess
+
+from diffs_mixed.exceptions import DiffsMixedError, IdentificationWarning, OptionError
+from tests.studies.cases import EVENT, cohort, dense, fit, log_densities, weibull
+
+DATA, LATE = cohort(), cohort(200, delayed=True)
+DELAYED = ("entry", *EVENT)
+
+
+@pytest.fixture(scope="module")
+def results():
+    return fit(DATA, event=EVENT, time="t")
+
+
+def test_a_delayed_entry_conditions_the_mixture_on_having_lived_until_then():
+    results = fit(LATE, event=DELAYED, membership="male")
+    logliks, membership = dense(results, LATE, entry=True)
+    assert results.n_subgroups == 2
+    assert results.llf == pytest.approx(logliks.sum(), abs=1e-6)
+    np.testing.assert_allclose(results.shares, membership.mean(axis=0), atol=1e-6)
+
+
+def test_hazards_and_their_errors_are_those_of_a_weibull_fit_to_given_subgroups():
+    hazards = fit(LATE, event=DELAYED, subgroups="kind").hazards
+    for kind, people in LATE.groupby("domain").first().groupby("kind"):
+
+        def loss(values, people=people):
+            law = stats.weibull_min(values[1], scale=values[0])
+            ends = np.where(people["died"], law.logpdf(people["end"]), law.logsf(people["end"]))
+            return law.logsf(people["entry"]).sum() - ends.sum()
+
+        best = optimize.minimize(loss, [8, 1.5], method="Nelder-Mead").x
+        errors = np.sqrt(np.diag(np.linalg.inv(approx_hess(best, loss))))
+        got = hazards.loc[kind, ["scale", "shape", "scale_se", "shape_se", "events"]]
+        np.testing.assert_allclose(got, [*best, *errors, people["died"].sum()], rtol=2e-3)
+
+
+def test_the_chance_of_the_event_weighs_the_subgroups_by_the_rows_and_by_survival(results):
+    rows, law = DATA.query("t <= 2 and end > 2.5").drop(columns=[*EVENT]), weibull(results)
+    prior = np.r_[0, results.membership_params["Intercept"]]
+    weights = softmax(log_densities(results, rows) + prior + law.logsf(2.5), axis=1)
+    want = np.transpose([weights @ (1 - law.sf(2.5 + h) / law.sf(2.5)) for h in (1, 4)])
+    np.testing.assert_allclose(results.predict_event(rows, 2.5, [1, 4]), want, atol=1e-8)
+    by_column = results.predict_event(rows.assign(now=2.5), "now", 4)
+    np.testing.assert_allclose(by_column, want[:, 1], atol=1e-8)
+    with pytest.raises(DiffsMixedError, match="start precedes a row's 't'"):
+        results.predict_event(rows, 1, 4)
+
+
+def test_a_transfer_uses_the_event_or_else_the_survival_that_the_rows_show(results):
+    np.testing.assert_allclose(results.transfer(DATA).membership, results.membership, atol=1e-7)
+    alive = DATA.assign(end=DATA.groupby("domain")["t"].transform("max"), died=False)
+    without = results.transfer(DATA.drop(columns=[*EVENT]))
+    np.testing.assert_allclose(without.membership, dense(results, alive)[1], atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda d: d.assign(died=d["died"].map({True: "Yes", False: " no"})),
+        lambda d: d.assign(died=d["died"].astype("Int64"), end=d["end"].astype(object)),
+        lambda d: d.assign(end=d["end"].mask(d.duplicated("domain", keep="last"))),
+        lambda d: d.sample(frac=1, random_state=0).assign(domain=lambda d: -d["domain"]),
+    ],
+)
+def test_the_event_may_be_written_in_several_ways(results, change):
+    assert fit(change(DATA), event=EVENT, time="t").llf == pytest.approx(results.llf, abs=1e-4)
+
+
+def test_the_unit_of_time_only_scales_the_hazards(results):
+    days = fit(DATA.assign(end=365 * DATA["end"]), event=EVENT).hazards
+    np.testing.assert_allclose(days["scale"], 365 * results.hazards["scale"], rtol=1e-3)
+
+
+def test_a_domain_whose_event_is_unknown_keeps_its_rows(results):
+    partly = fit(DATA.assign(end=DATA["end"].mask(DATA["domain"] < 5)), event=EVENT)
+    assert partly.nobs == results.nobs
+    assert "not known in 5 domains" in str(partly.summary())
+
+
+def test_a_subgroup_without_events_leaves_everything_finite():
+    data = DATA.assign(died=DATA["died"] & (DATA["kind"] == 1))
+    with pytest.warns(IdentificationWarning, match="next to no events"):
+        results = fit(data, event=EVENT, subgroups="kind")
+    assert np.isfinite(results.hazards).all(axis=None)
+    want = fit(data, subgroups="kind", reml=False)
+    np.testing.assert_allclose(results.bse, want.bse, rtol=0.03)
+
+
+def test_the_survival_plot_has_the_weibull_and_kaplan_and_meier():
+    results = fit(DATA, event=EVENT, subgroups="kind")
+    curve, steps = results.plot_survival().axes[0].lines[2:]
+    times, chances = curve.get_data()
+    np.testing.assert_allclose(chances, weibull(results).sf(times[:, None])[:, 1], atol=1e-9)
+    people = DATA.query("kind == 1").groupby("domain").first()
+    seen = stats.ecdf(stats.CensoredData.right_censored(people["end"], ~people["died"]))
+    np.testing.assert_allclose(steps.get_ydata(), seen.sf.evaluate(steps.get_xdata()), atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("change", "event", "message"),
+    [
+        ({"end": DATA["end"] + DATA["t"]}, EVENT, "'end' must have one value"),
+        ({"end": DATA["end"] / 4}, EVENT, "precedes a row's 't'"),
+        ({"end": -DATA["end"]}, EVENT, "'end' is negative"),
+        ({"end": 9.0}, EVENT, "same in all domains"),
+        ({"end": pd.Timestamp("2020")}, EVENT, "holds dates"),
+        ({"died": False}, EVENT, "no event in any domain"),
+        ({"died": DATA["died"] + 1}, EVENT, "whether the event happened"),
+        ({"entry": 7.0}, DELAYED, "precedes the entry"),
+        ({}, ("end", "dead"), "'dead'"),
+        ({}, "died", "two columns"),
+    ],
+)
+def test_bad_events_are_refused(change, event, message):
+    with pytest.raises(DiffsMixedError, match=message):
+        fit(DATA.assign(**change), event=event, time="t")
+
+
+@pytest.mark.parametrize("name", ["bootstrap", "homogeneity_test", "cross_validate", "jackknife"])
+def test_what_would_ignore_the_event_is_refused(results, name):
+    with pytest.raises(OptionError, match="not available for a fit with event="):
+        getattr(results, name)()
