@@ -80,28 +80,41 @@ def information(probabilities: Array, terms: Array) -> Array:
     return total
 
 
-def fit_logit(densities: Array, terms: Array | None) -> Prior:
-    """By maximum likelihood, given each domain's density (K, M) in each subgroup up to a factor."""
+def fit_logit(densities: Array, terms: Array | None, weights: Array | None = None) -> Prior:
+    """By maximum likelihood, given each domain's density (K, M) in each subgroup up to a factor.
+
+    With sampling `weights` (M,) the covariance is a sandwich.
+    """
     terms = as_terms(terms, densities.shape[1])
     count, size = len(densities), len(terms)
+    each = 1.0 if weights is None else weights / weights.mean()
+    weighted, rooted = terms * each, terms * np.sqrt(each)
 
     def with_reference(values: Array) -> Array:
         return np.concatenate([np.zeros((size, *values.shape[1:])), values]).reshape(
             count, size, *values.shape[1:]
         )
 
-    def evaluate(values: Array) -> Derivatives:
+    def expect(values: Array) -> tuple[Array, Array, Array]:
         prior = softmax(with_reference(values) @ terms, axis=0)
         joint = prior * densities
         totals = joint.sum(axis=0).clip(1e-300)
-        joint /= totals
-        hessian = information(joint, terms) - information(prior, terms)
-        gradient = ((joint - prior) @ terms.T).ravel()
-        return Derivatives(float(np.log(totals).sum()), gradient[size:], hessian[size:, size:])
+        return prior, joint / totals, each * np.log(totals)
+
+    def evaluate(values: Array) -> Derivatives:
+        prior, joint, logs = expect(values)
+        hessian = information(joint, rooted) - information(prior, rooted)
+        gradient = ((joint - prior) @ weighted.T).ravel()
+        return Derivatives(float(logs.sum()), gradient[size:], hessian[size:, size:])
 
     start = starting_logits((densities / densities.sum(axis=0)).mean(axis=1) + 1e-9, size)
     values, top, _ = maximise(evaluate, (start - start[0])[1:].ravel(), _LONGEST_STEP)
-    return Prior(with_reference(values), with_reference(covariance_root(top.hessian)))
+    root = covariance_root(top.hessian)
+    if weights is not None and count > 1:
+        prior, joint, _ = expect(values)
+        scores = root.T @ ((joint - prior)[1:, None] * weighted).reshape(len(root), -1)
+        root = root @ la.root_of(scores @ scores.T)
+    return Prior(with_reference(values), with_reference(root))
 
 
 def separating_direction(prior: Prior, terms: Array | None) -> Array | None:
