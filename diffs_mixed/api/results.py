@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from types import ModuleType, SimpleNamespace
@@ -14,7 +14,7 @@ from scipy import stats
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults
 
-from diffs_mixed.base.arguments import one_of, whole_number
+from diffs_mixed.base.arguments import flag, one_of, whole_number
 from diffs_mixed.base.copies import independent_copy
 from diffs_mixed.base.extras import import_extra
 from diffs_mixed.base.parallel import tuned_numpy
@@ -42,12 +42,14 @@ from diffs_mixed.inference.two_step import TwoSteps
 from diffs_mixed.prediction import kinds
 from diffs_mixed.prediction.cross_validation import cross_validate
 from diffs_mixed.prediction.curves import subgroup_curves
+from diffs_mixed.prediction.domain_coefficients import domain_coefficients, subgroup_values
 from diffs_mixed.prediction.predictor import SCALES
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.reduce.basis import orthonormal_terms
 from diffs_mixed.report.render import Summary
 from diffs_mixed.report.summary import summarize
+from diffs_mixed.report.tidy import Request, tidy
 from diffs_mixed.report.two_steps import MembershipResults, OutcomeComparison
 from diffs_mixed.rows import covariates
 from diffs_mixed.rows.reading import read_new
@@ -561,15 +563,20 @@ class MixedTransferResults(LikelihoodModelResults):
         Parameters
         ----------
         column
-            Of numbers or booleans, with one value a domain.
+            With one value a domain: numbers, booleans, or labels, whose shares are compared.
         data, groups, na_values
             As in `fit_membership`.
         """
         rows, names = self._rows_with_covariates(data, groups), self._fit.names
-        domains, values = covariates.read_outcome(
+        outcome = covariates.read_outcome(
             rows, column, self._fit.problem.domains, self._codes(na_values)
         )
+        domains, values = outcome.domains, outcome.values
         with tuned_numpy():
+            if outcome.is_coded:
+                shares = self._two_steps.outcome_shares(domains, values)
+                notes = self._second_step_notes(len(domains), "Bakk and Kuha's two steps")
+                return OutcomeComparison.of_shares(shares, names.copy(), outcome, notes)
             means, covariance = self._two_steps.outcome_means(domains, values)
         notes = self._second_step_notes(len(domains), "BCH weights")
         if ((means < values.min() - 1e-9) | (means > values.max() + 1e-9)).any():
@@ -742,6 +749,15 @@ class MixedTransferResults(LikelihoodModelResults):
         """Standard errors of `domain_params` as estimates of α, so with Ψ included."""
         return independent_copy(self._findings.own_tables[1])
 
+    def domain_table(self, term: str, alpha: float = 0.05) -> pd.DataFrame:
+        """Each domain's predicted coefficient of `term`: its subgroup's plus its random effect.
+
+        The ``estimate`` averages over the subgroups that the domain may be in. Its ``se`` and the
+        interval from ``lower`` to ``upper`` allow for that, and for the errors of α and β. An
+        intercept includes what any domain means add.
+        """
+        return domain_coefficients(self._coefficients, term, alpha)
+
     @property
     def penalized_params(self) -> pd.DataFrame | None:
         """By domain, the penalised estimates of a method that has them."""
@@ -806,9 +822,22 @@ class MixedTransferResults(LikelihoodModelResults):
 
     # Reporting, saving and updating
 
-    def summary(self, alpha: float = 0.05, *, title: str | None = None) -> Summary:
-        """The fit on a page, as text, HTML or LaTeX, with intervals of level 1 − `alpha`."""
-        return summarize(self._findings, self.model._spec, self.model._source, alpha, title)
+    def summary(
+        self, alpha: float = 0.05, *, title: str | None = None, omit: str | Iterable[str] = ()
+    ) -> Summary:
+        """The fit on a page, as text, HTML or LaTeX, with intervals of level 1 − `alpha`.
+
+        `omit` names terms, coefficients or columns to leave out, such as ``"C(year)"``.
+        """
+        return summarize(self._findings, self.model._spec, self.model._source, alpha, title, omit)
+
+    def tidy(self, alpha: float = 0.05, exponentiate: bool = False) -> pd.DataFrame:
+        """Every estimate, one a row, with intervals of level 1 − `alpha`.
+
+        `exponentiate` turns log odds and log rates into ratios, and adds a column that says which
+        rows those are.
+        """
+        return tidy(Request(self._findings, self.model._spec, self._two_steps, alpha), exponentiate)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, without its rows, as one file of plain data for :func:`load`."""
@@ -896,15 +925,33 @@ class MixedTransferResults(LikelihoodModelResults):
         """The domains' own estimates of `terms`, with each α_k and its spread."""
         return _plots().plot_subgroups(self._findings, terms)
 
-    def plot_trajectories(self, x: Any = None, data: Any = None) -> "Figure":
+    def plot_domains(
+        self, term: str, alpha: float = 0.05, *, domains: Iterable[Any] | None = None
+    ) -> "Figure":
+        """A forest plot of `domain_table`, for all `domains` or some. Up to 80 are all named."""
+        table = self.domain_table(term, alpha)
+        table = table if domains is None else table.iloc[np.unique(self._positions(domains))]
+        centres = subgroup_values(self._coefficients, term)
+        return _plots().plot_domains(self._fit, table, centres, term, alpha)
+
+    def plot_trajectories(
+        self,
+        x: Any = None,
+        data: Any = None,
+        *,
+        at: Mapping[Any, Any] | None = None,
+        panels: bool = False,
+    ) -> "Figure":
         """Each subgroup's curve and 95% band against the column `x`, by default the fit's `time`.
 
-        Other covariates are held at typical values, which the caption states. `data` gives the
-        rows to draw, for a fit that is loaded or came from Dask.
+        Other covariates are held at the values in `at`, such as ``{"male": 1}``, or else at
+        typical ones; the caption states them. `panels` gives each subgroup its own. `data` gives
+        the rows to draw, for a fit that is loaded or came from Dask.
         """
         spec = replace(self.model._spec.without_membership(), weighted=False)
         rows = self.model._source if data is None else read_new(spec, data, domains=self._domains)
-        return _plots().plot_trajectories(self._fit, subgroup_curves(self._predictor, rows, x))
+        curves = subgroup_curves(self._predictor, rows, x, at)
+        return _plots().plot_trajectories([(self._fit, curves)], flag("panels", panels))
 
     def plot_diagnostics(self) -> "Figure":
         """‖δ_ij‖² within and between subgroups against χ²."""

@@ -81,20 +81,25 @@ class Findings:
         size = data.n_domains if is_searched or fit.method.maximises_likelihood else data.nobs
         return -2 * fit.llf + float(np.log(size)) * fit.n_params
 
-    @property
-    def total_effects(self) -> dict[str, Array]:
-        """For each global column that was chosen as a membership term, its coefficient in the fit
-        of one subgroup, and the 95% interval of that."""
+    @cached_property
+    def pooled(self) -> Coefficients | None:
+        """Of the fit of one subgroup, if global columns were chosen as membership terms."""
         fit, layout = self.fit, self.fit.problem.basis.layout
         is_chosen = any(choice.name == "membership" for choice in fit.choices)
         if not (layout.membership and is_chosen) or fit.generalized is not None:
-            return {}
+            return None
         # The subgroups then make the random effects far from Gaussian, and unequal.
         cov_type = "nonrobust" if fit.problem.data.within_by_domain is None else "cluster"
         problem = replace(fit.problem, options=replace(fit.problem.options, cov_type=cov_type))
         grouping, estimate = estimate_partition(problem, one_subgroup(problem))
-        pooled = Coefficients(Fit(problem, grouping, estimate, fit.error_model))
-        table = np.c_[pooled.params, pooled.intervals(0.05)]
+        return Coefficients(Fit(problem, grouping, estimate, fit.error_model))
+
+    @property
+    def total_effects(self) -> dict[str, Array]:
+        """For each of those columns, its coefficient there and the 95% interval of that."""
+        if (pooled := self.pooled) is None:
+            return {}
+        table, layout = np.c_[pooled.params, pooled.intervals(0.05)], self.fit.problem.basis.layout
         return {name: table[layout.common.index(name)] for name in layout.membership}
 
     @property

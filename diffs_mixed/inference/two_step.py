@@ -13,10 +13,12 @@ from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.likelihood import Likelihood
 from diffs_mixed.engine.maximise import Maximum, climb
-from diffs_mixed.engine.prior import Prior, fit_logit, log_prior
+from diffs_mixed.engine.newton import covariance_root
+from diffs_mixed.engine.prior import Prior, as_terms, fit_logit, information, log_prior
 from diffs_mixed.engine.space import Space
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.inference.label_shares import LabelShares
 
 _CERTAIN = 1e-3  # wrong labels expected in all; fewer change no figure
 _KEPT = 0.8  # of a subgroup's members, which the first step should leave in it
@@ -27,6 +29,7 @@ class TwoSteps:
     """Methods take `domains` (m,), the positions of those that have the covariates or outcome."""
 
     fit: Fit
+    weights: Array | None = None  # (M,) how many domains each stands for
 
     @property
     def is_sure(self) -> bool:
@@ -60,7 +63,13 @@ class TwoSteps:
         return top
 
     def _first_root(self, top: Maximum) -> Array:
-        return top.covariance_root(self.fit.problem.options.cov_type == "cluster")
+        clustered = self.fit.problem.options.cov_type == "cluster"
+        return top.covariance_root(clustered or self.weights is not None)
+
+    def _weights_of(self, domains: Array) -> Array:
+        """(m,) with a mean of 1."""
+        weights = np.ones(len(domains)) if self.weights is None else self.weights[domains]
+        return weights / weights.mean()
 
     def _indicators(self, labels: Array, domains: Array) -> Array:
         """(K, m)"""
@@ -76,20 +85,42 @@ class TwoSteps:
         """Bakk and Kuha (2018), for working `terms` (t, m)."""
         top, data = self.first, self.fit.problem.data
         members = self._indicators(self.fit.labels, domains)
+        weights = None if self.weights is None else self._weights_of(domains)
         if top is None:
-            return fit_logit(members if self.is_sure else self.fit.densities()[:, domains], terms)
+            densities = members if self.is_sure else self.fit.densities()[:, domains]
+            return fit_logit(densities, terms, weights)
         before = np.exp(log_prior(top.parameters.logits, data.terms)).clip(1e-300)
-        second = fit_logit((top.membership / before)[:, domains], terms)
+        second = fit_logit((top.membership / before)[:, domains], terms, weights)
 
         old = top.likelihood.space
         new = Space.around(replace(old.start, logits=second.logits), old.model)
         vector = new.initial.copy()
         vector[~new.is_logit] = top.vector[~old.is_logit]
         joint = Likelihood(top.likelihood.domains.of(domains).with_terms(terms), new)
-        cross = joint.derivatives(vector).hessian[np.ix_(new.is_logit, ~new.is_logit)]
-        own = np.vstack(list(second.root[1:]))
-        carried = second.root @ (own.T @ cross @ self._first_root(top)[~old.is_logit])
+        # The logits' scores are the weighted terms times the probabilities less the prior's.
+        columns, each = as_terms(terms, len(domains)), self._weights_of(domains)
+        others, rooted, size = np.eye(len(members))[1:], columns * np.sqrt(each), len(columns)
+        cross = np.vstack([joint.membership_gradient(vector, e, columns * each) for e in others])
+        prior = np.broadcast_to(second.probabilities(terms), members.shape)
+        hessian = information(joint.membership(vector), rooted) - information(prior, rooted)
+        own = covariance_root(hessian[size:, size:])
+        moved = own @ own.T @ cross[:, ~new.is_logit] @ self._first_root(top)[~old.is_logit]
+        carried = np.pad(moved.reshape(len(others), size, -1), ((1, 0), (0, 0), (0, 0)))
         return replace(second, root=np.concatenate([second.root, carried], axis=2))
+
+    def _placed(self, domains: Array) -> tuple[Array, Array]:
+        """(K, m) each: the most probable subgroup's indicators, and the probabilities."""
+        top = self.first
+        labels = self.fit.labels if top is None else top.membership.argmax(axis=0)
+        members = self._indicators(labels, domains)
+        return members, members if self.is_sure else (top or self.fit).membership[:, domains]
+
+    def _moved(self, top: Maximum, domains: Array, values: Array, sets: Array) -> Array:
+        """(S, N) a root of the first step's errors in `sets` (S, m) times the foretold outcomes."""
+        whole = np.zeros((len(sets), len(self.fit.labels)))
+        whole[:, domains] = sets
+        gradient = top.likelihood.membership_gradient(top.vector, values, whole)
+        return gradient @ self._first_root(top)
 
     def outcome_means(self, domains: Array, values: Array) -> tuple[Array, Array]:
         """(K,) by Bolck, Croon and Hagenaars's correction, and their covariance (K, K).
@@ -97,22 +128,26 @@ class TwoSteps:
         Among the domains of each most probable subgroup, the outcomes must add up to what their
         probabilities and the means foretell.
         """
-        top = self.first
-        labels = self.fit.labels if top is None else top.membership.argmax(axis=0)
-        members = self._indicators(labels, domains)
-        probabilities = members if self.is_sure else (top or self.fit).membership[:, domains]
-        inverse = np.linalg.inv(members @ probabilities.T)
-        means = inverse @ members @ values
-        sizes, errors = members.sum(axis=1), values - means @ probabilities
+        members, probabilities = self._placed(domains)
+        sizes, weighted = members.sum(axis=1), members * self._weights_of(domains)
+        inverse = np.linalg.inv(weighted @ probabilities.T)
+        means = inverse @ weighted @ values
+        errors = values - means @ probabilities
         # Welch's variances, and the others' for a subgroup of one.
-        pooled = errors @ errors / max(len(values) - len(sizes), 1)
-        middle = np.diag(
-            np.where(sizes > 1, members @ errors**2 * sizes / (sizes - 1).clip(1), pooled)
-        )
-        if top is not None:
-            sets = np.zeros((len(sizes), len(labels)))
-            sets[:, domains] = members
-            gradient = top.likelihood.membership_gradient(top.vector, means, sets)
-            moved = gradient @ self._first_root(top)
+        own = weighted**2 @ errors**2 * sizes / (sizes - 1).clip(1)
+        pooled = errors @ errors / max(len(values) - len(sizes), 1) * weighted.sum(axis=1) ** 2
+        middle = np.diag(np.where(sizes > 1, own, pooled))
+        if (top := self.first) is not None:
+            moved = self._moved(top, domains, means, weighted)
             middle += moved @ moved.T
         return means, inverse @ middle @ inverse.T
+
+    def outcome_shares(self, domains: Array, codes: Array) -> LabelShares:
+        """Of an outcome whose labels are numbered from 0."""
+        found = LabelShares.fitted(self._placed(domains)[1], codes, self._weights_of(domains))
+        if (top := self.first) is None:
+            return found
+        by_label = enumerate(found.shares.T)
+        moved = [self._moved(top, domains, shares, found.scores(c)) for c, shares in by_label]
+        root = found.inverse_information() @ np.vstack(moved)
+        return replace(found, carried=root @ root.T)

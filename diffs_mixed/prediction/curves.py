@@ -1,18 +1,20 @@
 """Each subgroup's mean curve along one column, with the other columns held."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from diffs_mixed.base.arguments import did_you_mean
+from diffs_mixed.base.arguments import did_you_mean, number_between
+from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import lags_of, stored_columns
 from diffs_mixed.engine.families.base import Family
-from diffs_mixed.exceptions import InputError, OptionError
+from diffs_mixed.exceptions import InputError, InputTypeError, OptionError
 from diffs_mixed.fitting.glmm.response import level_names
 from diffs_mixed.prediction.kinds import AnyPredictor, prediction
 from diffs_mixed.rows.reading import encode_new
@@ -33,10 +35,11 @@ class Curves:
     means: Array  # (K, G)
     bands: Array  # (K, G, 2) 95% intervals
     held: dict[Any, Any]  # the value of each other column
+    matched: tuple[Any, ...]  # those of them whose value the rows have too
     row_x: pd.Series  # (n,)
     row_y: Array  # (n,) on the scale of the means
     row_sizes: Array  # (n,) their trials or exposures, by which they count in a mean
-    row_domains: Array  # (n,) positions among the fit's domains, or −1
+    row_domains: Array  # (n,) positions among the fit's domains, or −1 if not to be drawn
     scale: str  # what the means are
     labels: pd.Index | None  # the categories for which 0, 1, 2 and so on stand
 
@@ -49,7 +52,8 @@ class ObservedMeans(NamedTuple):
     rows: Array  # (B,) each counted by its domain's probability
 
 
-def subgroup_curves(predictor: AnyPredictor, source: Rows, x: Any) -> Curves:
+def subgroup_curves(predictor: AnyPredictor, source: Rows, x: Any, at: Any = None) -> Curves:
+    """`at` maps columns to the values at which to hold them."""
     spec = predictor.spec.without_membership().without_trials()
     x = _chosen_column(spec, x)
     family = None if predictor.fit.generalized is None else predictor.fit.generalized.family
@@ -61,7 +65,9 @@ def subgroup_curves(predictor: AnyPredictor, source: Rows, x: Any) -> Curves:
     shaping = _outside_offsets(spec) if as_rates else used
     frame = source.columns(list(dict.fromkeys([x, *used])))
     judged = frame.iloc[:: -(-len(frame) // _JUDGED_ROWS)].dropna().sort_values(x, kind="stable")
-    moving = [name for name in shaping if name == x or _follows(judged[name], judged[x])]
+    at = _checked_values(at, spec, frame[[name for name in shaping if name != x]])
+    free = [name for name in shaping if name not in at]
+    moving = [name for name in free if name == x or _follows(judged[name], judged[x])]
     if not moving:
         raise InputError(
             f"No term of the formula depends on {x!r}, so every curve would be flat. Choose x "
@@ -69,10 +75,10 @@ def subgroup_curves(predictor: AnyPredictor, source: Rows, x: Any) -> Curves:
         )
     has_steps = _is_coded(spec, x) or (spec.levels.by_time is not None and x == spec.time)
     grid = _grid(judged, x, smooth=moving == [x] and not has_steps)
-    held = {name: _typical(judged[name]) for name in used if name not in moving}
-    grid = grid.assign(
-        **{name: pd.Series(value, grid.index, frame[name].dtype) for name, value in held.items()}
-    )
+    held = {name: _typical(judged[name]) for name in used if name not in moving} | at
+    for name, value in held.items():
+        dtype = float if isinstance(value, float) and name in at else frame[name].dtype
+        grid[name] = pd.Series(value, grid.index, dtype)
     grid = grid[list(dict.fromkeys([x, *used]))]
     predictions = [
         prediction(predictor.of_subgroup(name), grid, "subgroup") for name in predictor.fit.names
@@ -84,15 +90,21 @@ def subgroup_curves(predictor: AnyPredictor, source: Rows, x: Any) -> Curves:
     if as_rates:
         per = per * np.exp(encode_new(spec, grid, groups=None, need_groups=False).offset)
         sizes = sizes * np.exp(rows.offset)
+    # Beside the curves of men, the means of both sexes would mislead.
+    matches = {name: frame[name].isin([value]).to_numpy() for name, value in at.items()}
+    matched = [n for n in at if matches[n].any() and judged[n].nunique() <= _MOST_UNBINNED]
+    kept = np.all([np.ones(len(y), bool), *(matches[name] for name in matched)], axis=0)
+    domains = predictor.fit.problem.domains.get_indexer(source.domains)[rows.domain_codes]
     return Curves(
         x=grid[x],
         means=np.array([each.predicted_mean for each in predictions]) / per,
         bands=np.array([each.conf_int() for each in predictions]) / per[:, None],
         held={name: value for name, value in held.items() if name in shaping},
+        matched=tuple(matched) if kept.any() else (),
         row_x=frame[x],
         row_y=y / sizes if as_rates else y,
         row_sizes=sizes,
-        row_domains=predictor.fit.problem.domains.get_indexer(source.domains)[rows.domain_codes],
+        row_domains=np.where(kept | ~kept.any(), domains, -1),
         scale=_scale(predictor.spec, family),
         labels=spec.response_labels if family is not None and family.name == "ordinal" else None,
     )
@@ -161,6 +173,27 @@ def _chosen_column(spec: Encoding, x: Any) -> Any:
             "Name the column for the horizontal axis, as in plot_trajectories('age')."
         )
     return spec.time if x is None else x
+
+
+def _checked_values(at: Any, spec: Encoding, others: pd.DataFrame) -> dict[Any, Any]:
+    if not isinstance(at, Mapping | None):
+        raise InputTypeError(f"at must be a dict from column to value, not {at!r}.")
+    checked = dict(at or {})
+    for name, value in checked.items():
+        if name not in others:
+            raise OptionError(
+                f"at names {name!r}, but the columns that can be held are {[*others]}. "
+                f"{did_you_mean(name, others)}".rstrip()
+            )
+        column = others[name].dropna()
+        if column.dtype.kind in "fiu" and not _is_coded(spec, name):
+            checked[name] = number_between(f"at[{name!r}]", value)
+        elif pd.api.types.is_scalar(value) and (is_same := column.isin([value])).any():
+            checked[name] = column[is_same].iloc[0]
+        else:
+            known = quoted(column.unique(), 12)
+            raise OptionError(f"at has {value!r} for {name!r}, whose values are {known}.")
+    return checked
 
 
 def _follows(column: pd.Series, x: pd.Series) -> bool:

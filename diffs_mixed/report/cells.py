@@ -1,6 +1,10 @@
 """Numbers and lines as the tables print them."""
 
+from collections.abc import Collection, Iterable
+
 import numpy as np
+
+from diffs_mixed.report.printed import Remark
 
 MOST_LISTED = 50  # subgroups in a table
 
@@ -19,7 +23,8 @@ def probability(value: float) -> str:
 
 def rest_lines(count: int, where: str = "") -> list[list[str]]:
     """For a table of `count` subgroups, the line that stands for those not listed, if any."""
-    return [[f"... and {count - MOST_LISTED:,} more{where}"]] * (count > MOST_LISTED)
+    rest = f"... and {count - MOST_LISTED:,} more"
+    return [[Remark(rest + where, rest)]] if count > MOST_LISTED else []
 
 
 def limits_header(alpha: float) -> list[str]:
@@ -30,7 +35,13 @@ def coefficient_header(title: str, letter: str, alpha: float) -> list[str]:
     return [title, "coef", "std err", letter, f"P>|{letter}|", *limits_header(alpha)]
 
 
-def coefficient_line(name: str, values: np.ndarray) -> list[str]:
+def coefficient_lines(
+    names: Iterable[str], values: np.ndarray, omit: Collection[str]
+) -> list[list[str]]:
+    return [_line(name, row) for name, row in zip(names, values, strict=False) if name not in omit]
+
+
+def _line(name: str, values: np.ndarray) -> list[str]:
     """From the estimate, its error, their ratio, the p-value and both limits."""
     coef, error, t, pvalue, low, high = values
     ratio = "-" if np.isnan(t) else f"{t:.2f}" if abs(t) < 1e5 else f"{t:.1e}"

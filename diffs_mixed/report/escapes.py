@@ -4,8 +4,18 @@ import csv
 import html
 import io
 import re
+import unicodedata
 from collections.abc import Iterable
 
+# pdfLaTeX stops at these.
+_MATHEMATICS = {
+    **{
+        sign: "\\" + unicodedata.name(sign).split()[-1].lower().replace("lamda", "lambda")
+        for sign in "αβγδεζηθικλμνξπρστυφχψω"
+    },
+    **{"Δ": r"\Delta", "Σ": r"\Sigma", "Ψ": r"\Psi", "Ω": r"\Omega"},
+    **{"≤": r"\leq", "≥": r"\geq", "−": "-"},
+}
 _LATEX = {
     **{sign: "\\" + sign for sign in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -17,6 +27,8 @@ _LATEX = {
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
+    "²": r"\textsuperscript{2}",
+    **{sign: rf"\ensuremath{{{code}}}" for sign, code in _MATHEMATICS.items()},
 }
 _FORMULA_SIGNS = ("=", "+", "-", "@")  # with which a spreadsheet's formula may begin
 _SIZE = r"(\d+(\.\d+)?(e[+-]\d+)?|inf)"

@@ -10,6 +10,7 @@ from statsmodels.iolib import summary
 from statsmodels.iolib.table import Cell, SimpleTable
 
 from diffs_mixed.report.escapes import csv_text, html_text, latex_text, one_line
+from diffs_mixed.report.printed import Remark, printed
 
 WIDTH = 80
 _GUTTER = "  "
@@ -83,9 +84,13 @@ def _section_html(section: Section) -> str:
     return "\n".join([*parts, *(line(row, "td") for row in section.rows), "</table>"])
 
 
+def _printed_latex(text: str) -> str:
+    return latex_text(printed(text))
+
+
 def _section_latex(section: Section) -> str:
     def line(row: list[str]) -> str:
-        cells = " & ".join(map(latex_text, row))
+        cells = " & ".join(map(_printed_latex, row))
         if len(row) == 1:
             cells = rf"\multicolumn{{{section.n_columns}}}{{p{{0.9\linewidth}}}}{{{cells}}}"
         return cells + r" \\"
@@ -97,18 +102,22 @@ def _section_latex(section: Section) -> str:
             rf"\begin{{center}}\begin{{tabular}}{{{columns}}}",
             *([r"\hline", *head] if head else []),
             r"\hline",
-            *map(line, section.rows),
+            *(line(row) for row in section.rows if any(map(printed, row))),
             r"\hline",
             r"\end{tabular}\end{center}",
         ]
     )
 
 
+def _on_one_line(text: str) -> str:
+    return Remark(one_line(text), text.printed) if isinstance(text, Remark) else one_line(text)
+
+
 class _EscapedCell(Cell):
     """statsmodels escapes nothing for HTML, and for LaTeX only some signs of the first column."""
 
     def format(self, width: int, output_format: str = "txt", **fmt_dict: Any) -> str:
-        escape = {"html": html_text, "latex": latex_text}.get(output_format)
+        escape = {"html": html_text, "latex": _printed_latex}.get(output_format)
         shown = copy.copy(self)
         if escape is not None and isinstance(self.data, str):
             shown.data = escape(self.data)
@@ -120,9 +129,9 @@ class _EscapedTable(SimpleTable):
 
     @classmethod
     def of(cls, section: Section) -> "_EscapedTable":
-        rows = [[*map(one_line, r), *[""] * (section.n_columns - len(r))] for r in section.rows]
+        rows = [[*map(_on_one_line, r), *[""] * (section.n_columns - len(r))] for r in section.rows]
         header = list(map(one_line, section.header))
-        return cls(rows, header, title=one_line(section.title), celltype=_EscapedCell)
+        return cls(rows, header, title=_on_one_line(section.title), celltype=_EscapedCell)
 
     def _with_title(self, escape: Callable[[str], str]) -> "_EscapedTable":
         """statsmodels writes the caption as it stands."""
@@ -134,7 +143,7 @@ class _EscapedTable(SimpleTable):
         return SimpleTable.as_html(self._with_title(html_text), **fmt_dict)
 
     def as_latex_tabular(self, center: bool = True, **fmt_dict: Any) -> str:
-        return SimpleTable.as_latex_tabular(self._with_title(latex_text), center, **fmt_dict)
+        return SimpleTable.as_latex_tabular(self._with_title(_printed_latex), center, **fmt_dict)
 
     def as_csv(self, **fmt_dict: Any) -> str:
         title = [[self.title]] if self.title else []
@@ -169,7 +178,9 @@ class Summary(summary.Summary):
         return "\n".join([*map(_section_html, self._sections), f"<ol>{notes}</ol>"])
 
     def as_latex(self) -> str:
-        notes = (rf"\noindent {latex_text(f'[{n}] {t}')}\par" for n, t in enumerate(self.notes, 1))
+        """For a paper, so without the advice on what to do in Python."""
+        kept = enumerate(filter(None, map(printed, self.notes)), 1)
+        notes = (rf"\noindent {latex_text(f'[{n}] {text}')}\par" for n, text in kept)
         return "\n".join([*map(_section_latex, self._sections), *notes])
 
     def as_csv(self) -> str:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import islice
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,6 +21,8 @@ from diffs_mixed.report import cells
 from diffs_mixed.report.answer import decisions, family_lines, headline
 from diffs_mixed.report.cells import figure, probability
 from diffs_mixed.report.notes import MOST_DIAGNOSED, summary_notes
+from diffs_mixed.report.omitted import omitted_columns
+from diffs_mixed.report.printed import Remark
 from diffs_mixed.report.render import WIDTH, Section, Summary, shorten
 from diffs_mixed.report.two_steps import MembershipResults, log_odds_section
 from diffs_mixed.rows.source import Rows
@@ -35,15 +38,23 @@ Column = tuple[str, Iterable[str]]  # a heading, and a cell for each subgroup
 
 
 def summarize(
-    findings: Findings, spec: Encoding, source: Rows, alpha: float, title: str | None
+    findings: Findings, spec: Encoding, source: Rows, alpha: float, title: str | None, omit: Any
 ) -> Summary:
     fit, count = findings.fit, findings.fit.estimate.n_subgroups
+    by_name = omitted_columns(omit, spec, fit.problem.basis.layout)
+    hidden = {column for columns in by_name.values() for column in columns}
     with tuned_numpy():
         answer = headline(findings) if title is None else str(title)
-        tables = [_overview(findings, spec, source, answer), *_coefficients(findings, alpha)]
+        tables = [
+            _overview(findings, spec, source, answer),
+            *_coefficients(findings, alpha, hidden),
+        ]
+        if hidden:
+            names = (name + f" ({len(of)} columns)" * (len(of) > 1) for name, of in by_name.items())
+            tables[-1].rows.append([f"In the model but not shown: {', '.join(names)}."])
         if count > 1 and fit.grouping.prior is not None:
             logit = MembershipResults(*membership_tables(fit), len(fit.labels), ())
-            tables.append(log_odds_section(logit, alpha))
+            tables.append(log_odds_section(logit, alpha, hidden))
         tables += _family_parameters(findings, spec)
         if _has_residual(fit) or spec.layout.random:
             tables.append(_variances(findings, spec))
@@ -54,7 +65,8 @@ def summarize(
             tables.append(_within(findings))
             if count > 1:
                 tables.append(_between(findings))
-        return Summary(tables, summary_notes(findings, source, spec.time is not None))
+        notes = summary_notes(findings, source, spec.time is not None)
+        return Summary(tables, [*map(Remark, notes)])
 
 
 def _overview(findings: Findings, spec: Encoding, source: Rows, title: str) -> Section:
@@ -98,8 +110,12 @@ def _overview(findings: Findings, spec: Encoding, source: Rows, title: str) -> S
         *_dropped(source),
     ]
     if fit.estimate.reml:
-        rows.append(["To compare formulas by the log-likelihood, AIC or BIC, fit with reml=False."])
-    rows += ([line] for line in decisions(findings))
+        advice = "To compare formulas by the log-likelihood, AIC or BIC, fit with reml=False."
+        rows.append([Remark(advice, "")])
+    decided = [*map(Remark, decisions(findings))]
+    if decided and not any(line.printed for line in decided[1:]):
+        decided[0].printed = ""  # a heading over nothing
+    rows += ([line] for line in decided)
     return Section(title, [], rows, text_columns=(0, 2))
 
 
@@ -131,24 +147,28 @@ def _members(fit: Fit, k: int, width: int) -> str:
     return ", ".join(labels + ["..."] * int(len(labels) < fit.sizes[k]))
 
 
-def _coefficients(findings: Findings, alpha: float) -> list[Section]:
+def _coefficients(findings: Findings, alpha: float, hidden: set[str]) -> list[Section]:
     fit, coefficients = findings.fit, findings.coefficients
     layout = fit.problem.basis.layout
     p, q = len(layout.common), len(layout.heterogeneous)
     in_full = fit.estimate.n_subgroups <= _MOST_IN_FULL
     columns = [coefficients.params, coefficients.bse, coefficients.tvalues, coefficients.pvalues]
     values = np.column_stack([*columns, coefficients.intervals(alpha)])
-    rows = [["Global"], *map(cells.coefficient_line, layout.common, values)] if p else []
+    rows = cells.coefficient_lines(layout.common, values, hidden)
+    rows = [["Global"], *rows] if rows else []
     for k, name in enumerate(fit.names if in_full else []):
         heading = f"Subgroup {shorten(str(name), 24)}, {counted(fit.sizes[k], 'domain')}: "
         rows.append([heading + _members(fit, k, WIDTH - len(heading))])
-        rows += map(cells.coefficient_line, layout.heterogeneous, values[p + k * q :])
-    if len(rough := coefficients.names[coefficients.df < _FEW_DF]) and rows:
+        rows += cells.coefficient_lines(layout.heterogeneous, values[p + k * q :], hidden)
+    is_hidden = np.any([fit.is_of_column(name) for name in hidden], axis=0)
+    if len(rough := coefficients.names[(coefficients.df < _FEW_DF) & ~is_hidden]) and rows:
         few = f"Few domains bear on {listed(rough, 3)}"
         rows.append([f"{few}, whose tests have under {_FEW_DF} degrees of freedom."])
     letter = "z" if fit.method.maximises_likelihood and not fit.cluster_errors else "t"
     header = cells.coefficient_header("Coefficients", letter, alpha)
-    return [Section("", header, rows)] * bool(rows) + ([] if in_full else _many_subgroups(findings))
+    return [Section("", header, rows)] * bool(rows) + (
+        [] if in_full else _many_subgroups(findings, hidden)
+    )
 
 
 def _listing(
@@ -169,12 +189,13 @@ def _listings(fit: Fit, title: str, columns: list[Column], where: str = "") -> l
     ]
 
 
-def _many_subgroups(findings: Findings) -> list[Section]:
+def _many_subgroups(findings: Findings, hidden: set[str]) -> list[Section]:
     fit, coefficients = findings.fit, findings.coefficients
     alpha, errors = map(coefficients.of_alpha, (coefficients.params, coefficients.bse))
     terms: list[Column] = [
         (term, map(lambda a, e: f"{figure(a)} ({figure(e, 2)})", alpha[:, j], errors[:, j]))
         for j, term in enumerate(fit.problem.basis.layout.heterogeneous)
+        if term not in hidden
     ]
     members = (_members(fit, k, 24) for k in range(len(fit.sizes)))
     first = [("domains", map("{:,}".format, fit.sizes)), *terms[:2], ("first members", members)]
@@ -210,7 +231,7 @@ def _variances(findings: Findings, spec: Encoding) -> Section:
         assert spec.clock is not None
         apart = f"{spec.clock.worded(serial.decay.usual_gap)} apart in {spec.time}"
         rows.append([f"  AR(1) errors: rho = {figure(serial.decay.rho)} for rows {apart}"])
-    rows += ([f"  {line}"] for line in _on_variances(findings))
+    rows += ([Remark(f"  {line}")] for line in _on_variances(findings))
     kind = "held fixed" if estimate.assumptions.psi is not None else str(estimate.structure)
     tells_kind = len(psi) > 1 or (len(psi) and kind == "held fixed")
     title = f"Variances ({kind})" if tells_kind else "Variances"
@@ -277,11 +298,15 @@ def _variances_by_subgroup(findings: Findings) -> list[Section]:
     columns: list[Column] = [
         (name, (f"{figure(v)} ({figure(v**0.5, 3)})" for v in values)) for name, values in variances
     ]
-    title = (
-        f"Variances by subgroup (standard deviations), with re_var={sharing.re_var!r} and "
-        f"resid_var={sharing.resid_var!r}. See results.subgroup_cov_re and results.subgroup_scale."
+    title = "Variances by subgroup (standard deviations)"
+    where = (
+        f", with re_var={sharing.re_var!r} and resid_var={sharing.resid_var!r}. See "
+        "results.subgroup_cov_re and results.subgroup_scale."
     )
-    return _listings(fit, title, columns)
+    how = ", with proportional covariances of the random effects" * (
+        sharing.re_var == "proportional"
+    )
+    return _listings(fit, Remark(title + where, f"{title}{how}."), columns)
 
 
 def _within(findings: Findings) -> Section:
@@ -298,7 +323,7 @@ def _within(findings: Findings) -> Section:
     ]
     title = (
         "Within subgroups. D is the squared standardized difference of two domains; "
-        f"'over' is the share of pairs past the chi2 threshold at nu={nu:g}. A small shape P "
+        f"'over' is the share of pairs past the chi2 threshold at level {nu:g}. A small shape P "
         "comes of skew, heavy tails or further subgroups."
         + " These are of the working response, and rough where domains have few rows."
         * (findings.fit.generalized is not None)

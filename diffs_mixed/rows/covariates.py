@@ -1,6 +1,6 @@
 """Columns that describe whole domains, read for an analysis that follows the fit."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -8,7 +8,7 @@ import pandas as pd
 from diffs_mixed.base.extras import is_dask
 from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
-from diffs_mixed.design.columns import read_column, require_numbers
+from diffs_mixed.design.columns import not_numbers, read_column, sort_order
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.expression import parse_expression
 from diffs_mixed.design.formula import Namespace, membership_terms
@@ -17,11 +17,12 @@ from diffs_mixed.design.labels import respelt
 from diffs_mixed.design.missing_codes import NaValues, Spread
 from diffs_mixed.design.model_frame import display_name
 from diffs_mixed.design.scope import ABSENT, Scope
-from diffs_mixed.exceptions import InputError
+from diffs_mixed.exceptions import InputError, LimitError
 from diffs_mixed.rows.reading import read_frame
 from diffs_mixed.rows.source import Rows
 
 _FILLER = "_no_response_"
+_MOST_LABELS = 50
 
 
 def rows_of(data: Any, encoding: Encoding, groups: Any) -> Rows:
@@ -59,11 +60,24 @@ def _by_position(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> p
     return values.set_axis(positions)[positions >= 0].sort_index()
 
 
-def read_outcome(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> tuple[Array, Array]:
-    """The positions (m,) of the domains that have it, and its values."""
+class Outcome(NamedTuple):
+    """Of the m domains that have it."""
+
+    name: Any
+    domains: Array  # (m,) positions
+    values: Array  # (m,) numbers, or positions among the `labels`
+    labels: pd.Index | None  # None for numbers, and for booleans
+    is_coded: bool  # it has labels, or is 0 and 1
+
+
+def read_outcome(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> Outcome:
     values = _by_position(rows, name, domains, codes)
-    column = read_column(values, str(name))
-    require_numbers(column, str(name), "An outcome")
+    column, at = read_column(values, str(name)), values.index.to_numpy()
+    if column.kind == "date" or (column.kind == "text" and not_numbers(column, str(name))):
+        raise InputError(
+            f"{name!r} holds dates, or numbers as text, such as {str(values.iloc[0])!r}. "
+            "An outcome is numbers or labels: use pd.to_numeric, or .astype('category')."
+        )
     if column.infinite:
         raise InputError(f"{name!r} is infinite in some domains. Correct that, or make it NaN.")
     if (
@@ -72,9 +86,22 @@ def read_outcome(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> t
         and (spread := Spread.of(column)).codes()
     ):
         raise spread.error(name)
-    if np.ptp(column.values.astype(float)) == 0:
+    if (column.values == column.values[0]).all():
         raise InputError(f"{name!r} is the same in all domains, so there is nothing to compare.")
-    return values.index.to_numpy(), column.values.astype(float)
+    if column.labels is None:
+        numbers = column.values.astype(float)
+        is_binary = bool(np.isin(numbers, (0, 1)).all())
+        return Outcome(name, at, numbers.astype(int) if is_binary else numbers, None, is_binary)
+    order = (
+        np.arange(len(column.labels)) if column.kind == "category" else sort_order(column.labels)
+    )
+    used, positions = np.unique(np.argsort(order)[column.values], return_inverse=True)
+    if len(used) > _MOST_LABELS:
+        raise LimitError(
+            f"{name!r} has {len(used):,} labels, and an outcome is limited to {_MOST_LABELS}. "
+            "Merge the rare ones."
+        )
+    return Outcome(name, at, positions, column.labels[order[used]].rename(name), True)
 
 
 def read_terms(

@@ -209,8 +209,13 @@ class DaskRows(Rows):
         raise InputTypeError("The rows came from a Dask frame. Pass some in memory as data=.")
 
     def domain_values(self, column: str, gaps: NaValues | None = None) -> pd.Series:
-        named_series(self._data.frame, column, "The column")
+        dtype = named_series(self._data.frame, column, "The column").dtype
         values = self._ask(lambda part: part.domain_values(column, gaps), merge_values, column)
+        if gaps is not None and isinstance(dtype, pd.CategoricalDtype):
+            # Partitions that use different categories are merged as plain values.
+            is_known = values.isin(dtype.categories).all()
+            values = values.astype(object).astype(dtype if is_known else "category")
+            values = values.cat.remove_unused_categories()
         return values.iloc[np.argsort(_positions(values.index, self.domains))]
 
 

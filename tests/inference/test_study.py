@@ -142,7 +142,7 @@ def test_the_default_fit_gets_the_same_correction(results):
     [
         (lambda r: r.fit_membership("x"), InputError, "varies within"),
         (lambda r: r.fit_membership("ww"), InputError, "Did you mean 'w'"),
-        (lambda r: r.compare_outcome("s", PEOPLE.assign(s="a")), InputError, "An outcome"),
+        (lambda r: r.compare_outcome("s", PEOPLE.assign(s="1.5")), InputError, "An outcome"),
         (
             lambda r: r.compare_outcome("w", DATA.assign(domain=-1 - DATA.index)),
             InputError,

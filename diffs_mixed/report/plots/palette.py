@@ -47,20 +47,25 @@ def short_label(label: Any) -> str:
     return f"{text[: _LONGEST_LABEL // 2]}…{text[-_LONGEST_LABEL // 2 + 1 :]}"
 
 
-def add_legend(figure: Figure, fit: Fit) -> str:
+def percent(share: float) -> str:
+    return f"{share:.1%}" if share >= 0.0005 else "<0.1%"
+
+
+def add_legend(figure: Figure, fit: Fit, shares: bool = False) -> str:
     """List the subgroups beside the plot, widening the figure. Returns a note, if one is due."""
     count = min(len(fit.sizes), MOST_DISTINCT)
     handles = [
         Line2D([], [], ls="", marker=marker(k), color=colour(k), mec=INK, mew=0.4, ms=7)
         for k in range(count)
     ]
-    labels = [f"{short_label(fit.names[k])} ({fit.sizes[k]:,})" for k in range(count)]
+    sizes = [*map(percent, fit.population_shares)] if shares else [f"{n:,}" for n in fit.sizes]
+    labels = [f"{short_label(fit.names[k])} ({sizes[k]})" for k in range(count)]
     columns = math.ceil(count / _LEGEND_ROWS)
     legend = figure.legend(
         handles,
         ["label"] * count,  # set below: matplotlib drops entries that start with an underscore
         loc="outside right upper",
-        title="Subgroup\n(domains)",
+        title="Subgroup\n(share)" if shares else "Subgroup\n(domains)",
         ncols=columns,
         frameon=False,
         fontsize=8,
