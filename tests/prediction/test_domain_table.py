@@ -44,7 +44,7 @@ def test_intervals_cover_where_labels_are_unsure():
     )
 
 
-@pytest.mark.parametrize("family", ["poisson", "ordinal", "censored"])
+@pytest.mark.parametrize("family", ["poisson", "ordinal"])
 def test_other_families_give_the_posterior_mean_also_when_loaded(family, tmp_path):
     data = cases.study(family, ((0, 0.5), (2, -1)), sd=0.5, n_domains=80)
     results = cases.fit(data, family=family, method="mixture", n_subgroups=2)

@@ -78,7 +78,8 @@ def plot_trajectories(outcomes: Sequence[tuple[Fit, Curves]], panels: bool = Fal
 
 def _draw(row: list[Axes], fit: Fit, curves: Curves) -> str:
     """One outcome, in one panel or in one for each subgroup. Returns what the caption must say."""
-    x, row_x = _on_axis(row[0], curves.x, curves.row_x)
+    for axes in row:  # shared ticks do not share their text's settings
+        x, row_x = _on_axis(axes, curves.x, curves.row_x)
     present = np.bincount(curves.row_domains + 1, minlength=len(fit.labels) + 1)[1:]
     most = int(np.clip(_MOST_ROWS / max(present.mean(), 1), 2 * len(fit.sizes), _MOST_DOMAINS))
     samples = sample_domains(fit, most, present > 0)
@@ -150,7 +151,8 @@ def _show_range(row: list[Axes], family: Family, labels: pd.Index | None, highes
     if family.name != "ordinal":
         high = min(high, max(each.dataLim.y1 for each in row), _HEADROOM * highest) or 1.0
     elif labels is not None:
-        axes.set_yticks(range(len(labels)), [*map(short_label, labels)], **LITERAL)
+        for each in row:
+            each.set_yticks(range(len(labels)), [*map(short_label, labels)], **LITERAL)
     elif len(family.levels) <= _MOST_TICKS:
         axes.set_yticks(family.levels)
     axes.set_ylim(low - 0.03 * (high - low), high + 0.03 * (high - low))
