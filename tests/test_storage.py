@@ -38,6 +38,7 @@ DATA = TRUTH.data.assign(
     kind=lambda d: np.array(["a", "b", "c"])[np.arange(len(d)) % 3],
     w=lambda d: 1.0 + np.arange(len(d)) % 4,
     t=lambda d: np.arange(len(d)) % 12,
+    end=lambda d: 12.0 + d["domain"] % 5,
     sector=lambda d: d["domain"] % 2,
     region=lambda d: pd.Categorical.from_codes(TRUTH.subgroups[d["domain"]] - 1, ["west", "east"]),
 )
@@ -84,6 +85,8 @@ CASES = {
         {"link": "probit", "n_subgroups": 2},
     ),
     "censored": ("y.clip(0) ~ x1 | z1 | 1", {"limits": (0, None), "method": "gls"}),
+    "event": (PLAIN, {"event": ("end", "sector"), "membership": "I(domain % 3)"}),
+    "survey": (PLAIN, {"sampling_weights": "end"}),
     "a floor": ("y.clip(0) ~ x1 | z1", {"family": "gaussian"}),
     "a subgroup a domain": (PLAIN, {"subgroups": {domain: domain for domain in range(36)}}),
 }

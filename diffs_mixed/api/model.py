@@ -221,7 +221,7 @@ class MixedTransferModel:
 
     def _fit(self, options: FitOptions) -> MixedTransferResults:
         plan, fit = run([self._asked(options)], self._cohort)[0]
-        warn_of(fit.notes)
+        warn_of(fit)
         return self._results(plan, fit)
 
     def _asked(self, options: FitOptions) -> Asked:

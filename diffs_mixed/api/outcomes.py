@@ -2,24 +2,31 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from diffs_mixed.api.results import MixedTransferResults
-from diffs_mixed.base.arguments import one_of
+from diffs_mixed.api.results import MixedTransferResults, _plots
+from diffs_mixed.base.arguments import flag, one_of
 from diffs_mixed.base.extras import import_extra, is_dask
 from diffs_mixed.base.options import FitOptions
 from diffs_mixed.base.text import quoted
-from diffs_mixed.exceptions import FormulaError, OptionError
-from diffs_mixed.fitting.notes import notes_of, warn_of
+from diffs_mixed.design.factors import stored_columns
+from diffs_mixed.exceptions import FormulaError, OptionError, naming_outcome
+from diffs_mixed.fitting.notes import warn_of
 from diffs_mixed.fitting.study.driver import run
 from diffs_mixed.inference.counts import compare_counts
 from diffs_mixed.prediction.kinds import borrowing
 from diffs_mixed.prediction.study import NewDomains
+from diffs_mixed.report.render import Summary
+from diffs_mixed.report.summary import summarize
+from diffs_mixed.report.tidy import SHARED_PARTS
 from diffs_mixed.storage.fits import write_fits
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from diffs_mixed.api.model import MixedTransferModel
 
 _BY_LIST = ("family", "link", "trials", "offset", "exposure")
@@ -81,7 +88,7 @@ class MultiOutcomeModel:
             models, before, by_outcome(changes, [m.endog_names for m in models]), strict=True
         )
         fitted = run([m._asked(options.but(own)) for m, options, own in each], models[0]._cohort)
-        warn_of(notes_of([fit for _, fit in fitted]))
+        warn_of(*(fit for _, fit in fitted))
         return MultiOutcomeResults(
             [m._results(*own) for m, own in zip(models, fitted, strict=True)]
         )
@@ -173,6 +180,36 @@ class MultiOutcomeResults:
 
     def _new(self, data: Any, groups: Any) -> NewDomains:
         return NewDomains([each._predictor for each in self._each], data, groups)
+
+    def summary(
+        self, alpha: float = 0.05, *, title: str | None = None, omit: str | Iterable[str] = ()
+    ) -> Summary:
+        """As :meth:`MixedTransferResults.summary`, with each outcome's tables in turn."""
+        return summarize([each._shown for each in self._each], alpha, title, omit)
+
+    def tidy(self, alpha: float = 0.05, exponentiate: bool = False) -> pd.DataFrame:
+        """As :meth:`MixedTransferResults.tidy`, with an ``outcome`` column, which is missing in
+        the rows that all share."""
+        tables = {name: each.tidy(alpha, exponentiate) for name, each in self.outcomes.items()}
+        table = pd.concat(tables, names=["outcome"]).reset_index("outcome")
+        is_shared = table["part"].isin(SHARED_PARTS)
+        shared = table[is_shared & (table["outcome"] == next(iter(tables)))].drop(columns="outcome")
+        return pd.concat([table[~is_shared], shared], ignore_index=True)
+
+    def plot_trajectories(
+        self, x: Any = None, data: Any = None, *, at: Any = None, panels: bool = False
+    ) -> "Figure":
+        """As :meth:`MixedTransferResults.plot_trajectories`, with panels for each outcome."""
+        used = [stored_columns(each.model._spec.factors[:-1]) for each in self._each]
+        curves = []
+        for each, own in zip(self._each, used, strict=True):
+            others = {*chain(*used)} - {*own}
+            held = (
+                {k: v for k, v in at.items() if k not in others} if isinstance(at, Mapping) else at
+            )
+            with naming_outcome(each.model.endog_names, len(used)):
+                curves.append(each._curves(x, data, held))
+        return _plots().plot_trajectories(curves, flag("panels", panels))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all the outcomes, without their rows, as one file for :func:`load`."""

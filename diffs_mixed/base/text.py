@@ -1,6 +1,6 @@
 """Wording shared by messages and notes."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,3 +20,13 @@ def quoted(labels: Iterable[Any], most: int = 5) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def by_response(remarks: Mapping[str, Sequence[str]]) -> list[str]:
+    """Those of several outcomes. One that not all have names its own."""
+    first, *others = remarks.values()
+    shared = [text for text in first if all(text in each for each in others)]
+    own = (
+        f"{name}: {text}" for name, each in remarks.items() for text in each if text not in shared
+    )
+    return [*shared, *own]

@@ -122,6 +122,14 @@ class Fit:
         """The number of domains that a criterion counts."""
         return len(self.labels) if self.study is None else float(self.study.weights.sum())
 
+    @property
+    def sampling_weights(self) -> Array | float:
+        """Of this outcome's domains, with a mean of about 1."""
+        if self.study is None:
+            return 1.0
+        weights = self.study.weights[self.study.domains.get_indexer(self.domains)]
+        return weights / weights.mean()
+
     def require_no_study(self, what: str) -> None:
         if self.study is not None:
             raise OptionError(
@@ -163,7 +171,9 @@ class Fit:
 
     def without_rows(self) -> "Fit":
         own = self.generalized and replace(self.generalized, responses=None)
-        return replace(self, serial=self.serial and self.serial.without_rows(), generalized=own)
+        serial = self.serial and self.serial.without_rows()
+        study = self.study and replace(self.study, top=None)
+        return replace(self, serial=serial, generalized=own, study=study)
 
     @property
     def labels(self) -> Array:

@@ -1,10 +1,10 @@
 """What a fit must tell its user at once. These notes are saved with it."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
 
-from diffs_mixed.base.text import counted, listed
+from diffs_mixed.base.text import by_response, counted, listed
 from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
 from diffs_mixed.engine.covariance import Sharing
@@ -29,22 +29,16 @@ def fit_notes(fit: Fit, wanted: Sharing, wild_response: str | None) -> Iterator[
         yield from _on_wild_domains(fit)
 
 
-def notes_of(fits: Sequence[Fit]) -> list[Note]:
-    """Of several outcomes. One that not all have names its own."""
-    shared = [note for note in fits[0].notes if all(note in fit.notes for fit in fits)]
-    own = (
-        Note(f"{fit.problem.basis.layout.response}: {note.text}", note.category)
-        for fit in fits
-        for note in fit.notes
-        if note not in shared
-    )
-    return [*shared, *own]
-
-
-def warn_of(notes: Iterable[Note]) -> None:
-    for note in notes:
-        if note.category is not None:
-            warn(note.text, note.category)
+def warn_of(*fits: Fit) -> None:
+    """Of one outcome's notes, or of several outcomes'."""
+    for category in dict.fromkeys(note.category for fit in fits for note in fit.notes):
+        texts = {
+            fit.problem.basis.layout.response: [n.text for n in fit.notes if n.category is category]
+            for fit in fits
+        }
+        if category is not None:
+            for text in by_response(texts):
+                warn(text, category)
 
 
 def wild_row_notes(outliers: Outliers | None, nobs: int, rows: str = "rows") -> Iterator[Note]:

@@ -1,5 +1,7 @@
 """The summary's first words: what was found, and what was decided on the way."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import ndtri
 
@@ -15,9 +17,10 @@ _LEAST_RANGE = 1.5  # of a term's α, in standard deviations of its random effec
 _LEVEL = 0.001
 
 
-def headline(findings: Findings) -> str:
+def headline(findings: Findings, outcomes: Sequence[Findings]) -> str:
+    """`findings` are those of the outcome with the most domains."""
     fit = findings.fit
-    count, domains = len(fit.sizes), counted(len(fit.labels), "domain")
+    count, domains = len(fit.sizes), counted(len(fit.classes.labels), "domain")
     if fit.grouping.names is not None:
         return f"A mixed model of {domains} in {counted(count, 'given subgroup')}."
     if count == 1:
@@ -27,6 +30,11 @@ def headline(findings: Findings) -> str:
     if count > MOST_DIAGNOSED:
         return f"The {domains} are divided into {count:,} subgroups."
     verdict, terms = findings.separation.verdict, _telling_terms(findings)
+    if len(outcomes) > 1:
+        named = (
+            (each.fit.problem.basis.layout.response, _telling_terms(each)) for each in outcomes
+        )
+        terms = [f"{own[0]} of {response}" for response, own in named if own]
     differ = f" They differ most in {listed(terms, 4)}." * bool(terms)
     if findings.n_separated == count:
         return f"The {domains} fall into {count} distinct subgroups.{differ}"

@@ -9,6 +9,7 @@ from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.coefficients import Coefficients
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.inference.sandwich import Clustered
+from diffs_mixed.report.follow_up import on_follow_up
 from diffs_mixed.rows.lone import lone_note
 from diffs_mixed.rows.source import Rows
 
@@ -27,6 +28,7 @@ def summary_notes(findings: Findings, source: Rows, timed: bool) -> list[str]:
         *(source.shape_notes if fit.generalized is None else ()),
         *([] if source.lone is None else [lone_note(source.lone)]),
         *(note.text for note in fit.notes if note.category is not None),
+        *on_follow_up(fit, source),
         *_on_domains(findings),
         *_on_serial_correlation(fit, timed),
         *_on_clustering(findings.coefficients),

@@ -16,7 +16,7 @@ from diffs_mixed.engine.accuracy import FINAL
 from diffs_mixed.engine.hazard import Events, Weibull
 from diffs_mixed.engine.joint import Joint, Padded
 from diffs_mixed.engine.maximise import Maximum
-from diffs_mixed.engine.prior import filled
+from diffs_mixed.engine.prior import filled, log_prior
 from diffs_mixed.exceptions import (
     IdentificationError,
     IdentificationWarning,
@@ -181,9 +181,11 @@ def _fitted(
         tuple(outcome.plan.spec.layout.response for outcome in outcomes),
         filled(top.membership.argmax(axis=0), top.membership, weights / weights.max()),
         top.membership,
+        *_prior_and_errors(top, errors, weights),
         top.loglik + sum(outcome.constant(weights) for outcome in outcomes),
         len(top.vector) + sum(outcome.n_held for outcome in outcomes),
         hazards,
+        top,
     )
     fits = [each.fitted(top, j, errors, grouping, study) for j, each in enumerate(outcomes)]
     fits = [replace(fit, numbers=numbers) for fit in fits]
@@ -273,6 +275,24 @@ def _errors(top: Maximum, outcomes: list[Outcome], cohort: Cohort) -> Errors:
         )
     covariance, df = clustered(influence_of_domains(top, np.eye(len(model))), codes)
     return Errors(model, model @ la.root_of(covariance), df)
+
+
+def _prior_and_errors(top: Maximum, errors: Errors, weights: Array) -> tuple[Array, Array]:
+    """`Study.prior` and `Study.share_errors`."""
+    whole, count, parts = top.likelihood, len(top.membership), weights / weights.sum()
+    if whole.labels is not None or count == 1:
+        variances = (top.membership - (top.membership @ parts)[:, None]) ** 2 @ parts**2
+        return np.ones((count, 1)), np.sqrt(variances)
+    prior = np.exp(log_prior(top.parameters.logits, whole.domains.terms))
+    each = np.broadcast_to(prior, top.membership.shape)
+    entered = each if whole.condition is None else whole.condition.membership(top.vector)
+    seen, moves = whole.condition or whole, whole.is_logit | (whole.condition is not None)
+    slopes = [seen.membership_gradient(top.vector, e, parts[None], entered) for e in np.eye(count)]
+    variances = ((np.vstack(slopes) * moves @ errors.reported) ** 2).sum(axis=1)
+    # The membership terms and the times of entry are those of a sample too.
+    variances += (entered - (entered @ parts)[:, None]) ** 2 @ parts**2
+    prior = prior * (entered @ parts / (each @ parts).clip(1e-300))[:, None]
+    return prior / prior.sum(axis=0), np.sqrt(variances)
 
 
 def _event_notes(study: Study, names: pd.Index) -> Iterator[Note]:
