@@ -1,4 +1,4 @@
-"""The tables of docs/standard-errors.md: python -m benchmarks.coverage_robust"""
+"""The tables of benchmarks/README.md: python -m benchmarks.coverage_robust"""
 
 import argparse
 import warnings

@@ -1,4 +1,4 @@
-"""The real data sets, from the folder that DIFFS_MIXED_DATA names; docs/paper.md lists them."""
+"""The real data sets, from the folder that DIFFS_MIXED_DATA names; benchmarks/README.md lists them."""
 
 import os
 from pathlib import Path
@@ -20,14 +20,14 @@ class DataMissing(FileNotFoundError):
 
 def _folder() -> Path:
     if not os.environ.get(_VARIABLE):
-        raise DataMissing(f"{_VARIABLE} is not set; docs/paper.md says what it needs")
+        raise DataMissing(f"{_VARIABLE} is not set; benchmarks/README.md says what it needs")
     return Path(os.environ[_VARIABLE]).expanduser()
 
 
 def data_file(name: str) -> Path:
     path = _folder() / name
     if not path.is_file():
-        raise DataMissing(f"{path.parent} has no {name}; docs/paper.md says where to get it")
+        raise DataMissing(f"{path.parent} has no {name}; benchmarks/README.md says where to get it")
     return path
 
 

@@ -1,7 +1,7 @@
 """Held-out error on real data, beside three peers: python -m benchmarks.real_transfer
 
 Domains are split into five folds. Each held-out domain shows three random rows, and the rest are
-scored. docs/paper.md says where to get the data.
+scored. benchmarks/README.md says where to get the data.
 """
 
 import argparse

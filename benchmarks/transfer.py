@@ -1,4 +1,4 @@
-"""The tables of docs/transfer.md: python -m benchmarks.transfer [errors] [noaa] [coverage]
+"""The tables of benchmarks/README.md: python -m benchmarks.transfer [errors] [noaa] [coverage]
 
 The NOAA table needs nclimdiv.parquet in the folder that DIFFS_MIXED_DATA names.
 """

@@ -61,7 +61,7 @@ class IdentificationWarning(DiffsMixedWarning):
 
 
 class LabelWarning(DiffsMixedWarning):
-    """Labels differ only by type, letter case or surrounding spaces."""
+    """Labels that look alike, as when they differ only in letter case, were kept apart."""
 
 
 class OutlierWarning(DiffsMixedWarning):

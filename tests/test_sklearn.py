@@ -19,7 +19,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::diffs_mixed.exceptions.DiffsMix
 
 DATA = cohort(gap=9)
 X = DATA.drop(columns="y")
-# docs/production.md lists these.
 EXACT = "its response has no noise, so the likelihood has no maximum"
 CANNOT_APPLY = {
     "check_sample_weights_shape": EXACT,

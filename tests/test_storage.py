@@ -24,6 +24,8 @@ from diffs_mixed.design.layout import Layout
 from diffs_mixed.engine.families.base import Family
 from diffs_mixed.engine.quadrature import Posterior
 from diffs_mixed.exceptions import FormulaError, InputTypeError, StorageError
+from diffs_mixed.fitting.generalized import Generalized
+from diffs_mixed.fitting.study.record import Study
 from diffs_mixed.prediction.hedging import transfer_sets
 from diffs_mixed.storage import keys
 from diffs_mixed.storage.kinds import Contents, Key
@@ -199,8 +201,8 @@ def state(record, path="fit"):
     """(path, class, field, value) for every field of a dataclass and of those that it holds."""
     for field in dataclasses.fields(record):
         value = getattr(record, field.name)
-        if field.name == "responses":  # rows, which are never saved
-            continue
+        if (type(record), field.name) in ((Generalized, "responses"), (Study, "top")):
+            continue  # rows, which are never saved
         yield f"{path}.{field.name}", type(record), field, value
         if isinstance(value, Posterior):
             yield from ((f"{path}.{n}", Posterior, field, v) for n, v in value._asdict().items())

@@ -1,4 +1,4 @@
-"""The table of docs/shapes.md.
+"""The table of benchmarks/README.md.
 
 python -m benchmarks.shapes [--methods NAME ...] [--repeats N]
 

@@ -153,7 +153,8 @@ class MixedTransferResults(LikelihoodModelResults):
     @property
     def satterthwaite_df(self) -> pd.Series:
         """The degrees of freedom behind `pvalues` and `conf_int`; infinite if no variance is
-        estimated. Under ``cov_type="cluster"`` they are Bell and McCaffrey's."""
+        estimated, and `df_resid` without random effects. Under ``cov_type="cluster"`` they are Bell
+        and McCaffrey's."""
         return self._labelled(self._coefficients.df)
 
     @property
@@ -653,7 +654,7 @@ class MixedTransferResults(LikelihoodModelResults):
     def plot_survival(self) -> "Figure":
         """Each subgroup's survival curve and 95% band, over a Kaplan–Meier estimate in which the
         domains count by their probability of that subgroup."""
-        return _plots().plot_survival(self._study_with_event("plot_survival"), self._fit.names)
+        return _plots().plot_survival(self._fit, self._study_with_event("plot_survival"))
 
     # Panels
 

@@ -13,7 +13,7 @@ _FROM_R = {
     r"%in%": "For b %in% a write a:b, and to test membership write x.isin([1, 2]).",
     r"%%|%/%": "For %% write %, and for %/% write //.",
     r"!(?!=)|&&": "Inside I(...), write ~ for ! and & for &&.",
-    r"\|\|": 'Write one bar, and for uncorrelated random effects pass cov_structure="diagonal".',
+    r"\|\|": 'Write one bar; for uncorrelated effects of numbers pass cov_structure="diagonal".',
     r"`": 'In place of backticks write Q("my column").',
     r"\b(as[._])?(factor|ordered)\(": "For categories write C(x).",
     r"\brelevel\(|\bcontr\.": 'For contrasts write C(x, Treatment("b")) or C(x, Sum).',

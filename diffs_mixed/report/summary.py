@@ -57,7 +57,8 @@ def summarize(outcomes: Sequence[Shown], alpha: float, title: str | None, omit: 
         )
         own = [_estimates(*each, alpha) for each in zip(outcomes, omitted, strict=True)]
         shared = study_sections(fit)
-        if count > 1 and fit.grouping.prior is not None:
+        # Without terms, the log odds would only repeat a study's shares.
+        if count > 1 and fit.grouping.prior and (fit.problem.data.terms is not None or not shared):
             logit = MembershipResults(*membership_tables(fit), len(fit.labels), ())
             hidden = {*chain(*(chain(*each.values()) for each in omitted))}
             shared.append(log_odds_section(logit, alpha, hidden))

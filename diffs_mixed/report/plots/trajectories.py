@@ -45,7 +45,7 @@ def plot_trajectories(outcomes: Sequence[tuple[Fit, Curves]], panels: bool = Fal
     shape = math.ceil(len(outcomes) / across) if each == 1 else down * len(outcomes), across
     width, height = (6.4, 3.8) if shape == (1, 1) else (3.8, 3.1) if each == 1 else (2.8, 2.6)
     figure = new_figure(max(6.4, width * across), 0.6 + height * shape[0])
-    notes = []
+    notes: dict[str, list[str]] = {}  # and the outcomes that each is about
     for number, (own, curves) in enumerate(outcomes):
         start = 1 + number * (1 if each == 1 else down * across)
         first = figure.add_subplot(*shape, start)
@@ -54,8 +54,7 @@ def plot_trajectories(outcomes: Sequence[tuple[Fit, Curves]], panels: bool = Fal
             for k in range(1, each)
         )
         row = [first, *rest]
-        of = f"{short_label(curves.scale)}: " * (len(outcomes) > 1)
-        notes.append((of, _draw(row, own, curves)))
+        notes.setdefault(_draw(row, own, curves), []).append(short_label(curves.scale))
         for k, axes in enumerate(row):
             axes.set_xlabel(short_label(curves.x.name), **LITERAL)
             axes.spines[["top", "right"]].set_visible(False)
@@ -66,11 +65,10 @@ def plot_trajectories(outcomes: Sequence[tuple[Fit, Curves]], panels: bool = Fal
                     f"Subgroup {short_label(fit.names[k])} ({percent(fit.population_shares[k])})"
                 )
                 axes.set_title(textwrap.fill(title, 32), fontsize=10, **LITERAL)
-    is_alike = len({note for _, note in notes}) == 1
     captions = [
         "Subgroup means with 95% bands. Symbols are observed means, larger for more rows.",
         "A domain counts in each by its probability." * (count > 1),
-        *([notes[0][1]] if is_alike else (of + note for of, note in notes if note)),
+        *(f"{', '.join(of)}: " * (len(notes) > 1) + note for note, of in notes.items() if note),
         "" if panels else add_legend(figure, fit, shares=True),
     ]
     return finish(figure, captions)
