@@ -1,4 +1,4 @@
-"""The real data sets, from the folder that DIFFS_MIXED_DATA names; benchmarks/README.md lists them."""
+"""The real data sets, from the folder that DIFFS_MIXED_DATA names; see benchmarks/README.md."""
 
 import os
 from pathlib import Path
