@@ -84,6 +84,7 @@ CASES = {
         {"link": "probit", "n_subgroups": 2},
     ),
     "censored": ("y.clip(0) ~ x1 | z1 | 1", {"limits": (0, None), "method": "gls"}),
+    "amounts": ("np.expm1(y.clip(0) / 4) ~ x1 | z1 | 1", {"link": "log", "method": "gls"}),
     "a floor": ("y.clip(0) ~ x1 | z1", {"family": "gaussian"}),
     "a subgroup a domain": (PLAIN, {"subgroups": {domain: domain for domain in range(36)}}),
 }

@@ -38,7 +38,7 @@ FAMILY_LINKS = {
     "negative-binomial": ("log",),
     "zero-inflated-poisson": ("log",),
     "ordinal": ("logit", "probit"),
-    "censored": ("identity",),
+    "censored": ("identity", "log"),
 }
 WILD_CUTOFF = 5.0  # standard deviations; one Gaussian row in two million lies beyond
 

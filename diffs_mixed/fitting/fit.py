@@ -390,7 +390,8 @@ class Fit:
                 int(estimate.variances.own_scale.sum()) or estimate.assumptions.scale is None
             )
         if self.generalized is not None:
-            in_errors += len(self.generalized.shape) - self.generalized.family.n_held
+            family = self.generalized.family
+            in_errors += len(self.generalized.shape) - family.n_held + family.n_profiled
         has_logits = self.method.maximises_likelihood and self.grouping.names is None
         in_prior = self.prior.logits[1:].size if has_logits else 0
         in_psi = estimate.variances.n_psi_params(estimate.structure)

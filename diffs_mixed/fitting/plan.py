@@ -29,6 +29,7 @@ class Plan:
     reductions: Reductions
     options: FitOptions  # neither the family nor any of `AUTOMATIC` is "auto"
     choices: tuple[Choice, ...] = ()
+    simpler: tuple["Plan", ...] = ()  # the families that the criterion passed over for this one
 
     def choosing(self, name: str, value: Any, reason: str) -> "Plan":
         """With an option settled from the data."""

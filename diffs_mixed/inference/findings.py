@@ -106,7 +106,7 @@ class Findings:
         moved = [[*own.family.named(own.shape + step * e).values()] for e in np.eye(len(own.shape))]
         slopes = (np.reshape(moved, (len(own.shape), len(values))) - values.to_numpy()) / step
         errors = np.linalg.norm(slopes.T @ own.own_root[0, : len(own.shape)], axis=1)
-        return pd.DataFrame({"estimate": values, "se": errors})
+        return pd.DataFrame({"estimate": values, "se": errors if len(own.shape) else np.nan})
 
     def threshold_table(self, spec: Encoding) -> pd.DataFrame | None:
         """Of an ordinal response, with their standard errors."""

@@ -54,7 +54,7 @@ def subgroup_curves(predictor: AnyPredictor, source: Rows, x: Any) -> Curves:
     x = _chosen_column(spec, x)
     family = None if predictor.fit.generalized is None else predictor.fit.generalized.family
     # Counts over unequal exposures can be compared only as rates.
-    as_rates = bool(spec.offsets) and family is not None and family.link == "log"
+    as_rates = bool(spec.offsets) and family is not None and family.has_rate
     used = stored_columns(spec.factors[:-1])
     if spec.levels.by_time is not None:
         used = list(dict.fromkeys([*used, spec.time]))
@@ -141,7 +141,7 @@ def _scale(spec: Encoding, family: Family | None) -> str:
         return f"{response} as a share of {spec.trials}"
     if family.name == "binomial":
         return f"Chance of {response} = {level_names(spec, family)[1]}"
-    if family.link == "log" and spec.offsets:
+    if family.has_rate and spec.offsets:
         total = " + ".join(spec.offsets)
         exposure = re.fullmatch(r"np\.log\((\w+|Q\([^()]*\))\)", total)
         return f"Mean {response} per unit of {exposure[1] if exposure else f'exp({total})'}"

@@ -57,11 +57,15 @@ def family_lines(fit: Fit, spec: Encoding) -> list[str]:
         scale = f"{odds} of {success}"
     elif family.levels:
         scale = f"{odds} of a higher {name}"
-    elif family.is_discrete:
+    elif family.has_rate:
         scale = f"logs of the rate of {name}"
     else:
         limits = " and ".join(f"{end:g}" for end in family.limits if np.isfinite(end))
         scale = f"in the units of {name}, as if it could pass {limits}"
+        if family.link == "log":
+            added = family.shift - family.limits[0]
+            term = f" {'-' if added < 0 else '+'} {abs(added):.4g}" * bool(added)
+            scale = f"in the units of log({name}{term}), as if {name} could pass {limits}"
     given = ", for a given domain" * bool(spec.layout.random)
     return [f"Family: {family.name}{why}.", f"Coefficients are {scale}{given}."]
 

@@ -15,6 +15,7 @@ from diffs_mixed.engine.covariance import Sharing, Structure, VarianceModel
 from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.engine.families import FAMILIES
 from diffs_mixed.engine.families.base import Family
+from diffs_mixed.engine.families.log_censored import LogCensored
 from diffs_mixed.engine.gls import Solution
 from diffs_mixed.engine.prior import Prior
 from diffs_mixed.engine.quadrature import Posterior
@@ -60,10 +61,12 @@ def _structure(plain: dict[str, Any]) -> Structure:
     return Structure(kind, factors)
 
 
-def _family(name: str, link: str, levels: Array, limits: Any) -> Family:
+def _family(name: str, link: str, levels: Array, limits: Any, least: Any, shift: Any) -> Family:
     if name not in FAMILIES or link not in FAMILY_LINKS[name]:
         raise ValueError(f"the family has the unknown value {name, link}")
     lower, upper = map(float, limits)
+    if (name, link) == ("censored", "log"):
+        return LogCensored(link, (), (lower, upper), float(least), float(shift))
     return FAMILIES[name](link, tuple(levels.tolist()), (lower, upper))
 
 
@@ -308,6 +311,8 @@ GENERALIZED = Record(
         link=Key("family/link", TEXT),
         levels=Key("family/levels", Numbers(None)),
         limits=Key("family/limits", Converted(value_to_plain, value_from_plain)),
+        least=Key("family/least_amount", NUMBER, "the family has no log scale", default=0.0),
+        shift=Key("family/shift", NUMBER, "nothing is added before the log", default=0.0),
     ),
     shape=Key("family/parameters", Numbers(None)),
     own_root=Key("family/parameters_root", Numbers(K, None, N)),

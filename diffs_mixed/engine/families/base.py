@@ -1,7 +1,7 @@
 """What a family of responses provides: a row's log density given η, and its law for prediction."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -29,12 +29,21 @@ class Family(ABC):
     link: str
     levels: tuple[float, ...] = ()  # the response's values, if `y` is a position among them
     limits: tuple[float, float] = (-np.inf, np.inf)
+    # Of `LogCensored`. They are estimates, so two fits that differ in them are of one family.
+    least: float = field(default=0.0, compare=False)  # amount above the lower limit
+    shift: float = field(default=0.0, compare=False)
 
     name: ClassVar[str]
     has_scale: ClassVar[bool] = False  # whether `own` is log σ²
     n_held: ClassVar[int] = 0  # of the first of `own`, which are not estimated
+    n_profiled: ClassVar[int] = 0  # of its fields that are estimated before all else
     is_discrete: ClassVar[bool] = True
     takes_totals: ClassVar[bool] = False  # whether a row's trials stay together
+
+    @property
+    def has_rate(self) -> bool:
+        """Whether exp(η) is the rate of a count."""
+        return self.is_discrete and self.link == "log"
 
     def among(self, trials: Array | None) -> Self:
         """For responses that are the shares of successes among so many trials (n,)."""

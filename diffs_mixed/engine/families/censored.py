@@ -19,9 +19,13 @@ class Censored(Family):
     def _is_seen(self, y: Array) -> Array:
         return (self.limits[0] < y) & (y < self.limits[1])
 
+    def latent(self, y: Array) -> Array:
+        """On the scale of η."""
+        return y
+
     def terms(self, y: Array, eta: Array, own: Array, in_own: bool = False) -> Terms:
         is_seen, signs = self._is_seen(y), np.where(y < self.limits[1], 1, -1) / np.exp(own[0] / 2)
-        x = (y - eta) * signs
+        x = (self.latent(y) - eta) * signs
         value, slope, bend = -(x * x + own[0]) / 2, -x, np.full(x.shape, -1.0)
         at = np.flatnonzero(~is_seen)
         value[..., at], slope[..., at], bend[..., at] = LINKS["probit"].tail(x[..., at])
@@ -39,7 +43,7 @@ class Censored(Family):
         return -LOG_ROOT_TAU * self._is_seen(y)
 
     def rough_eta(self, y: Array) -> Array:
-        return y
+        return self.latent(y)
 
     @property
     def ends(self) -> tuple[float, float]:
@@ -64,7 +68,7 @@ class Censored(Family):
         return np.exp(own[0]) * (second - first**2).clip(0)
 
     def cdf(self, y: Array, eta: Array, own: Array) -> Array:
-        return np.where(y < self.limits[1], ndtr((y - eta) / np.exp(own[0] / 2)), 1.0)
+        return np.where(y < self.limits[1], ndtr((self.latent(y) - eta) / np.exp(own[0] / 2)), 1.0)
 
     def draw(self, eta: Array, own: Array, rng: np.random.Generator) -> Array:
         return rng.normal(eta, np.exp(own[0] / 2)).clip(*self.limits)

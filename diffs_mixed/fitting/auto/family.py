@@ -1,19 +1,16 @@
 """family="auto": another family than the Gaussian, only where the Gaussian would mislead."""
 
 from dataclasses import replace
-from itertools import takewhile
 
 import numpy as np
 from scipy.special import fdtrc
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.response import ResponseProfile
-from diffs_mixed.engine.accuracy import rule_of
-from diffs_mixed.engine.maximise import Maximum
 from diffs_mixed.fitting.auto import robust
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm.fitter import has_single_rows
-from diffs_mixed.fitting.glmm.problem import MOST_RANDOM_COLUMNS, Glmm
+from diffs_mixed.fitting.glmm.problem import MOST_RANDOM_COLUMNS
 from diffs_mixed.fitting.glmm.response import (
     gaussian_only,
     has_fixed_intercept,
@@ -26,7 +23,6 @@ from diffs_mixed.fitting.glmm.subgroups import from_labels
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.reduce.table import domain_averages, read_table
 from diffs_mixed.rows.source import Rows
-from diffs_mixed.search.challenge import criterion
 from diffs_mixed.search.tuning import TUNING
 
 _FEW_VALUES = 11  # as on a scale from 0 to 10
@@ -35,9 +31,8 @@ _LOWEST_COUNT = 3  # whole numbers that stay above are measurements, or as good 
 _VARIANCE_RATIO = 2.0  # between the domains of the highest and the lowest third of means
 _LEVEL = 0.001
 _SAMPLED_ROWS = 200_000
-_COUNTED = "it suits these whole numbers best"  # starts the reason, if the criterion chose
+_COUNTED = "it suits these whole numbers best"
 _TRIALS = "the response counts successes among trials"
-_OVERDISPERSED = f"{_TRIALS}, which vary more than a binomial's"
 _COUNTS = ("poisson", "negative-binomial", "zero-inflated-poisson")  # from the simplest
 
 
@@ -51,10 +46,20 @@ def decide(plan: Plan, by_evidence: bool) -> Plan:
         name = "ordinal" if len(labels) > 2 else "binomial"
         return plan.choosing("family", name, f"the response has {len(labels)} labels in order")
     if options.limits is not None:
-        return plan.choosing("family", "censored", "limits were given")
+        plan = plan.choosing("family", "censored", "limits were given")
+        has_floor = profile is not None and options.limits[0] in profile.piles
+        return _best(_in_order(*_scales(plan))) if by_evidence and has_floor else plan
     is_binary = profile is not None and profile.is_binary
     if options.link in ("logit", "probit"):
         return plan.choosing("family", "binomial" if is_binary else "ordinal", "the link was given")
+    if (
+        options.link == "log"
+        and profile
+        and not profile.is_whole
+        and min(profile.ends) in profile.piles
+        and not spec.offsets
+    ):
+        return _censored(plan, "the amounts pile up at their lowest")
     if options.link == "log" or (spec.has_exposure and not is_binary):
         return _best_count(plan, f"{_COUNTED} under the link or exposure given")
     if profile is None or len(profile.ends) == 1 or options.link or not (is_binary or by_evidence):
@@ -78,7 +83,10 @@ def decide(plan: Plan, by_evidence: bool) -> Plan:
 
 
 def _for_trials(plan: Plan) -> Plan:
-    binomial, wider = rivals = _rivals(plan, _OVERDISPERSED)
+    binomial, wider = rivals = _in_order(
+        plan.choosing("family", "binomial", _TRIALS),
+        plan.choosing("family", "beta-binomial", f"{_TRIALS}, which vary more than a binomial's"),
+    )
     require_suitable(binomial.spec, binomial.options)
     if not has_several_trials(plan.reductions.table.totals):
         return binomial
@@ -117,14 +125,18 @@ def _for_bounded(plan: Plan, profile: ResponseProfile) -> Plan | None:
             return _best_count(plan, f"{_COUNTED}, and {reason}")
         if not stuck and _variance_follows_mean(plan, means):
             return _best_count(plan, f"{_COUNTED}, whose variance follows their mean")
-    if not stuck:
+    if not stuck and not (low in profile.piles and _variance_follows_mean(plan, means)):
         return None
-    if (count := _few_values(plan)) is not None:
+    if stuck and (count := _few_values(plan)) is not None:
         return plan.choosing("family", "ordinal", f"the response has {count} values, and {reason}")
     linear = replace(plan, options=replace(plan.options, family="gaussian"))
     if robust.decide(linear).options.robust:
         return plan.choosing("family", "gaussian", "only this family can set wild rows aside")
-    return _censored(plan, reason)
+    reason = (
+        reason if stuck else f"{profile.ends[low] / profile.nobs:.0%} of the rows are at {low:g}"
+    )
+    best = _best(_in_order(*_scales(_censored(plan, reason))))
+    return best if stuck or best.simpler else None
 
 
 def _few_values(plan: Plan) -> int | None:
@@ -136,6 +148,15 @@ def _censored(plan: Plan, reason: str) -> Plan:
     limits = piled_ends(plan.reductions.table.rows)
     plan = plan.choosing("family", "censored", reason)
     return plan.choosing("limits", [*limits], "the values pile up there")
+
+
+def _scales(plan: Plan) -> list[Plan]:
+    """The response's own; and a log scale from a floor, unless the call gives anything in units."""
+    options = plan.options
+    given = options.link, options.scale, options.cov_re, *plan.spec.offsets
+    if not options.limits or options.limits[0] is None or any(each is not None for each in given):
+        return [plan]
+    return [plan, plan.choosing("link", "log", "the amounts above the lower limit are skewed")]
 
 
 def _variance_follows_mean(plan: Plan, means: Array) -> bool:
@@ -153,31 +174,32 @@ def _variance_follows_mean(plan: Plan, means: Array) -> bool:
 
 
 def _best_count(plan: Plan, reason: str) -> Plan:
-    return _best(_rivals(plan, reason))
+    """Or a family for a scale with a floor, whose censored density stands for a probability."""
+    rivals = [plan.choosing("family", name, reason) for name in _COUNTS]
+    has_floor = piled_ends(plan.reductions.table.rows)[0] is not None
+    if not has_floor or plan.spec.offsets or plan.options.link:
+        return _best(_in_order(*rivals))
+    if _few_values(plan) is not None:
+        return _best(_in_order(*rivals, plan.choosing("family", "ordinal", reason)))
+    rivals = _in_order(*rivals, *_scales(_censored(plan, reason)))
+    # The last is the log scale, for amounts in whole units. They vary more than a Poisson's.
+    return _best(rivals) if (best := _best(rivals[:-1])).simpler else best
+
+
+def _in_order(*plans: Plan) -> list[Plan]:
+    """From the simplest, each with those before it."""
+    rivals: list[Plan] = []
+    for plan in plans:
+        rivals.append(replace(plan, simpler=(*rivals,)))
+    return rivals
 
 
 def _best(rivals: list[Plan]) -> Plan:
     """By the criterion of one subgroup."""
-    return _simplest(rivals, [_criterion(each.glmm, each.glmm.pooled) for each in rivals])
-
-
-def _rivals(plan: Plan, reason: str) -> list[Plan]:
-    """The families for trials; or those for counts, and one for a scale with a floor. For whole
-    numbers, a censored density stands for a probability."""
-    if plan.spec.trials is not None:
-        binomial = plan.choosing("family", "binomial", _TRIALS)
-        return [binomial, plan.choosing("family", "beta-binomial", reason)]
-    rows = plan.reductions.table.rows
-    rivals = [plan.choosing("family", name, reason) for name in _COUNTS]
-    if plan.spec.offsets or plan.options.link or piled_ends(rows)[0] is None:
-        return rivals
-    if _few_values(plan) is None:
-        return [*rivals, _censored(plan, reason)]
-    return [*rivals, plan.choosing("family", "ordinal", reason)]
-
-
-def _criterion(glmm: Glmm, top: Maximum) -> float:
-    return criterion(top) - 2 * glmm.constant(rule_of(top).rows)
+    if rivals[-1].glmm.family.n_profiled:  # a log scale, which seldom deserves an accurate fit
+        *others, own = (each.glmm.criterion(each.glmm.rough) for each in rivals)
+        rivals = rivals[:-1] if own > min(others) else rivals
+    return _simplest(rivals, [each.glmm.criterion(each.glmm.pooled) for each in rivals])
 
 
 def _simplest(rivals: list[Plan], criteria: list[float]) -> Plan:
@@ -185,20 +207,13 @@ def _simplest(rivals: list[Plan], criteria: list[float]) -> Plan:
 
 
 def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
-    """Subgroups may explain what passed for overdispersion, excess zeros or a floor."""
-    reason = next((choice.reason for choice in plan.choices if choice.name == "family"), "")
-    has_simpler = plan.options.family != "poisson" and reason.startswith((_COUNTED, _OVERDISPERSED))
-    if len(fit.sizes) == 1 or not has_simpler:
+    """Subgroups may explain what passed for overdispersion, excess zeros, a floor or skewness."""
+    if len(fit.sizes) == 1 or not plan.simpler:
         return plan, fit
-    choices = tuple(choice for choice in plan.choices if choice.name != "limits")
-    plain = replace(plan, options=replace(plan.options, limits=None), choices=choices)
-    rivals = takewhile(
-        lambda each: each.options.family != plan.options.family, _rivals(plain, reason)
-    )
-    simpler, is_given = [*rivals], fit.grouping.names is not None
+    is_given = fit.grouping.names is not None
     criteria = [
-        _criterion(each.glmm, from_labels(each.glmm, fit.labels, is_given)) for each in simpler
+        each.glmm.criterion(from_labels(each.glmm, fit.labels, is_given)) for each in plan.simpler
     ]
     own = -2 * fit.llf + fit.n_params * np.log(len(fit.labels))
-    best = _simplest([*simpler, plan], [*criteria, own])
+    best = _simplest([*plan.simpler, plan], [*criteria, own])
     return (plan, fit) if best is plan else (best, best.fit())

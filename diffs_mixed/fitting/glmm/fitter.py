@@ -35,7 +35,7 @@ _LAGGED = Note(
 def fit_family(spec: Encoding, reductions: Reductions, glmm: Glmm) -> Fit:
     source, options = reductions.source, glmm.options
     require_no_codes(source)
-    if spec.layout.random and glmm.family.link != "log" and has_single_rows(glmm):
+    if spec.layout.random and not glmm.family.has_rate and has_single_rows(glmm):
         raise IdentificationError(
             f"Every domain has one row, so under family={glmm.family.name!r} its random effects "
             "cannot be told from chance. Check groups=, or fit without them, as in 'y ~ x | 1 | 0'."

@@ -21,7 +21,6 @@ from diffs_mixed.fitting.notes import mixture_notes
 from diffs_mixed.fitting.numbering import numbered_as_before, reordered
 from diffs_mixed.methods.base import Grouping, Note
 from diffs_mixed.reduce.error_models import IndependentErrors
-from diffs_mixed.search.challenge import criterion
 
 # A standard error in working units. Where the likelihood rises for ever, Newton's method ends at
 # about a thousand; and an estimate this vague leaves every response possible.
@@ -47,7 +46,9 @@ def fit_at(glmm: Glmm, top: Maximum, grouping: Grouping) -> Fit:
         grouping = replace(
             grouping, probabilities=membership, prior=Prior(params.logits, logits_root)
         )
-    grouping = replace(grouping, labels=labels, converged=top.converged, criterion=criterion(top))
+    grouping = replace(
+        grouping, labels=labels, converged=top.converged, criterion=glmm.criterion(top)
+    )
     stuck = is_stuck(glmm.family, responses.rows)
     own = Generalized(
         glmm.family,

@@ -1,5 +1,6 @@
 """A family's rows in working coordinates, and the Gaussian problem that stands for them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,7 +10,7 @@ from diffs_mixed.base.options import FitOptions, known_covariance
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.engine import covariance
-from diffs_mixed.engine.accuracy import ROUGH, accurate_maximum
+from diffs_mixed.engine.accuracy import ROUGH, accurate_maximum, rule_of
 from diffs_mixed.engine.covariance import Sharing
 from diffs_mixed.engine.families.base import Family
 from diffs_mixed.engine.maximise import Maximum, climb
@@ -26,11 +27,14 @@ from diffs_mixed.reduce.assumptions import variance_model
 from diffs_mixed.reduce.basis import Basis
 from diffs_mixed.reduce.domain_columns import DomainColumns
 from diffs_mixed.reduce.table import ResponseTable, reduced
+from diffs_mixed.search.challenge import criterion
 from diffs_mixed.search.splitting import sampled
 from diffs_mixed.search.tuning import TUNING
 
 MOST_RANDOM_COLUMNS = 10  # the nodes' scores take their square
 _STARTING_SD = 0.7  # of the random effects together, on the link's scale
+_RUNG = 3.0  # the ratio of successive shifts
+_NOTCHES = 16  # between two rungs, so that the noise of rough fits does not reach the answer
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,19 +64,23 @@ class Glmm:
             columns = named_means(spec, options.domain_means, linear)
             basis = columns.basis_with(basis, linear.data)
             rows = replace(rows, design=np.vstack([rows.design, rows.by_row(columns.values)]))
-        basis = _about_a_rough_fit(basis, family, rows)
         cov_re = known_covariance(options.cov_re, spec.layout.random)
         scale = options.scale if family.has_scale else 1.0
-        variances = variance_model(basis, options.cov_structure, cov_re, scale)
         spare = len(table.domains) - (options.n_subgroups or 1)
         re_var, resid_var = (
             "common" if kind == "auto" else kind for kind in (options.re_var, options.resid_var)
         )
-        structure = variances.settled_structure(spare) or covariance.DIAGONAL
-        model = Model(variances, structure, Sharing(re_var, resid_var))
-        rows, q = in_working_units(rows, basis), linear.data.q
-        responses = Quadrature(family, rows, model, q, basis.unit, linear.data.terms)
-        return cls(responses, basis, table, options, columns, reductions.earlier)
+
+        def under(family: Family) -> "Glmm":
+            own = _about_a_rough_fit(basis, family, rows)
+            variances = variance_model(own, options.cov_structure, cov_re, scale)
+            structure = variances.settled_structure(spare) or covariance.DIAGONAL
+            model = Model(variances, structure, Sharing(re_var, resid_var))
+            working, data = in_working_units(rows, own), linear.data
+            responses = Quadrature(family, working, model, data.q, own.unit, data.terms)
+            return cls(responses, own, table, options, columns, reductions.earlier)
+
+        return _best_shifted(under, family, rows) if family.n_profiled else under(family)
 
     @property
     def family(self) -> Family:
@@ -81,6 +89,12 @@ class Glmm:
     def constant(self, rows: Responses) -> float:
         """Of the log-likelihood of these rows, which may be a sample's."""
         return float(rows.frequency @ self.family.constants(rows.y)) + self.table.log_orders
+
+    def criterion(self, top: Maximum) -> float:
+        """With all that differs between families."""
+        domains = rule_of(top)
+        profiled = self.family.n_profiled * np.log(domains.n_domains)
+        return float(criterion(top) + profiled - 2 * self.constant(domains.rows))
 
     @property
     def fingerprint(self) -> Array:
@@ -98,6 +112,11 @@ class Glmm:
     @cached_property
     def pooled(self) -> Maximum:
         """Of one subgroup, on the `sample`."""
+        return accurate_maximum(self.sample, self.rough.parameters, ROUGH)
+
+    @cached_property
+    def rough(self) -> Maximum:
+        """Near that, by a few steps under the coarsest rule."""
         domains, rows = self.sample, self.responses.rows
         r, u = domains.model.variances.r, len(self.basis.layout.local)
         start = Params(
@@ -109,10 +128,7 @@ class Glmm:
             shape=self.family.rough_own(rows.y, rows.frequency),
             n_held=self.family.n_held,
         )
-        start = climb(
-            domains, start, effort=ROUGH._replace(tolerance=1, most_steps=6).effort(1)
-        ).parameters
-        return accurate_maximum(domains, start, ROUGH)
+        return climb(domains, start, effort=ROUGH._replace(tolerance=1, most_steps=6).effort(1))
 
     def problem(self, params: Params, labels: Array, effects: Array) -> Problem:
         """Of the working response, at the domains' subgroups (M,) and random effects (r, M)."""
@@ -121,13 +137,36 @@ class Glmm:
         return Problem(data, self.basis, variances, domains, self.options, self.columns)
 
 
+def _best_shifted(under: Callable[[Family], Glmm], family: Family, rows: Responses) -> Glmm:
+    """By the likelihood of one subgroup. The shifts go down from one that hardly bends the scale,
+    so that amounts without skewness cost two rough fits."""
+    amounts = rows.y - family.limits[0]
+    typical = np.average(amounts, weights=rows.frequency * (amounts > family.least))
+
+    def at(rung: float) -> tuple[float, Glmm]:
+        glmm = under(replace(family, shift=max(typical * _RUNG**-rung - family.least, 0.0)))
+        return glmm.criterion(glmm.rough), glmm
+
+    rung, before, (value, best) = -2, np.inf, at(-2)
+    while best.family.shift and (after := at(rung + 1))[0] < value:
+        rung, before, (value, best) = rung + 1, value, after
+    if not best.family.shift or np.isinf(before):
+        return best
+    step = (before - after[0]) / (before - 2 * value + after[0]) / 2  # to a parabola's vertex
+    vertex = at(rung + round(step * _NOTCHES) / _NOTCHES)
+    return vertex[1] if vertex[0] < value else best
+
+
 def _about_a_rough_fit(basis: Basis, family: Family, rows: Responses) -> Basis:
     """With the pooled fit on the link's scale, and with a unit of 1 unless the family has a σ."""
     at, transform = basis.fixed_positions, basis.transform.copy()
     columns, response = transform[:-1, at].T @ rows.design, family.rough_eta(rows.y) - rows.offset
     weighted = columns * rows.frequency
     fit = np.linalg.lstsq(weighted @ columns.T, weighted @ response, rcond=None)[0]
-    transform[:, -1] = np.r_[-transform[:-1, at] @ fit, 1] / (basis.unit if family.has_scale else 1)
+    unit = basis.unit if family.has_scale else 1
+    if family.has_scale and family.link != "identity":
+        unit = np.sqrt(np.average((response - fit @ columns) ** 2, weights=rows.frequency))
+    transform[:, -1] = np.r_[-transform[:-1, at] @ fit, 1] / unit
     return replace(basis, transform=transform)
 
 

@@ -14,6 +14,7 @@ from diffs_mixed.design.layout import INTERCEPT
 from diffs_mixed.design.terms import lagged_responses
 from diffs_mixed.engine.families import FAMILIES
 from diffs_mixed.engine.families.base import Family
+from diffs_mixed.engine.families.log_censored import LogCensored
 from diffs_mixed.engine.responses import Responses
 from diffs_mixed.exceptions import InputError, LimitError, OptionError
 from diffs_mixed.methods.registry import METHODS
@@ -140,7 +141,17 @@ def described(spec: Encoding, options: FitOptions, rows: Responses) -> Family:
     limits = -np.inf if lower is None else lower, np.inf if upper is None else upper
     if np.isin(_at_limits(values, limits), limits).all():
         raise InputError(f"Every value of {response!r} is at a limit. Use family='binomial'.")
-    return replace(family, limits=limits)
+    if family.link != "log":
+        return replace(family, limits=limits)
+    if lower is None:
+        raise InputError(
+            f"link='log' measures {response!r} from a lower limit, and it has none. Give one, as "
+            "in limits=(0, None), or drop the link."
+        )
+    # The least amount stands for all that would be rounded to it.
+    amounts = _at_limits(values, limits) - lower
+    first, second = np.r_[amounts[amounts > 0], np.inf][:2]
+    return LogCensored("log", limits=limits, least=first - min(second - first, first) / 2)
 
 
 def _is_declared(spec: Encoding) -> bool:
@@ -169,7 +180,7 @@ def coded(family: Family, y: Array, response: str) -> Array:
         wrong = y[(y < family.limits[0]) | (y > family.limits[1])]
         allowed = "values within its limits of {:g} and {:g}".format(*family.limits)
     if len(wrong):
-        remedy = " For a rate, give the count with exposure=." * (family.link == "log")
+        remedy = " For a rate, give the count with exposure=." * family.has_rate
         raise InputError(
             f"The response {response!r} holds {wrong[0]:g}, but family={family.name!r} allows only "
             f"{allowed}. Correct those rows, or use another family.{remedy}"

@@ -7,12 +7,15 @@ import pandas as pd
 from scipy.special import softmax
 
 from diffs_mixed.base import linalg as la
+from diffs_mixed.base.text import counted
 from diffs_mixed.base.typing import Array
+from diffs_mixed.base.warn import warn
 from diffs_mixed.engine import domainwise
 from diffs_mixed.engine.accuracy import FINAL, sufficient
 from diffs_mixed.engine.prior import log_prior
 from diffs_mixed.engine.quadrature import Posterior, Quadrature
 from diffs_mixed.engine.reduced import Reduced
+from diffs_mixed.exceptions import OutlierWarning
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm.problem import in_working_units, working_data
 from diffs_mixed.fitting.glmm.response import coded_rows
@@ -48,6 +51,8 @@ def place(fit: Fit, source: Rows) -> Placed:
     basis, family, params = fit.problem.basis, fit.generalized.family, fit.params
     table, terms = read_table(source), None
     means = _shrunk_means(fit.problem.domain_columns, table)
+    if any(choice.name == "limits" for choice in fit.choices):
+        table = _within(family.limits, table)
     rows = coded_rows(family, table, source.layout.response)
     rows = in_working_units(
         replace(rows, design=np.vstack([rows.design, rows.by_row(means)])), basis
@@ -62,6 +67,19 @@ def place(fit: Fit, source: Rows) -> Placed:
     labels, posterior = membership.argmax(axis=0), responses.posterior(params)
     data = working_data(responses, params, labels, posterior.mean_in(labels), table.row_counts)
     return Placed(table.domains, labels, membership, posterior, data, means)
+
+
+def _within(limits: tuple[float, float], table: ResponseTable) -> ResponseTable:
+    """Limits that were only read off the fit's rows are no ground to refuse new ones."""
+    y = table.rows.y.clip(*limits)
+    if count := int(table.rows.frequency @ ~np.isclose(y, table.rows.y, rtol=1e-6, atol=0)):
+        warn(
+            f"The limits {limits[0]:g} and {limits[1]:g}, which the fit took from its data, are "
+            f"passed by {counted(count, 'new row')}. Those count as censored there; if the "
+            "response has no such limit, fit again with them included.",
+            OutlierWarning,
+        )
+    return replace(table, totals=replace(table.totals, y=y))
 
 
 def _shrunk_means(columns: DomainColumns | None, table: ResponseTable) -> Array:
