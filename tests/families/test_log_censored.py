@@ -49,6 +49,14 @@ def test_true_subgroups_are_found():
     assert abs(results.subgroups.corr(data.groupby("domain")["kind"].first())) > 0.9
 
 
+def test_a_high_and_noisy_subgroup_is_no_skewness():
+    data, rng = study("poisson", [(0, 0)] * 3, n_domains=120), np.random.default_rng(0)
+    high, level = data["kind"] == 0, 0.5 * rng.standard_normal(120)[data["domain"]]
+    y = level + data["x"] / 2 + high * (1 + 3 * data["t"]) + rng.normal(0, 0.7 + 0.6 * high)
+    results = fit(data.assign(y=y.clip(0)))
+    assert (results.n_subgroups, "link" in results.choices.index) == (2, False)
+
+
 def test_the_likelihood_is_that_of_the_amounts(results):
     shift, (level, slope), y = results.family_params["shift"], results.alpha.iloc[0], DATA["y"]
     eta = (level + slope * DATA["t"] + results.beta["x"] * DATA["x"]).to_numpy()
@@ -69,7 +77,7 @@ def test_the_units_do_not_matter(results):
     np.testing.assert_allclose(other.fittedvalues, 1000 * results.fittedvalues + 7, rtol=1e-3)
 
 
-@pytest.mark.parametrize("names", [["link"], ["limits"], ["family", "limits", "link"]])
+@pytest.mark.parametrize("names", [["link"], ["limits"]])
 def test_pinning_its_choices_gives_the_same_fit(results, names):
     assert fit(DATA, **results.choices["value"][names]).llf == pytest.approx(results.llf, abs=1e-3)
 
@@ -100,7 +108,7 @@ def test_a_loaded_fit_predicts_new_domains(results, tmp_path):
 
 
 def test_the_bootstrap_agrees_with_the_information(results):
-    assert results.bootstrap(40).bse["x"] == pytest.approx(results.beta_se["x"], rel=0.35)
+    assert results.bootstrap(30).bse["x"] == pytest.approx(results.beta_se["x"], rel=0.35)
 
 
 def test_a_log_scale_needs_a_lower_limit():

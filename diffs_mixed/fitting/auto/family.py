@@ -19,7 +19,7 @@ from diffs_mixed.fitting.glmm.response import (
     require_suitable,
     value_counts,
 )
-from diffs_mixed.fitting.glmm.subgroups import from_labels
+from diffs_mixed.fitting.glmm.subgroups import criterion_near
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.reduce.table import domain_averages, read_table
 from diffs_mixed.rows.source import Rows
@@ -211,9 +211,7 @@ def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
     if len(fit.sizes) == 1 or not plan.simpler:
         return plan, fit
     is_given = fit.grouping.names is not None
-    criteria = [
-        each.glmm.criterion(from_labels(each.glmm, fit.labels, is_given)) for each in plan.simpler
-    ]
+    criteria = [criterion_near(each.glmm, fit.labels, is_given) for each in plan.simpler]
     own = -2 * fit.llf + fit.n_params * np.log(len(fit.labels))
     best = _simplest([*plan.simpler, plan], [*criteria, own])
     return (plan, fit) if best is plan else (best, best.fit())

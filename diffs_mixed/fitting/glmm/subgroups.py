@@ -89,6 +89,16 @@ def found(glmm: Glmm) -> tuple[Maximum, Grouping]:
     return chosen.top, Grouping(_UNLABELLED, pd.DataFrame(selection), sharing=sharing)
 
 
+def criterion_near(glmm: Glmm, labels: Array, are_known: bool) -> float:
+    """Of another family's subgroups (M,). A σ for each may stand for that family's skewness."""
+    tops = [top := from_labels(glmm, labels, are_known)]
+    if glmm.family.has_scale:
+        model = glmm.responses.model._replace(sharing=_unequal_variances(glmm))
+        unequal = replace(rule_of(top), model=model)
+        tops.append(accurate_maximum(unequal, top.parameters, ROUGH, top.likelihood.labels))
+    return min(map(glmm.criterion, tops))
+
+
 def _unequal_variances(glmm: Glmm) -> Sharing:
     """Those that the options leave to the default method, and the subgroups can have."""
     options, (variances, _, sharing) = glmm.options, glmm.responses.model
