@@ -89,6 +89,7 @@ CASES = {
     "censored": ("y.clip(0) ~ x1 | z1 | 1", {"limits": (0, None), "method": "gls"}),
     "event": (PLAIN, {"event": ("end", "sector"), "membership": "I(domain % 3)"}),
     "survey": (PLAIN, {"sampling_weights": "end"}),
+    "amounts": ("np.expm1(y.clip(0) / 4) ~ x1 | z1 | 1", {"link": "log", "method": "gls"}),
     "a floor": ("y.clip(0) ~ x1 | z1", {"family": "gaussian"}),
     "a subgroup a domain": (PLAIN, {"subgroups": {domain: domain for domain in range(36)}}),
 }
