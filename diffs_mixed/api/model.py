@@ -168,6 +168,7 @@ class MixedTransferModel:
             would mislead.
         link : str, optional
             ``"logit"``, the default, or ``"probit"`` for a binomial, beta-binomial or ordinal one.
+            A censored one takes ``"log"`` for skewed amounts.
         limits : tuple, optional
             ``(lower, upper)`` of a censored response, with None for an open side. By default, the
             ends at which its values pile up.

@@ -330,7 +330,8 @@ class MixedTransferResults(LikelihoodModelResults):
 
     @property
     def family_params(self) -> pd.Series:
-        """A negative or beta binomial's ``theta``, or a zero-inflated count's ``zero_share``."""
+        """A negative or beta binomial's ``theta``, a zero-inflated count's ``zero_share``, or the
+        ``shift`` of a censored response's log scale."""
         return self._findings.family_table["estimate"].rename(None)
 
     @property
@@ -818,14 +819,20 @@ class MixedTransferResults(LikelihoodModelResults):
         """Standard errors of `domain_params` as estimates of α, so with Ψ included."""
         return independent_copy(self._findings.own_tables[1])
 
-    def domain_table(self, term: str, alpha: float = 0.05) -> pd.DataFrame:
+    def domain_table(
+        self, term: str, alpha: float = 0.05, exponentiate: bool = False
+    ) -> pd.DataFrame:
         """Each domain's predicted coefficient of `term`: its subgroup's plus its random effect.
 
         The ``estimate`` averages over the subgroups that the domain may be in. Its ``se`` and the
         interval from ``lower`` to ``upper`` allow for that, and for the errors of α and β. An
-        intercept includes what any domain means add.
+        intercept includes what any domain means add. `exponentiate` turns logs into ratios.
         """
-        return domain_coefficients(self._coefficients, term, alpha)
+        table = domain_coefficients(self._coefficients, term, alpha)
+        if flag("exponentiate", exponentiate):
+            table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
+            table["se"] *= table["estimate"]
+        return table
 
     @property
     def penalized_params(self) -> pd.DataFrame | None:
@@ -1010,13 +1017,19 @@ class MixedTransferResults(LikelihoodModelResults):
         return _plots().plot_subgroups(self._findings, terms)
 
     def plot_domains(
-        self, term: str, alpha: float = 0.05, *, domains: Iterable[Any] | None = None
+        self,
+        term: str,
+        alpha: float = 0.05,
+        exponentiate: bool = False,
+        *,
+        domains: Iterable[Any] | None = None,
     ) -> "Figure":
         """A forest plot of `domain_table`, for all `domains` or some. Up to 80 are all named."""
-        table = self.domain_table(term, alpha)
+        table = self.domain_table(term, alpha, exponentiate)
         table = table if domains is None else table.iloc[np.unique(self._positions(domains))]
         centres = subgroup_values(self._coefficients, term)
-        return _plots().plot_domains(self._fit, table, centres, term, alpha)
+        centres = np.exp(centres) if exponentiate else centres
+        return _plots().plot_domains(self._fit, table, centres, term, alpha, exponentiate)
 
     def plot_trajectories(
         self,

@@ -34,7 +34,7 @@ def headline(findings: Findings, outcomes: Sequence[Findings]) -> str:
         named = (
             (each.fit.problem.basis.layout.response, _telling_terms(each)) for each in outcomes
         )
-        terms = [f"{own[0]} of {response}" for response, own in named if own]
+        terms = [f"{response} ({own[0]})" for response, own in named if own]
     differ = f" They differ most in {listed(terms, 4)}." * bool(terms)
     if findings.n_separated == count:
         return f"The {domains} fall into {count} distinct subgroups.{differ}"

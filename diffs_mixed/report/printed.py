@@ -26,6 +26,7 @@ _ADVICE = re.compile(
     r"(Add|Check|Do not|Fit|Give|Look|Merge|Pass|Try|Use|see|to get|pass) [^=]|If "
 )
 _CLAUSE = re.compile(r"(?<=[.;]) |(?<=:) (?=see |results\.)")
+_NAMED = re.compile(r"(alone in one|typical size in [\d,]+ domains?): .*")  # the domains themselves
 _CHOICE = re.compile(r"(\w+)=(.*?): (.*)")
 
 
@@ -49,6 +50,7 @@ def _without_advice(text: str) -> str:
     first, *rest = _CLAUSE.split(text.strip())
     if first.startswith("Not needed"):
         return ""
+    first = _NAMED.sub(r"\1.", first).replace("Outlying, far", "Some domains are far")
     if choice := _CHOICE.fullmatch(first):
         name, value, reason = choice.groups()
         words = _WORDS.get(name, name.replace("_", " ")).capitalize()

@@ -27,9 +27,9 @@ def study_lines(fit: Fit, is_one: bool) -> list[str]:
         lines.append(f"Outcomes that share the subgroups: {', '.join(study.responses)}.{whose}")
     if cohort.event:
         *entry, time, happened = cohort.event
-        entered = f", with entry at {entry[0]}" if entry else ""
+        entered = f", entry: {entry[0]}" if entry else ""
         count = f"{cohort.events[2].sum():,.0f} of {len(study.labels):,} domains"
-        lines.append(f"Event: {happened} at {time}{entered}, in {count}.")
+        lines.append(f"Event: {happened}, in {count} (time: {time}{entered}).")
     if cohort.weights is not None:
         lines.append(
             f"Sampling weights: {cohort.weights}, the domains that each stands for. The "

@@ -137,12 +137,20 @@ def _overview(findings: Findings, outcomes: Sequence[Shown], title: str) -> Sect
             + ", each with a fixed intercept" * spec.layout.absorbs_intercepts
         ],
         *[[f"Time: {spec.time}{_by_time(spec)}"]] * (spec.time is not None),
-        *[[f"Clusters: {listed(spec.levels.clusters)}"]] * bool(spec.levels.clusters),
+        *_cluster_lines(fit, spec),
         *([line] for line in study_lines(fit, is_one)),
         *([f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)),
         *(_remarks(outcomes[0]) if is_one else []),
     ]
     return Section(title, [], rows, text_columns=(0, 2))
+
+
+def _cluster_lines(fit: Fit, spec: Encoding) -> list[list[str]]:
+    if fit.cluster_errors is None:
+        return []
+    count, columns = f"{fit.cluster_errors.df + 1:,.0f}", spec.levels.clusters
+    size = f"{count} of them" if len(columns) == 1 else f"crossed; the fewer are {count}"
+    return [[f"Clusters: {listed(columns)} ({size})"]]
 
 
 def _model_lines(shown: Shown) -> list[list[str]]:
@@ -201,12 +209,13 @@ def _coefficients(findings: Findings, alpha: float, hidden: set[str]) -> list[Se
     rows = cells.coefficient_lines(layout.common, values, hidden)
     rows = [["Global"], *rows] if rows else []
     for k, name in enumerate(fit.names if in_full else []):
-        heading = f"Subgroup {shorten(str(name), 24)}, {counted(fit.sizes[k], 'domain')}: "
-        rows.append([heading + _members(fit, k, WIDTH - len(heading))])
+        heading = f"Subgroup {shorten(str(name), 24)}, {counted(fit.sizes[k], 'domain')}"
+        # A paper must not name its participants.
+        rows.append([Remark(f"{heading}: {_members(fit, k, WIDTH - len(heading) - 2)}", heading)])
         rows += cells.coefficient_lines(layout.heterogeneous, values[p + k * q :], hidden)
     is_hidden = np.any([fit.is_of_column(name) for name in hidden], axis=0)
     if len(rough := coefficients.names[(coefficients.df < _FEW_DF) & ~is_hidden]) and rows:
-        few = f"Few domains bear on {listed(rough, 3)}"
+        few = f"Few {'clusters' if fit.cluster_errors else 'domains'} bear on {listed(rough, 3)}"
         rows.append([f"{few}, whose tests have under {_FEW_DF} degrees of freedom."])
     letter = "z" if fit.method.maximises_likelihood and not fit.cluster_errors else "t"
     header = cells.coefficient_header("Coefficients", letter, alpha)
@@ -241,8 +250,9 @@ def _many_subgroups(findings: Findings, hidden: set[str]) -> list[Section]:
         for j, term in enumerate(fit.problem.basis.layout.heterogeneous)
         if term not in hidden
     ]
-    members = (_members(fit, k, 24) for k in range(len(fit.sizes)))
-    first = [("domains", map("{:,}".format, fit.sizes)), *terms[:2], ("first members", members)]
+    members = (Remark(_members(fit, k, 24), "") for k in range(len(fit.sizes)))
+    named: Column = Remark("first members", ""), members
+    first = [("domains", map("{:,}".format, fit.sizes)), *terms[:2], named]
     title, where = "Coefficients by subgroup (standard errors)", ", in results.alpha"
     opening = _listing(fit, title, first, where, text_columns=(0, len(first)))
     return [opening, *_listings(fit, "", terms[2:], where)]

@@ -11,6 +11,7 @@ import pytest
 import statsmodels.formula.api as smf
 
 from diffs_mixed import load, mixed_transfer
+from diffs_mixed.datasets import simulate
 from diffs_mixed.exceptions import DiffsMixedError
 from diffs_mixed.prediction.curves import subgroup_curves
 from diffs_mixed.report.plots import plot_trajectories
@@ -145,3 +146,11 @@ def test_several_outcomes_share_a_figure():
 def test_refusals(call, words):
     with pytest.raises(DiffsMixedError, match=words):
         call(fitted())
+
+
+def test_latex_names_no_participant():
+    data = simulate(n_domains=60, seed=0).data.assign(domain=lambda d: d["domain"] + 987600)
+    data.loc[data["domain"] == 987600, "y"] += 40
+    for options in ({}, {"subgroups": {987600 + j: j % 15 for j in range(60)}}):
+        summary = mixed_transfer("y ~ x1 + x2 | z1", data, groups="domain", **options).summary()
+        assert "9876" in str(summary) and "9876" not in summary.as_latex()

@@ -1,23 +1,27 @@
-"""A forest plot of each domain's own coefficient."""
+"""A forest plot of each domain's predicted coefficient."""
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from diffs_mixed.base.text import counted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.report.plots.figure import INK, LITERAL, finish, new_figure
+from diffs_mixed.report.plots.figure import INK, LITERAL, finish, new_figure, plain_number
 from diffs_mixed.report.plots.palette import add_legend, colour, marker, short_label
 from diffs_mixed.report.plots.sampling import sample_note
 
 _MOST_NAMED = 80
 _NAMED_OF_MANY = 45
 _MOST_DRAWN = 2000
+_RATIOS = {"logit": "Odds ratio", "log": "Rate ratio"}
 
 
-def plot_domains(fit: Fit, table: pd.DataFrame, centres: Array, term: str, alpha: float) -> Figure:
+def plot_domains(
+    fit: Fit, table: pd.DataFrame, centres: Array, term: str, alpha: float, as_ratios: bool
+) -> Figure:
     """`table` has some rows of `domain_table`, and `centres` (K,) are the subgroups' values."""
     known = table.dropna(subset="estimate").sort_values("estimate", kind="stable")
     if known.empty:
@@ -35,8 +39,8 @@ def plot_domains(fit: Fit, table: pd.DataFrame, centres: Array, term: str, alpha
         axes.hlines(own, lower[own], upper[own], colour(k), lw=1.4, zorder=2)
         axes.scatter(estimate[own], own, 20, colour(k), marker=marker(k), ec=INK, lw=0.4, zorder=3)
         axes.axvline(float(centres[k]), color=colour(k), ls="--", lw=0.8, zorder=0)
-    if lower.min() < 0 < upper.max():
-        axes.axvline(0, color=INK, lw=0.6, zorder=0)
+    if lower.min() < as_ratios < upper.max():
+        axes.axvline(float(as_ratios), color=INK, lw=0.6, zorder=0)
     size = 9 if count < 20 else 7.5
     axes.set_yticks(named, [*map(short_label, drawn.index[named])], fontsize=size, **LITERAL)
     axes.set_ylim(count * np.array([0, 1]) - 0.5 + 0.4 * count / len(named) * np.array([-1, 1]))
@@ -48,13 +52,20 @@ def plot_domains(fit: Fit, table: pd.DataFrame, centres: Array, term: str, alpha
         if fit.generalized is None or fit.generalized.family.has_scale
         else fit.generalized.family.link
     )
-    axes.set_xlabel(
-        f"Coefficient of {short_label(term)}" + f" ({scale} scale)" * bool(scale), **LITERAL
-    )
+    label = f"Coefficient of {short_label(term)}" + f" ({scale} scale)" * bool(scale)
+    if as_ratios:
+        label = f"{_RATIOS.get(scale, 'Exponentiated coefficient')} of {short_label(term)}"
+        axes.set_xscale("log")
+        axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+        axes.xaxis.set_major_formatter(plain_number)
+        is_narrow = upper.max() < 4 * lower.min()
+        axes.xaxis.set_minor_formatter(plain_number if is_narrow else NullFormatter())
+    axes.set_xlabel(label, **LITERAL)
     axes.spines[["top", "right"]].set_visible(False)
     left_out = len(table) - len(known)
     notes = [
         f"Each domain's predicted coefficient, with its {100 * (1 - alpha):g}% interval.",
+        "It borrows from the others, and so lies nearer to their mean than its rows alone suggest.",
         "Dashed lines are the subgroups' own."
         if len(centres) > 1
         else "The dashed line is the mean.",
