@@ -1,11 +1,13 @@
 """A study's hazards in the user's units, and the survival that its domains show."""
 
+from dataclasses import replace
 from typing import Literal
 
 import numpy as np
 import pandas as pd
 
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.hazard import Hazards
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.study.record import Study
 
@@ -27,7 +29,21 @@ def hazard_table(fit: Fit) -> pd.DataFrame | None:
         "median": scale * np.log(2) ** (1 / shape),
         "events": fit.study.membership @ fit.study.cohort.events[2],
     }
-    return pd.DataFrame(columns, fit.names.copy())
+    table = pd.DataFrame(columns, fit.names.copy())
+    table.loc[fit.study.has_few_events, table.columns[:-1]] = np.nan
+    return table
+
+
+def hazards_to_predict_by(study: Study) -> Hazards:
+    """No events do not mean no risk. A subgroup with next to none gets half an event more, as by
+    Jeffreys's prior, and the shape of the subgroup that has most."""
+    assert study.hazards is not None
+    (entry, times, happened), hazards = study.cohort.events, study.hazards
+    weights = study.membership * study.weights
+    events, at_risk = weights @ happened, hazards.cumulative(times) - hazards.cumulative(entry)
+    rare = np.tile(hazards.params[most := events.argmax()], (len(events), 1))
+    rare[:, 0] += np.log((events + 0.5) / (weights @ at_risk[most]).clip(1e-300))
+    return replace(hazards, params=np.where(study.has_few_events[:, None], rare, hazards.params))
 
 
 def kaplan_meier(study: Study) -> tuple[Array, Array, Array]:

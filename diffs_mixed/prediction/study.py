@@ -15,6 +15,8 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import stored_columns
 from diffs_mixed.design.frames import as_frame, names_in
+from diffs_mixed.exceptions import InputTypeError
+from diffs_mixed.inference.survival import hazards_to_predict_by
 from diffs_mixed.prediction import kinds
 from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.rows import cohort
@@ -75,14 +77,17 @@ class NewDomains:
         return each, self._membership(of_event)
 
     def event_chances(self, start: Any, horizon: Any) -> pd.Series | pd.DataFrame:
-        hazards, spec = self._study.hazards, self._spec
-        assert hazards is not None
+        hazards, spec = hazards_to_predict_by(self._study), self._spec
+        if isinstance(start, pd.Series):
+            raise InputTypeError("start must be a number or the name of a column, not a Series.")
         if isinstance(start, str):
             starts = cohort.read_times(self._rows(), start, self.domains, spec.na_values)
         else:
             starts = pd.Series(number_between("start", start), self.domains)
-            cohort.require(starts < 0, "start is negative", "Count it from the study's origin")
         cohort.require(starts.isna(), f"{start!r} is missing", "Fill it in")
+        first = self._study.cohort.table["entry"].min()
+        fault = f"start precedes {first:g}, when the fit's follow-up begins,"
+        cohort.require(starts < first, fault, "Give it on the scale of the event's time")
         cohort.require_rows_first(starts, spec, [each for _, each in self._shown], "start")
         before = hazards.cumulative(starts.to_numpy())
         membership, chances = self._membership(-before), {}

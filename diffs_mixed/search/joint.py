@@ -37,6 +37,8 @@ _ACCURACY = ROUGH._replace(tolerance=0.01, most_steps=40)
 _RACE = ROUGH._replace(most_steps=TUNING.least_steps)
 _MOST_CELLS = 12  # unless one outcome alone has more subgroups
 _MOST_PAIRS = 10
+# Subgroups that no outcome shows alone. Correlated outcomes would be sliced without end.
+_MOST_FURTHER = 6
 
 
 class Alone(NamedTuple):
@@ -115,7 +117,8 @@ class JointSearch:
                 bar.update()
             count = 1 if wanted else max(self.chosen.parameters.count - 1, 1)
             # One count past the chosen, since a small gain may be on the way to a large one.
-            while count in self.table and count < (wanted or self.most):
+            most = min(self.most, cells[0].count + _MOST_FURTHER)
+            while count in self.table and count < (wanted or most):
                 if not wanted and count > self.chosen.parameters.count + self._gains(count):
                     break
                 self._race(self._splits(count))

@@ -85,13 +85,15 @@ def test_a_domain_whose_event_is_unknown_keeps_its_rows(results):
     assert "not known in 5 domains" in str(partly.summary())
 
 
-def test_a_subgroup_without_events_leaves_everything_finite():
+def test_a_subgroup_without_events_has_no_hazard_but_a_small_risk():
     data = DATA.assign(died=DATA["died"] & (DATA["kind"] == 1))
     with pytest.warns(IdentificationWarning, match="next to no events"):
         results = fit(data, event=EVENT, subgroups="kind")
-    assert np.isfinite(results.hazards).all(axis=None)
+    assert results.hazards["median"].isna().tolist() == [True, False]
     want = fit(data, subgroups="kind", reml=False)
     np.testing.assert_allclose(results.bse, want.bse, rtol=0.03)
+    chances = results.predict_event(data.query("kind == 0 and end > 4"), 4, 4)
+    assert 0.001 < chances.median() < 0.02
 
 
 def test_the_survival_plot_has_the_weibull_and_kaplan_and_meier():

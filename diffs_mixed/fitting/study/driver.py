@@ -43,8 +43,6 @@ from diffs_mixed.search.tuning import TUNING
 
 Asked = tuple[Encoding, Reductions, FitOptions]  # of one outcome
 
-_FEW_EVENTS = 2  # expected in a subgroup; its hazard has as many parameters
-
 
 def run(asked: Sequence[Asked], cohort: Cohort) -> list[tuple[Plan, Fit]]:
     """As `fitting.driver.run`, for each outcome. The first has the options that they share."""
@@ -302,9 +300,9 @@ def _event_notes(study: Study, names: pd.Index) -> Iterator[Note]:
         yield Note(
             f"The event is not known in {counted(unknown, 'domain')}, whose rows count alone."
         )
-    if (is_rare := study.membership @ study.cohort.events[2] < _FEW_EVENTS).any():
+    if (is_rare := study.has_few_events).any():
         yield Note(
             f"Subgroup {listed(names[is_rare])} has next to no events, so its hazard's scale and "
-            "shape mean little. Its survival within the follow-up, and the other estimates, hold.",
+            "shape are NaN. Its survival within the follow-up, and the other estimates, hold.",
             IdentificationWarning,
         )

@@ -51,6 +51,11 @@ class Study:
         return self.membership / self.prior.clip(1e-300)
 
     @property
+    def has_few_events(self) -> Array:
+        """(K,) fewer than a hazard has parameters."""
+        return self.membership @ self.cohort.events[2] < 2 - 1e-6
+
+    @property
     def is_joint(self) -> bool:
         """Whether more than one outcome's rows place the domains."""
         return len(self.responses) > 1 or self.hazards is not None
