@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+from statsmodels.tools.numdiff import approx_hess1
 
 from diffs_mixed import mixed_transfer
 
@@ -23,6 +24,11 @@ def agreement(first, second):
     both, rows, columns = ((n * (n - 1)).sum() for n in (table, table.sum(1), table.sum(0)))
     chance = rows * columns / (table.sum() * (table.sum() - 1))
     return 1.0 if both == rows == columns else (both - chance) / ((rows + columns) / 2 - chance)
+
+
+def inverse_information(loglik, estimate):
+    """By forward differences, which take a quarter of the calls of central ones."""
+    return np.linalg.inv(-approx_hess1(estimate, loglik, epsilon=2e-5))
 
 
 def variances_of(results, subgroup, cov_re=None, scale=None):

@@ -57,6 +57,7 @@ def test_results_and_errors_come_in_order_whoever_works(monkeypatch):
 
 
 def test_a_long_reduction_equals_numpys(monkeypatch):
+    monkeypatch.setenv("DIFFS_MIXED_THREADS", "2")
     monkeypatch.setattr(parallel, "_LONG_SPAN", 7)
     values = np.random.default_rng(0).integers(-99, 99, (30, 2))
     assert parallel.long_sum(values) == values.sum()

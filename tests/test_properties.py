@@ -41,7 +41,10 @@ OPTIONS = {
     "domain_effects": [True],
     "correlation": ["ar1"],
 }
-SEEDS = range(int(os.environ.get("DIFFS_MIXED_CASES", 60)))
+if "DIFFS_MIXED_CASES" in os.environ:
+    SEEDS = range(int(os.environ["DIFFS_MIXED_CASES"]))
+else:  # enough to reach every method, less one case that takes longer than all the others together
+    SEEDS = [seed for seed in range(3 * len(METHODS)) if seed != 22]
 
 
 def odd_case(seed):

@@ -115,6 +115,14 @@ def direct(y, data=X, **options):
     )
 
 
+@pytest.fixture(scope="module")
+def chances():
+    """Without random effects, which would only slow the reading of labels."""
+    return mixed_transfer(
+        "y ~ x | t | 0", X.assign(y=HIGH), groups="domain", method="gls"
+    ).fittedvalues
+
+
 @pytest.mark.parametrize(
     "labels",
     [
@@ -132,10 +140,9 @@ def direct(y, data=X, **options):
     ],
     ids=str,
 )
-def test_two_classes_of_any_type(labels):
+def test_two_classes_of_any_type(labels, chances):
     y = pd.Series(labels).iloc[1 * HIGH]
-    model = MixedTransferClassifier(**PLAIN).fit(X, y)
-    chances = direct(HIGH).fittedvalues
+    model = MixedTransferClassifier(**PLAIN | {"formula": "x | t | 0"}).fit(X, y)
     assert model.classes_.tolist() == np.asarray(labels).tolist()
     np.testing.assert_allclose(model.predict_proba(X), np.c_[1 - chances, chances], atol=1e-5)
     np.testing.assert_array_equal(model.predict(X), model.classes_[1 * (chances > 0.5)])

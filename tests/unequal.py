@@ -38,20 +38,27 @@ class DenseModel:
     """The model of a fit with a known partition, as a function of Ψ (K, r, r) and σ² (K,)."""
 
     def __init__(self, results, reml=True):
-        self.reml, self.blocks = reml, []
+        self.reml, self.nobs, self.labels = reml, results.nobs, results.subgroups.to_numpy()
+        columns, R = [], []
         for domain, k in results.subgroups.items():
             design = results.model.domain_design(domain)
             G = np.c_[design.X, np.kron(np.eye(results.n_subgroups)[k], design.Z)]
-            self.blocks.append((k, np.c_[G, design.y], np.asarray(design.R)))
-        self.nobs = results.nobs
+            columns.append(np.c_[G, design.y])
+            R.append(np.asarray(design.R))
+        # Domains are filled up to one length with rows of zeros, whose variance is 1.
+        lengths = np.array([len(rows) for rows in R])
+        self.present = np.arange(lengths.max()) < lengths[:, None]
+        self.columns, self.R = (
+            np.array([np.pad(rows, [(0, lengths.max() - len(rows)), (0, 0)]) for rows in each])
+            for each in (columns, R)
+        )
 
     def _products(self, psi, scales):
-        products = log_det = 0
-        for k, columns, R in self.blocks:
-            V = R @ psi[k] @ R.T + scales[k] * np.eye(len(R))
-            products += columns.T @ np.linalg.solve(V, columns)
-            log_det += np.linalg.slogdet(V)[1]
-        return products, log_det
+        noise = np.where(self.present, scales[self.labels, None], 1)
+        V = self.R @ psi[self.labels] @ self.R.swapaxes(1, 2)
+        V += noise[..., None] * np.eye(noise.shape[1])
+        products = self.columns.swapaxes(1, 2) @ np.linalg.solve(V, self.columns)
+        return products.sum(axis=0), np.linalg.slogdet(V)[1].sum()
 
     def covariance(self, psi, scales):
         return np.linalg.inv(self._products(psi, scales)[0][:-1, :-1])

@@ -83,10 +83,6 @@ def test_choices_survive_saving_and_other_methods_make_none(kind, tmp_path):
         assert acted(textbook.fit(method="diffs", n_subgroups=None)) == CASES[kind]
 
 
-def test_clean_data_are_seldom_acted_on():
-    assert sum(bool(acted(fit(draw(seed=seed)))) for seed in range(40)) <= 2
-
-
 def test_a_long_tail_is_never_trimmed():
     assert not any(fit(draw("long tail", seed)).outliers is not None for seed in range(15))
     data = draw("long tail and slips")

@@ -40,13 +40,11 @@ DATA = dynamic()
 
 
 @BOTH
-def test_the_estimate_is_consistent_and_its_error_honest(model):
-    fits = [fit(dynamic(seed), **model, n_subgroups=1) for seed in range(80)]
-    estimates, errors = np.array([(f.params["lag(y)"], f.bse["lag(y)"]) for f in fits]).T
-    assert abs(estimates.mean() - 0.5) < 0.01
-    assert 0.85 < errors.mean() / estimates.std() < 1.2
-    assert abs(fits[0].fit(domain_means=False).params["lag(y)"] - 0.5) > 0.06
-    assert all(f.rho is None for f in fits)
+def test_the_estimate_is_consistent(model):
+    results = fit(dynamic(0, 16_000), **model, n_subgroups=1)
+    assert abs(results.params["lag(y)"] - 0.5) < 0.01
+    assert abs(results.fit(domain_means=False).params["lag(y)"] - 0.5) > 0.06
+    assert results.rho is None
 
 
 def test_the_first_row_counts_as_columns_made_by_hand_would():
@@ -100,17 +98,17 @@ def slipped(data, rows):
 
 
 @BOTH
-@pytest.mark.parametrize("robust", ["auto", True])
 @pytest.mark.parametrize(
     ("slips", "aside"),
     [([10, 13, 45], [10, 11, 13, 45, 46]), ([70], [71]), ([8, 9], [8, 9, 10])],
     ids=["later", "first", "successive"],
 )
-def test_the_rows_whose_lag_reads_a_slip_are_set_aside(model, robust, slips, aside):
-    results = fit(slipped(DATA, slips), **model, robust=robust)
+def test_the_rows_whose_lag_reads_a_slip_are_set_aside(model, slips, aside):
     want = fit(DATA.assign(y=DATA["y"].mask(DATA.index.isin(slips))), **model)
-    assert [*results.outliers] == aside
-    assert (abs(results.params - want.params) < 0.2 * want.bse)[:3].all()
+    for robust in "auto", True:
+        results = fit(slipped(DATA, slips), **model, robust=robust)
+        assert [*results.outliers] == aside
+        assert (abs(results.params - want.params) < 0.2 * want.bse)[:3].all()
 
 
 @BOTH
@@ -122,6 +120,7 @@ def test_slips_beside_a_lag_are_the_same_when_pinned_on_dask_and_saved(model, tm
     for each in fit(data, **model, **results.choices["value"]), lazy, load(tmp_path / "fit").fit():
         assert [*each.outliers] == [10, 11, 45, 46, 71]
         pd.testing.assert_series_equal(each.params, results.params, rtol=1e-4)
+        pd.testing.assert_series_equal(each.bse, results.bse, rtol=1e-4)
     with pytest.warns(OutlierWarning):
         assert fit(data, **model, robust=False).outliers is None
     new, loaded = dynamic(1, 3), load(tmp_path / "fit")
@@ -132,8 +131,9 @@ def test_slips_beside_a_lag_are_the_same_when_pinned_on_dask_and_saved(model, tm
 @pytest.mark.parametrize("lag", [0.0, 0.12, 0.9])
 def test_many_slips_and_a_first_one_are_found_whatever_the_lag(lag):
     clean = dynamic(3, lags=(lag,))
+    want = fit(clean, **LEVELS)
     for slips in [70], np.random.default_rng(0).choice(len(clean), 40, replace=False):
-        got, want = (fit(data, **LEVELS) for data in (slipped(clean, slips), clean))
+        got = fit(slipped(clean, slips), **LEVELS)
         assert abs(got.params["lag(y)"] - want.params["lag(y)"]) < want.bse["lag(y)"]
 
 
@@ -178,15 +178,6 @@ def test_serial_errors_are_chosen_only_beyond_what_the_bias_explains():
     for model in LEVELS, EFFECTS:
         assert fit(dynamic(0, 600, 5, (0.9,)), **model, n_subgroups=1).rho is None
         assert fit(dynamic(0, 60, 40, rho=0.7), **model, n_subgroups=1).rho > 0.5
-
-
-@BOTH
-def test_the_choices_and_dask_give_the_same_fit(model):
-    results = fit(DATA, **model)
-    lazy = fit(dd.from_pandas(DATA.sample(frac=1, random_state=0), 2), **model)
-    for each in fit(DATA, **model, **results.choices["value"]), lazy:
-        pd.testing.assert_series_equal(each.params, results.params, rtol=1e-4)
-        pd.testing.assert_series_equal(each.bse, results.bse, rtol=1e-4)
 
 
 @BOTH

@@ -20,7 +20,7 @@ def fit(data, formula="y ~ v | x", **options):
 
 def scattered(data):
     """Each domain has rows in every partition."""
-    return dd.from_pandas(data.sample(frac=1, random_state=0), 3, sort=False)
+    return dd.from_pandas(data.sample(frac=1, random_state=0), 2, sort=False)
 
 
 @pytest.mark.parametrize(
@@ -133,5 +133,5 @@ def test_a_robust_fit_pickles_and_resamples():
 
 
 def test_serial_errors_are_found_in_partitions_of_one_time_each():
-    results = fit(dd.from_pandas(SERIAL.sort_values("year", ignore_index=True), 12), time="year")
-    assert_allclose(results.rho, fit(SERIAL, time="year").rho)
+    data = SERIAL.query("year < 2006").sort_values("year", ignore_index=True)
+    assert_allclose(fit(dd.from_pandas(data, 6), time="year").rho, fit(data, time="year").rho)

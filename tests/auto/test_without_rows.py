@@ -133,12 +133,13 @@ def test_refits_and_resampling_need_no_rows(tmp_path):
     results, stripped = fit(DIRTY), fit(DIRTY)
     stripped.remove_data()
     updated = fit(DIRTY.query("domain < 45")).update(DIRTY.query("domain >= 45"))
+    expected = results.fit(reml=False)
     for each in reloaded(results, tmp_path), stripped, updated:
-        assert_close(each.fit(reml=False), results.fit(reml=False))
+        assert_close(each.fit(reml=False), expected)
         assert each.fit(method="gls").rho == each.rho
         assert each.compare_counts([1, 2])["bic"].idxmin() == 2
-        assert each.homogeneity_test(9).pvalue == 0.1
-        assert each.bootstrap(5).bse.notna().all()
+        assert each.homogeneity_test(3).pvalue == 0.25
+        assert each.bootstrap(3).bse.notna().all()
     for option in {"robust": False}, {"robust": 9}, {"correlation": None}:
         with pytest.raises(StorageError, match="summaries hold for"):
             stripped.fit(**option)

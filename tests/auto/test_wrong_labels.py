@@ -36,14 +36,16 @@ def test_a_domain_counts_toward_each_subgroup_by_its_probability(options):
     """Against dense GLS with those weights, at the reported variances."""
     results, data = dense.fit(OVERLAPPING, n_subgroups=2, **options), OVERLAPPING.data
     normal, moments = np.zeros((6, 6)), np.zeros(6)
-    for domain, rows in data.groupby("domain"):
-        z = np.c_[np.ones(len(rows)), rows["z1"]]
-        for k, weight in results.membership.loc[domain].items():
-            psi, noise = results.subgroup_cov_re.loc[k].to_numpy(), results.subgroup_scale[k]
-            design = np.c_[rows[["x1", "x2"]], z * (k == 1), z * (k == 2)]
+    columns = data.assign(one=1.0)[["x1", "x2", "one", "z1", "y"]].to_numpy()
+    positions = data.groupby("domain").indices
+    for k, weights in results.membership.items():
+        psi, noise = results.subgroup_cov_re.loc[k].to_numpy(), results.subgroup_scale[k]
+        for domain, weight in weights.items():
+            x, z, y = np.hsplit(columns[positions[domain]], [2, 4])
+            design = np.c_[x, z * (k == 1), z * (k == 2)]
             solved = weight * np.linalg.solve(z @ psi @ z.T + noise * np.eye(len(z)), design)
             normal += solved.T @ design
-            moments += solved.T @ rows["y"].to_numpy()
+            moments += solved.T @ y[:, 0]
     assert (abs(np.linalg.solve(normal, moments) - results.params) < 0.02 * results.bse).all()
 
 

@@ -1,6 +1,7 @@
 """Variances by subgroup, given the partition."""
 
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -18,9 +19,15 @@ from tests.unequal import NOTHING_SHARED, SHARINGS, DenseModel, fit, parameteris
 DATA = sample()
 
 
-@pytest.mark.parametrize("sharing", SHARINGS, ids=str)
 @pytest.mark.parametrize(
-    "formula", ["y ~ x + level | z", "y ~ 1 | z | 1", "y ~ x | z | x", "y ~ x | z | 0"]
+    ("formula", "sharing"),
+    [
+        *product(["y ~ x + level | z"], SHARINGS),
+        *product(
+            ["y ~ 1 | z | 1", "y ~ x | z | x", "y ~ x | z | 0"], [SHARINGS[1], NOTHING_SHARED]
+        ),
+    ],
+    ids=str,
 )
 def test_estimates_equal_dense_gls(formula, sharing):
     data = DATA.assign(w=np.random.default_rng(0).uniform(0.5, 2, len(DATA)))

@@ -7,8 +7,9 @@ import statsmodels.formula.api as smf
 from scipy import stats
 from scipy.special import expit, logit, logsumexp
 from statsmodels.miscmodels.ordinal_model import OrderedModel
-from statsmodels.tools.numdiff import approx_fprime, approx_hess
+from statsmodels.tools.numdiff import approx_fprime
 
+from tests.dense import inverse_information
 from tests.families.cases import FAMILIES, fit, joint, joint_at, loglik, own_parameters, study
 
 TWO = (0, 0), (0.5, 2.5)
@@ -35,7 +36,7 @@ def test_two_subgroups_are_the_maximum_of_the_dense_likelihood(family, link):
     params, errors = (np.delete(each, [1] * first) for each in (results.params, results.bse))
     others = np.sqrt(results.cov_re.iloc[0, 0]), logit(results.shares.iloc[0])
     vector = np.r_[params, others, own_parameters(results)]
-    covariance = np.linalg.inv(-approx_hess(vector, dense))
+    covariance = inverse_information(dense, vector)
     slopes = approx_fprime(vector, dense, centered=True)
     assert results.llf == pytest.approx(dense(vector), abs=0.01)
     assert slopes @ covariance @ slopes < 1e-3

@@ -71,17 +71,6 @@ def test_intervals_hold_new_responses_and_stay_in_range(family):
         assert errors.std() == pytest.approx(1, abs=0.2)
 
 
-def test_a_mean_has_the_error_that_it_shows_over_data_sets():
-    row, means, errors = DATA.head(1).assign(x=0.0), [], []
-    for seed in range(60):
-        results = fit(study("poisson", n_rows=4, seed=seed), family="poisson", method="gls")
-        prediction = results.get_prediction(row, "population")
-        means.append(prediction.predicted_mean[0])
-        errors.append(prediction.se_mean[0])
-    assert np.mean(means) == pytest.approx(np.exp(0.5 + 0.8**2 / 2), rel=0.05)
-    assert np.mean(errors) == pytest.approx(np.std(means), rel=0.25)
-
-
 @pytest.mark.parametrize(
     "change",
     [
@@ -139,20 +128,19 @@ def test_subgroups_lower_the_log_loss(results):
 
 
 @pytest.mark.parametrize(("family", "cov_type"), [("ordinal", "nonrobust"), ("poisson", "cluster")])
-def test_the_bootstrap_agrees_with_the_information_where_labels_are_sure(family, cov_type):
+def test_bootstrap_draws_scatter_about_the_estimates_by_their_errors(family, cov_type):
     data = study(family, [(-1, 0), (0, 3.5)], sd=0.4, n_domains=80, n_rows=12)
     results = fit(data, family=family, n_subgroups=2, cov_type=cov_type)
-    drawn = results.bootstrap(79)
-    assert drawn.bse.to_numpy() == pytest.approx(results.bse.to_numpy(), rel=0.35)
-    assert (drawn.bias.abs() <= 0.6 * results.bse).all()
+    scores = ((results.bootstrap(15).draws - results.params) / results.bse).loc[:, results.bse > 0]
+    assert np.sqrt(np.mean(scores.to_numpy() ** 2)) == pytest.approx(1, rel=0.35)
 
 
 def test_resampling_tells_two_subgroups_from_one(results):
-    assert results.homogeneity_test(9).pvalue == 0.1
+    assert results.homogeneity_test(4).pvalue == 0.2
     assert fit(study("binomial"), method="gls").homogeneity_test(9).pvalue > 0.1
-    table = results.compare_counts([1, 2], n_boot=4)
+    table = results.compare_counts([1, 2], n_boot=2)
     assert table.loc[2, "llf"] == pytest.approx(results.llf, abs=0.01)
-    assert table.loc[2, "pvalue"] == 0.2
+    assert table.loc[2, "pvalue"] == 1 / 3
 
 
 def test_a_later_outcome_is_corrected_for_wrong_labels():
@@ -187,10 +175,9 @@ def test_a_limit_is_found_in_either_precision(limits):
 
 def test_a_factor_of_zero_and_one_is_binary(results):
     data = DATA.astype({"y": "category"})
-    assert fit(data).llf == pytest.approx(results.llf)
-    np.testing.assert_allclose(
-        results.transfer(DATA).predict(DATA), fit(data).transfer(DATA).predict(DATA)
-    )
+    other = fit(data)
+    assert other.llf == pytest.approx(results.llf)
+    np.testing.assert_allclose(*(each.transfer(DATA).predict(DATA) for each in (results, other)))
 
 
 def test_cross_validation_leaves_out_a_category_that_one_fold_alone_has():

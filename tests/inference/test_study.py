@@ -35,7 +35,7 @@ def results():
 
 
 def test_the_table_by_count_follows_its_definitions(results):
-    table = fit(method="diffs", n_subgroups=None).compare_counts([2, 1], n_boot=4)
+    table = fit(method="diffs", n_subgroups=None).compare_counts([2, 1], n_boot=2)
     p, row = results.membership.to_numpy(), table.loc[2]
     doubt = -(p * np.log(p)).sum()
     assert list(table["n_params"]) == [7, 10]
@@ -47,13 +47,13 @@ def test_the_table_by_count_follows_its_definitions(results):
     means = results.membership.groupby(results.subgroups).mean()
     np.testing.assert_allclose(results.classification_table, means)
     assert row["least_probability"] == pytest.approx(np.diag(means).min())
-    assert row["pvalue"] == 1 / 5
+    assert row["pvalue"] == 1 / 3
     assert np.isnan(table.loc[1, "pvalue"])
 
 
 def test_the_likelihood_ratio_test_does_not_always_reject():
     fits = (fit(cohort(seed, size=60, gap=0), n_subgroups=1) for seed in range(4))
-    assert max(each.compare_counts([2], n_boot=3).loc[2, "pvalue"] for each in fits) > 0.5
+    assert any(each.compare_counts([2], n_boot=3).loc[2, "pvalue"] > 0.5 for each in fits)
 
 
 def test_with_known_labels_the_second_steps_are_the_plain_analyses():

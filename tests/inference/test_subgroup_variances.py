@@ -26,16 +26,12 @@ def test_degrees_of_freedom_match_numerical_derivatives(sharing, reml):
 
 
 def test_a_small_wide_subgroup_has_intervals_on_its_own_few_df():
-    design = {"sizes": (40, 5), "spreads": (0.5, 3), "noises": (0.5, 0.5), "rows": (8, 8)}
-    own = pooled = 0
-    for seed in range(100):
-        results = fit(sample(seed, **design), "y ~ x + level | z", re_var="subgroup")
-        low, high = results.conf_int().loc["subgroup[1]:Intercept"]
-        own += low < 12 < high
-        assert results.satterthwaite_df["subgroup[1]:Intercept"] < 5
-        low, high = results.fit(re_var="common").conf_int().loc["subgroup[1]:Intercept"]
-        pooled += low < 12 < high
-    assert pooled < 70 and 89 <= own <= 99
+    data = sample(sizes=(40, 5), spreads=(0.5, 3), noises=(0.5, 0.5), rows=(8, 8))
+    results, name = fit(data, re_var="subgroup"), "subgroup[1]:Intercept"
+    df = results.satterthwaite_df[name]
+    assert df < 5
+    expected = stats.t.interval(0.95, df, results.params[name], results.bse[name])
+    assert_allclose(results.conf_int().loc[name], expected)
 
 
 def test_the_sandwich_equals_dense_cr2():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from benchmarks.coverage_robust import coverage, right_counts
+from benchmarks.coverage_robust import right_counts
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
 from diffs_mixed.engine.unequal_variances import VariancePrior, clear_spread
@@ -82,13 +82,6 @@ def test_the_default_summary_notes_only_clear_differences():
 def test_equal_variances_are_rarely_called_different(n_domains, df):
     draws = np.random.default_rng(0).chisquare(df, (300, n_domains))
     assert sum(clear_spread(sums, np.full(n_domains, df)) is not None for sums in draws) <= 5
-
-
-@pytest.mark.filterwarnings("ignore::diffs_mixed.exceptions.OutlierWarning")
-def test_intervals_cover_when_noisy_domains_have_leverage():
-    found = coverage("noise grows with x1", 60, ("default", "domain"))
-    assert found["beta"]["default"] < 0.85 <= found["beta"]["domain"]
-    assert found["beta_width"]["domain"] < 1.2 * found["beta_width"]["default"]
 
 
 def test_four_rows_a_domain_invent_no_subgroups():

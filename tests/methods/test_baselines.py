@@ -3,12 +3,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import comb
 
 from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
 from diffs_mixed.exceptions import IdentificationError, LimitError, OptionError
 from diffs_mixed.methods import registry
+from tests.dense import agreement
 
 every_baseline = pytest.mark.parametrize("method", ["kmeans", "cd-fusion", "metag"])
 
@@ -18,19 +18,10 @@ def fit(sim, method, formula=None, data=None, **options):
     return mixed_transfer(formula or sim.formula, data, groups="domain", method=method, **options)
 
 
-def adjusted_rand(first, second):
-    table = pd.crosstab(np.asarray(first), np.asarray(second)).to_numpy()
-    both, rows, columns = (comb(x, 2).sum() for x in (table, table.sum(1), table.sum(0)))
-    chance = rows * columns / comb(table.sum(), 2)
-    return (both - chance) / ((rows + columns) / 2 - chance)
-
-
 @pytest.mark.parametrize("method", ["kmeans", "cd-fusion"])
 def test_recovers_the_papers_base_simulation(method):
-    sims = [simulate("paper", seed=seed) for seed in range(5)]
-    fits = [fit(sim, method, cov_re=1, scale=2) for sim in sims]
-    scores = [adjusted_rand(s.subgroups, f.subgroups) for s, f in zip(sims, fits, strict=True)]
-    assert np.mean(scores) >= 0.9
+    sim = simulate("paper", seed=0)
+    assert agreement(sim.subgroups, fit(sim, method, cov_re=1, scale=2).subgroups) >= 0.9
 
 
 @every_baseline

@@ -1,6 +1,7 @@
 """AR(1) errors, against one dense matrix a domain."""
 
 import pickle
+from functools import cache
 from unittest.mock import Mock
 
 import dask.dataframe as dd
@@ -29,16 +30,16 @@ def fit(data, formula="y ~ v | x", **options):
 
 def blocks(results, data, rho):
     """Each domain's y, its columns of β and every α, and its covariance."""
-    names = list(results.cov_re)
-    for domain, rows in data.assign(Intercept=1.0).groupby("domain"):
-        times, R = rows["year"].to_numpy(), rows[names].to_numpy()
-        roots = (
-            rows["weight"].to_numpy() ** -0.5 if results.model._spec.weighted else np.ones(len(R))
-        )
-        errors = results.scale * np.outer(roots, roots) * rho ** np.abs(times[:, None] - times)
-        place = results.alpha.index == results.subgroups.get(domain)
-        G = np.c_[rows[results.beta.index], np.kron(place, rows[results.alpha.columns])]
-        yield rows["y"].to_numpy(), G, errors + R @ results.cov_re.to_numpy() @ R.T
+    data, psi, alpha = data.assign(Intercept=1.0), results.cov_re, results.alpha
+    y, times = data["y"].to_numpy(), data["year"].to_numpy()
+    X, Z, R = (data[list(names)].to_numpy() for names in (results.beta.index, alpha, psi))
+    roots = data["weight"].to_numpy() ** -0.5 if results.model._spec.weighted else np.ones(len(y))
+    places = alpha.index.to_numpy() == results.subgroups[data["domain"]].to_numpy()[:, None]
+    G = np.c_[X, (places[..., None] * Z[:, None]).reshape(len(y), -1)]
+    for _, own in sorted(data.groupby("domain").indices.items()):
+        lags = np.abs(times[own, None] - times[own])
+        errors = results.scale * np.outer(roots[own], roots[own]) * rho**lags
+        yield y[own], G[own], errors + R[own] @ psi.to_numpy() @ R[own].T
 
 
 def dense(results, data, rho, reml=True):
@@ -172,6 +173,12 @@ def test_a_transfer_gives_the_best_linear_predictor_at_any_time(options, timed):
     assert not any(y.tobytes() in pickle.dumps(got) for y in own["y"].to_numpy()[shown])
 
 
+@cache
+def by_years(rho):
+    data = panel(rho=rho).sample(frac=0.8, random_state=0)
+    return data, fit(data)
+
+
 def in_paris(days):
     return (pd.Timestamp("2020-03-01") + pd.to_timedelta(days, "D")).dt.tz_localize("Europe/Paris")
 
@@ -190,8 +197,8 @@ def in_paris(days):
     ],
 )
 def test_the_unit_of_time_changes_only_the_gap(rho, clock, gap, words):
-    data = panel(rho=rho).sample(frac=0.8, random_state=0)
-    years, other = fit(data), fit(data.assign(year=clock(data["year"] - 2000)))
+    data, years = by_years(rho)
+    other = fit(data.assign(year=clock(data["year"] - 2000)))
     assert (other.llf, other.rho) == pytest.approx((years.llf, years.rho), abs=1e-3)
     assert (years.rho_gap, other.rho_gap) == pytest.approx((1, gap))
     assert f"for rows {words} apart" in str(other.summary())

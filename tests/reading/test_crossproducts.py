@@ -14,6 +14,11 @@ COUNTS = {
 }
 
 
+@pytest.fixture(autouse=True)
+def in_threads(monkeypatch):
+    monkeypatch.setenv("DIFFS_MIXED_THREADS", "2")
+
+
 @pytest.mark.parametrize("by_domain", [False, True])
 @pytest.mark.parametrize("narrow_up_to", [0, 8])
 @pytest.mark.parametrize("shuffled", [False, True])

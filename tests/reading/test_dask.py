@@ -139,10 +139,10 @@ def test_cluster_survives_a_lost_worker(tmp_path):
             os._exit(1)
         return partition
 
-    lazy = dd.from_pandas(frame, npartitions=8).map_partitions(die_once, meta=frame[:0])
+    lazy = dd.from_pandas(frame, npartitions=4).map_partitions(die_once, meta=frame[:0])
     options = {"host": "127.0.0.1", "dashboard_address": None, "local_directory": str(tmp_path)}
     options["scheduler_kwargs"] = {"dashboard": False, "dashboard_address": "127.0.0.1:0"}
-    with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster):
+    with LocalCluster(n_workers=1, threads_per_worker=2, **options) as cluster, Client(cluster):
         _, rows = read(lazy)
         trigger.touch()
         assert_same_summaries(rows, read(frame)[1])

@@ -1,5 +1,7 @@
 """Labels that print alike are one label, in a fit and between a fit and new rows."""
 
+from functools import reduce
+
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -20,9 +22,15 @@ SPELLINGS = [
 ]
 
 
-@pytest.mark.parametrize("spell", SPELLINGS)
+def every_spelling(text):
+    return reduce(lambda text, spell: spell(text), SPELLINGS, text)
+
+
 @pytest.mark.parametrize("groups", ["g", ["side", "g"]])
-@pytest.mark.parametrize("make", [pd.DataFrame, lambda d: dd.from_pandas(d, 5)], ids=["", "dask"])
+@pytest.mark.parametrize(
+    ("spell", "make"),
+    [*((s, pd.DataFrame) for s in SPELLINGS), (every_spelling, lambda d: dd.from_pandas(d, 5))],
+)
 def test_other_spellings_give_the_clean_fit(spell, groups, make):
     clean = DATA.assign(side=NUMBERED["g"] % 2).sort_values("t", ignore_index=True)
     other = clean.assign(g=spell(clean["g"]), kind=spell(clean["kind"]))

@@ -135,13 +135,13 @@ def test_the_suggested_call_runs(right, held):
 @pytest.mark.parametrize(
     "name", ["dose (mg)", "Sepal.Length", "% poor", "class", "2020 pop", "p-q"]
 )
-@pytest.mark.parametrize("template", ["{}", "`{}`", "np.log({})"])
-def test_awkward_names(name, template, held):
+def test_awkward_names(name, held):
     data = held(DATA.rename(columns={"w": name}))
-    term = re.search(
-        r"Write the column .* as (Q\(.*?\"\))", refusal(data, f"y ~ {template.format(name)}")
-    )
-    assert fit(data, f"y ~ {term.group(1)}").llf == pytest.approx(fit(DATA, "y ~ w").llf)
+    (term,) = {
+        re.search(r"Write the column .* as (Q\(.*?\"\))", refusal(data, f"y ~ {typed}")).group(1)
+        for typed in (name, f"`{name}`", f"np.log({name})")
+    }
+    assert fit(data, f"y ~ {term}").llf == pytest.approx(fit(DATA, "y ~ w").llf)
 
 
 def test_splines_on_dask():

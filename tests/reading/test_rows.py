@@ -10,6 +10,7 @@ from tests.reading.frames import assert_same_summaries, panel, read, summaries
 @pytest.mark.parametrize("shuffled", [False, True])
 @pytest.mark.parametrize("by_domain", [False, True])
 def test_summaries_equal_dense_products(shuffled, by_domain, monkeypatch):
+    monkeypatch.setenv("DIFFS_MIXED_THREADS", "2")
     sizes = np.r_[np.arange(200) % 7 + 1, 60_000, 3, 25_000]
     frame = panel(sizes.sum()).assign(g=np.repeat(np.arange(len(sizes)), sizes))
     frame = frame.sample(frac=1, random_state=0) if shuffled else frame

@@ -84,8 +84,12 @@ def test_curves_lie_in_the_range_and_beside_the_observed_means(response):
         assert low <= heights.min() and heights.max() <= high
         curve = np.interp(means[:, 0], *line.get_data())
         np.testing.assert_allclose(means[:, 1], curve, rtol=0.35, atol=0.3)
+
+
+@pytest.mark.parametrize("response", ["word", "wins", "visits", "grade", "score"])
+def test_the_other_plots_take_each_kind_of_response(response):
     for plot in PLOTS:
-        assert getattr(results, plot)().axes
+        assert getattr(fitted(response), plot)().axes
 
 
 @pytest.mark.parametrize(("response", "size"), [("yes", 1), ("wins", "n"), ("events", "n")])

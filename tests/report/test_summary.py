@@ -36,8 +36,9 @@ def test_the_figures_are_the_fits():
 def test_forty_subgroups_stay_readable():
     truth = simulate(n_domains=800, n_subgroups=40, n_heterogeneous=4, n_rows=10, seed=0)
     results = dense.fit(truth, subgroups=truth.subgroups)
-    assert widest(results) <= 80
-    assert len(str(results.summary()).splitlines()) < 200
+    lines = str(results.summary()).splitlines()
+    assert max(map(len, lines)) <= 80
+    assert len(lines) < 200
 
 
 def test_long_names_and_extreme_units_stay_within_eighty_columns():
@@ -129,6 +130,11 @@ def test_only_reml_warns_of_its_criteria():
     assert "reml=False" not in str(results.fit(reml=False).summary())
 
 
+@pytest.fixture(scope="module")
+def plain():
+    return dense.fit(simulate(gap=12, seed=0))
+
+
 @pytest.mark.parametrize(
     ("design", "options", "note"),
     [
@@ -144,8 +150,7 @@ def test_only_reml_warns_of_its_criteria():
         ),
     ],
 )
-def test_remarks_appear_when_they_apply(design, options, note):
-    plain = dense.fit(simulate(gap=12, seed=0))
+def test_remarks_appear_when_they_apply(plain, design, options, note):
     assert note not in dense.said(plain) and not plain.summary().notes
     assert note in dense.said(dense.fit(simulate(**design, seed=0), **options))
 

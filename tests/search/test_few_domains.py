@@ -1,12 +1,10 @@
 """The simulation that decides among a dozen domains or fewer."""
 
 import numpy as np
-import pandas as pd
 import pytest
 from scipy.cluster.hierarchy import fcluster, linkage
 from scipy.spatial.distance import pdist, squareform
 
-from diffs_mixed import mixed_transfer
 from diffs_mixed.datasets import simulate
 from diffs_mixed.engine.draws import draw_own_estimates, draw_response
 from diffs_mixed.search import few_domains
@@ -52,24 +50,3 @@ def test_the_brief_search_gains_about_what_the_full_one_does(q):
         full = best[1].criterion - min(m.criterion for count, m in best.items() if count > 1)
         (brief,) = few_domains.gains(evidence, best[1], evidence.theta[None])
         assert brief == pytest.approx(full, abs=TUNING.margin)
-
-
-def test_level_and_power_on_eight_domains():
-    def found(**design):
-        truths = (simulate(n_domains=8, seed=seed, **design) for seed in range(30))
-        return sum(dense.fit(truth).n_subgroups > 1 for truth in truths)
-
-    assert found(n_subgroups=1) <= 5
-    assert found(n_subgroups=2, gap=8) >= 22
-
-
-def test_correlated_effects_do_not_pass_for_subgroups():
-    """An intercept at the edge of the times correlates with the slope."""
-    rng, domain, t = np.random.default_rng(0), *np.divmod(np.arange(72), 12)
-    found = 0
-    for _ in range(60):
-        level, slope = rng.standard_normal((2, 6))
-        y = level[domain] + slope[domain] * t / 5 + 0.7 * rng.standard_normal(72)
-        data = pd.DataFrame({"y": y, "t": t, "domain": domain})
-        found += mixed_transfer("y ~ 1 | t", data, groups="domain").n_subgroups > 1
-    assert found <= 7

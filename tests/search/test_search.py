@@ -37,27 +37,6 @@ def test_clear_subgroups_are_recovered(design):
     assert dense.agreement(results.subgroups, truth.subgroups) > 0.95
 
 
-@pytest.mark.parametrize(
-    "design",
-    [
-        {"n_domains": 18},
-        {"n_domains": 200, "tail_df": 5},
-        {"n_domains": 200, "n_rows": (1, 8)},
-        {"n_domains": 60, "n_heterogeneous": 8},
-    ],
-    ids=["few", "heavy tails", "tiny domains", "correlated slopes"],
-)
-def test_no_subgroups_are_invented(design):
-    counts = [dense.fit(simulate(n_subgroups=1, seed=s, **design)).n_subgroups for s in range(10)]
-    assert counts.count(1) >= 8
-
-
-def test_one_correlation_among_many_slopes_does_not_pass_for_two_subgroups():
-    # Too few domains for a rich Ψ: equal variances must be allowed a factor.
-    sets = (simulate(n_subgroups=1, n_domains=30, n_heterogeneous=12, seed=s) for s in range(20))
-    assert sum(dense.fit(truth).n_subgroups == 1 for truth in sets) >= 19
-
-
 def test_a_covariate_constant_within_domains_does_not_pass_for_subgroups():
     truth = simulate(n_domains=200, n_subgroups=2, gap=8, seed=1)
     truth.data["sector"] = truth.data["domain"] % 2

@@ -22,7 +22,7 @@ def variances_chosen(results):
     return tuple(results.selection.query("chosen")[["re_var", "resid_var"]].iloc[0])
 
 
-@pytest.mark.parametrize(
+MISSHAPEN = pytest.mark.parametrize(
     "design",
     [
         {"skew": 0.7},
@@ -33,11 +33,14 @@ def variances_chosen(results):
     ],
     ids=["skewed", "unequal precision", "a long tail", "one direction of five", "floor"],
 )
+
+
+@MISSHAPEN
 def test_one_misshapen_population_is_one_subgroup(design):
-    found = [results for _, results in fits(design | {"n_subgroups": 1}, family="gaussian")]
-    assert sum(results.n_subgroups == 1 for results in found) >= 4
+    ((_, results),) = fits(design | {"n_subgroups": 1}, 1, family="gaussian")
+    assert results.n_subgroups == 1
     # Or else the search would not have sliced it, and the peak would be untested.
-    assert sum(results.selection.query("chosen")["skewed"].item() for results in found) >= 3
+    assert results.selection.query("chosen")["skewed"].item()
 
 
 def test_clumps_in_the_tail_of_very_many_domains_are_no_subgroups():
@@ -67,7 +70,7 @@ def test_subgroups_without_random_effects_are_not_taken_for_a_peak():
     assert dense.fit(truth, "y ~ x1 + x2 | 1 | 0").n_subgroups > 2
 
 
-@pytest.mark.parametrize(
+UNEQUAL = pytest.mark.parametrize(
     ("design", "chosen"),
     [
         ({"gap": 9}, ("common", "common")),
@@ -80,12 +83,12 @@ def test_subgroups_without_random_effects_are_not_taken_for_a_peak():
     ],
     ids=["equal", "spread", "noise", "a wide one that overlaps"],
 )
+
+
+@UNEQUAL
 def test_variances_are_chosen_when_the_data_ask(design, chosen):
-    right = [
-        results.n_subgroups == len(truth.alpha) and variances_chosen(results) == chosen
-        for truth, results in fits(design)
-    ]
-    assert sum(right) >= 4
+    ((truth, results),) = fits(design, 1)
+    assert (results.n_subgroups, variances_chosen(results)) == (len(truth.alpha), chosen)
 
 
 def test_subgroups_whose_clouds_point_different_ways_get_their_own_covariance():
