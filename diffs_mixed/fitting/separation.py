@@ -71,11 +71,14 @@ def separation(fit: Fit) -> Separation:
     estimate = fit.estimate
     unequal = estimate.variances.sharing != SHARED or estimate.solution.null is not None
     estimates = partial(_estimates, fit.own)
-    parts = estimates, fit.members, fit.centres, fit.mean_precision, unequal
-    is_joint = fit.study is not None and fit.study.is_joint
-    if (fit.generalized is None and not is_joint) or fit.is_certain:
-        return Separation(Landscape(*parts))
-    return Separation(Overlaps(*parts, membership=fit.membership))
+    clouds = fit.centres, fit.mean_precision, unequal
+    if (study := fit.study) is not None and study.is_joint and not fit.is_certain:
+        labels, membership = study.labels[study.is_sharp], study.membership[:, study.is_sharp]
+        members = [np.flatnonzero(labels == k) for k in range(count)]
+        return Separation(Overlaps(estimates, members, *clouds, membership=membership))
+    if fit.generalized is None or fit.is_certain:
+        return Separation(Landscape(estimates, fit.members, *clouds))
+    return Separation(Overlaps(estimates, fit.members, *clouds, membership=fit.membership))
 
 
 def _estimates(own: OwnEstimates, domains: Array) -> tuple[Array, Array, Array]:

@@ -11,7 +11,9 @@ from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import read_column, require_numbers, sort_order
 from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.labels import respelt
 from diffs_mixed.design.missing_codes import NaValues, Spread
+from diffs_mixed.design.model_frame import display_name
 from diffs_mixed.design.time import NUMBERS
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.rows.contents import NEVER
@@ -63,14 +65,19 @@ class Cohort:
         """With the domains of these rows of `data`. A known domain takes its new values."""
         if self.is_plain:
             return self
-        domains = all_domains([source.domains for source in sources])
-        rows, table = rows_of(data, spec, groups), pd.DataFrame(index=domains)
+        domains = used = all_domains([source.domains for source in sources])
+        rows = rows_of(data, spec, groups)
+        if self.event:  # which counts even where no row does
+            known = all_domains([used, self.table.index]) if len(self.table) else used
+            domains = all_domains([used, respelt(rows.domains, display_name(known), known)])
+        table = pd.DataFrame(index=domains)
         if self.weights is not None:
-            table["weight"] = _weights(rows, self.weights, domains, spec.na_values)
+            table["weight"] = _weights(rows, self.weights, domains, used, spec.na_values)
         if self.event:
             table[_EVENT] = read_events(rows, self.event, domains, spec)
             name = f"{self.event[-2]!r}, the time of the event or of censoring,"
             require_rows_first(table["time"], spec, sources, name)
+            table = table[domains.isin(used) | table.notna().all(axis=1)]
         if len(self.table):
             both = all_domains([self.table.index, domains])
             table = table.reindex(both).fillna(self.table.reindex(both))
@@ -156,12 +163,15 @@ def _flags(values: pd.Series, name: Any) -> pd.Series:
     return flags
 
 
-def _weights(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> pd.Series:
+def _weights(
+    rows: Rows, name: Any, domains: pd.Index, used: pd.Index, codes: NaValues
+) -> pd.Series:
+    """A domain whose rows are not `used` needs none."""
     weights = _numbers(rows, name, domains, codes, "A sampling weight")
     remedy = "Give every domain a positive weight, or leave it out"
-    require(weights.isna(), f"The sampling weight {name!r} is missing", remedy)
-    require(weights <= 0, f"The sampling weight {name!r} is not positive", remedy)
-    return weights
+    for fault, is_wrong in {"missing": weights.isna(), "not positive": weights <= 0}.items():
+        require(is_wrong & domains.isin(used), f"The sampling weight {name!r} is {fault}", remedy)
+    return weights.where(weights > 0)
 
 
 def last_times(spec: Encoding, sources: Sequence[Rows]) -> pd.Series | None:

@@ -339,6 +339,7 @@ STUDY = Record(
     labels=Key("study/subgroup_of_domain", Integers("domains of the study")),
     membership=Key("study/probabilities", Numbers(K, "domains of the study")),
     prior=Key("study/prior_probabilities", Numbers(K, None)),
+    information=Key("study/information", Numbers("domains of the study")),
     share_errors=Key("study/share_errors", Numbers(K)),
     llf=Key("study/log_likelihood", NUMBER),
     n_params=Key("study/parameters", COUNT),

@@ -52,16 +52,26 @@ def run(asked: Sequence[Asked], cohort: Cohort) -> list[tuple[Plan, Fit]]:
         return [driver.run(*asked[0])]
     options = asked[0][2]
     require_suitable(asked[0][0], options, cohort)
-    cohort = cohort.among(all_domains([each.source.domains for _, each, _ in asked]))
+    domains, notes = all_domains([each.source.domains for _, each, _ in asked]), list[Note]()
+    if cohort.event and len(rowless := cohort.table.index[~cohort.table.index.isin(domains)]):
+        # Those who leave first are the likeliest to have no usable row, as under lag().
+        text = f"There is no usable row in {counted(len(rowless), 'domain')}"
+        if options.subgroups is None and not asked[0][0].levels.clusters:
+            domains = all_domains([domains, rowless])
+            notes.append(Note(f"{text}, where the event counts alone."))
+        else:
+            text += ", so they are left out. If they had the event early, the hazards are too low."
+            notes.append(Note(text, IdentificationWarning))
+    cohort = cohort.among(domains)
     _require_events(cohort)
     with tuned_numpy():
         outcomes = _outcomes(asked, cohort)
-        fits = _fitted(outcomes, cohort, options)
+        fits = _fitted(outcomes, cohort, options, *notes)
         while options.require_gap and (count := _n_separated(fits[0])) < len(fits[0].sizes):
             note = Note(
                 f"{len(fits[0].sizes)} subgroups were merged into {count} for want of a gap."
             )
-            fits = _fitted(outcomes, cohort, replace(options, n_subgroups=count), note)
+            fits = _fitted(outcomes, cohort, replace(options, n_subgroups=count), *notes, note)
     return [(outcome.plan, fit) for outcome, fit in zip(outcomes, fits, strict=True)]
 
 
@@ -143,7 +153,7 @@ def _terms(plans: Sequence[Plan], at: Sequence[Array], size: int) -> Terms:
     names = plans[0].spec.layout.membership
     if not any(plan.spec.layout.membership for plan in plans):
         return Terms(None, None)
-    columns = np.ones((1 + len(names), size))
+    columns = np.full((1 + len(names), size), np.nan)
     for plan, where in zip(plans, at, strict=True):
         if plan.spec.layout.membership != names:
             odd = {*names} ^ {*plan.spec.layout.membership}
@@ -154,6 +164,8 @@ def _terms(plans: Sequence[Plan], at: Sequence[Array], size: int) -> Terms:
         mapping, terms = plan.reduction.basis.terms_map, plan.reduction.data.terms
         assert mapping is not None and terms is not None
         columns[:, where] = np.linalg.solve(mapping, terms)
+    # A domain that has only its event is taken as an average one.
+    columns = np.where(np.isnan(columns), np.nanmean(columns, axis=1, keepdims=True), columns)
     mapping = orthonormal_terms(columns[1:], names)
     return Terms(mapping, mapping @ columns)
 
@@ -185,12 +197,15 @@ def _fitted(
         top.loglik + sum(outcome.constant(weights) for outcome in outcomes),
         len(top.vector) + sum(outcome.n_held for outcome in outcomes),
         hazards,
+        np.zeros(joint.n_domains),
         top,
     )
     fits = [each.fitted(top, j, errors, grouping, study) for j, each in enumerate(outcomes)]
-    fits = [replace(fit, numbers=numbers) for fit in fits]
+    for outcome, fit in zip(outcomes, fits, strict=True):
+        between = np.atleast_2d(np.cov(fit.centres.T, aweights=study.sizes, bias=True))
+        study.information[outcome.at] += np.tensordot(between, fit.precision).clip(0)
     notes = (*notes, *_event_notes(study, fits[0].names))
-    fits = [replace(fit, notes=(*fit.notes, *notes)) for fit in fits]
+    fits = [replace(fit, numbers=numbers, notes=(*fit.notes, *notes)) for fit in fits]
     if outcomes[0].plan.spec.tries_membership and outcomes[0].terms.values is not None:
         one = joint.accurate_maximum(search.pooled(joint, alone), FINAL)
         sandwich = one.covariance_root(clustered=True)

@@ -25,6 +25,7 @@ class Study:
     llf: float
     n_params: int
     hazards: Hazards | None
+    information: Array  # (M,) the subgroups' variance, in units of each domain's own errors
     top: Maximum | None = None  # which may hold rows, and so is never saved
 
     @property
@@ -49,6 +50,13 @@ class Study:
     def densities(self) -> Array:
         """(K, M) up to a factor for each domain."""
         return self.membership / self.prior.clip(1e-300)
+
+    @cached_property
+    def is_sharp(self) -> Array:
+        """(M,) False for a domain with too few rows to tell the subgroups apart. It would lie
+        between them however wide their gap."""
+        typical = np.bincount(self.labels, self.information) / self.sizes
+        return self.information >= typical[self.labels] / 4
 
     @property
     def is_joint(self) -> bool:
