@@ -360,7 +360,9 @@ class Fit:
     @cached_property
     def prior(self) -> Prior:
         """The logit for the subgroup. Where the method has none, given the densities."""
-        return self.grouping.prior or fit_logit(self.densities(), self.problem.data.terms)
+        is_weighted = self.study is not None and self.study.cohort.weights is not None
+        weights = np.asarray(self.sampling_weights) if is_weighted else None
+        return self.grouping.prior or fit_logit(self.densities(), self.problem.data.terms, weights)
 
     @cached_property
     def population_shares(self) -> Array:

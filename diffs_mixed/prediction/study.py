@@ -56,11 +56,15 @@ class NewDomains:
         hazards, known = self._study.hazards, self._study.cohort
         if hazards is None:
             return 0 * self._log_prior
-        times, happened = np.full((2, len(self.domains)), [[np.median(known.events[0])], [0]])
-        if (last := cohort.last_times(self._spec, [each for _, each in self._shown])) is not None:
-            times = last.reindex(self.domains).fillna(0).to_numpy()
-        if {*known.event[-2:]} <= {*self._shown[0][1].column_names}:
-            events = cohort.read_events(self._rows(), known.event[-2:], self.domains, self._spec)
+        spec, columns = self._spec, {*self._shown[0][1].column_names}
+        seen = pd.DataFrame(index=self.domains)
+        seen["last"] = cohort.last_times(spec, [each for _, each in self._shown])
+        for entry in {*known.event[:-2]} & columns:
+            seen["entry"] = cohort.read_times(self._rows(), entry, self.domains, spec.na_values)
+        times = seen.astype(float).max(axis=1).fillna(np.median(known.events[0])).to_numpy()
+        happened = np.zeros(len(times))
+        if {*known.event[-2:]} <= columns:
+            events = cohort.read_events(self._rows(), known.event[-2:], self.domains, spec)
             times = np.where(events["time"].isna(), times, events["time"])
             happened = events["happened"].fillna(0).to_numpy()
         return hazards.log_densities(times, happened)

@@ -104,9 +104,8 @@ def read_events(
     codes, table = spec.na_values, pd.DataFrame(0.0, domains, _EVENT)
     for column, name in (*(("entry", name) for name in entry), ("time", time)):
         table[column] = read_times(rows, name, domains, codes)
-    table["happened"] = _flags(_by_domain(rows, happened, domains, codes), happened).reindex(
-        domains
-    )
+    flags = _flags(_by_domain(rows, happened, domains, codes), happened)
+    table["happened"] = flags.reindex(domains)
     require(
         table["time"] < table["entry"],
         f"{time!r} precedes the entry {entry and entry[0]!r}",
@@ -131,12 +130,14 @@ def read_times(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> pd.
 
 
 def _by_domain(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> pd.Series:
-    values = by_position(rows, name, domains, codes)
+    values = by_position(rows, name, domains, codes, is_needed=False)
     return values.set_axis(domains[values.index])
 
 
 def _numbers(rows: Rows, name: Any, domains: pd.Index, codes: NaValues, role: str) -> pd.Series:
     values = _by_domain(rows, name, domains, codes)
+    if values.empty:
+        return pd.Series(np.nan, domains)
     if values.dtype.kind in "mM":
         raise InputError(
             f"{role} must be a number, but {name!r} holds dates or durations. Count them from the "

@@ -47,12 +47,14 @@ def _read(
     )[1]
 
 
-def by_position(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> pd.Series:
+def by_position(
+    rows: Rows, name: Any, domains: pd.Index, codes: NaValues, is_needed: bool = True
+) -> pd.Series:
     """On the positions of the fit's `domains` that have a value."""
     values = rows.domain_values(name, codes)
     labels = respelt(values.index, display_name(domains), domains)
     positions = domains.to_flat_index().get_indexer(labels.to_flat_index())
-    if (positions < 0).all():
+    if is_needed and (positions < 0).all():
         raise InputError(
             f"No domain of the fit has a value of {name!r}. Its domains look like "
             f"{quoted(domains[:3])}, and those of the data like {quoted(rows.domains[:3])}."

@@ -85,6 +85,27 @@ def test_a_domain_whose_event_is_unknown_keeps_its_rows(results):
     assert "not known in 5 domains" in str(partly.summary())
 
 
+def test_a_domain_without_a_usable_row_keeps_its_event():
+    data = DATA.assign(y=DATA["y"].where(DATA["t"] > 1))
+    results = fit(data, event=EVENT)
+    assert data.dropna()["domain"].nunique() < len(results.subgroups) == 150
+    assert results.llf == pytest.approx(dense(results, data)[0].sum(), abs=1e-6)
+    with pytest.warns(IdentificationWarning, match="hazards are too low"):
+        fit(data, event=EVENT, subgroups="kind")
+
+
+def test_domains_of_one_row_do_not_hide_a_wide_gap():
+    data = cohort(gap=6).query("t == 0 or domain % 3 > 0")
+    assert fit(data, event=EVENT).gap_verdict == "separated"
+
+
+def test_new_domains_have_lived_until_their_entry_and_may_have_no_known_event():
+    results = fit(LATE, event=DELAYED, n_subgroups=2)
+    want = dense(results, LATE.assign(end=LATE["entry"], died=False))[1]
+    placed = results.transfer(LATE.assign(end=np.nan, died=None))
+    np.testing.assert_allclose(placed.membership, want, atol=1e-7)
+
+
 def test_a_subgroup_without_events_leaves_everything_finite():
     data = DATA.assign(died=DATA["died"] & (DATA["kind"] == 1))
     with pytest.warns(IdentificationWarning, match="next to no events"):

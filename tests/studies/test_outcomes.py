@@ -10,7 +10,7 @@ from scipy.special import expit
 from sklearn.metrics import adjusted_rand_score
 
 from diffs_mixed import load
-from diffs_mixed.exceptions import DiffsMixedError, OptionError
+from diffs_mixed.exceptions import DiffsMixedError, IdentificationWarning, OptionError
 from tests.studies.cases import BOTH, EVENT, cohort, dense, fit
 
 DATA = cohort()
@@ -104,10 +104,19 @@ def test_an_outcome_that_a_domain_lacks_is_predicted_from_its_subgroup(family):
     np.testing.assert_allclose(results.transfer(new).predict(new)["z"], want, atol=1e-5)
 
 
+def test_an_outcome_of_few_domains_hides_no_subgroups_and_is_warned_of():
+    data = cohort(gap=4)
+    few = data["domain"][data["kind"] == 0].unique()[:3]
+    with pytest.warns(IdentificationWarning) as caught:
+        results = fit(data.assign(z=data["z"].where(data["domain"].isin(few))), BOTH)
+    assert results.n_subgroups == 2
+    assert any("2 has next to no rows of 'z'" in str(each.message) for each in caught)
+
+
 def test_a_saved_study_opens_whole_and_refits(results, tmp_path):
     results.save(tmp_path / "fit")
     loaded = load(tmp_path / "fit")
-    # TODO    pd.testing.assert_frame_equal(loaded.tidy(), results.tidy())
+    pd.testing.assert_frame_equal(loaded.tidy(), results.tidy())
     assert str(loaded.summary()) == str(results.summary())
     rows = DATA[DATA["domain"] % 5 == 1]
     pd.testing.assert_frame_equal(loaded.predict(rows), results.predict(rows))

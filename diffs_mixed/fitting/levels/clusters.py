@@ -38,12 +38,16 @@ class Influence(NamedTuple):
         factor = len(sums) / (len(sums) - 1)
         if len(sums) <= _FEW:
             members = np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
-            own = np.array([*map(self.information, members)])
-            leverage, axes = np.linalg.eigh((own + own.swapaxes(1, 2)) / 2)
-            along = np.einsum("gij,gi->gj", axes, sums) / (1 - leverage.clip(0, _MOST_LEVERAGE))
-            sums, factor = np.einsum("gij,gj->gi", axes, along), 1 / factor
+            sums, factor = np.array([*map(self.without, members)]), 1 / factor
         moves = sums @ self.root.T
         return moves.T @ moves * factor
+
+    def without(self, members: Array) -> Array:
+        """(N,) how far the estimates owe their place to those at some positions."""
+        own = self.information(members)
+        leverage, axes = np.linalg.eigh((own + own.T) / 2)
+        along = self.scores[:, members].sum(axis=1) @ axes
+        return axes @ (along / (1 - leverage.clip(0, _MOST_LEVERAGE)))
 
 
 def with_clusters(plan: Plan, fit: Fit, solved: Solved | None) -> Fit:

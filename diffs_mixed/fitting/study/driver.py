@@ -44,6 +44,7 @@ from diffs_mixed.search.tuning import TUNING
 Asked = tuple[Encoding, Reductions, FitOptions]  # of one outcome
 
 _FEW_EVENTS = 2  # expected in a subgroup; its hazard has as many parameters
+_HEAVY = 0.01  # of all the sampling weights
 
 
 def run(asked: Sequence[Asked], cohort: Cohort) -> list[tuple[Plan, Fit]]:
@@ -204,7 +205,7 @@ def _fitted(
     for outcome, fit in zip(outcomes, fits, strict=True):
         between = np.atleast_2d(np.cov(fit.centres.T, aweights=study.sizes, bias=True))
         study.information[outcome.at] += np.tensordot(between, fit.precision).clip(0)
-    notes = (*notes, *_event_notes(study, fits[0].names))
+    notes = (*notes, *_notes(study, outcomes, fits[0].names))
     fits = [replace(fit, numbers=numbers, notes=(*fit.notes, *notes)) for fit in fits]
     if outcomes[0].plan.spec.tries_membership and outcomes[0].terms.values is not None:
         one = joint.accurate_maximum(search.pooled(joint, alone), FINAL)
@@ -244,18 +245,15 @@ def _searched(
         every = np.arange(len(own.sizes))
         return [with_subgroups(a.params, every % a.params.count) for a in alone], own.grouping
     require_searchable_count(wanted := options.n_subgroups)
-    fewest = min(outcomes, key=lambda each: len(each.at))
-    if wanted and wanted >= max(len(fewest.at), 2):
-        raise IdentificationError(
-            f"A mixture of {wanted} subgroups needs more than the {len(fewest.at)} domains that "
-            f"have rows of {fewest.plan.spec.layout.response!r}. Ask for fewer subgroups."
-        )
-    is_few = not wanted and len(fewest.at) < TUNING.least_domains
+    _require_domains(wanted or 1, outcomes)
+    size = round(joint.effective_size)
+    is_few = not wanted and size < TUNING.least_domains
     if wanted == 1 or own.method.fits_one_subgroup or is_few:
         grouping = Grouping(unlabelled, only_candidate(1, n_starts=1), notes=own.grouping.notes)
         return search.pooled(joint, alone), grouping
-    most = min(TUNING.most_subgroups, len(fewest.at) // 2)
+    most = min(TUNING.most_subgroups, size // 2)
     table, best = search.found(joint, alone, wanted, most, options.seed)
+    _require_domains(best.parameters.count, outcomes)
     tops, criteria = [*table.criteria], np.array([*table.criteria.values()])
     summits = (table.table[top.parameters.count] for top in tops)
     selection = {
@@ -266,6 +264,15 @@ def _searched(
         "n_starts": [s.n_starts[s.tops.index(top)] for s, top in zip(summits, tops, strict=True)],
     }
     return best.points, Grouping(unlabelled, pd.DataFrame(selection))
+
+
+def _require_domains(count: int, outcomes: list[Outcome]) -> None:
+    fewest = min(outcomes, key=lambda each: len(each.at))
+    if count >= max(len(fewest.at), 2):
+        raise IdentificationError(
+            f"A mixture of {count} subgroups needs more than the {len(fewest.at)} domains that "
+            f"have rows of {fewest.plan.spec.layout.response!r}. Ask for fewer subgroups."
+        )
 
 
 def _earlier(outcomes: list[Outcome]) -> Array:
@@ -279,10 +286,17 @@ def _earlier(outcomes: list[Outcome]) -> Array:
 
 def _errors(top: Maximum, outcomes: list[Outcome], cohort: Cohort) -> Errors:
     model, plan = top.covariance_root(), outcomes[0].plan
+    weights, codes = cohort.sampling_weights, []
     if not plan.spec.levels.clusters:
-        is_sandwich = plan.options.cov_type == "cluster"
-        return Errors(model, top.covariance_root(True) if is_sandwich else model)
-    codes = []
+        if weights is None:
+            is_sandwich = plan.options.cov_type == "cluster"
+            return Errors(model, top.covariance_root(True) if is_sandwich else model)
+        # The fit is drawn toward a heavy domain, whose score then understates its pull.
+        influence = influence_of_domains(top, np.eye(len(model)))
+        moves = influence.scores.copy()
+        for i in np.flatnonzero(weights > _HEAVY * weights.sum()):
+            moves[:, i] = influence.without(np.array([i]))
+        return Errors(model, model @ la.root_of(moves @ moves.T))
     for column in plan.spec.levels.clusters:
         values = pd.concat([each.plan.reductions.source.domain_values(column) for each in outcomes])
         codes.append(
@@ -310,7 +324,15 @@ def _prior_and_errors(top: Maximum, errors: Errors, weights: Array) -> tuple[Arr
     return prior / prior.sum(axis=0), np.sqrt(variances)
 
 
-def _event_notes(study: Study, names: pd.Index) -> Iterator[Note]:
+def _notes(study: Study, outcomes: list[Outcome], names: pd.Index) -> Iterator[Note]:
+    for response, outcome in zip(study.responses, outcomes, strict=True):
+        seen = study.membership[:, outcome.at].sum(axis=1)
+        if (lacks := seen < np.minimum(1, study.membership.sum(axis=1) / 2)).any():
+            yield Note(
+                f"Subgroup {listed(names[lacks])} has next to no rows of {response!r}, so its "
+                "coefficients and predictions of that outcome mean nothing.",
+                IdentificationWarning,
+            )
     if study.hazards is None:
         return
     if unknown := int(study.cohort.table["time"].isna().sum()):
