@@ -15,6 +15,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.factors import stored_columns
 from diffs_mixed.design.frames import as_frame, names_in
+from diffs_mixed.engine.hazard import Events
 from diffs_mixed.prediction import kinds
 from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.rows import cohort
@@ -57,17 +58,16 @@ class NewDomains:
         if hazards is None:
             return 0 * self._log_prior
         spec, columns = self._spec, {*self._shown[0][1].column_names}
-        seen = pd.DataFrame(index=self.domains)
-        seen["last"] = cohort.last_times(spec, [each for _, each in self._shown])
+        seen = pd.DataFrame(np.nan, self.domains, ["entry", "last"])
+        if (last := cohort.last_times(spec, [each for _, each in self._shown])) is not None:
+            seen["last"] = last
         for entry in {*known.event[:-2]} & columns:
             seen["entry"] = cohort.read_times(self._rows(), entry, self.domains, spec.na_values)
-        times = seen.astype(float).max(axis=1).fillna(np.median(known.events[0])).to_numpy()
-        happened = np.zeros(len(times))
+        seen = seen.assign(time=seen.max(axis=1).fillna(np.median(known.events[0])), happened=0.0)
         if {*known.event[-2:]} <= columns:
             events = cohort.read_events(self._rows(), known.event[-2:], self.domains, spec)
-            times = np.where(events["time"].isna(), times, events["time"])
-            happened = events["happened"].fillna(0).to_numpy()
-        return hazards.log_densities(times, happened)
+            seen.update(events.drop(columns="entry"))
+        return hazards.log_densities(Events(*seen[[*Events._fields]].fillna(0).to_numpy().T))
 
     def transfers(self, assign: str) -> tuple[dict[str, TransferResults], Array]:
         """By response, and every domain's probabilities (K, m)."""

@@ -348,6 +348,7 @@ STUDY = Record(
         "there is no event",
         unit=Key("hazards/unit_of_time", NUMBER),
         params=Key("hazards/parameters", Numbers(K, "hazard parameters")),
+        visits=Key("hazards/visits", Numbers("visits")),
         root=Key("hazards/parameters_root", Numbers(K, "hazard parameters", None)),
     ),
 )

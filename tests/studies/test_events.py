@@ -42,6 +42,25 @@ def test_hazards_and_their_errors_are_those_of_a_weibull_fit_to_given_subgroups(
         np.testing.assert_allclose(got, [*best, *errors, people["died"].sum()], rtol=2e-3)
 
 
+def test_events_that_are_found_at_visits_lie_between_them():
+    data = LATE.assign(end=np.ceil(LATE["end"] / 2) * 2)
+    results = fit(data, event=DELAYED, subgroups="kind")
+    for kind, people in data.groupby("domain").first().groupby("kind"):
+
+        def loss(values, people=people):
+            lasts, end = stats.weibull_min(values[1], scale=values[0]).sf, people["end"]
+            within = lasts(np.maximum(end - 2, people["entry"])) - lasts(end)
+            chances = np.where(people["died"], within, lasts(end)) / lasts(people["entry"])
+            return -np.log(chances).sum()
+
+        best = optimize.minimize(loss, [8, 1.5], method="Nelder-Mead").x
+        errors = np.sqrt(np.diag(np.linalg.inv(approx_hess(best, loss))))
+        got = results.hazards.loc[kind, ["scale", "shape", "scale_se", "shape_se"]]
+        np.testing.assert_allclose(got, [*best, *errors], rtol=2e-3)
+    found = fit(data, event=DELAYED, n_subgroups=2)
+    np.testing.assert_allclose(found.transfer(data).membership, found.membership, atol=1e-7)
+
+
 def test_the_chance_of_the_event_weighs_the_subgroups_by_the_rows_and_by_survival(results):
     rows, law = DATA.query("t <= 2 and end > 2.5").drop(columns=[*EVENT]), weibull(results)
     prior = np.r_[0, results.membership_params["Intercept"]]

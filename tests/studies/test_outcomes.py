@@ -58,6 +58,15 @@ def test_skewed_outcomes_and_an_odd_hazard_invent_no_subgroups(seed):
     assert results.fit(n_subgroups=2).bic < results.bic
 
 
+def test_a_subgroup_that_is_only_wider_in_one_outcome_is_not_cut_up():
+    data = cohort(300, gap=0)
+    data = data.assign(y=data["y"] * (1 + 1.5 * data["kind"]), z=data["z"] + 8 * data["kind"])
+    results = fit(data, BOTH)
+    assert results.n_subgroups == 2
+    assert results.outcomes["y"].subgroup_scale.tolist() == pytest.approx([1, 6.25], rel=0.25)
+    assert fit(data, BOTH, **results.choices["value"]).llf == pytest.approx(results.llf, abs=1e-3)
+
+
 def test_one_subgroup_is_the_separate_models():
     options = {"method": "gls", "reml": False}
     together = fit(DATA, BOTH, **options)

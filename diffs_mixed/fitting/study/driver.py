@@ -44,6 +44,7 @@ from diffs_mixed.search.tuning import TUNING
 Asked = tuple[Encoding, Reductions, FitOptions]  # of one outcome
 
 _FEW_EVENTS = 2  # expected in a subgroup; its hazard has as many parameters
+_LEAST_CELL = 20  # domains; fewer say little of their own variances
 _HEAVY = 0.01  # of all the sampling weights
 
 
@@ -66,7 +67,7 @@ def run(asked: Sequence[Asked], cohort: Cohort) -> list[tuple[Plan, Fit]]:
     cohort = cohort.among(domains)
     _require_events(cohort)
     with tuned_numpy():
-        outcomes = _outcomes(asked, cohort)
+        outcomes = _with_variances(_outcomes(asked, cohort), asked, cohort)
         fits = _fitted(outcomes, cohort, options, *notes)
         while options.require_gap and (count := _n_separated(fits[0])) < len(fits[0].sizes):
             note = Note(
@@ -138,6 +139,27 @@ def _outcomes(asked: Sequence[Asked], cohort: Cohort) -> list[Outcome]:
         shared = {"n_subgroups": options.n_subgroups, "require_gap": options.require_gap}
         plan = replace(plan, options=plan.options.but(shared))
         outcomes.append(Outcome(plan, own, where, len(domains), terms))
+    return outcomes
+
+
+def _with_variances(
+    outcomes: list[Outcome], asked: Sequence[Asked], cohort: Cohort
+) -> list[Outcome]:
+    """See `Outcome.wider_sharing`."""
+    options = asked[0][2]
+    if not method_for(options).chooses_options or options.subgroups is not None:
+        return outcomes
+    labels = np.array([each.alone.labels for each in outcomes])
+    _, cells, sizes = np.unique(labels, axis=1, return_inverse=True, return_counts=True)
+    cells = cells.ravel()
+    cells = np.where((labels >= 0).all(axis=0) & (sizes[cells] >= _LEAST_CELL), cells, -1)
+    if not any(wider := [each.wider_sharing(cells) for each in outcomes]):
+        return outcomes
+    again = [(*each[:2], each[2].but(own)) for each, own in zip(asked, wider, strict=True)]
+    outcomes, reason = _outcomes(again, cohort), "it differs in the other outcomes' subgroups"
+    for j, own in enumerate(wider):
+        for choice in sorted(own.items()):
+            outcomes[j] = replace(outcomes[j], plan=outcomes[j].plan.choosing(*choice, reason))
     return outcomes
 
 
@@ -335,6 +357,11 @@ def _notes(study: Study, outcomes: list[Outcome], names: pd.Index) -> Iterator[N
             )
     if study.hazards is None:
         return
+    if visits := len(study.hazards.visits):
+        yield Note(
+            f"The events share {counted(visits, 'time')}, as visits would give, so each is taken "
+            "to have happened since the one before."
+        )
     if unknown := int(study.cohort.table["time"].isna().sum()):
         yield Note(
             f"The event is not known in {counted(unknown, 'domain')}, whose rows count alone."

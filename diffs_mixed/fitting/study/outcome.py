@@ -2,16 +2,18 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import product, starmap
 from typing import NamedTuple
 
 import numpy as np
 
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.covariance import Sharing
 from diffs_mixed.engine.domains import Domains
 from diffs_mixed.engine.gaussian import Gaussian
 from diffs_mixed.engine.joint import Padded
 from diffs_mixed.engine.likelihood import Likelihood
-from diffs_mixed.engine.maximise import Maximum, estimate_at
+from diffs_mixed.engine.maximise import Maximum, climb, estimate_at
 from diffs_mixed.engine.prior import Prior, filled
 from diffs_mixed.engine.quadrature import Quadrature
 from diffs_mixed.fitting.fit import ClusterErrors, Fit
@@ -24,7 +26,8 @@ from diffs_mixed.fitting.study.record import Study
 from diffs_mixed.methods.base import Grouping, Note
 from diffs_mixed.reduce.basis import Basis
 from diffs_mixed.search.joint import Alone
-from diffs_mixed.search.regrouping import off_the_boundary
+from diffs_mixed.search.regrouping import off_the_boundary, with_subgroups
+from diffs_mixed.search.tuning import TUNING
 
 
 class Terms(NamedTuple):
@@ -100,6 +103,30 @@ class Outcome:
         logits = np.zeros((len(sizes), 1 if self.terms.values is None else len(self.terms.values)))
         logits[:, 0] = np.log(sizes)
         return Alone(off_the_boundary(replace(self.own.params, logits=logits)), labels)
+
+    def wider_sharing(self, cells: Array) -> dict[str, str]:
+        """The options under which the `cells` (M,) of all the outcomes' partitions, where they are
+        not −1, have variances of their own, if BIC wants that. Its own search cannot see subgroups
+        that differ only so in this outcome, and the joint search would cut up the wider one."""
+        options, domains = self.plan.options, self._domains
+        some = np.flatnonzero(cells[self.at] >= 0)
+        _, first, labels = np.unique(cells[self.at[some]], return_index=True, return_inverse=True)
+        if not isinstance(domains, Gaussian) or len(first) <= len(self.own.sizes):
+            return {}
+        (re_var, resid_var), known = domains.model.sharing, domains.model.variances
+        spreads, noises = [re_var], [resid_var]
+        if options.re_var == "auto" and re_var == "common" and known.r and known.psi is None:
+            spreads.append("proportional")
+        if options.resid_var == "auto" and resid_var == "common" and known.scale is None:
+            noises += ["subgroup"] * (domains.data.within_by_domain is not None)
+        start, criteria = with_subgroups(self.alone.params, self.own.labels[some[first]]), {}
+        for sharing in starmap(Sharing, product(spreads, noises)):
+            own = replace(domains.of(some), model=domains.model._replace(sharing=sharing))
+            top = climb(own, start, labels=labels)
+            criteria[sharing] = len(top.vector) * np.log(len(some)) - 2 * top.loglik
+        limit = min(criteria.values()) + TUNING.margin
+        best = next(sharing for sharing, criterion in criteria.items() if criterion <= limit)
+        return dict(best._asdict().items() - domains.model.sharing._asdict().items())
 
     @property
     def n_held(self) -> int:
