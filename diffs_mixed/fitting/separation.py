@@ -73,7 +73,7 @@ def separation(fit: Fit) -> Separation:
     estimates = partial(_estimates, fit.own)
     clouds = fit.centres, fit.mean_precision, unequal
     if (study := fit.study) is not None and study.is_joint and not fit.is_certain:
-        labels, membership = study.labels[study.is_sharp], study.membership[:, study.is_sharp]
+        labels, membership = study.for_gaps()
         members = [np.flatnonzero(labels == k) for k in range(count)]
         return Separation(Overlaps(estimates, members, *clouds, membership=membership))
     if fit.generalized is None or fit.is_certain:

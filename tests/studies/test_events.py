@@ -118,6 +118,16 @@ def test_domains_of_one_row_do_not_hide_a_wide_gap():
     assert fit(data, event=EVENT).gap_verdict == "separated"
 
 
+def test_an_event_does_not_part_one_spread():
+    rng, data = np.random.default_rng(0), cohort(600, gap=0)
+    frailty = rng.standard_normal(600)
+    ends = np.ceil(8 * np.exp(-0.8 * frailty) * rng.weibull(1.5, 600))[data["domain"]]
+    data["y"] -= 0.7 * frailty[data["domain"]] * data["t"]
+    data = data.assign(end=ends.clip(max=8), died=ends <= 8).query("t < end")
+    results = fit(data, "y ~ x | t", event=EVENT)
+    assert results.gap_verdict == "one spread" and results.hazards["shape"].max() < 10
+
+
 def test_new_domains_have_lived_until_their_entry_and_may_have_no_known_event():
     results = fit(LATE, event=DELAYED, n_subgroups=2)
     want = dense(results, LATE.assign(end=LATE["entry"], died=False))[1]

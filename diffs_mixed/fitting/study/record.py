@@ -5,10 +5,12 @@ from functools import cached_property
 
 import numpy as np
 import pandas as pd
+from scipy.special import softmax
 
 from diffs_mixed.base.typing import Array
-from diffs_mixed.engine.hazard import Hazards
+from diffs_mixed.engine.hazard import Events, Hazards
 from diffs_mixed.engine.maximise import Maximum
+from diffs_mixed.engine.prior import fit_logit
 from diffs_mixed.rows.cohort import Cohort
 
 
@@ -51,12 +53,20 @@ class Study:
         """(K, M) up to a factor for each domain."""
         return self.membership / self.prior.clip(1e-300)
 
-    @cached_property
-    def is_sharp(self) -> Array:
-        """(M,) False for a domain with too few rows to tell the subgroups apart. It would lie
-        between them however wide their gap."""
+    def for_gaps(self) -> tuple[Array, Array]:
+        """The labels (m,) and probabilities (K, m) by which to judge the gaps.
+
+        Domains with too few rows to be placed are left out, since they lie between subgroups
+        however far apart. So is the event, whose happening or not would part any spread in two.
+        """
         typical = np.bincount(self.labels, self.information) / self.sizes
-        return self.information >= typical[self.labels] / 4
+        is_sharp = self.information >= typical[self.labels] / 4
+        membership = self.membership[:, is_sharp]
+        if self.hazards is not None:
+            of_event = self.hazards.log_densities(Events(*self.cohort.events[:, is_sharp]))
+            densities = softmax(np.log(membership.clip(1e-300)) - of_event.clip(-100), axis=0)
+            membership = densities * fit_logit(densities, None).probabilities(None)
+        return self.labels[is_sharp], membership / membership.sum(axis=0)
 
     @property
     def is_joint(self) -> bool:
