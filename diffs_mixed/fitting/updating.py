@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from diffs_mixed.base.options import WILD_CUTOFF
+from diffs_mixed.base.options import WILD_CUTOFF, FitOptions
 from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
@@ -220,6 +220,16 @@ def _membership_columns(fit: Fit, new_rows: Rows, at_old: Array, at_new: Array) 
             raise varies_error(str(name), new.index[differs])
     columns[:, at_new] = new.to_numpy().T
     return columns
+
+
+def options_for(fit: Fit, new_rows: Rows) -> FitOptions:
+    """The fit's own; but limits that it read off its rows are void if the new ones pass them."""
+    is_chosen = any(choice.name == "limits" for choice in fit.choices)
+    if is_chosen and fit.generalized is not None and new_rows.response is not None:
+        (lower, upper), ends = fit.generalized.family.limits, new_rows.response.ends
+        if min(ends) < lower or max(ends) > upper:
+            return fit.asked.but({"family": "auto"})
+    return fit.asked
 
 
 def known_labels(fit: Fit, new_rows: Rows, given: Any) -> dict[Any, Any] | None:

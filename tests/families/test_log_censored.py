@@ -1,6 +1,7 @@
 """Skewed amounts with a pile of zeros get a log scale, and no subgroups that they lack."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit, logsumexp
@@ -124,3 +125,11 @@ def test_only_limits_that_were_given_refuse_a_transfer(results):
     np.testing.assert_allclose(predicted, results.transfer(new).predict(new))
     with pytest.raises(InputError, match="within its limits"):
         fit(DATA, limits=(0, None), method="gls").transfer(beyond)
+
+
+def test_an_update_beyond_chosen_limits_chooses_again():
+    data = study("censored", sd=1.5)
+    old, new = data[data["domain"] < 50], data[data["domain"] >= 50].eval("y = 1.1 * y")
+    first, want = fit(old), fit(pd.concat([old, new]))
+    assert first.choices.loc["limits", "value"] == (-0.5, 2.5)
+    assert first.update(new).llf == pytest.approx(want.llf, abs=1e-3)

@@ -42,6 +42,25 @@ def test_hazards_and_their_errors_are_those_of_a_weibull_fit_to_given_subgroups(
         np.testing.assert_allclose(got, [*best, *errors, people["died"].sum()], rtol=2e-3)
 
 
+def test_events_that_are_found_at_visits_lie_between_them():
+    data = LATE.assign(end=np.ceil(LATE["end"] / 2) * 2)
+    results = fit(data, event=DELAYED, subgroups="kind")
+    for kind, people in data.groupby("domain").first().groupby("kind"):
+
+        def loss(values, people=people):
+            lasts, end = stats.weibull_min(values[1], scale=values[0]).sf, people["end"]
+            within = lasts(np.maximum(end - 2, people["entry"])) - lasts(end)
+            chances = np.where(people["died"], within, lasts(end)) / lasts(people["entry"])
+            return -np.log(chances).sum()
+
+        best = optimize.minimize(loss, [8, 1.5], method="Nelder-Mead").x
+        errors = np.sqrt(np.diag(np.linalg.inv(approx_hess(best, loss))))
+        got = results.hazards.loc[kind, ["scale", "shape", "scale_se", "shape_se"]]
+        np.testing.assert_allclose(got, [*best, *errors], rtol=2e-3)
+    found = fit(data, event=DELAYED, n_subgroups=2)
+    np.testing.assert_allclose(found.transfer(data).membership, found.membership, atol=1e-7)
+
+
 def test_the_chance_of_the_event_weighs_the_subgroups_by_the_rows_and_by_survival(results):
     rows, law = DATA.query("t <= 2 and end > 2.5").drop(columns=[*EVENT]), weibull(results)
     prior = np.r_[0, results.membership_params["Intercept"]]
@@ -85,6 +104,37 @@ def test_a_domain_whose_event_is_unknown_keeps_its_rows(results):
     assert "not known in 5 domains" in str(partly.summary())
 
 
+def test_a_domain_without_a_usable_row_keeps_its_event():
+    data = DATA.assign(y=DATA["y"].where(DATA["t"] > 1))
+    results = fit(data, event=EVENT)
+    assert data.dropna()["domain"].nunique() < len(results.subgroups) == 150
+    assert results.llf == pytest.approx(dense(results, data)[0].sum(), abs=1e-6)
+    with pytest.warns(IdentificationWarning, match="hazards are too low"):
+        fit(data, event=EVENT, subgroups="kind")
+
+
+def test_domains_of_one_row_do_not_hide_a_wide_gap():
+    data = cohort(gap=6).query("t == 0 or domain % 3 > 0")
+    assert fit(data, event=EVENT).gap_verdict == "separated"
+
+
+def test_an_event_does_not_part_one_spread():
+    rng, data = np.random.default_rng(0), cohort(600, gap=0)
+    frailty = rng.standard_normal(600)
+    ends = np.ceil(8 * np.exp(-0.8 * frailty) * rng.weibull(1.5, 600))[data["domain"]]
+    data["y"] -= 0.7 * frailty[data["domain"]] * data["t"]
+    data = data.assign(end=ends.clip(max=8), died=ends <= 8).query("t < end")
+    results = fit(data, "y ~ x | t", event=EVENT)
+    assert results.gap_verdict == "one spread" and results.hazards["shape"].max() < 10
+
+
+def test_new_domains_have_lived_until_their_entry_and_may_have_no_known_event():
+    results = fit(LATE, event=DELAYED, n_subgroups=2)
+    want = dense(results, LATE.assign(end=LATE["entry"], died=False))[1]
+    placed = results.transfer(LATE.assign(end=np.nan, died=None))
+    np.testing.assert_allclose(placed.membership, want, atol=1e-7)
+
+
 def test_a_subgroup_without_events_has_no_hazard_but_a_small_risk():
     data = DATA.assign(died=DATA["died"] & (DATA["kind"] == 1))
     with pytest.warns(IdentificationWarning, match="next to no events"):
@@ -117,6 +167,8 @@ def test_the_survival_plot_has_the_weibull_and_kaplan_and_meier():
         ({"died": False}, EVENT, "no event in any domain"),
         ({"died": DATA["died"] + 1}, EVENT, "whether the event happened"),
         ({"entry": 7.0}, DELAYED, "precedes the entry"),
+        ({"t": DATA["t"] + 60, "end": DATA["end"] + 60}, EVENT, "time of entry first"),
+        ({"entry": 60, "end": DATA["end"] + 60}, DELAYED, "before their domain's entry"),
         ({}, ("end", "dead"), "'dead'"),
         ({}, "died", "two columns"),
     ],
