@@ -24,13 +24,15 @@ _TRIAL_SECONDS = 0.3  # of work done here, to learn what a task costs
 _BATCH_SECONDS = 0.5
 
 
-def process_map(task: Callable[[int], Result], count: int, description: str) -> Iterator[Result]:
+def process_map(
+    task: Callable[[int], Result], count: int, description: str, unit: str = "draw"
+) -> Iterator[Result]:
     """Yield `task(0)` to `task(count − 1)` in order. `task` must pickle.
 
     The clock decides only where a task runs, so the results do not depend on it.
     """
     results = _results(task, count)
-    with tuned_numpy(), progress(description, count, "draw") as bar, closing(results):
+    with tuned_numpy(), progress(description, count, unit) as bar, closing(results):
         for result in results:
             bar.update()
             yield result

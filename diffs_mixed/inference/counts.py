@@ -1,7 +1,8 @@
 """The table of mixtures by count, with McLachlan's bootstrap likelihood-ratio test."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 
 from diffs_mixed.base.arguments import whole_number
 from diffs_mixed.base.parallel import progress, tuned_numpy
+from diffs_mixed.engine.covariance import SHARED
 from diffs_mixed.engine.draws import draw_members
 from diffs_mixed.engine.gaussian import Gaussian
 from diffs_mixed.engine.maximise import climb
@@ -23,10 +25,17 @@ from diffs_mixed.inference.classification import (
 )
 from diffs_mixed.inference.family_draws import OneMore
 from diffs_mixed.inference.findings import Findings
-from diffs_mixed.inference.resampling import Draws
+from diffs_mixed.inference.resampling import Draws, finite
 from diffs_mixed.methods.mixture import best_maxima
-from diffs_mixed.search.evidence import gather_evidence
+from diffs_mixed.search import brief, race
+from diffs_mixed.search.evidence import Evidence, gather_evidence
+from diffs_mixed.search.moves import Neighbourhood
 from diffs_mixed.search.order import canonical_order
+from diffs_mixed.search.starts import mixture_at
+from diffs_mixed.search.tuning import TUNING
+
+# More than the homogeneity test's: Gaussian mixtures have more maxima, and EM is slower to them.
+_BUDGET = brief.Budget(n_worst=2, n_random=3, heat=4, finalists=2, final=12)
 
 
 def compare_counts(
@@ -49,7 +58,9 @@ def compare_counts(
             bar.update()
     table = pd.DataFrame([_row(fits[k]) for k in counts], pd.Index(counts, name="n_subgroups"))
     if n_boot:
-        table["pvalue"] = [np.nan if k == 1 else _pvalue(fits[k - 1], n_boot, seed) for k in counts]
+        table["pvalue"] = [
+            np.nan if k == 1 else _pvalue(fits[k - 1], fits[k], n_boot, seed) for k in counts
+        ]
     return table
 
 
@@ -102,15 +113,53 @@ class _Null:
         null = climb(domains, self.parameters).loglik
         return highest(count + 1) - (null if count == 1 else max(null, highest(count)))
 
-    def __call__(self, rng: np.random.Generator) -> float:
+    def _draw(self, rng: np.random.Generator) -> Gaussian:
         labels = draw_members(self.parameters, self.domains.data, rng)
-        return self.gain(self.domains.draw(self.parameters, labels, rng))
+        return self.domains.draw(self.parameters, labels, rng)
+
+    def __call__(self, rng: np.random.Generator) -> float:
+        return self.gain(self._draw(rng))
+
+    @cached_property
+    def evidence(self) -> Evidence:
+        found = gather_evidence(self.domains.data, self.domains.model.variances)
+        return replace(found, gaussian=True)
+
+    @property
+    def allows_brief(self) -> bool:
+        """A brief search has one Ψ and one σ², and takes no sample of the domains."""
+        return (
+            self.domains.model.sharing == SHARED and self.domains.n_domains <= TUNING.whole_sample
+        )
+
+    def brief_gains(self, draws: list[Evidence]) -> list[float]:
+        quick, point = brief.BriefSearch(draws, _BUDGET, self.seed), self.parameters
+        structure = self.domains.model.structure
+        fewer = [mixture_at(draw, point, structure) for draw in draws]
+        if point.count == 1:
+            fewer = quick.refined(fewer)
+        else:  # a draw's own maximum may lie far from the mixture that made it
+            merged = [Neighbourhood(*each).merges(1)[0] for each in zip(draws, fewer, strict=True)]
+            fewer = quick.grown(quick.refined(merged), also=[[null] for null in fewer])
+        price = race.price_of_one_more(draws[0], fewer[0])
+        pairs = zip(fewer, quick.grown(fewer), strict=True)
+        return [max(null.criterion - more.criterion + price, 0) / 2 for null, more in pairs]
+
+    def briefly(self, rngs: list[np.random.Generator]) -> list[float]:
+        draws = [self.evidence.redrawn(self._draw(rng).data) for rng in rngs]
+        return [*map(finite, self.brief_gains(draws))]
 
 
-def _pvalue(fewer: Fit, n_boot: int, seed: int) -> float:
-    runs = Draws[float](n_boot, seed, least=1)
+def _pvalue(fewer: Fit, more: Fit, n_boot: int, seed: int) -> float:
+    runs, description = Draws[float](n_boot, seed, least=1), f"Testing {len(more.sizes)} subgroups"
     with tuned_numpy():
         null = _Null.of(fewer) if fewer.generalized is None else OneMore.of(fewer)
-        observed = null.gain()
-    gains = np.fromiter(runs.run(null, f"Testing {len(fewer.sizes) + 1} subgroups"), float)
+        found = None
+        if isinstance(null, _Null) and null.allows_brief:
+            (observed,) = null.brief_gains([null.evidence])
+            if brief.suffices(2 * observed, 2 * (more.llf - fewer.llf)):
+                found = runs.run_together(null.briefly, TUNING.draws_together, description)
+        if found is None:
+            observed, found = null.gain(), runs.run(null, description)
+    gains = np.fromiter(found, float)
     return float((1 + (gains >= observed - 1e-6).sum()) / (1 + len(gains)))

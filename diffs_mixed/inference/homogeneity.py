@@ -15,18 +15,20 @@ from diffs_mixed.engine.reduced import Reduced, some_domains
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.family_draws import OneMore
-from diffs_mixed.inference.resampling import DrawFailed, Draws
+from diffs_mixed.inference.resampling import Draws, finite
 from diffs_mixed.methods.base import Problem
 from diffs_mixed.methods.diffs import gain_over_one, has_room_for_two
 from diffs_mixed.reduce.assumptions import variance_model
-from diffs_mixed.search import noise, race
+from diffs_mixed.search import brief, noise, race
 from diffs_mixed.search.evidence import Evidence, gather_evidence
+from diffs_mixed.search.linkage import quick_proposals
 from diffs_mixed.search.model import GAUSSIAN_DF, Mixture
 from diffs_mixed.search.order import canonical_order
 from diffs_mixed.search.population import Population, fit_population
-from diffs_mixed.search.search import pooled_start, search
+from diffs_mixed.search.search import opening_structure, pooled_start, search
 from diffs_mixed.search.tuning import TUNING
 
+_BUDGET = brief.Budget(n_worst=1, n_random=0, heat=3, finalists=1, final=8)
 _SHAPE_NOTE = (
     "Flat-topped or curved clouds of domains can also lead to rejection. Whether a gap separates "
     "the subgroups is in results.separation_tests."
@@ -93,13 +95,17 @@ def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
     with tuned_numpy():
         evidence = gather_evidence(problem.data, variances)
         _require_room_for_two(evidence)
-        statistic = search_gain(evidence)
+        statistic, seed = search_gain(evidence), problem.options.seed
         order = canonical_order(evidence, evidence.n_domains)
-        null = _Null.of(
-            some_domains(problem.data, order), evidence.take(order), problem.options.seed
-        )
-    draw = partial(_null_gain, null)
-    gains = np.fromiter(runs.run(draw, "Testing for subgroups"), float)
+        evidence = evidence.take(order)
+        null = _Null.of(some_domains(problem.data, order), evidence, seed)
+        quick = _brief_gains([evidence], seed)[0] if _allows_brief(evidence) else -np.inf
+    if brief.suffices(quick, statistic):
+        statistic, several = quick, partial(_brief_null_gains, null, evidence, seed)
+        found = runs.run_together(several, TUNING.draws_together, "Testing for subgroups")
+    else:
+        found = runs.run(partial(_null_gain, null), "Testing for subgroups")
+    gains = np.fromiter(found, float)
     return HomogeneityTest(
         statistic=statistic,
         pvalue=float((1 + (gains >= statistic).sum()) / (1 + len(gains))),
@@ -185,10 +191,31 @@ class _Null:
 
 
 def _null_gain(null: _Null, rng: np.random.Generator) -> float:
-    gain = search_gain(gather_evidence(null.draw(rng), null.variances))
-    if not np.isfinite(gain):
-        raise DrawFailed("the criterion was not finite")
-    return gain
+    return finite(search_gain(gather_evidence(null.draw(rng), null.variances)))
+
+
+def _brief_null_gains(
+    null: _Null, evidence: Evidence, seed: int, rngs: list[np.random.Generator]
+) -> list[float]:
+    return [*map(finite, _brief_gains([evidence.redrawn(null.draw(rng)) for rng in rngs], seed))]
+
+
+def _allows_brief(evidence: Evidence) -> bool:
+    """Not where a simpler Ψ may be needed; nor on so many domains that the search takes samples."""
+    richest = evidence.variances.structures(evidence.n_domains)[-1]
+    return (
+        opening_structure(evidence) == richest
+        and race.admissible(evidence, 2, richest)
+        and evidence.n_domains <= TUNING.whole_sample
+    )
+
+
+def _brief_gains(draws: list[Evidence], seed: int) -> list[float]:
+    """As `search_gain`, with one structure of Ψ and at most three subgroups."""
+    quick, structure = brief.BriefSearch(draws, _BUDGET, seed), opening_structure(draws[0])
+    pooled = quick.refined([pooled_start(draw, structure) for draw in draws])
+    best = quick.grown(pooled, also=[*map(quick_proposals, draws, pooled)])
+    return [one.criterion - more.criterion for one, more in zip(pooled, best, strict=True)]
 
 
 def _one_subgroup(evidence: Evidence) -> Mixture:

@@ -1,24 +1,33 @@
 """Run seeded draws, and account for those that fail."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Generic, TypeVar
 
 import numpy as np
 
 from diffs_mixed.base.arguments import whole_number
+from diffs_mixed.base.parallel import spans
 from diffs_mixed.base.processes import process_map
 from diffs_mixed.exceptions import IdentificationError
 
 Result = TypeVar("Result")
+Several = Callable[[list[np.random.Generator]], Sequence[Result]]
 
 _TOLERATED_FAILURES = 0.05  # as a share of the draws; more could hide a whole tail
 
 
 class DrawFailed(Exception):
     """The model could not be fitted to a draw; the message completes "in 3 draws, ..."."""
+
+
+def finite(gain: float) -> float:
+    if not np.isfinite(gain):
+        raise DrawFailed("the criterion was not finite")
+    return gain
 
 
 @dataclass(frozen=True)
@@ -39,7 +48,13 @@ class Draws(Generic[Result]):
         self, draw: Callable[[np.random.Generator], Result], description: str
     ) -> Iterator[Result]:
         """Yield the results of the draws that succeed, in order."""
-        for result in process_map(partial(_attempt, draw, self.seed), self.n_boot, description):
+        return self.run_together(partial(_each, draw), 1, description)
+
+    def run_together(self, draws: Several[Result], size: int, description: str) -> Iterator[Result]:
+        """As `run`, for a function that makes up to `size` draws in one call."""
+        groups = [range(self.n_boot)[span] for span in spans(self.n_boot, size)]
+        task, unit = partial(_group, draws, self.seed, groups), "draw" if size == 1 else "batch"
+        for result in chain.from_iterable(process_map(task, len(groups), description, unit)):
             if isinstance(result, _Failure):
                 self.failures[result.reason] += 1
             else:
@@ -63,14 +78,22 @@ class Draws(Generic[Result]):
         return (f"{self.n_failed} of {self.n_boot} draws failed and were left out: {reasons}.",)
 
 
-def _attempt(
-    draw: Callable[[np.random.Generator], Result], seed: int, number: int
-) -> Result | _Failure:
-    # A spawned stream, so that data simulated from the same seed share no numbers with a draw.
-    rng = np.random.default_rng(np.random.SeedSequence(seed, spawn_key=(number,)))
+def _each(
+    draw: Callable[[np.random.Generator], Result], rngs: list[np.random.Generator]
+) -> list[Result]:
+    return [*map(draw, rngs)]
+
+
+def _group(
+    draws: Several[Result], seed: int, groups: list[range], at: int
+) -> Sequence[Result | _Failure]:
+    # Spawned streams, so that data simulated from the same seed share no numbers with a draw.
+    streams = (np.random.SeedSequence(seed, spawn_key=(number,)) for number in groups[at])
     try:
-        return draw(rng)
-    except DrawFailed as failure:
-        return _Failure(str(failure))
-    except np.linalg.LinAlgError:
-        return _Failure("a matrix was singular")
+        return draws([*map(np.random.default_rng, streams)])
+    except (DrawFailed, np.linalg.LinAlgError) as error:
+        reason = str(error) if isinstance(error, DrawFailed) else "a matrix was singular"
+    if len(groups[at]) == 1:
+        return [_Failure(reason)]
+    # One at a time, lest a draw take its neighbours with it.
+    return [_group(draws, seed, [range(number, number + 1)], 0)[0] for number in groups[at]]

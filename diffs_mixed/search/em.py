@@ -205,15 +205,15 @@ def _dispersion(evidence: Evidence, batch: Batch, precision: Array, block: slice
     return n_domains * (design.T @ squared @ design / some.shape[-1] - mean)
 
 
-def _most_together(evidence: Evidence, batch: Batch) -> int:
+def most_together(evidence: Evidence, count: int) -> int:
     """Candidates go together while calls cost more than numbers, and singly once one fills the
     cache."""
-    return _BATCH_ENTRIES // (evidence.noise.size + batch.shares.shape[1] * evidence.n_domains)
+    return _BATCH_ENTRIES // (evidence.noise.size + count * evidence.n_domains)
 
 
 def evaluate(evidence: Evidence, batch: Batch) -> tuple[Array, Callable[[], Moments]]:
     """Each candidate's `loglik`, and a function for the `moments`, which a last step can spare."""
-    if len(batch.df) > _most_together(evidence, batch):
+    if len(batch.df) > most_together(evidence, batch.shares.shape[1]):
         sums = moments(evidence, batch)
         return loglik(evidence, batch, sums), lambda: sums
     step = expect(evidence, batch, everyone := slice(None))
@@ -223,7 +223,7 @@ def evaluate(evidence: Evidence, batch: Batch) -> tuple[Array, Callable[[], Mome
 def moments(evidence: Evidence, batch: Batch) -> Moments:
     """The E step of every candidate, summed over all domains."""
     size, width = batch.shares.shape
-    together = max(1, _most_together(evidence, batch))
+    together = max(1, most_together(evidence, width))
     if size > together:
         # Steps on small matrices are too short for threads to gain on the interpreter lock.
         parts = (thread_map if len(evidence.theta) >= _THREADS_FROM else map)(

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class Evidence:
     within_beta: Array  # (p,) the β at which γ is zero
     between_directions: Array  # (p, f) along which γ moves it
     between_information: Array  # (f,) what the rows within domains know of γ, times σ²
-    within_rss: float
+    within_rss: Any  # a float, or (B,) where the candidates of a batch have responses of their own
     within_df: float
     residual_sums: Array | None  # (M,) of each domain's rows about its own fit, if known
     residual_df: Array  # (M,)
@@ -76,6 +77,11 @@ class Evidence:
 
     def gamma_at(self, beta: Array) -> Array:
         return (beta - self.within_beta) @ self.between_directions
+
+    def redrawn(self, data: Reduced) -> "Evidence":
+        """For another response to the same design. The large arrays are shared."""
+        new = gather_evidence(data, self.variances)
+        return replace(new, noise=self.noise, gaussian=self.gaussian)
 
     def take(self, domains: Array) -> "Evidence":
         share = len(domains) / self.n_domains

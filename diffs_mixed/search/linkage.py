@@ -17,6 +17,8 @@ from diffs_mixed.search.model import GAUSSIAN_DF, Mixture
 from diffs_mixed.search.pursuit import clustered_direction
 from diffs_mixed.search.tuning import TUNING
 
+_QUICK_TREE = 100  # domains; enough to place two or three centres
+
 
 def shrunk_estimates(evidence: Evidence, pooled: Mixture) -> OwnEstimates:
     """θ̂ and its noise under a wide prior, so that a domain of any rank can be compared."""
@@ -69,6 +71,18 @@ def tree_proposals(
         labels = trees[tree][count - 1]
         partitions[np.unique(labels, return_index=True)[1][labels].tobytes()] = labels
     return [from_labels(evidence, own, labels, pooled, structure) for labels in partitions.values()]
+
+
+def quick_proposals(evidence: Evidence, pooled: Mixture) -> list[Mixture]:
+    """Two subgroups in the most clustered view, and three in the plainest."""
+    everyone, structure = shrunk_estimates(evidence, pooled), pooled.structure
+    own = _best_informed(everyone, _QUICK_TREE)
+    views = [*_views(own, everyone, standard_axes(evidence))]
+    return [
+        from_labels(evidence, own, _cuts(_link(view), count)[-1], pooled, structure)
+        for view, count in ((views[-1], 2), (views[0], 3))
+        if race.admissible(evidence, count, structure)
+    ]
 
 
 def _best_informed(own: OwnEstimates, size: int) -> OwnEstimates:

@@ -8,10 +8,11 @@ import numpy as np
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
-from diffs_mixed.engine.covariance import SHARED
+from diffs_mixed.engine.covariance import SHARED, Structure, initial_diagonal
 from diffs_mixed.engine.gaussian import Gaussian
 from diffs_mixed.engine.maximise import Maximum, climb, require_size
-from diffs_mixed.engine.params import Model
+from diffs_mixed.engine.params import Model, Params
+from diffs_mixed.engine.prior import log_prior
 from diffs_mixed.engine.reduced import Reduced, some_domains
 from diffs_mixed.search import em, moves, race, unequal
 from diffs_mixed.search.evidence import Evidence
@@ -66,6 +67,22 @@ def maxima(
     return summits
 
 
+def mixture_at(evidence: Evidence, point: Params, structure: Structure) -> Mixture:
+    """A start for EM at the engine's parameters, which must have one Ψ and one σ²."""
+    psi, shares = point.roots[0] @ point.roots[0].T, np.exp(log_prior(point.logits, evidence.terms))
+    return Mixture(
+        alpha=point.alpha,
+        shares=shares.mean(axis=1),
+        psi=psi,
+        diagonal=initial_diagonal(psi, structure, evidence.variances.template),
+        gamma=evidence.gamma_at(point.beta),
+        scale=evidence.scale,
+        df=GAUSSIAN_DF,
+        structure=structure,
+        logits=None if evidence.terms is None else point.logits,
+    )
+
+
 def _ends(
     evidence: Evidence, starts: list[Mixture], model: Model, rivals: dict[int, float]
 ) -> list[Mixture]:
@@ -117,7 +134,9 @@ def _other_starts(
     fewer = race.refine(evidence, [replace(m, criterion=np.inf) for m in fewer], most_steps=10)
     fewer = sorted(fewer, key=lambda mixture: mixture.criterion)[: None if leave_out else 1]
     each = max(TUNING.random_starts // len(fewer), 2)
-    starts = [start for mixture in fewer for start in _one_more(evidence, mixture, each, rng)]
+    starts = [
+        start for mixture in fewer for start in one_more(evidence, mixture, each // 2, each, rng)
+    ]
     centres, shares = _own_centres(evidence, fewer[0])[0], np.full(found.count, 1 / found.count)
     equal = replace(found, shares=shares, logits=None, criterion=np.inf)
     return starts + [
@@ -126,15 +145,16 @@ def _other_starts(
     ]
 
 
-def _one_more(
-    evidence: Evidence, fewer: Mixture, each: int, rng: np.random.Generator
+def one_more(
+    evidence: Evidence, fewer: Mixture, n_worst: int, n_random: int, rng: np.random.Generator
 ) -> list[Mixture]:
+    """With a split, a small subgroup at a worst fitted domain, or a larger at a random one."""
     centres, distances = _own_centres(evidence, fewer)
     size = len(distances)
-    likely = rng.choice(size, each, p=(distances + 1e-9) / (distances + 1e-9).sum())
+    likely = rng.choice(size, n_random, p=(distances + 1e-9) / (distances + 1e-9).sum())
     added = [
         fewer.with_components(centres[seed], np.array(share / (1 + share)))
-        for seeds, share in ((np.argsort(-distances)[: each // 2], 2 / size), (likely, 0.15))
+        for seeds, share in ((np.argsort(-distances)[:n_worst], 2 / size), (likely, 0.15))
         for seed in seeds
     ]
     splits = moves.Neighbourhood(evidence, fewer).splits(4)

@@ -53,6 +53,9 @@ class Tuning(NamedTuple):
     most_bent: int = 8  # directions; a step costs their fourth power
     spread_without_effects: float = 0.5  # slices so far apart where nothing is random are real
 
+    # Tests by simulation
+    draws_together: int = 16  # in one array; numpy's cost is then per number
+
     # Starts for the Gaussian mixture's maximum
     random_starts: int = 8  # of each random kind, in a round
     most_rounds: int = 12  # of starts, if the best maximum keeps changing
