@@ -15,6 +15,7 @@ from diffs_mixed.engine.quadrature import Quadrature
 _DOMAINS = 2000  # beyond so many, the error may grow with their number
 _HORIZON = 5.0
 _FAR_BEHIND = 10  # allowed errors, which more nodes will not make up
+_HARDLY_MOVED = 0.03  # in working units; a rule that served at the start then serves at the end
 
 
 class Accuracy(NamedTuple):
@@ -76,6 +77,8 @@ def accurate_maximum(
     while True:
         top = climb(enough, start, to_beat, accuracy.effort(domains.n_domains), labels)
         if top.loglik < to_beat - _FAR_BEHIND * accuracy.allowed(domains.n_domains):
+            return top
+        if np.abs(top.vector - top.likelihood.space.initial).max() < _HARDLY_MOVED:
             return top
         level, start = enough.level, top.parameters
         if (enough := sufficient(enough, start, accuracy, labels)).level == level:
