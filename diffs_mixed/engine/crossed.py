@@ -6,7 +6,7 @@ small block each, and what is left for the others is sparse wherever their group
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -39,6 +39,17 @@ class Ratios(NamedTuple):
     further: list[Array]  # (c, c) for each factor; the identity for a fixed one
 
 
+class _Eliminated(NamedTuple):
+    """What the domains' effects leave of the cross-products."""
+
+    whitener: Array
+    log_det: float
+    within: Array  # of the shared columns
+    moments: Array  # of the further columns with those
+    squares: Any  # sparse, of the further columns, ...
+    crossing: Array  # ... less the products of these rows, which would fill it
+
+
 @dataclass(frozen=True, eq=False)
 class Crossed:
     """Of n rows that stand domain by domain, with independent errors of one variance."""
@@ -48,62 +59,89 @@ class Crossed:
     random: Array  # (r, n)
     further: list[Further]
     shared: Array  # (w, n) the fixed columns, and then the response
+    _last: dict[bytes, _Eliminated] = field(default_factory=dict, init=False)
 
     @cached_property
     def _own(self) -> Array:
-        return np.vstack([self.absorbed, self.random])
+        return np.asfortranarray(np.vstack([self.absorbed, self.random]))
 
-    def _by_domain(self, left: Array, right: Array) -> Array:
-        starts, sums = np.cumsum(self.counts) - self.counts, []
-        for column in left:
-            sums.append(np.add.reduceat(column * right, starts, axis=1))
-        return np.reshape(sums, (len(left), len(right), len(starts)))
+    @cached_property
+    def _own_columns(self) -> Any:
+        """Sparse (n, M (a + r))."""
+        return indicators(np.repeat(np.arange(len(self.counts)), self.counts), self._own)
 
     @cached_property
     def _own_products(self) -> tuple[Array, Array]:
-        return self._by_domain(self._own, self._own), self._by_domain(self._own, self.shared)
+        """By domain, with themselves and with the shared columns."""
+
+        def by_domain(right: Array) -> Array:
+            sums = self._own_columns.T @ right.T
+            return la.domains_last(
+                sums.reshape(len(self.counts), len(self._own), len(right))
+            ).copy()
+
+        return by_domain(self._own), by_domain(self.shared)
 
     @cached_property
     def _columns(self) -> Any:
-        none = sparse.csr_array((self.shared.shape[1], 0))
-        return sparse.hstack([none, *(each.columns for each in self.further)], format="csr")
+        parts = [each.columns for each in self.further] or [
+            sparse.csr_array((self.counts.sum(), 0))
+        ]
+        return sparse.hstack(parts, format="csr") if parts[1:] else parts[0]
 
     @cached_property
-    def _products(self) -> tuple[Any, Any, Array, Array]:
-        """Of the further columns with the domains' own, with themselves and with the shared; and
-        of the shared with themselves."""
-        own = indicators(np.repeat(np.arange(len(self.counts)), self.counts), self._own)
-        across, columns = own.T.tocsr() @ self._columns, self._columns
+    def total(self) -> Array:
+        """(w, w) the shared columns' products with themselves."""
+        return self.shared @ self.shared.T
+
+    @cached_property
+    def _products(self) -> tuple[Any, Any, Array]:
+        """Of the further columns with the domains' own, with themselves and with the shared."""
+        columns, transposed = self._columns, self._columns.T.tocsr()
+        across = (transposed @ self._own_columns).T.tocsr()
         if across.nnz > _DENSE_FROM * np.prod(across.shape, dtype=float):
             across = across.toarray()
-        return across, columns.T @ columns, columns.T @ self.shared.T, self.shared @ self.shared.T
+        return across, transposed @ columns, transposed @ self.shared.T
 
     def at(self, ratios: Ratios) -> "Penalised":
-        a, n_domains = len(self.absorbed), len(self.counts)
-        (r, c, _), (products, beside) = ratios.domains.shape, self._own_products
-        factor = np.zeros((a + r, a + c, n_domains))
-        factor[:a, :a], factor[a:, a:] = np.eye(a)[..., None], ratios.domains
-        normal = la.matmul(la.transpose(factor), la.matmul(products, factor))
-        la.diagonal(normal)[:a] += _FREE * la.diagonal(normal)[:a].mean(axis=1, keepdims=True)
-        la.diagonal(normal)[a:] += 1
-        whitener, log_det = la.whitened(normal, la.transpose(factor))
-        explained = la.matmul(whitener, beside).transpose(2, 0, 1).reshape(-1, len(self.shared))
-        across, squares, moments, total = self._products
-        within = total - explained.T @ explained
+        key = ratios.domains.tobytes()
+        if key not in self._last:  # it is the dear part, and the others' ratios often move alone
+            self._last.clear()
+            self._last[key] = self._eliminated(ratios.domains)
+        whitener, log_det, within, moments, squares, crossing = self._last[key]
         if not self.further:
-            none = np.zeros((0, len(total)))
-            return Penalised(self, whitener, none, none, within, float(log_det.sum()))
+            return Penalised(self, whitener, moments, moments, within, log_det)
 
         roots = _block_diagonal(self.further, ratios.further)
         is_fixed = np.concatenate([np.full(f.columns.shape[1], f.is_fixed) for f in self.further])
-        penalty = sparse.diags_array(np.where(is_fixed, _FREE * squares.diagonal(), 1.0))
-        crossing = _stacked(whitener) @ across @ roots
-        solve, more = _factorised(roots.T @ squares @ roots + penalty, crossing)
-        right = roots.T @ moments - crossing.T @ explained
-        solved = solve(right)
+        penalty = sparse.diags_array(np.where(is_fixed, _FREE * self._products[1].diagonal(), 1.0))
+        solve, more = _factorised(roots.T @ squares @ roots + penalty, crossing @ roots)
+        solved = solve(right := roots.T @ moments)
         left = within - right.T @ solved
-        more += float(log_det.sum())
-        return Penalised(self, whitener, roots @ solved, solved, left, more)
+        return Penalised(self, whitener, roots @ solved, solved, left, log_det + more)
+
+    def _eliminated(self, root: Array) -> _Eliminated:
+        """At the domains' `root`, as in `Ratios`."""
+        a, (r, c, size) = len(self.absorbed), root.shape
+        factor = np.zeros((a + r, a + c, size))
+        factor[:a, :a], factor[a:, a:] = np.eye(a)[..., None], root
+        products, beside = self._own_products
+        common = factor[..., 0] if size == 1 else factor
+        normal = la.times(la.transpose(la.times(products, common)), common)
+        la.diagonal(normal)[:a] += _FREE * la.diagonal(normal)[:a].mean(axis=1, keepdims=True)
+        la.diagonal(normal)[a:] += 1
+        everywhere = np.broadcast_to(factor, (a + r, a + c, len(self.counts)))
+        whitener, log_det = la.whitened(normal, la.transpose(everywhere))
+        explained = la.matmul(whitener, beside)
+        (across, squares, moments), total = self._products, self.total
+        within = total - (explained @ explained.swapaxes(1, 2)).sum(axis=0)
+        crossing = np.zeros((0, len(moments)))
+        if self.further:
+            crossing = _stacked(whitener) @ across
+            moments = moments - crossing.T @ la.domains_first(explained).reshape(-1, len(total))
+        if sparse.issparse(crossing):
+            squares, crossing = squares - crossing.T @ crossing, np.zeros((0, len(moments)))
+        return _Eliminated(whitener, float(log_det.sum()), within, moments, squares, crossing)
 
     def by_factor(self, effects: Array) -> list[Array]:
         sizes = [each.columns.shape[1] for each in self.further]
@@ -112,6 +150,8 @@ class Crossed:
     @cached_property
     def log_det_of_absorbed(self) -> float:
         """It is taken off, so that the likelihood is of the contrasts that they do not reach."""
+        if not (len(self.absorbed) or any(each.is_fixed for each in self.further)):
+            return 0.0
         zeros = [np.eye(each.width) * each.is_fixed for each in self.further]
         return self.at(Ratios(np.zeros((len(self.random), 1, 1)), zeros)).log_det
 
@@ -173,8 +213,8 @@ class Penalised:
 def indicators(codes: Array, columns: Array) -> Any:
     """Sparse (n, L c), with each row's `columns` (c, n) in the place of its label."""
     c, n = columns.shape
-    places = codes.astype(np.int64)[:, None] * c + np.arange(c)
-    parts = columns.T.ravel(), places.ravel(), np.arange(n + 1) * c
+    places = codes.astype(np.int64) * c + np.arange(c)[:, None]
+    parts = columns.T.ravel(), places.T.ravel(), np.arange(n + 1) * c
     return sparse.csr_array(parts, shape=(n, (int(codes.max()) + 1) * c))
 
 
@@ -194,10 +234,10 @@ def _block_diagonal(further: list[Further], roots: list[Array]) -> Any:
     return sparse.csr_array(sparse.block_diag([*blocks]))
 
 
-def _factorised(normal: Any, crossing: Any) -> tuple[Solver, float]:
+def _factorised(normal: Any, crossing: Array) -> tuple[Solver, float]:
     """A solver for `normal` − `crossing`ᵀ `crossing`, and its log determinant."""
-    if sparse.issparse(crossing):
-        return _of_matrix(normal - crossing.T @ crossing)
+    if not len(crossing):
+        return _of_matrix(normal)
     if len(crossing) >= normal.shape[0]:
         return _of_matrix(normal.toarray() - crossing.T @ crossing)
     # Few domains and many times: by Woodbury's identity, the dense matrix is of the domains.

@@ -73,11 +73,14 @@ def by_differences(function: Callable[[Array], float], point: Array) -> Derivati
     """For a few parameters of about unit size."""
     sizes = _DIFFERENCE * (0.1 + np.abs(point))
     steps, value = np.diag(sizes), function(point)
-    ahead, behind = (np.array([function(point + s) for s in each]) for each in (steps, -steps))
-    hessian = np.diag(ahead + behind - 2 * value)
-    for i, j in zip(*np.triu_indices(len(point), 1), strict=True):
-        both = function(point + steps[i] + steps[j])
-        hessian[i, j] = hessian[j, i] = both - ahead[i] - ahead[j] + value
+    ahead, behind, hessian = np.empty(len(point)), np.empty(len(point)), np.diag(sizes)
+    # The last parameters change most often, so that a function can keep its work on the first.
+    for i in reversed(range(len(point))):
+        behind[i], ahead[i] = function(point - steps[i]), function(point + steps[i])
+        hessian[i, i] = ahead[i] + behind[i] - 2 * value
+        for j in reversed(range(i + 1, len(point))):
+            both = function(point + steps[i] + steps[j])
+            hessian[i, j] = hessian[j, i] = both - ahead[i] - ahead[j] + value
     return Derivatives(value, (ahead - behind) / (2 * sizes), hessian / np.outer(sizes, sizes))
 
 

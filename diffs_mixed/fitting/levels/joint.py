@@ -14,7 +14,14 @@ from diffs_mixed.design.layout import INTERCEPT
 from diffs_mixed.design.levels import Levels, TimeEffects
 from diffs_mixed.engine.covariance import SHARED
 from diffs_mixed.engine.crossed import Crossed, Further, Penalised, Ratios, indicators
-from diffs_mixed.engine.newton import Derivatives, Effort, by_differences, in_range, maximise
+from diffs_mixed.engine.newton import (
+    Derivatives,
+    Effort,
+    by_differences,
+    covariance_root,
+    in_range,
+    maximise,
+)
 from diffs_mixed.exceptions import IdentificationError, LimitError
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.levels.table import LevelTable
@@ -33,6 +40,7 @@ class Joint:
     levels: Levels
     table: LevelTable
     shocks: Array
+    holds_psi: bool = False  # at the fit's own, even if it `estimates_psi`
 
     @cached_property
     def whitening(self) -> Any:
@@ -91,9 +99,12 @@ class Joint:
             design = np.vstack([design[:-1], columns.values[:, table.codes], design[-1]])
         if basis.layout.absorbs_intercepts:  # whose slight penalty must not meet a large level
             design = table.within(design)
-        working = self._whitened(basis.transform.T @ design)
-        members = fit.labels[table.codes] == np.arange(len(fit.sizes))[:, None, None]
-        shared = np.vstack([working[u:-1], *(members * working[:q]), working[-1]])
+        working, common = self._whitened(basis.transform.T @ design), len(design) - u - 1
+        # Row by row in memory, as sparse products read it.
+        shared = np.zeros((n, common + len(fit.sizes) * q + 1)).T
+        shared[:common], shared[-1] = working[u:-1], working[-1]
+        places = common + q * fit.labels[table.codes] + np.arange(q)[:, None]
+        np.put_along_axis(shared, places, working[:q], axis=0)
         further = [
             Further(
                 self.whitening @ indicators(codes, mapping.T @ self._terms(level.terms)),
@@ -111,7 +122,7 @@ class Joint:
         return Crossed(table.counts, absorbed, random, further, shared)
 
     def _whitened(self, columns: Array) -> Array:
-        return np.ascontiguousarray((self.whitening @ columns.T).T)
+        return np.reshape([self.whitening @ column for column in columns], columns.shape)
 
     @property
     def n_absorbed(self) -> int:
@@ -137,7 +148,7 @@ class Joint:
     def _directions(self) -> tuple[Array, Array]:
         """(n, r, c) in which the domains' root may move, and its present weights (n,)."""
         estimate = self.fit.estimate
-        if not self.estimates_psi or estimate.assumptions.psi is not None:
+        if self.holds_psi or not self.estimates_psi or estimate.assumptions.psi is not None:
             return np.zeros((0, 0, 0)), np.zeros(0)
         factor, r = estimate.variances.factors[0], estimate.assumptions.r
         inside = factor @ factor.T + 0.01 * np.eye(r) / self.table.counts.mean()
@@ -183,13 +194,17 @@ class Joint:
 
         if not len(start):
             return Solved(self, self._ratios(start))
-        best, _, converged = maximise(
+        best, top, converged = maximise(
             evaluate, start, 3.0 + np.abs(start).max(), Effort(tolerance, 60)
         )
-        return Solved(self, self._ratios(best), converged)
+        # One more step needs no more derivatives, and about squares what is left to gain.
+        root = covariance_root(top.hessian)
+        last = Solved(self, self._ratios(best + root @ (top.gradient @ root)), converged)
+        is_better = in_range(lambda: -last.deviance[0] / 2 > top.value)
+        return last if is_better else Solved(self, self._ratios(best), converged)
 
     def _require_determined(self, point: Penalised) -> None:
-        names, sizes = self.fit.coefficient_names, np.linalg.norm(self.model.shared, axis=1)
+        names, sizes = self.fit.coefficient_names, np.sqrt(np.diag(self.model.total))
         scaled = point.products / np.outer(sizes, sizes).clip(1e-300)
         values, vectors = np.linalg.eigh(scaled[:-1, :-1])
         has_rows = self.nobs > len(names)
@@ -265,8 +280,8 @@ class Solved:
 
 
 def _require_own_variance(column: Any, codes: Array, domains: Array) -> None:
-    size, pairs = int(codes.max()) + 1, np.unique(domains * (codes.max() + 1) + codes)
-    if len(pairs) == size == domains.max() + 1:
+    size = int(codes.max()) + 1
+    if size == domains.max() + 1 and len(np.unique(domains * size + codes)) == size:
         raise IdentificationError(
             f"{column!r}, of other_groups, repeats the domains. Leave it out; their own random "
             "terms are the formula's third part."

@@ -41,7 +41,10 @@ def fit_with_levels(plan: Plan, fitter: Fitter, tries_shocks: bool) -> tuple[Pla
     one = replace(plan.options, method="gls", n_subgroups=None, subgroups=None, require_gap=False)
     one = replace(one, re_var="auto", resid_var="auto", **AUTOMATIC)
     pooled = Plan(plan.spec, plan.reductions, one).fit()
-    joint = Joint(pooled, plan.spec.levels, table, np.zeros((0, len(table.by_time[0]))))
+    # The effects hardly depend on the last digits of Ψ, which on many domains cost most of a round.
+    is_dear = len(pooled.labels) > reml.MANY_DOMAINS
+    no_shocks = np.zeros((0, len(table.by_time[0])))
+    joint = Joint(pooled, plan.spec.levels, table, no_shocks, holds_psi=is_dear)
     solved = joint.solved(None, _ROUGH)
     if tries_shocks:
         plan, solved = common_shocks.decide(plan, solved)
@@ -55,10 +58,12 @@ def fit_with_levels(plan: Plan, fitter: Fitter, tries_shocks: bool) -> tuple[Pla
         settled, fit = fitter(replace(plan, spec=spec, reductions=reductions))
         if fit.outliers is not None:  # whose weights the rows now have
             table = read_levels(settled.reduction.rows, spec.levels.columns)
-        solved = Joint(fit, spec.levels, table, solved.joint.shocks).solved(solved, _FINE)
         # What the fit has learned from the response itself takes a round more to settle.
         least = 3 if fit.lag_effects or fit.serial or fit.outliers else 2
-        if turn >= least and _agree(before, fit.labels):
+        is_last = turn == _MOST_ROUNDS or (turn >= least and _agree(before, fit.labels))
+        joint = Joint(fit, spec.levels, table, solved.joint.shocks, is_dear and not is_last)
+        solved = joint.solved(solved, _ROUGH if is_dear else _FINE)
+        if is_last:
             break
         before = fit.labels
     return settled, _finished(fit, solved), solved

@@ -39,15 +39,24 @@ class LevelTable:
         sums = np.add.reduceat(columns, np.cumsum(self.counts) - self.counts, axis=1)
         return columns - (sums / self.counts)[:, self.codes]
 
+    @cached_property
+    def _coded(self) -> dict[Any, tuple[Array, pd.Index]]:
+        return {}
+
     def coded(self, column: Any, role: str) -> tuple[Array, pd.Index]:
         """Each row's position among the sorted labels of a column."""
+        if column not in self._coded:
+            self._coded[column] = self._code(column, role)
+        return self._coded[column]
+
+    def _code(self, column: Any, role: str) -> tuple[Array, pd.Index]:
         codes, labels = merged(*factorize(decoded(self.labels[column]), str(column)), str(column))
         if lacking := int((codes < 0).sum()):
             raise InputError(
                 f"{column!r}, of {role}, is missing in {counted(lacking, 'row')}. Fill in those "
                 "labels, or remove the rows."
             )
-        used = np.unique(codes)
+        used = np.flatnonzero(np.bincount(codes))
         if len(used) < 2:
             raise InputError(
                 f"{column!r}, of {role}, has the one label {labels[used].tolist()[0]!r}, so "
