@@ -34,7 +34,7 @@ class Accuracy(NamedTuple):
 
 
 ROUGH = Accuracy(0.4, 0.05, 25, 400)  # small beside the margin between counts
-FINAL = Accuracy(0.004, 1e-6, 100, 4000)  # so far that a boundless coefficient shows as such
+FINAL = Accuracy(0.004, 1e-6, 100, 1000)  # so far that a boundless coefficient shows as such
 
 
 def logliks(domains: Quadrature, params: Params, labels: Array | None = None) -> Array:

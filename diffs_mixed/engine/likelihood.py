@@ -97,6 +97,8 @@ class Likelihood:
 
     def membership(self, vector: Array) -> Array:
         """(K, M)"""
+        if len(self.space.places) == 1:
+            return np.ones((1, self.domains.n_domains))
         points, blocks = self.points(vector), self._blocks(vector)
         parts = thread_map(lambda block: self._expect(points, block).membership, blocks)
         return np.concatenate(list(parts), axis=1)

@@ -109,9 +109,9 @@ class Glmm:
             shape=self.family.rough_own(rows.y, rows.frequency),
             n_held=self.family.n_held,
         )
-        start = climb(
-            domains, start, effort=ROUGH._replace(tolerance=1, most_steps=6).effort(1)
-        ).parameters
+        # The roughest rule errs by more than this, so further steps by it would only wander.
+        near = ROUGH._replace(tolerance=max(1, domains.n_domains / 200), most_steps=6)
+        start = climb(domains, start, effort=near.effort(1)).parameters
         return accurate_maximum(domains, start, ROUGH)
 
     def problem(self, params: Params, labels: Array, effects: Array) -> Problem:
