@@ -84,3 +84,14 @@ def test_skewed_effects_are_part_of_the_null():
     # Against symmetric draws these gains would all be the largest.
     assert np.median([test.statistic for test in tests]) > 5
     assert sum(test.pvalue <= 0.1 for test in tests) <= 2
+
+
+def test_subgroups_that_a_brief_search_misses_get_the_whole_search():
+    results = fit(simulate(n_domains=150, n_subgroups=10, gap=10))
+    criteria = results.selection.groupby("n_subgroups")["criterion"].min()
+    assert results.homogeneity_test(1).statistic == pytest.approx(criteria[1], rel=0.1)
+
+
+def test_a_draw_does_not_depend_on_those_beside_it(two):
+    few, many = (fit(two).homogeneity_test(n_boot).null_statistics for n_boot in (2, 20))
+    np.testing.assert_allclose(few, many[:2], atol=1e-6)

@@ -79,3 +79,10 @@ def test_a_few_failed_draws_are_counted_and_reported():
 def test_too_many_failed_draws_are_an_error(share, least):
     with pytest.raises(IdentificationError, match="would understate"):
         list(Draws(1000, 0, least).run(partial(failing, share), "Drawing"))
+
+
+def test_a_failed_draw_spares_those_made_with_it():
+    alone, together = Draws(200, 0, least=2), Draws(200, 0, least=2)
+    kept = together.run_together(lambda rngs: [failing(0.03, rng) for rng in rngs], 16, "Drawing")
+    assert list(kept) == list(alone.run(partial(failing, 0.03), "Drawing"))
+    assert together.failures == alone.failures != {}

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from diffs_mixed import load
+from diffs_mixed.engine import reml
 from diffs_mixed.exceptions import DiffsMixedError, FormulaError, OptionError, StorageError
 from tests.levels.cases import fit, gls, pupils, shared
 
@@ -194,3 +195,13 @@ def test_bad_levels_are_refused(options, words):
 def test_another_family_is_sent_to_clusters():
     with pytest.raises(OptionError, match="clusters="):
         fit("I(y > 2) ~ x | 1", DATA, other_groups="school")
+
+
+def test_holding_the_covariance_between_rounds_changes_next_to_nothing(monkeypatch):
+    data, options = pupils(n_schools=30, each=10, gap=4), {"other_groups": "school"}
+    exact = fit("y ~ x | year", data, **options)
+    monkeypatch.setattr(reml, "MANY_DOMAINS", 100)
+    held = fit("y ~ x | year", data, **options)
+    assert ((held.params - exact.params).abs() < 0.05 * exact.bse).all()
+    np.testing.assert_allclose(held.bse, exact.bse, rtol=0.01)
+    assert held.llf == pytest.approx(exact.llf, abs=0.01)
