@@ -116,7 +116,7 @@ def separate_fits(data: Reduced, factor: Array, scale: float) -> SeparateFits:
         products = la.gram(whiten(data.rows[..., block], factor)[0][:, fixed])
         products[q:, q:] += within[..., block]
         plain = la.gram(data.rows[:, fixed[:-1], block])
-        plain[q:, q:] += within[:-1, :-1, block]
+        plain[q:, q:] += within[..., block][:-1, :-1]
         rank = la.semidefinite_rows(plain, data.counts[block])[1]
         return _solve(products[:-1] / scale, rank)
 

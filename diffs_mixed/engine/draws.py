@@ -48,7 +48,7 @@ def draw_response(
 def _within_by_domain(data: Reduced, beta: Array, scale: Array, rng: np.random.Generator) -> Array:
     """(p + 1, p + 1, M) each domain's products of [X y] in the rows that are left over."""
     assert data.within_by_domain is not None
-    df, products = data.residual_df, data.within_by_domain[:-1, :-1]
+    df, products = data.residual_df, np.asarray(data.within_by_domain)[:-1, :-1]
     varies = la.diagonal(products) > NO_WITHIN_VARIATION * data.counts  # by more than rounding
     design, rank = la.semidefinite_rows(products * varies * varies[:, None], df)
     errors = rng.standard_normal((data.p, data.n_domains)) * (la.diagonal(design) != 0)

@@ -8,6 +8,7 @@ import numpy as np
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.parallel import thread_map
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.factored import Products
 
 _FAR_HEAVIER = 100  # than the median domain
 
@@ -43,7 +44,7 @@ class Reduced:
     rank: Array  # (M,)
     counts: Array  # (M,)
     within: Array  # (p + 1, p + 1) cross-products of [X y] in the other rows
-    within_by_domain: Array | None  # (p + 1, p + 1, M)
+    within_by_domain: Products | None  # (p + 1, p + 1, M)
     q: int
     log_weight_sum: float
     terms: Array | None = None  # (t, M) of the membership; see `engine.prior`
@@ -135,10 +136,12 @@ def total_products(data: Reduced) -> Array:
 def some_domains(data: Reduced, domains: Array) -> Reduced:
     """A copy of some, which may repeat. Sums that are not kept by domain are shared out."""
     counts, rank = data.counts[domains], data.rank[domains]
-    by_domain, terms, absorbed = (
+    terms, absorbed = (
         None if part is None else part.take(domains, axis=-1)
-        for part in (data.within_by_domain, data.terms, data.absorbed)
+        for part in (data.terms, data.absorbed)
     )
+    whole = data.within_by_domain
+    by_domain = None if whole is None else whole.take(domains, axis=-1)
     share = (counts - rank).sum() / max(data.residual_df.sum(), 1)
     within = data.within * share if by_domain is None else by_domain.sum(axis=-1)
     logs = data.log_weight_sum * counts.sum() / data.nobs

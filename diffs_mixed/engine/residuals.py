@@ -5,6 +5,7 @@ import numpy as np
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.parallel import thread_map
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import factored
 from diffs_mixed.engine.reduced import Reduced
 
 _WILD_RATIO = 100.0  # of a domain's residual variance to the typical one
@@ -17,7 +18,7 @@ def sums_at(data: Reduced, beta: Array) -> Array:
     contrast, products, sums = np.r_[-beta, 1.0], data.within_by_domain, np.empty(data.n_domains)
 
     def fill(block: slice) -> None:
-        squares = contrast @ (contrast @ products[..., block])
+        squares = contrast @ factored.times(products, contrast, block)
         sums[block] = np.where(data.counts[block] > data.rank[block], squares.clip(0), 0.0)
 
     list(thread_map(fill, la.domain_blocks(data.n_domains, len(contrast) ** 2)))

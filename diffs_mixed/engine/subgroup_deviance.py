@@ -31,7 +31,7 @@ def split_by_subgroup(data: Reduced, labels: Array) -> list[Reduced]:
         within = np.broadcast_to(data.within / len(sizes), (len(sizes), *data.within.shape))
     else:
         by_domain = by_domain if frequency is None else by_domain * frequency
-        within = la.domains_first(la.sum_by_label(by_domain, labels, len(sizes)))
+        within = la.domains_first(la.sum_by_label(np.asarray(by_domain), labels, len(sizes)))
     members = np.split(np.argsort(labels, kind="stable"), np.cumsum(sizes)[:-1])
     return [
         replace(

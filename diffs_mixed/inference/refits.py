@@ -220,7 +220,7 @@ def _fit_mixture(
     precisions, within = (mixture.scale / own.scale)[:, None], data.within
     if own.sharing.resid_var == "subgroup":
         assert data.within_by_domain is not None
-        within = data.within_by_domain @ (membership * precisions).sum(axis=0)
+        within = np.asarray(data.within_by_domain) @ (membership * precisions).sum(axis=0)
     solution = gls.solve_soft(replace(data, within=within), weights * precisions, factors, null)
     return mixture, membership, solution
 

@@ -15,6 +15,7 @@ import numpy as np
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.parallel import spans, thread_map, tuned_numpy
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import factored
 from diffs_mixed.engine.reduced import whiten
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.satterthwaite import ModelBased
@@ -103,7 +104,7 @@ def _weight_feedback(fit: Fit) -> Array:
     data, solution, errors = fit.problem.data, fit.estimate.solution, fit.error_model
     assert data.within_by_domain is not None
     contrast, df = np.r_[-solution.beta, 1.0], data.residual_df
-    moments = contrast @ data.within_by_domain
+    moments = factored.times(data.within_by_domain, contrast)
     sums, scores = contrast @ moments, solution.beta_root.T @ moments[:-1]
     raised, plain = (errors.ratios_for(errors.residual_sums * step, df) for step in (1.001, 1.0))
     elasticity = np.log(raised / plain) / np.log(1.001)
@@ -132,7 +133,7 @@ class Clustered:
 
         def of_block(block: slice) -> _Domains:
             assert within is not None
-            own = within[..., block] if origins is None else la.take(within, origins[block])
+            own = within[..., block if origins is None else origins[block]]
             return _domains(self._fit, block, own)
 
         with tuned_numpy():

@@ -13,6 +13,7 @@ from diffs_mixed.base import linalg as la
 from diffs_mixed.base.parallel import thread_map
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.layout import Layout
+from diffs_mixed.engine import factored
 from diffs_mixed.engine.reduced import Reduced, total_products
 from diffs_mixed.reduce.basis import Basis
 
@@ -111,7 +112,7 @@ def _recoded(data: Reduced, mapping: Array) -> Reduced:
         data,
         rows=np.concatenate([data.rows[:, : data.u], la.times(data.rows, mapping[:, data.u :])], 1),
         within=common.T @ data.within @ common,
-        within_by_domain=None if by_domain is None else la.congruence(common.T, by_domain),
+        within_by_domain=None if by_domain is None else factored.congruence(common.T, by_domain),
     )
 
 

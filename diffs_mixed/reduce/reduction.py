@@ -7,9 +7,10 @@ import pandas as pd
 from scipy.linalg.lapack import dpotrf
 
 from diffs_mixed.base import linalg as la
-from diffs_mixed.base.parallel import thread_map
+from diffs_mixed.base.parallel import spans, thread_map
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.layout import Layout
+from diffs_mixed.engine.factored import Factored
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.residuals import sums_at
 from diffs_mixed.exceptions import InputError
@@ -22,6 +23,7 @@ _CENTRING_ROUNDING = 1e-12  # of a sum of squares about the origin
 _CHEAP_ENTRIES = 2**23
 _WELL_CONDITIONED = 1e-3  # the least eigenvalue of correlations that cost few digits
 _WIDE = 200  # global columns
+_SHARES = 50  # of the domains; each takes a scan of all the rows' labels
 
 
 def by_domain_is_cheap(source: Rows) -> bool:
@@ -32,7 +34,8 @@ def by_domain_is_cheap(source: Rows) -> bool:
 
 def reduce_source(source: Rows, by_domain: bool) -> tuple[Basis, Reduced]:
     """Choose the working coordinates and reduce the rows, as a rule in one pass over them."""
-    layout, at_once = source.layout, by_domain and len(source.layout.common) < _WIDE
+    layout, is_short = source.layout, _has_short_domains(source)
+    at_once = by_domain and len(layout.common) < _WIDE and not is_short
 
     def under(pilot: Array) -> tuple[Summaries, Array, Array]:
         rough, _ = orthonormalise(pilot, layout, np.zeros(pilot.shape[1]))
@@ -47,8 +50,26 @@ def reduce_source(source: Rows, by_domain: bool) -> tuple[Basis, Reduced]:
     basis, data = orthonormal_reduction(summaries, layout, rough, floor)
     if at_once or not by_domain:
         return basis, data
+    if is_short and 2 * data.residual_df.max() < data.p:
+        return basis, replace(data, within_by_domain=_factored(source, basis.transform, data))
     # With many columns a second pass is cheaper than moving each domain's products to `basis`.
     return basis, reduce_under(source, basis.transform, by_domain)
+
+
+def _has_short_domains(source: Rows) -> bool:
+    """Whether each domain's cross-products would take far more memory than its rows do there."""
+    has_few_rows = 2 * source.nobs < len(source.layout.common) * len(source.domains)
+    return has_few_rows and source.index is not None and not by_domain_is_cheap(source)
+
+
+def _factored(source: Rows, transform: Array, data: Reduced) -> Factored:
+    """`within_by_domain`, from a share of the domains at a time."""
+    rank = max(int(data.residual_df.max()), 1)
+    rows = np.empty((rank, data.p + 1, data.n_domains))
+    for span in spans(data.n_domains, -(-data.n_domains // _SHARES)):
+        some = reduce_under(source.among(source.domains[span]), transform, by_domain=True)
+        rows[..., span] = la.pivoted_rows(np.asarray(some.within_by_domain), rank)
+    return Factored(rows)
 
 
 def reduce_under(source: Rows, transform: Array, by_domain: bool) -> Reduced:
@@ -141,7 +162,8 @@ def as_summaries(data: Reduced, domains: pd.Index) -> Summaries:
     local = la.matmul(la.transpose(data.rows[:, :u]), data.rows)
     explained = la.transpose(common)
     total = data.within + la.summed_product(explained, explained)
-    rest = None if data.within_by_domain is None else data.within_by_domain + la.gram(common)
+    by_domain = data.within_by_domain
+    rest = None if by_domain is None else np.asarray(by_domain) + la.gram(common)
     summaries = Summaries(data.counts, local, total, rest, data.log_weight_sum, domains)
     return _uncentred(summaries, data.absorbed)
 

@@ -12,6 +12,7 @@ from diffs_mixed.base import linalg as la
 from diffs_mixed.base.options import WILD_CUTOFF as CUTOFF
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import sort_order
+from diffs_mixed.engine import factored
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.reduce.basis import Basis
 from diffs_mixed.reduce.lagged_slips import (
@@ -140,7 +141,7 @@ def sample_shares(data: Reduced, n_rows: int) -> Array:
     # A rare level has a high leverage, and its effect would make its rows wild if it were missed.
     leverage = (data.rows[:, data.u : -1] ** 2).sum(axis=(0, 1))
     if data.within_by_domain is not None:
-        leverage += np.trace(data.within_by_domain[:-1, :-1])
+        leverage += factored.diagonal(data.within_by_domain)[:-1].sum(axis=0)
     chosen = np.union1d(chosen, np.argsort(-leverage / counts)[: wanted // 4])
     shares[chosen] = 1 if wanted > _LEAST_DOMAINS else n_rows / counts[chosen].sum()
     return shares.clip(max=1)

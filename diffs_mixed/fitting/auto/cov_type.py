@@ -7,6 +7,7 @@ from scipy.special import chdtrc
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine import factored
 from diffs_mixed.engine.reduced import Reduced, some_domains, whiten
 from diffs_mixed.exceptions import LimitError, StorageError
 from diffs_mixed.fitting.fit import Fit
@@ -115,9 +116,11 @@ def variance_ratios(fit: Fit, data: Reduced, labels: Array) -> tuple[Array, Arra
         [in_beta, la.matmul(rows[:, :q], la.domains_last(to_alpha[labels]))], 1
     )
     errors, expected = la.matvec(la.transpose(weights), resid), (weights**2).sum(axis=0)
-    others, n_beta = np.tensordot(to_beta.T, within[:-1], 1), to_beta.shape[1]
-    errors[:n_beta] += contrast @ others
-    expected[:n_beta] += np.einsum("jpm,pj->jm", others[:, :-1], to_beta)
+    n_beta = to_beta.shape[1]
+    errors[:n_beta] += to_beta.T @ factored.times(within, contrast)[:-1]
+    expected[:n_beta] += factored.diagonal(
+        factored.congruence(np.c_[to_beta.T, np.zeros(n_beta)], within)
+    )
 
     expected = expected / scales
     terms = np.array([(errors / scales) ** 2, expected, expected**2])
