@@ -1,6 +1,6 @@
 """Whatever frame or arrays the user holds, as a pandas frame and values aligned with it."""
 
-from collections.abc import Collection, Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -81,12 +81,25 @@ def as_frame(data: Any) -> pd.DataFrame:
             data = pd.DataFrame([data] if one_row else _flat_columns(data))
         except (ValueError, TypeError) as error:
             raise InputError(f"The columns in data do not form a table: {error}.") from error
+    elif isinstance(data, list | tuple) and data and all(isinstance(r, Mapping) for r in data):
+        data = _frame_of_records(data)
     if not isinstance(data, pd.DataFrame):
         raise InputTypeError(
-            "data must be a pandas, polars or Dask DataFrame, a pyarrow Table or a dict of "
-            f"columns, not {type(data).__name__}."
+            "data must be a pandas, polars or Dask DataFrame, a pyarrow Table, a dict of columns "
+            f"or a list with a dict for each row, not {type(data).__name__}."
         )
     return data
+
+
+def _frame_of_records(records: Sequence[Mapping[Any, Any]]) -> pd.DataFrame:
+    """A key that a record lacks is a missing value."""
+    columns: dict[Any, Any] = {}
+    for name in dict.fromkeys(name for record in records for name in record):
+        values = columns[name] = [record.get(name) for record in records]
+        # A gap turns integers into floats, which would merge identifiers above 2**53.
+        if {*map(type, values)} == {int, type(None)}:
+            columns[name] = pd.array(values)
+    return pd.DataFrame(columns)
 
 
 def _flat_columns(data: Any) -> dict[Any, Any]:

@@ -219,3 +219,15 @@ def test_after_remove_data_a_pickle_holds_no_rows():
     assert str(back.summary()) == text
     assert back.fit(reml=False).n_subgroups == 2
     assert str(back.summary(title="A <b>")).startswith("A <b>")
+
+
+def test_a_list_of_records_serves_as_a_frame():
+    results, new = fit(), DATA.head(8).reset_index(drop=True).assign(domain=2**60 + 1)
+    records = new.to_dict("records")
+    ours, theirs = (results.transfer(rows).predict(rows) for rows in (records, new))
+    pd.testing.assert_series_equal(ours, theirs)
+    # A key that is left out is a missing value, which must not round the other records' labels.
+    rows = [{"x": 1, "t": 1, "domain": 2**60 + 1}, {"x": 1, "t": 1}, {"t": 1, "domain": 2**60 + 1}]
+    placed = results.transfer(records)
+    assert placed.predict(rows)[0] == placed.predict(rows[:1])[0]
+    assert placed.predict(rows).isna().tolist() == [False, True, True]
