@@ -40,12 +40,24 @@ class Factored:
 Products = Array | Factored
 
 
-def times(products: Products, vector: Array, block: slice = slice(None)) -> Array:
-    """(k, m) some domains' products times one vector (k,)."""
+def part(products: Products, domains: slice | Array) -> Products:
     if isinstance(products, Factored):
-        rows = products.rows[..., block]
-        return la.matvec(la.transpose(rows), vector @ rows)
-    return vector @ products[..., block]
+        return Factored(products.rows[..., domains])
+    return products[..., domains] if isinstance(domains, slice) else la.take(products, domains)
+
+
+def rows_of(products: Products, most_rank: int) -> Array:
+    """(t, k, M) that have these products, with t at most `most_rank`."""
+    if isinstance(products, Factored):
+        return products.rows[:most_rank]  # the pivots have left the zeros last
+    return la.pivoted_rows(products, most_rank)
+
+
+def times(products: Products, vector: Array) -> Array:
+    """(k, M) each domain's products times one vector (k,)."""
+    if isinstance(products, Factored):
+        return la.matvec(la.transpose(products.rows), vector @ products.rows)
+    return vector @ products
 
 
 def congruence(matrix: Array, products: Products) -> Products:

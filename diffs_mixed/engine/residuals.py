@@ -18,7 +18,7 @@ def sums_at(data: Reduced, beta: Array) -> Array:
     contrast, products, sums = np.r_[-beta, 1.0], data.within_by_domain, np.empty(data.n_domains)
 
     def fill(block: slice) -> None:
-        squares = contrast @ factored.times(products, contrast, block)
+        squares = contrast @ factored.times(factored.part(products, block), contrast)
         sums[block] = np.where(data.counts[block] > data.rank[block], squares.clip(0), 0.0)
 
     list(thread_map(fill, la.domain_blocks(data.n_domains, len(contrast) ** 2)))

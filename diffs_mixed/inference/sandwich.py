@@ -16,6 +16,7 @@ from diffs_mixed.base import linalg as la
 from diffs_mixed.base.parallel import spans, thread_map, tuned_numpy
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import factored
+from diffs_mixed.engine.factored import Products
 from diffs_mixed.engine.reduced import whiten
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.inference.satterthwaite import ModelBased
@@ -25,6 +26,8 @@ _FULL_LEVERAGE = 1e-6  # short of 1
 _SMALL_LEVERAGE = 1e-3  # below this, three terms of a series replace the eigenvectors
 _LEAST_SLOPE = 0.25  # the weights are updated only a few times, which bounds their feedback
 _MOST_MULTIPLICATIONS = 2e8  # for following every α through the domains of other subgroups
+_WIDE = 50  # global columns; the exact df of them all cost about their cube for each domain
+_SLIGHT_WIDENING = 0.003  # as a share of an interval
 _MOST_ENTRIES = 2**24  # of the influences that one thread holds
 
 
@@ -34,12 +37,13 @@ class _Domains(NamedTuple):
     labels: Array  # (m,)
     rows: Array  # (t, q + p, m) H, or any other rows with its cross-products
     adjusted: Array  # (t, q + p, m) (I − HHᵀ)^(−1/2) H, and zero along full leverage
+    leverage: Array  # (t, t, m) HHᵀ
     scores: Array  # (q + p, m) adjusted, over σ
     saturated: Array  # (t, q + p, b) roots of the projectors on the directions of full leverage
     saturated_labels: Array  # (b,)
 
 
-def _domains(fit: Fit, block: slice, within: Array) -> _Domains:
+def _domains(fit: Fit, block: slice, within: Products) -> _Domains:
     """`within` (p + 1, p + 1, m) are those domains' own cross-products."""
     data, estimate, labels = fit.problem.data, fit.estimate, fit.labels[block]
     solution, q, size = estimate.solution, data.q, data.q + data.p
@@ -53,7 +57,7 @@ def _domains(fit: Fit, block: slice, within: Array) -> _Domains:
     design = la.matmul(rows[:, :q], la.domains_last(own).take(local, axis=-1))
     design[:, q:] += la.times(rows[:, data.u :], common)
     rank = min(data.p, int(data.residual_df[block].max())) + 1
-    others = la.times(la.pivoted_rows(within, rank), common)
+    others = la.times(factored.rows_of(within, rank), common)
     design = np.concatenate([design, np.pad(others, ((0, 0), (q, 0), (0, 0)))])
     design *= np.sqrt(estimate.scale / estimate.variances.scale_of(labels))
     rows, resid = design[:, :size], design[:, size]
@@ -74,7 +78,7 @@ def _domains(fit: Fit, block: slice, within: Array) -> _Domains:
     saturated = full.any(axis=1)
     axes = la.domains_last((vectors[saturated] * full[saturated, None]).swapaxes(1, 2))
     roots = la.matmul(axes, rows[..., large[saturated]])
-    return _Domains(labels, rows, adjusted, scores, roots, labels[large[saturated]])
+    return _Domains(labels, rows, adjusted, leverage, scores, roots, labels[large[saturated]])
 
 
 def _influence(part: _Domains, sets: list[Contrasts]) -> tuple[Array, Array]:
@@ -133,11 +137,11 @@ class Clustered:
 
         def of_block(block: slice) -> _Domains:
             assert within is not None
-            own = within[..., block if origins is None else origins[block]]
+            own = factored.part(within, block if origins is None else origins[block])
             return _domains(self._fit, block, own)
 
         with tuned_numpy():
-            yield from thread_map(of_block, blocks)
+            yield from thread_map(of_block, blocks, "Clustering the errors")
 
     @cached_property
     def _meat(self) -> tuple[Arrow, Arrow | None]:
@@ -224,13 +228,42 @@ class Clustered:
         variances = (contrasts.flat() ** 2).sum(axis=1)
         return self._df(self._sampling_variances(singles), variances, modelled)
 
+    def _wide_sampling_variances(self, roots: Roots, variances: Array) -> Array:
+        """Of every coefficient, as a rule in one pass for all.
+
+        Two domains' covariance is taken only along the coefficient's own contrast. Where what lies
+        beside that could move an interval, the exact sums are taken after all.
+        """
+        q, units, sums = self._q, np.eye(len(variances)), np.zeros((4, len(variances)))
+        each = roots.contrasts(units)
+        for part in self._parts():
+            both = np.concatenate([la.domains_first(part.adjusted), la.domains_first(part.rows)], 1)
+            values = np.tensordot(both[..., q:], each.shared.T, 1)
+            values += both[..., :q] @ each.own[part.labels].swapaxes(1, 2)
+            adjusted, plain = np.split(values, 2, axis=1)  # (m, t, J)
+            overlap = (adjusted * (la.domains_first(part.leverage) @ adjusted)).sum(axis=1)
+            own = (adjusted**2).sum(axis=1) - overlap
+            along = (adjusted * plain).sum(axis=1) ** 2 / variances
+            sums += np.sum([own**2, along, along**2, overlap - along], axis=1)
+        noise, beside = 2 * (sums[0] + sums[1] ** 2 - sums[2]), sums[3] / variances
+        doubtful = np.flatnonzero(beside > _SLIGHT_WIDENING * self._df(noise, variances, None))
+        # Each set keeps a square matrix, unless the sums go by pairs of domains.
+        p = len(roots.in_beta)
+        together = len(variances) if len(self._fit.labels) < p else 4 * _MOST_ENTRIES // p**2
+        for span in spans(len(doubtful), max(together, 1)):
+            sets = [each.combined(units[[at]]) for at in doubtful[span]]
+            noise[doubtful[span]] = self._sampling_variances(sets)
+        return noise
+
     def coefficient_df(self, roots: Roots) -> Array:
         count, q, p = roots.in_alpha.shape
         size, variances = p + count * q, self._model.middle.diagonal(roots)
-        cost = count * q * (len(self._fit.labels) + 100 * count) * (q + p) ** 2
         from_model, modelled = self._meat[1], None
         if from_model is not None:
             modelled = from_model.diagonal(roots) ** 2 / self._model.coefficient_df(roots)
+        if p >= _WIDE:
+            return self._df(self._wide_sampling_variances(roots, variances), variances, modelled)
+        cost = count * q * (len(self._fit.labels) + 100 * count) * (q + p) ** 2
         exact = size if cost <= _MOST_MULTIPLICATIONS else p
         noise = self._sampling_variances(
             [roots.contrasts(np.eye(1, size, at)) for at in range(exact)]

@@ -65,7 +65,7 @@ def _has_short_domains(source: Rows) -> bool:
 def _factored(source: Rows, transform: Array, data: Reduced) -> Factored:
     """`within_by_domain`, from a share of the domains at a time."""
     rank = max(int(data.residual_df.max()), 1)
-    rows = np.empty((rank, data.p + 1, data.n_domains))
+    rows = la.zeros(rank, data.p + 1, data.n_domains)
     for span in spans(data.n_domains, -(-data.n_domains // _SHARES)):
         some = reduce_under(source.among(source.domains[span]), transform, by_domain=True)
         rows[..., span] = la.pivoted_rows(np.asarray(some.within_by_domain), rank)

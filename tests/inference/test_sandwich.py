@@ -139,3 +139,13 @@ def test_the_sandwich_allows_for_weights_estimated_from_four_rows():
 def test_intervals_cover_under_serial_correlation():
     found = coverage("AR(1) 0.6", 60, ("default", "cluster"))["beta"]
     assert found["default"] < 0.85 <= found["cluster"]
+
+
+@pytest.mark.parametrize(("n_domains", "n_rows"), [(8, 150), (60, 30), (100, 4)])
+def test_intervals_of_many_dummies_are_as_wide_as_the_exact_ones(n_domains, n_rows, monkeypatch):
+    truth = simulate(n_domains=n_domains, n_subgroups=2, n_rows=n_rows)
+    truth.data["shop"] = np.random.default_rng(0).integers(60, size=len(truth.data))
+    quick = clustered(truth, "y ~ C(shop) | z1").conf_int()
+    monkeypatch.setattr(sandwich, "_WIDE", 100)
+    exact = clustered(truth, "y ~ C(shop) | z1").conf_int()
+    assert_allclose(quick[1] - quick[0], exact[1] - exact[0], rtol=0.01)
