@@ -24,6 +24,8 @@ from diffs_mixed.design.layout import Layout
 from diffs_mixed.engine.families.base import Family
 from diffs_mixed.engine.quadrature import Posterior
 from diffs_mixed.exceptions import FormulaError, InputTypeError, StorageError
+from diffs_mixed.fitting.generalized import Generalized
+from diffs_mixed.fitting.study.record import Study
 from diffs_mixed.prediction.hedging import transfer_sets
 from diffs_mixed.storage import keys
 from diffs_mixed.storage.kinds import Contents, Key
@@ -38,6 +40,7 @@ DATA = TRUTH.data.assign(
     kind=lambda d: np.array(["a", "b", "c"])[np.arange(len(d)) % 3],
     w=lambda d: 1.0 + np.arange(len(d)) % 4,
     t=lambda d: np.arange(len(d)) % 12,
+    end=lambda d: 12.0 + d["domain"] % 5,
     sector=lambda d: d["domain"] % 2,
     region=lambda d: pd.Categorical.from_codes(TRUTH.subgroups[d["domain"]] - 1, ["west", "east"]),
 )
@@ -84,6 +87,9 @@ CASES = {
         {"link": "probit", "n_subgroups": 2},
     ),
     "censored": ("y.clip(0) ~ x1 | z1 | 1", {"limits": (0, None), "method": "gls"}),
+    "event": (PLAIN, {"event": ("end", "sector"), "membership": "I(domain % 3)"}),
+    "survey": (PLAIN, {"sampling_weights": "end"}),
+    "amounts": ("np.expm1(y.clip(0) / 4) ~ x1 | z1 | 1", {"link": "log", "method": "gls"}),
     "a floor": ("y.clip(0) ~ x1 | z1", {"family": "gaussian"}),
     "a subgroup a domain": (PLAIN, {"subgroups": {domain: domain for domain in range(36)}}),
 }
@@ -196,8 +202,8 @@ def state(record, path="fit"):
     """(path, class, field, value) for every field of a dataclass and of those that it holds."""
     for field in dataclasses.fields(record):
         value = getattr(record, field.name)
-        if field.name == "responses":  # rows, which are never saved
-            continue
+        if (type(record), field.name) in ((Generalized, "responses"), (Study, "top")):
+            continue  # rows, which are never saved
         yield f"{path}.{field.name}", type(record), field, value
         if isinstance(value, Posterior):
             yield from ((f"{path}.{n}", Posterior, field, v) for n, v in value._asdict().items())

@@ -168,6 +168,7 @@ class MixedTransferModel:
             would mislead.
         link : str, optional
             ``"logit"``, the default, or ``"probit"`` for a binomial, beta-binomial or ordinal one.
+            A censored one takes ``"log"`` for skewed amounts.
         limits : tuple, optional
             ``(lower, upper)`` of a censored response, with None for an open side. By default, the
             ends at which its values pile up.
@@ -221,7 +222,7 @@ class MixedTransferModel:
 
     def _fit(self, options: FitOptions) -> MixedTransferResults:
         plan, fit = run([self._asked(options)], self._cohort)[0]
-        warn_of(fit.notes)
+        warn_of(fit)
         return self._results(plan, fit)
 
     def _asked(self, options: FitOptions) -> Asked:

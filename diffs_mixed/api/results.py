@@ -2,7 +2,7 @@
 
 import copy
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from types import ModuleType, SimpleNamespace
@@ -14,7 +14,7 @@ from scipy import stats
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults
 
-from diffs_mixed.base.arguments import one_of, whole_number
+from diffs_mixed.base.arguments import flag, one_of, whole_number
 from diffs_mixed.base.copies import independent_copy
 from diffs_mixed.base.extras import import_extra
 from diffs_mixed.base.options import FitOptions
@@ -44,14 +44,16 @@ from diffs_mixed.inference.survival import hazard_table
 from diffs_mixed.inference.two_step import TwoSteps
 from diffs_mixed.prediction import kinds
 from diffs_mixed.prediction.cross_validation import cross_validate
-from diffs_mixed.prediction.curves import subgroup_curves
+from diffs_mixed.prediction.curves import Curves, subgroup_curves
+from diffs_mixed.prediction.domain_coefficients import domain_coefficients, subgroup_values
 from diffs_mixed.prediction.predictor import SCALES
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.study import NewDomains
 from diffs_mixed.prediction.transfer import TransferResults
 from diffs_mixed.reduce.basis import orthonormal_terms
 from diffs_mixed.report.render import Summary
-from diffs_mixed.report.summary import summarize
+from diffs_mixed.report.summary import Shown, summarize
+from diffs_mixed.report.tidy import Request, tidy
 from diffs_mixed.report.two_steps import MembershipResults, OutcomeComparison
 from diffs_mixed.rows import covariates
 from diffs_mixed.rows.reading import read_new
@@ -151,7 +153,8 @@ class MixedTransferResults(LikelihoodModelResults):
     @property
     def satterthwaite_df(self) -> pd.Series:
         """The degrees of freedom behind `pvalues` and `conf_int`; infinite if no variance is
-        estimated. Under ``cov_type="cluster"`` they are Bell and McCaffrey's."""
+        estimated, and `df_resid` without random effects. Under ``cov_type="cluster"`` they are Bell
+        and McCaffrey's."""
         return self._labelled(self._coefficients.df)
 
     @property
@@ -327,7 +330,8 @@ class MixedTransferResults(LikelihoodModelResults):
 
     @property
     def family_params(self) -> pd.Series:
-        """A negative or beta binomial's ``theta``, or a zero-inflated count's ``zero_share``."""
+        """A negative or beta binomial's ``theta``, a zero-inflated count's ``zero_share``, or the
+        ``shift`` of a censored response's log scale."""
         return self._findings.family_table["estimate"].rename(None)
 
     @property
@@ -515,7 +519,8 @@ class MixedTransferResults(LikelihoodModelResults):
 
     @cached_property
     def _two_steps(self) -> TwoSteps:
-        return TwoSteps(self._fit)
+        study = self._fit.study
+        return TwoSteps(self._fit, None if study is None else study.cohort.sampling_weights)
 
     def _rows_with_covariates(self, data: Any, groups: Any) -> Rows:
         if data is None:
@@ -526,7 +531,7 @@ class MixedTransferResults(LikelihoodModelResults):
         return self.model._spec.na_values if na_values is None else NaValues.checked(na_values)
 
     def _second_step_notes(self, n_domains: int, method: str) -> tuple[str, ...]:
-        left_out = len(self._fit.labels) - n_domains
+        left_out = len(self._fit.classes.labels) - n_domains
         steps, errors = self._two_steps, "and for the first step's errors"
         if steps.first is None:
             errors = "but take the subgroups' coefficients as known"
@@ -562,7 +567,7 @@ class MixedTransferResults(LikelihoodModelResults):
         namespace, fit = caller_environment(eval_env).namespace, self._fit
         rows = self._rows_with_covariates(data, groups)
         table = covariates.read_terms(
-            rows, terms, fit.problem.domains, namespace, self._codes(na_values)
+            rows, terms, fit.classes.domains, namespace, self._codes(na_values)
         )
         names, columns = tuple(table.columns), table.to_numpy().T
         basis = replace(fit.problem.basis, terms_map=orthonormal_terms(columns, names))
@@ -583,15 +588,20 @@ class MixedTransferResults(LikelihoodModelResults):
         Parameters
         ----------
         column
-            Of numbers or booleans, with one value a domain.
+            With one value a domain: numbers, booleans, or labels, whose shares are compared.
         data, groups, na_values
             As in `fit_membership`.
         """
         rows, names = self._rows_with_covariates(data, groups), self._fit.names
-        domains, values = covariates.read_outcome(
-            rows, column, self._fit.problem.domains, self._codes(na_values)
+        outcome = covariates.read_outcome(
+            rows, column, self._fit.classes.domains, self._codes(na_values)
         )
+        domains, values = outcome.domains, outcome.values
         with tuned_numpy():
+            if outcome.is_coded:
+                shares = self._two_steps.outcome_shares(domains, values)
+                notes = self._second_step_notes(len(domains), "Bakk and Kuha's two steps")
+                return OutcomeComparison.of_shares(shares, names.copy(), outcome, notes)
             means, covariance = self._two_steps.outcome_means(domains, values)
         notes = self._second_step_notes(len(domains), "BCH weights")
         if ((means < values.min() - 1e-9) | (means > values.max() + 1e-9)).any():
@@ -645,7 +655,7 @@ class MixedTransferResults(LikelihoodModelResults):
     def plot_survival(self) -> "Figure":
         """Each subgroup's survival curve and 95% band, over a Kaplan–Meier estimate in which the
         domains count by their probability of that subgroup."""
-        return _plots().plot_survival(self._study_with_event("plot_survival"), self._fit.names)
+        return _plots().plot_survival(self._fit, self._study_with_event("plot_survival"))
 
     # Panels
 
@@ -809,6 +819,21 @@ class MixedTransferResults(LikelihoodModelResults):
         """Standard errors of `domain_params` as estimates of α, so with Ψ included."""
         return independent_copy(self._findings.own_tables[1])
 
+    def domain_table(
+        self, term: str, alpha: float = 0.05, exponentiate: bool = False
+    ) -> pd.DataFrame:
+        """Each domain's predicted coefficient of `term`: its subgroup's plus its random effect.
+
+        The ``estimate`` averages over the subgroups that the domain may be in. Its ``se`` and the
+        interval from ``lower`` to ``upper`` allow for that, and for the errors of α and β. An
+        intercept includes what any domain means add. `exponentiate` turns logs into ratios.
+        """
+        table = domain_coefficients(self._coefficients, term, alpha)
+        if flag("exponentiate", exponentiate):
+            table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
+            table["se"] *= table["estimate"]
+        return table
+
     @property
     def penalized_params(self) -> pd.DataFrame | None:
         """By domain, the penalised estimates of a method that has them."""
@@ -873,9 +898,26 @@ class MixedTransferResults(LikelihoodModelResults):
 
     # Reporting, saving and updating
 
-    def summary(self, alpha: float = 0.05, *, title: str | None = None) -> Summary:
-        """The fit on a page, as text, HTML or LaTeX, with intervals of level 1 − `alpha`."""
-        return summarize(self._findings, self.model._spec, self.model._source, alpha, title)
+    def summary(
+        self, alpha: float = 0.05, *, title: str | None = None, omit: str | Iterable[str] = ()
+    ) -> Summary:
+        """The fit on a page, as text, HTML or LaTeX, with intervals of level 1 − `alpha`.
+
+        `omit` names terms, coefficients or columns to leave out, such as ``"C(year)"``.
+        """
+        return summarize([self._shown], alpha, title, omit)
+
+    @property
+    def _shown(self) -> Shown:
+        return Shown(self._findings, self.model._spec, self.model._source)
+
+    def tidy(self, alpha: float = 0.05, exponentiate: bool = False) -> pd.DataFrame:
+        """Every estimate, one a row, with intervals of level 1 − `alpha`.
+
+        `exponentiate` turns log odds and log rates into ratios, and adds a column that says which
+        rows those are.
+        """
+        return tidy(Request(self._findings, self.model._spec, self._two_steps, alpha), exponentiate)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, without its rows, as one file of plain data for :func:`load`."""
@@ -974,15 +1016,41 @@ class MixedTransferResults(LikelihoodModelResults):
         """The domains' own estimates of `terms`, with each α_k and its spread."""
         return _plots().plot_subgroups(self._findings, terms)
 
-    def plot_trajectories(self, x: Any = None, data: Any = None) -> "Figure":
+    def plot_domains(
+        self,
+        term: str,
+        alpha: float = 0.05,
+        exponentiate: bool = False,
+        *,
+        domains: Iterable[Any] | None = None,
+    ) -> "Figure":
+        """A forest plot of `domain_table`, for all `domains` or some. Up to 80 are all named."""
+        table = self.domain_table(term, alpha, exponentiate)
+        table = table if domains is None else table.iloc[np.unique(self._positions(domains))]
+        centres = subgroup_values(self._coefficients, term)
+        centres = np.exp(centres) if exponentiate else centres
+        return _plots().plot_domains(self._fit, table, centres, term, alpha, exponentiate)
+
+    def plot_trajectories(
+        self,
+        x: Any = None,
+        data: Any = None,
+        *,
+        at: Mapping[Any, Any] | None = None,
+        panels: bool = False,
+    ) -> "Figure":
         """Each subgroup's curve and 95% band against the column `x`, by default the fit's `time`.
 
-        Other covariates are held at typical values, which the caption states. `data` gives the
-        rows to draw, for a fit that is loaded or came from Dask.
+        Other covariates are held at the values in `at`, such as ``{"male": 1}``, or else at
+        typical ones; the caption states them. `panels` gives each subgroup its own. `data` gives
+        the rows to draw, for a fit that is loaded or came from Dask.
         """
+        return _plots().plot_trajectories([self._curves(x, data, at)], flag("panels", panels))
+
+    def _curves(self, x: Any, data: Any, at: Any) -> tuple[Fit, Curves]:
         spec = replace(self.model._spec.without_membership(), weighted=False)
         rows = self.model._source if data is None else read_new(spec, data, domains=self._domains)
-        return _plots().plot_trajectories(self._fit, subgroup_curves(self._predictor, rows, x))
+        return self._fit, subgroup_curves(self._predictor, rows, x, at)
 
     def plot_diagnostics(self) -> "Figure":
         """‖δ_ij‖² within and between subgroups against χ²."""

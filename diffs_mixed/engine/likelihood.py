@@ -49,6 +49,11 @@ class Likelihood:
     def parts(self) -> tuple[Part, ...]:
         return Part(self.domains, self.space), *self.others
 
+    @property
+    def is_logit(self) -> Array:
+        """(N,)"""
+        return self.parts[-1].space.is_logit
+
     def points(self, vector: Array) -> list[Params]:
         """Of each part."""
         return [space.at(vector) for _, space in self.parts]
@@ -176,12 +181,16 @@ class Likelihood:
         points, whole = self.points(vector), self.by_domain()
         return thread_map(lambda block: whole._sums(vector, points, block)[1], self._blocks(vector))
 
-    def membership_gradient(self, vector: Array, values: Array, sets: Array) -> Array:
-        """(S, N) of Σ_i sets_si Σ_k values_k p_ik, where p are the domains' probabilities."""
+    def membership_gradient(
+        self, vector: Array, values: Array, sets: Array, membership: Array | None = None
+    ) -> Array:
+        """(S, N) of Σ_i sets_si Σ_k values_k p_ik, where p are the domains' probabilities. They may
+        be given as a `membership` (K, M) under another prior."""
         points, total = self.points(vector), np.zeros((len(sets), len(vector)))
         for block in self._blocks(vector):
             step = self._expect(points, block)
-            gaps = step.membership * (values[:, None] - values @ step.membership)
+            own = step.membership if membership is None else membership[:, block]
+            gaps = own * (values[:, None] - values @ own)
             for gap, (at, scores, _) in zip(
                 gaps, self._by_subgroup(vector, points, step), strict=True
             ):

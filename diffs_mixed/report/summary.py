@@ -1,14 +1,15 @@
 """What the summary's tables hold."""
 
-from collections.abc import Iterable, Iterator
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
 from diffs_mixed.base.parallel import tuned_numpy
-from diffs_mixed.base.text import counted, listed
+from diffs_mixed.base.text import by_response, counted, listed
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.levels import OtherGroups
 from diffs_mixed.engine.covariance import SHARED
@@ -20,7 +21,10 @@ from diffs_mixed.report import cells
 from diffs_mixed.report.answer import decisions, family_lines, headline
 from diffs_mixed.report.cells import figure, probability
 from diffs_mixed.report.notes import MOST_DIAGNOSED, summary_notes
+from diffs_mixed.report.omitted import omitted_columns
+from diffs_mixed.report.printed import Remark
 from diffs_mixed.report.render import WIDTH, Section, Summary, shorten
+from diffs_mixed.report.study import study_lines, study_sections, weight_lines
 from diffs_mixed.report.two_steps import MembershipResults, log_odds_section
 from diffs_mixed.rows.source import Rows
 
@@ -34,32 +38,73 @@ _UNSURE = 0.8  # a probability
 Column = tuple[str, Iterable[str]]  # a heading, and a cell for each subgroup
 
 
-def summarize(
-    findings: Findings, spec: Encoding, source: Rows, alpha: float, title: str | None
-) -> Summary:
+class Shown(NamedTuple):
+    """One outcome."""
+
+    findings: Findings
+    spec: Encoding
+    source: Rows
+
+
+def summarize(outcomes: Sequence[Shown], alpha: float, title: str | None, omit: Any) -> Summary:
+    findings = max((each.findings for each in outcomes), key=lambda each: len(each.fit.labels))
     fit, count = findings.fit, findings.fit.estimate.n_subgroups
+    layouts = ((each.spec, each.findings.fit.problem.basis.layout) for each in outcomes)
+    omitted = omitted_columns(omit, *layouts)
     with tuned_numpy():
-        answer = headline(findings) if title is None else str(title)
-        tables = [_overview(findings, spec, source, answer), *_coefficients(findings, alpha)]
-        if count > 1 and fit.grouping.prior is not None:
+        answer = (
+            headline(findings, [each.findings for each in outcomes]) if title is None else title
+        )
+        own = [_estimates(*each, alpha) for each in zip(outcomes, omitted, strict=True)]
+        shared = study_sections(fit)
+        # Without terms, the log odds would only repeat a study's shares.
+        if count > 1 and fit.grouping.prior and (fit.problem.data.terms is not None or not shared):
             logit = MembershipResults(*membership_tables(fit), len(fit.labels), ())
-            tables.append(log_odds_section(logit, alpha))
-        tables += _family_parameters(findings, spec)
-        if _has_residual(fit) or spec.layout.random:
-            tables.append(_variances(findings, spec))
-        tables += map(_other_variances, spec.levels.groups)
-        if fit.estimate.variances.sharing != SHARED:
-            tables += _variances_by_subgroup(findings)
-        if count <= MOST_DIAGNOSED:
-            tables.append(_within(findings))
-            if count > 1:
-                tables.append(_between(findings))
-        return Summary(tables, summary_notes(findings, source, spec.time is not None))
+            hidden = {*chain(*(chain(*each.values()) for each in omitted))}
+            shared.append(log_odds_section(logit, alpha, hidden))
+        tables = [_overview(findings, outcomes, str(answer))]
+        if len(outcomes) == 1:
+            tables += [*own[0][0], *shared, *own[0][1]]
+            if count <= MOST_DIAGNOSED:
+                tables += [_within(findings), *([_between(findings)] if count > 1 else [])]
+        else:
+            tables += shared
+            for each, (coefficients, others) in zip(outcomes, own, strict=True):
+                rows = [*_model_lines(each), *_remarks(each)]
+                tables += [Section(f"Outcome {each.spec.layout.response}", [], rows)]
+                tables += [*coefficients, *others]
+        notes = {
+            each.spec.layout.response: summary_notes(
+                each.findings, each.source, each.spec.time is not None
+            )
+            for each in outcomes
+        }
+        return Summary(tables, [*map(Remark, by_response(notes))])
 
 
-def _overview(findings: Findings, spec: Encoding, source: Rows, title: str) -> Section:
-    fit = findings.fit
-    options, counts = fit.problem.options, fit.problem.data.row_counts
+def _estimates(
+    shown: Shown, omitted: dict[str, list[str]], alpha: float
+) -> tuple[list[Section], list[Section]]:
+    """The tables of the coefficients, and those of the other parameters."""
+    (findings, spec, _), fit = shown, shown.findings.fit
+    coefficients = _coefficients(findings, alpha, {*chain(*omitted.values())})
+    if omitted:
+        names = (name + f" ({len(of)} columns)" * (len(of) > 1) for name, of in omitted.items())
+        coefficients = coefficients or [Section("", [], [])]
+        coefficients[-1].rows.append([f"In the model but not shown: {', '.join(names)}."])
+    others = _family_parameters(findings, spec)
+    if _has_residual(fit) or spec.layout.random:
+        others.append(_variances(findings, spec))
+    others += map(_other_variances, spec.levels.groups)
+    if fit.estimate.variances.sharing != SHARED:
+        others += _variances_by_subgroup(findings)
+    return coefficients, others
+
+
+def _overview(findings: Findings, outcomes: Sequence[Shown], title: str) -> Section:
+    fit, spec, is_one = findings.fit, outcomes[0].spec, len(outcomes) == 1
+    options = fit.problem.options
+    counts = np.concatenate([each.findings.fit.problem.data.row_counts for each in outcomes])
     subgroups = f"{fit.estimate.n_subgroups:,}"
     if 1 < fit.estimate.n_subgroups <= MOST_DIAGNOSED:
         shown = findings.n_separated
@@ -67,7 +112,7 @@ def _overview(findings: Findings, spec: Encoding, source: Rows, title: str) -> S
     fewest, most = counts.min(), counts.max()
     left = {
         "Rows": f"{counts.sum():,}",
-        "Domains": f"{len(counts):,}",
+        "Domains": f"{len(fit.classes.labels):,}",
         "Rows a domain": f"{most:,}" if fewest == most else f"{fewest:,} to {most:,}",
         "Subgroups": subgroups,
         "Method": "given" if fit.grouping.names is not None else options.method,
@@ -86,21 +131,44 @@ def _overview(findings: Findings, spec: Encoding, source: Rows, title: str) -> S
         left["Unsure labels"] = f"{np.count_nonzero(fit.probability < _UNSURE):,}"
         right["Entropy"] = f"{relative_entropy(fit):.3f}"
     rows = [
-        *([line] for line in family_lines(fit, spec)),
-        [f"Formula: {spec.formula}" if spec.formula else f"Response: {spec.layout.response}"],
+        *(_model_lines(outcomes[0]) if is_one else []),
         [
             f"Groups: {spec.groups_name}"
             + ", each with a fixed intercept" * spec.layout.absorbs_intercepts
         ],
         *[[f"Time: {spec.time}{_by_time(spec)}"]] * (spec.time is not None),
-        *[[f"Clusters: {listed(spec.levels.clusters)}"]] * bool(spec.levels.clusters),
+        *_cluster_lines(fit, spec),
+        *([line] for line in study_lines(fit, is_one)),
         *([f"{a}:", left[a], f"{b}:", right[b]] for a, b in zip(left, right, strict=True)),
-        *_dropped(source),
+        *(_remarks(outcomes[0]) if is_one else []),
     ]
-    if fit.estimate.reml:
-        rows.append(["To compare formulas by the log-likelihood, AIC or BIC, fit with reml=False."])
-    rows += ([line] for line in decisions(findings))
     return Section(title, [], rows, text_columns=(0, 2))
+
+
+def _cluster_lines(fit: Fit, spec: Encoding) -> list[list[str]]:
+    if fit.cluster_errors is None:
+        return []
+    count, columns = f"{fit.cluster_errors.df + 1:,.0f}", spec.levels.clusters
+    size = f"{count} of them" if len(columns) == 1 else f"crossed; the fewer are {count}"
+    return [[f"Clusters: {listed(columns)} ({size})"]]
+
+
+def _model_lines(shown: Shown) -> list[list[str]]:
+    spec = shown.spec
+    formula = f"Formula: {spec.formula}" if spec.formula else f"Response: {spec.layout.response}"
+    lines = *family_lines(shown.findings.fit, spec), formula, *weight_lines(spec)
+    return [[line] for line in lines]
+
+
+def _remarks(shown: Shown) -> list[list[str]]:
+    rows = _dropped(shown.source)
+    if shown.findings.fit.estimate.reml:
+        advice = "To compare formulas by the log-likelihood, AIC or BIC, fit with reml=False."
+        rows.append([Remark(advice, "")])
+    decided = [*map(Remark, decisions(shown.findings))]
+    if decided and not any(line.printed for line in decided[1:]):
+        decided[0].printed = ""  # a heading over nothing
+    return rows + [[line] for line in decided]
 
 
 def _by_time(spec: Encoding) -> str:
@@ -131,24 +199,29 @@ def _members(fit: Fit, k: int, width: int) -> str:
     return ", ".join(labels + ["..."] * int(len(labels) < fit.sizes[k]))
 
 
-def _coefficients(findings: Findings, alpha: float) -> list[Section]:
+def _coefficients(findings: Findings, alpha: float, hidden: set[str]) -> list[Section]:
     fit, coefficients = findings.fit, findings.coefficients
     layout = fit.problem.basis.layout
     p, q = len(layout.common), len(layout.heterogeneous)
     in_full = fit.estimate.n_subgroups <= _MOST_IN_FULL
     columns = [coefficients.params, coefficients.bse, coefficients.tvalues, coefficients.pvalues]
     values = np.column_stack([*columns, coefficients.intervals(alpha)])
-    rows = [["Global"], *map(cells.coefficient_line, layout.common, values)] if p else []
+    rows = cells.coefficient_lines(layout.common, values, hidden)
+    rows = [["Global"], *rows] if rows else []
     for k, name in enumerate(fit.names if in_full else []):
-        heading = f"Subgroup {shorten(str(name), 24)}, {counted(fit.sizes[k], 'domain')}: "
-        rows.append([heading + _members(fit, k, WIDTH - len(heading))])
-        rows += map(cells.coefficient_line, layout.heterogeneous, values[p + k * q :])
-    if len(rough := coefficients.names[coefficients.df < _FEW_DF]) and rows:
-        few = f"Few domains bear on {listed(rough, 3)}"
+        heading = f"Subgroup {shorten(str(name), 24)}, {counted(fit.sizes[k], 'domain')}"
+        # A paper must not name its participants.
+        rows.append([Remark(f"{heading}: {_members(fit, k, WIDTH - len(heading) - 2)}", heading)])
+        rows += cells.coefficient_lines(layout.heterogeneous, values[p + k * q :], hidden)
+    is_hidden = np.any([fit.is_of_column(name) for name in hidden], axis=0)
+    if len(rough := coefficients.names[(coefficients.df < _FEW_DF) & ~is_hidden]) and rows:
+        few = f"Few {'clusters' if fit.cluster_errors else 'domains'} bear on {listed(rough, 3)}"
         rows.append([f"{few}, whose tests have under {_FEW_DF} degrees of freedom."])
     letter = "z" if fit.method.maximises_likelihood and not fit.cluster_errors else "t"
     header = cells.coefficient_header("Coefficients", letter, alpha)
-    return [Section("", header, rows)] * bool(rows) + ([] if in_full else _many_subgroups(findings))
+    return [Section("", header, rows)] * bool(rows) + (
+        [] if in_full else _many_subgroups(findings, hidden)
+    )
 
 
 def _listing(
@@ -169,15 +242,17 @@ def _listings(fit: Fit, title: str, columns: list[Column], where: str = "") -> l
     ]
 
 
-def _many_subgroups(findings: Findings) -> list[Section]:
+def _many_subgroups(findings: Findings, hidden: set[str]) -> list[Section]:
     fit, coefficients = findings.fit, findings.coefficients
     alpha, errors = map(coefficients.of_alpha, (coefficients.params, coefficients.bse))
     terms: list[Column] = [
         (term, map(lambda a, e: f"{figure(a)} ({figure(e, 2)})", alpha[:, j], errors[:, j]))
         for j, term in enumerate(fit.problem.basis.layout.heterogeneous)
+        if term not in hidden
     ]
-    members = (_members(fit, k, 24) for k in range(len(fit.sizes)))
-    first = [("domains", map("{:,}".format, fit.sizes)), *terms[:2], ("first members", members)]
+    members = (Remark(_members(fit, k, 24), "") for k in range(len(fit.sizes)))
+    named: Column = Remark("first members", ""), members
+    first = [("domains", map("{:,}".format, fit.sizes)), *terms[:2], named]
     title, where = "Coefficients by subgroup (standard errors)", ", in results.alpha"
     opening = _listing(fit, title, first, where, text_columns=(0, len(first)))
     return [opening, *_listings(fit, "", terms[2:], where)]
@@ -210,7 +285,7 @@ def _variances(findings: Findings, spec: Encoding) -> Section:
         assert spec.clock is not None
         apart = f"{spec.clock.worded(serial.decay.usual_gap)} apart in {spec.time}"
         rows.append([f"  AR(1) errors: rho = {figure(serial.decay.rho)} for rows {apart}"])
-    rows += ([f"  {line}"] for line in _on_variances(findings))
+    rows += ([Remark(f"  {line}")] for line in _on_variances(findings))
     kind = "held fixed" if estimate.assumptions.psi is not None else str(estimate.structure)
     tells_kind = len(psi) > 1 or (len(psi) and kind == "held fixed")
     title = f"Variances ({kind})" if tells_kind else "Variances"
@@ -277,11 +352,15 @@ def _variances_by_subgroup(findings: Findings) -> list[Section]:
     columns: list[Column] = [
         (name, (f"{figure(v)} ({figure(v**0.5, 3)})" for v in values)) for name, values in variances
     ]
-    title = (
-        f"Variances by subgroup (standard deviations), with re_var={sharing.re_var!r} and "
-        f"resid_var={sharing.resid_var!r}. See results.subgroup_cov_re and results.subgroup_scale."
+    title = "Variances by subgroup (standard deviations)"
+    where = (
+        f", with re_var={sharing.re_var!r} and resid_var={sharing.resid_var!r}. See "
+        "results.subgroup_cov_re and results.subgroup_scale."
     )
-    return _listings(fit, title, columns)
+    how = ", with proportional covariances of the random effects" * (
+        sharing.re_var == "proportional"
+    )
+    return _listings(fit, Remark(title + where, f"{title}{how}."), columns)
 
 
 def _within(findings: Findings) -> Section:
@@ -298,7 +377,7 @@ def _within(findings: Findings) -> Section:
     ]
     title = (
         "Within subgroups. D is the squared standardized difference of two domains; "
-        f"'over' is the share of pairs past the chi2 threshold at nu={nu:g}. A small shape P "
+        f"'over' is the share of pairs past the chi2 threshold at level {nu:g}. A small shape P "
         "comes of skew, heavy tails or further subgroups."
         + " These are of the working response, and rough where domains have few rows."
         * (findings.fit.generalized is not None)

@@ -15,7 +15,7 @@ from diffs_mixed.design.missing_codes import NaValues, Spread
 from diffs_mixed.design.time import NUMBERS
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.rows.contents import NEVER
-from diffs_mixed.rows.covariates import _by_position, rows_of
+from diffs_mixed.rows.covariates import by_position, rows_of
 from diffs_mixed.rows.source import Rows
 
 _EVENT = ["entry", "time", "happened"]
@@ -124,7 +124,7 @@ def read_times(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> pd.
 
 
 def _by_domain(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> pd.Series:
-    values = _by_position(rows, name, domains, codes)
+    values = by_position(rows, name, domains, codes)
     return values.set_axis(domains[values.index])
 
 

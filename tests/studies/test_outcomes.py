@@ -107,7 +107,8 @@ def test_an_outcome_that_a_domain_lacks_is_predicted_from_its_subgroup(family):
 def test_a_saved_study_opens_whole_and_refits(results, tmp_path):
     results.save(tmp_path / "fit")
     loaded = load(tmp_path / "fit")
-    # TODO    assert str(loaded.summary()) == str(results.summary())
+    # TODO    pd.testing.assert_frame_equal(loaded.tidy(), results.tidy())
+    assert str(loaded.summary()) == str(results.summary())
     rows = DATA[DATA["domain"] % 5 == 1]
     pd.testing.assert_frame_equal(loaded.predict(rows), results.predict(rows))
     pd.testing.assert_series_equal(*(each.predict_event(rows, 5, 2) for each in (loaded, results)))

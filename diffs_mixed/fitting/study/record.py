@@ -8,6 +8,7 @@ import pandas as pd
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.hazard import Hazards
+from diffs_mixed.engine.maximise import Maximum
 from diffs_mixed.rows.cohort import Cohort
 
 
@@ -19,9 +20,12 @@ class Study:
     responses: tuple[str, ...]
     labels: Array  # (M,)
     membership: Array  # (K, M)
+    prior: Array  # (K, M or 1) among those who entered
+    share_errors: Array  # (K,)
     llf: float
     n_params: int
     hazards: Hazards | None
+    top: Maximum | None = None  # which may hold rows, and so is never saved
 
     @property
     def domains(self) -> pd.Index:
@@ -41,6 +45,15 @@ class Study:
     def shares(self) -> Array:
         """(K,) under a delayed entry, among those who entered."""
         return self.membership @ self.weights / self.weights.sum()
+
+    def densities(self) -> Array:
+        """(K, M) up to a factor for each domain."""
+        return self.membership / self.prior.clip(1e-300)
+
+    @property
+    def has_few_events(self) -> Array:
+        """(K,) fewer than a hazard has parameters."""
+        return self.membership @ self.cohort.events[2] < 2 - 1e-6
 
     @property
     def is_joint(self) -> bool:
