@@ -5,11 +5,14 @@ import warnings
 
 from benchmarks.real_data import DataMissing
 from benchmarks.speed.cases import awkward, dummies, few, given, large, noaa, published, thousand
-from benchmarks.speed.families import binary
+from benchmarks.speed.families import binary, counts
 from benchmarks.speed.longitudinal import panels, paquid, subjects
+from benchmarks.speed.other_groups import schools
 
 _ANY_DATA = noaa, thousand, given, large, published, awkward, few, dummies
-CASES = {case.__name__: case for case in (*_ANY_DATA, paquid, subjects, panels, binary)}
+CASES = {
+    case.__name__: case for case in (*_ANY_DATA, paquid, subjects, panels, binary, counts, schools)
+}
 
 
 def main() -> None:
