@@ -9,6 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import spans
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import draws
 from diffs_mixed.engine.covariance import SHARED, curvature, psi_changes
@@ -41,7 +42,9 @@ class Gaussian:
     def blocks(self, count: int, n_params: int) -> list[slice]:
         u, d, _ = self.data.rows.shape
         # Twice the usual size: a block takes so many calls that threads would only wait their turn.
-        return la.domain_blocks(self.n_domains, (count * u + u * d + n_params) // 2)
+        usual = la.domain_blocks(self.n_domains, (count * u + u * d + n_params) // 2)
+        # Whatever its size, a block's Hessian costs as much as r² domains' parts of it.
+        return spans(self.n_domains, max(usual[0].stop, self.model.variances.r**2))
 
     def densities(self, params: Params, block: slice) -> list[Density]:
         data, rows, q, u = self.data, self.data.rows[..., block], self.data.q, self.data.u

@@ -32,6 +32,7 @@ from diffs_mixed.search.splitting import sampled
 from diffs_mixed.search.tuning import TUNING
 
 MOST_RANDOM_COLUMNS = 10  # the nodes' scores take their square
+_FEW_STEPS = ROUGH._replace(tolerance=1, most_steps=6)
 _STARTING_SD = 0.7  # of the random effects together, on the link's scale
 _RUNG = 3.0  # the ratio of successive shifts
 _NOTCHES = 16  # between two rungs, so that the noise of rough fits does not reach the answer
@@ -112,11 +113,15 @@ class Glmm:
     @cached_property
     def pooled(self) -> Maximum:
         """Of one subgroup, on the `sample`."""
-        return accurate_maximum(self.sample, self.rough.parameters, ROUGH)
+        return accurate_maximum(self.sample, self._start, ROUGH)
 
     @cached_property
     def rough(self) -> Maximum:
         """Near that, by a few steps under the coarsest rule."""
+        return climb(self.sample, self._start, effort=_FEW_STEPS.effort(1))
+
+    @cached_property
+    def _start(self) -> Params:
         domains, rows = self.sample, self.responses.rows
         r, u = domains.model.variances.r, len(self.basis.layout.local)
         start = Params(
@@ -128,9 +133,9 @@ class Glmm:
             shape=self.family.rough_own(rows.y, rows.frequency),
             n_held=self.family.n_held,
         )
-        # The roughest rule errs by more than this, so further steps by it would only wander.
-        near = ROUGH._replace(tolerance=max(1, domains.n_domains / 200), most_steps=6)
-        return climb(domains, start, effort=near.effort(1))
+        # The coarsest rule errs by more than this, so a finer one takes the last steps better.
+        near = _FEW_STEPS._replace(tolerance=max(1, domains.n_domains / 200))
+        return climb(domains, start, effort=near.effort(1)).parameters
 
     def problem(self, params: Params, labels: Array, effects: Array) -> Problem:
         """Of the working response, at the domains' subgroups (M,) and random effects (r, M)."""
