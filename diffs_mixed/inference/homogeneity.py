@@ -99,8 +99,8 @@ def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
         order = canonical_order(evidence, evidence.n_domains)
         evidence = evidence.take(order)
         null = _Null.of(some_domains(problem.data, order), evidence, seed)
-        quick = _brief_gains([evidence], seed)[0] if _allows_brief(evidence) else -np.inf
-    if brief.suffices(quick, statistic):
+        quick = _brief_gains([evidence], seed)[0] if _allows_brief(evidence) else None
+    if quick is not None and brief.suffices(quick, statistic):
         statistic, several = quick, partial(_brief_null_gains, null, evidence, seed)
         found = runs.run_together(several, TUNING.draws_together, "Testing for subgroups")
     else:

@@ -30,11 +30,13 @@ class Budget(NamedTuple):
 
 
 def suffices(brief: float, thorough: float) -> bool:
-    """Whether the data's gain in a brief search shows most of that in a thorough one.
+    """Whether the data's gain in a brief search shows enough of that in a thorough one.
 
-    If not, the test would lose its power, and the draws must be searched thoroughly too.
+    If not, as for a lattice of many subgroups, the draws must be searched thoroughly too. Without
+    subgroups that has to be rare, or the choice would raise the level; and a thorough search
+    gains about twice as much from one skewed peak.
     """
-    return thorough - brief < max(2 * TUNING.margin, brief)
+    return thorough < 4 * max(brief, 0) + 3 * TUNING.margin
 
 
 @dataclass(frozen=True)

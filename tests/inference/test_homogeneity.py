@@ -86,8 +86,12 @@ def test_skewed_effects_are_part_of_the_null():
     assert sum(test.pvalue <= 0.1 for test in tests) <= 2
 
 
-def test_subgroups_that_a_brief_search_misses_get_the_whole_search():
-    results = fit(simulate(n_domains=150, n_subgroups=10, gap=10))
+def test_a_lattice_that_a_brief_search_misses_gets_the_whole_search():
+    rng, domain = np.random.default_rng(0), np.repeat(np.arange(200), 10)
+    level, slope = np.divmod(domain % 25, 5) + rng.normal(0, 0.05, (2, 200))[:, domain]
+    z, noise = rng.standard_normal((2, len(domain)))
+    data = {"y": level + slope * z + 0.1 * noise, "z": z, "domain": domain}
+    results = mixed_transfer("y ~ 1 | z", data, groups="domain")
     criteria = results.selection.groupby("n_subgroups")["criterion"].min()
     assert results.homogeneity_test(1).statistic == pytest.approx(criteria[1], rel=0.1)
 
