@@ -15,7 +15,7 @@ from diffs_mixed.engine.nodes import finest_level, rule
 from diffs_mixed.engine.params import Model, Params
 from diffs_mixed.engine.responses import Responses
 
-_BLOCK_VALUES = 100_000  # rows times nodes; a few such arrays stay in cache
+_BLOCK_VALUES = 200_000  # rows times nodes; with fewer, the calls that find the modes cost more
 _MOST_BLOCK_ROWS = 20_000
 _MOST_SKEWED = 3  # random effects; third moments take the cube of their number
 
