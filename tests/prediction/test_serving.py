@@ -222,7 +222,7 @@ def test_after_remove_data_a_pickle_holds_no_rows():
 
 
 def test_a_list_of_records_serves_as_a_frame():
-    results, new = fit(), DATA.head(8).reset_index(drop=True).assign(domain=2**60 + 1)
+    results, new = fit(), DATA[DATA["domain"] == 0].assign(domain=2**60 + 1)
     records = new.to_dict("records")
     ours, theirs = (results.transfer(rows).predict(rows) for rows in (records, new))
     pd.testing.assert_series_equal(ours, theirs)
