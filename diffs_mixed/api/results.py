@@ -966,7 +966,7 @@ class MixedTransferResults(LikelihoodModelResults):
             with tuned_numpy():
                 reduction = updating.with_new_rows(self._fit, source, rows)
             model = copy.copy(self.model)._attach(spec, reduction.rows, reduction)
-        return model, replace(self._fit.asked, subgroups=labels), rows
+        return model, replace(updating.options_for(self._fit, rows), subgroups=labels), rows
 
     def cross_validate(self, n_rows: int = 3, n_folds: int = 5, seed: int = 0) -> pd.DataFrame:
         """Do subgroups help `transfer`? Hold out domains, show `n_rows` of each, score the rest.

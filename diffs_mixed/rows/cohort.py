@@ -11,7 +11,9 @@ from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import read_column, require_numbers, sort_order
 from diffs_mixed.design.encoding import Encoding
+from diffs_mixed.design.labels import respelt
 from diffs_mixed.design.missing_codes import NaValues, Spread
+from diffs_mixed.design.model_frame import display_name
 from diffs_mixed.design.time import NUMBERS
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.rows.contents import NEVER
@@ -21,6 +23,7 @@ from diffs_mixed.rows.source import Rows
 _EVENT = ["entry", "time", "happened"]
 _ANSWERS = {"yes": 1, "true": 1, "y": 1, "1": 1, "no": 0, "false": 0, "n": 0, "0": 0}
 _ROUNDING = 1e-6  # of a time
+_LATE = 2 / 3  # of the typical time of the event; waves that count from 1 begin sooner
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,14 +66,20 @@ class Cohort:
         """With the domains of these rows of `data`. A known domain takes its new values."""
         if self.is_plain:
             return self
-        domains = all_domains([source.domains for source in sources])
-        rows, table = rows_of(data, spec, groups), pd.DataFrame(index=domains)
+        domains = used = all_domains([source.domains for source in sources])
+        rows = rows_of(data, spec, groups)
+        if self.event:  # which counts even where no row does
+            known = all_domains([used, self.table.index]) if len(self.table) else used
+            domains = all_domains([used, respelt(rows.domains, display_name(known), known)])
+        table = pd.DataFrame(index=domains)
         if self.weights is not None:
-            table["weight"] = _weights(rows, self.weights, domains, spec.na_values)
+            table["weight"] = _weights(rows, self.weights, domains, used, spec.na_values)
         if self.event:
             table[_EVENT] = read_events(rows, self.event, domains, spec)
             name = f"{self.event[-2]!r}, the time of the event or of censoring,"
             require_rows_first(table["time"], spec, sources, name)
+            _require_entry(table, len(self.event) == 3, spec, sources)
+            table = table[domains.isin(used) | table.notna().all(axis=1)]
         if len(self.table):
             both = all_domains([self.table.index, domains])
             table = table.reindex(both).fillna(self.table.reindex(both))
@@ -97,9 +106,8 @@ def read_events(
     codes, table = spec.na_values, pd.DataFrame(0.0, domains, _EVENT)
     for column, name in (*(("entry", name) for name in entry), ("time", time)):
         table[column] = read_times(rows, name, domains, codes)
-    table["happened"] = _flags(_by_domain(rows, happened, domains, codes), happened).reindex(
-        domains
-    )
+    flags = _flags(_by_domain(rows, happened, domains, codes), happened)
+    table["happened"] = flags.reindex(domains)
     require(
         table["time"] < table["entry"],
         f"{time!r} precedes the entry {entry and entry[0]!r}",
@@ -124,12 +132,14 @@ def read_times(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> pd.
 
 
 def _by_domain(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> pd.Series:
-    values = by_position(rows, name, domains, codes)
+    values = by_position(rows, name, domains, codes, is_needed=False)
     return values.set_axis(domains[values.index])
 
 
 def _numbers(rows: Rows, name: Any, domains: pd.Index, codes: NaValues, role: str) -> pd.Series:
     values = _by_domain(rows, name, domains, codes)
+    if values.empty:
+        return pd.Series(np.nan, domains)
     if values.dtype.kind in "mM":
         raise InputError(
             f"{role} must be a number, but {name!r} holds dates or durations. Count them from the "
@@ -156,12 +166,15 @@ def _flags(values: pd.Series, name: Any) -> pd.Series:
     return flags
 
 
-def _weights(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> pd.Series:
+def _weights(
+    rows: Rows, name: Any, domains: pd.Index, used: pd.Index, codes: NaValues
+) -> pd.Series:
+    """A domain whose rows are not `used` needs none."""
     weights = _numbers(rows, name, domains, codes, "A sampling weight")
     remedy = "Give every domain a positive weight, or leave it out"
-    require(weights.isna(), f"The sampling weight {name!r} is missing", remedy)
-    require(weights <= 0, f"The sampling weight {name!r} is not positive", remedy)
-    return weights
+    for fault, is_wrong in {"missing": weights.isna(), "not positive": weights <= 0}.items():
+        require(is_wrong & domains.isin(used), f"The sampling weight {name!r} is {fault}", remedy)
+    return weights.where(weights > 0)
 
 
 def last_times(spec: Encoding, sources: Sequence[Rows]) -> pd.Series | None:
@@ -181,6 +194,25 @@ def require_rows_first(
             last.reindex(times.index) > times * (1 + _ROUNDING),
             f"{name} precedes a row's {spec.time!r}",
             "Put both on one scale, and drop the later rows",
+        )
+
+
+def _require_entry(
+    events: pd.DataFrame, is_named: bool, spec: Encoding, sources: Sequence[Rows]
+) -> None:
+    """The rows' times show a forgotten entry, or that they are on another scale."""
+    if (last := last_times(spec, sources)) is None or (spans := sources[0].spans) is None:
+        return
+    if (last.reindex(events.index) < events["entry"] * (1 - _ROUNDING)).mean() > 0.9:
+        raise InputError(
+            f"Nearly all rows have a {spec.time!r} before their domain's entry. Give time= on the "
+            "scale of the event's times; the formula can still use a centred one."
+        )
+    if not is_named and (first := np.median(spans[0])) > _LATE * events["time"].median():
+        raise InputError(
+            f"The rows begin at a {spec.time!r} of about {first:.4g}, and only domains that were "
+            "free of the event until then can be among them. Name their time of entry first, as in "
+            "event=(entry, time, happened), or count both times from the start of follow-up."
         )
 
 

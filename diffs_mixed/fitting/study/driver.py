@@ -1,22 +1,20 @@
 """Fit each outcome alone, and from there all of them with the event and the sampling weights."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from diffs_mixed.base import linalg as la
-from diffs_mixed.base.options import FitOptions, refuse_conflicts
+from diffs_mixed.base.options import FitOptions
 from diffs_mixed.base.parallel import tuned_numpy
-from diffs_mixed.base.text import counted, listed, quoted
+from diffs_mixed.base.text import counted, quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.engine.accuracy import FINAL
 from diffs_mixed.engine.hazard import Events, Weibull
 from diffs_mixed.engine.joint import Joint, Padded
-from diffs_mixed.engine.maximise import Maximum
-from diffs_mixed.engine.prior import filled, log_prior
+from diffs_mixed.engine.prior import filled
 from diffs_mixed.exceptions import (
     IdentificationError,
     IdentificationWarning,
@@ -26,12 +24,13 @@ from diffs_mixed.exceptions import (
 from diffs_mixed.fitting import driver
 from diffs_mixed.fitting.auto import membership
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.fitting.levels.clusters import clustered, influence_of_domains
 from diffs_mixed.fitting.numbering import numbers_as_before
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reductions
 from diffs_mixed.fitting.separation import separation
-from diffs_mixed.fitting.study.outcome import Errors, Outcome, Terms
+from diffs_mixed.fitting.study.errors import errors_at, prior_and_share_errors
+from diffs_mixed.fitting.study.notes import require_events, require_suitable, study_notes
+from diffs_mixed.fitting.study.outcome import Outcome, Terms
 from diffs_mixed.fitting.study.record import Study
 from diffs_mixed.methods.base import Grouping, Note, only_candidate, require_searchable_count
 from diffs_mixed.methods.registry import method_for
@@ -43,6 +42,8 @@ from diffs_mixed.search.tuning import TUNING
 
 Asked = tuple[Encoding, Reductions, FitOptions]  # of one outcome
 
+_LEAST_CELL = 20  # domains; fewer say little of their own variances
+
 
 def run(asked: Sequence[Asked], cohort: Cohort) -> list[tuple[Plan, Fit]]:
     """As `fitting.driver.run`, for each outcome. The first has the options that they share."""
@@ -50,54 +51,27 @@ def run(asked: Sequence[Asked], cohort: Cohort) -> list[tuple[Plan, Fit]]:
         return [driver.run(*asked[0])]
     options = asked[0][2]
     require_suitable(asked[0][0], options, cohort)
-    cohort = cohort.among(all_domains([each.source.domains for _, each, _ in asked]))
-    _require_events(cohort)
+    domains, notes = all_domains([each.source.domains for _, each, _ in asked]), list[Note]()
+    if cohort.event and len(rowless := cohort.table.index[~cohort.table.index.isin(domains)]):
+        # Those who leave first are the likeliest to have no usable row, as under lag().
+        text = f"There is no usable row in {counted(len(rowless), 'domain')}"
+        if options.subgroups is None and not asked[0][0].levels.clusters:
+            domains = all_domains([domains, rowless])
+            notes.append(Note(f"{text}, where the event counts alone."))
+        else:
+            text += ", so they are left out. If they had the event early, the hazards are too low."
+            notes.append(Note(text, IdentificationWarning))
+    cohort = cohort.among(domains)
+    require_events(cohort)
     with tuned_numpy():
-        outcomes = _outcomes(asked, cohort)
-        fits = _fitted(outcomes, cohort, options)
+        outcomes = _with_variances(_outcomes(asked, cohort), asked, cohort)
+        fits = _fitted(outcomes, cohort, options, *notes)
         while options.require_gap and (count := _n_separated(fits[0])) < len(fits[0].sizes):
             note = Note(
                 f"{len(fits[0].sizes)} subgroups were merged into {count} for want of a gap."
             )
-            fits = _fitted(outcomes, cohort, replace(options, n_subgroups=count), note)
+            fits = _fitted(outcomes, cohort, replace(options, n_subgroups=count), *notes, note)
     return [(outcome.plan, fit) for outcome, fit in zip(outcomes, fits, strict=True)]
-
-
-def require_suitable(spec: Encoding, options: FitOptions, cohort: Cohort) -> None:
-    what = (
-        "event=" if cohort.event else "several outcomes" if cohort.is_plain else "sampling_weights="
-    )
-    levels = spec.levels
-    refuse_conflicts(
-        {
-            f"method={options.method!r} has no likelihood to which {what} could be added": (
-                not method_for(options).takes_membership
-            ),
-            f"A fit with {what} takes the domains as independent, so it cannot have other_groups, "
-            "time_effects or common_shocks; clusters= and C(time) in the formula can stand in": (
-                bool(levels.groups) or levels.has_time_effects or options.common_shocks is True
-            ),
-            "Standard errors under sampling_weights are a sandwich, not cov_type='nonrobust'": (
-                cohort.weights is not None and options.cov_type == "nonrobust"
-            ),
-        }
-    )
-
-
-def _require_events(cohort: Cohort) -> None:
-    if not cohort.event:
-        return
-    _, times, happened = cohort.events
-    if not happened.any():
-        raise InputError(
-            f"{cohort.event[-1]!r} shows no event in any domain, so there is no hazard to "
-            "estimate. Check its coding, or leave event= out."
-        )
-    if np.ptp(times[times > 0]) == 0:
-        raise InputError(
-            f"{cohort.event[-2]!r} is the same in all domains, so a hazard has no shape. Give the "
-            "times at which the events happened, or use compare_outcome for whether they did."
-        )
 
 
 def _n_separated(fit: Fit) -> int:
@@ -128,6 +102,27 @@ def _outcomes(asked: Sequence[Asked], cohort: Cohort) -> list[Outcome]:
     return outcomes
 
 
+def _with_variances(
+    outcomes: list[Outcome], asked: Sequence[Asked], cohort: Cohort
+) -> list[Outcome]:
+    """See `Outcome.wider_sharing`."""
+    options = asked[0][2]
+    if not method_for(options).chooses_options or options.subgroups is not None:
+        return outcomes
+    labels = np.array([each.alone.labels for each in outcomes])
+    _, cells, sizes = np.unique(labels, axis=1, return_inverse=True, return_counts=True)
+    cells = cells.ravel()
+    cells = np.where((labels >= 0).all(axis=0) & (sizes[cells] >= _LEAST_CELL), cells, -1)
+    if not any(wider := [each.wider_sharing(cells) for each in outcomes]):
+        return outcomes
+    again = [(*each[:2], each[2].but(own)) for each, own in zip(asked, wider, strict=True)]
+    outcomes, reason = _outcomes(again, cohort), "it differs in the other outcomes' subgroups"
+    for j, own in enumerate(wider):
+        for choice in sorted(own.items()):
+            outcomes[j] = replace(outcomes[j], plan=outcomes[j].plan.choosing(*choice, reason))
+    return outcomes
+
+
 def _alone(
     spec: Encoding, reductions: Reductions, options: FitOptions, sandwich: bool
 ) -> tuple[Plan, Fit]:
@@ -141,7 +136,7 @@ def _terms(plans: Sequence[Plan], at: Sequence[Array], size: int) -> Terms:
     names = plans[0].spec.layout.membership
     if not any(plan.spec.layout.membership for plan in plans):
         return Terms(None, None)
-    columns = np.ones((1 + len(names), size))
+    columns = np.full((1 + len(names), size), np.nan)
     for plan, where in zip(plans, at, strict=True):
         if plan.spec.layout.membership != names:
             odd = {*names} ^ {*plan.spec.layout.membership}
@@ -152,6 +147,8 @@ def _terms(plans: Sequence[Plan], at: Sequence[Array], size: int) -> Terms:
         mapping, terms = plan.reduction.basis.terms_map, plan.reduction.data.terms
         assert mapping is not None and terms is not None
         columns[:, where] = np.linalg.solve(mapping, terms)
+    # A domain that has only its event is taken as an average one.
+    columns = np.where(np.isnan(columns), np.nanmean(columns, axis=1, keepdims=True), columns)
     mapping = orthonormal_terms(columns[1:], names)
     return Terms(mapping, mapping @ columns)
 
@@ -170,7 +167,7 @@ def _fitted(
             numbers = numbers_as_before(top.membership.argmax(axis=0), len(order), earlier)
             order, numbers = np.argsort(numbers), np.sort(numbers)
         top = joint.accurate_maximum([with_subgroups(each, order) for each in top.points], FINAL)
-    errors, hazards = _errors(top, outcomes, cohort), None
+    errors, hazards = errors_at(top, outcomes, cohort), None
     if law is not None:
         places = top.likelihood.parts[-1].space.places
         hazards = law.fitted(top.points[-1].alpha, errors.reported[[at.alpha for at in places]])
@@ -179,16 +176,19 @@ def _fitted(
         tuple(outcome.plan.spec.layout.response for outcome in outcomes),
         filled(top.membership.argmax(axis=0), top.membership, weights / weights.max()),
         top.membership,
-        *_prior_and_errors(top, errors, weights),
+        *prior_and_share_errors(top, errors, weights),
         top.loglik + sum(outcome.constant(weights) for outcome in outcomes),
         len(top.vector) + sum(outcome.n_held for outcome in outcomes),
         hazards,
+        np.zeros(joint.n_domains),
         top,
     )
     fits = [each.fitted(top, j, errors, grouping, study) for j, each in enumerate(outcomes)]
-    fits = [replace(fit, numbers=numbers) for fit in fits]
-    notes = (*notes, *_event_notes(study, fits[0].names))
-    fits = [replace(fit, notes=(*fit.notes, *notes)) for fit in fits]
+    for outcome, fit in zip(outcomes, fits, strict=True):
+        between = np.atleast_2d(np.cov(fit.centres.T, aweights=study.sizes, bias=True))
+        study.information[outcome.at] += np.tensordot(between, fit.precision).clip(0)
+    notes = (*notes, *study_notes(study, outcomes, fits[0].names))
+    fits = [replace(fit, numbers=numbers, notes=(*fit.notes, *notes)) for fit in fits]
     if outcomes[0].plan.spec.tries_membership and outcomes[0].terms.values is not None:
         one = joint.accurate_maximum(search.pooled(joint, alone), FINAL)
         sandwich = one.covariance_root(clustered=True)
@@ -227,18 +227,15 @@ def _searched(
         every = np.arange(len(own.sizes))
         return [with_subgroups(a.params, every % a.params.count) for a in alone], own.grouping
     require_searchable_count(wanted := options.n_subgroups)
-    fewest = min(outcomes, key=lambda each: len(each.at))
-    if wanted and wanted >= max(len(fewest.at), 2):
-        raise IdentificationError(
-            f"A mixture of {wanted} subgroups needs more than the {len(fewest.at)} domains that "
-            f"have rows of {fewest.plan.spec.layout.response!r}. Ask for fewer subgroups."
-        )
-    is_few = not wanted and len(fewest.at) < TUNING.least_domains
+    _require_domains(wanted or 1, outcomes)
+    size = round(joint.effective_size)
+    is_few = not wanted and size < TUNING.least_domains
     if wanted == 1 or own.method.fits_one_subgroup or is_few:
         grouping = Grouping(unlabelled, only_candidate(1, n_starts=1), notes=own.grouping.notes)
         return search.pooled(joint, alone), grouping
-    most = min(TUNING.most_subgroups, len(fewest.at) // 2)
+    most = min(TUNING.most_subgroups, size // 2)
     table, best = search.found(joint, alone, wanted, most, options.seed)
+    _require_domains(best.parameters.count, outcomes)
     tops, criteria = [*table.criteria], np.array([*table.criteria.values()])
     summits = (table.table[top.parameters.count] for top in tops)
     selection = {
@@ -251,6 +248,15 @@ def _searched(
     return best.points, Grouping(unlabelled, pd.DataFrame(selection))
 
 
+def _require_domains(count: int, outcomes: list[Outcome]) -> None:
+    fewest = min(outcomes, key=lambda each: len(each.at))
+    if count >= max(len(fewest.at), 2):
+        raise IdentificationError(
+            f"A mixture of {count} subgroups needs more than the {len(fewest.at)} domains that "
+            f"have rows of {fewest.plan.spec.layout.response!r}. Ask for fewer subgroups."
+        )
+
+
 def _earlier(outcomes: list[Outcome]) -> Array:
     """(M,) see `Reduction`."""
     earlier = np.zeros(outcomes[0].size, np.int64)
@@ -258,51 +264,3 @@ def _earlier(outcomes: list[Outcome]) -> Array:
         if (own := outcome.plan.reduction.earlier) is not None:
             earlier[outcome.at] = np.maximum(earlier[outcome.at], own)
     return earlier
-
-
-def _errors(top: Maximum, outcomes: list[Outcome], cohort: Cohort) -> Errors:
-    model, plan = top.covariance_root(), outcomes[0].plan
-    if not plan.spec.levels.clusters:
-        is_sandwich = plan.options.cov_type == "cluster"
-        return Errors(model, top.covariance_root(True) if is_sandwich else model)
-    codes = []
-    for column in plan.spec.levels.clusters:
-        values = pd.concat([each.plan.reductions.source.domain_values(column) for each in outcomes])
-        codes.append(
-            pd.factorize(values[~values.index.duplicated()].reindex(cohort.table.index))[0]
-        )
-    covariance, df = clustered(influence_of_domains(top, np.eye(len(model))), codes)
-    return Errors(model, model @ la.root_of(covariance), df)
-
-
-def _prior_and_errors(top: Maximum, errors: Errors, weights: Array) -> tuple[Array, Array]:
-    """`Study.prior` and `Study.share_errors`."""
-    whole, count, parts = top.likelihood, len(top.membership), weights / weights.sum()
-    if whole.labels is not None or count == 1:
-        variances = (top.membership - (top.membership @ parts)[:, None]) ** 2 @ parts**2
-        return np.ones((count, 1)), np.sqrt(variances)
-    prior = np.exp(log_prior(top.parameters.logits, whole.domains.terms))
-    each = np.broadcast_to(prior, top.membership.shape)
-    entered = each if whole.condition is None else whole.condition.membership(top.vector)
-    seen, moves = whole.condition or whole, whole.is_logit | (whole.condition is not None)
-    slopes = [seen.membership_gradient(top.vector, e, parts[None], entered) for e in np.eye(count)]
-    variances = ((np.vstack(slopes) * moves @ errors.reported) ** 2).sum(axis=1)
-    # The membership terms and the times of entry are those of a sample too.
-    variances += (entered - (entered @ parts)[:, None]) ** 2 @ parts**2
-    prior = prior * (entered @ parts / (each @ parts).clip(1e-300))[:, None]
-    return prior / prior.sum(axis=0), np.sqrt(variances)
-
-
-def _event_notes(study: Study, names: pd.Index) -> Iterator[Note]:
-    if study.hazards is None:
-        return
-    if unknown := int(study.cohort.table["time"].isna().sum()):
-        yield Note(
-            f"The event is not known in {counted(unknown, 'domain')}, whose rows count alone."
-        )
-    if (is_rare := study.has_few_events).any():
-        yield Note(
-            f"Subgroup {listed(names[is_rare])} has next to no events, so its hazard's scale and "
-            "shape are NaN. Its survival within the follow-up, and the other estimates, hold.",
-            IdentificationWarning,
-        )
