@@ -966,7 +966,7 @@ class MixedTransferResults(LikelihoodModelResults):
             with tuned_numpy():
                 reduction = updating.with_new_rows(self._fit, source, rows)
             model = copy.copy(self.model)._attach(spec, reduction.rows, reduction)
-        return model, replace(updating.options_for(self._fit, rows), subgroups=labels), rows
+        return model, updating.options_for(self._fit, labels), rows
 
     def cross_validate(self, n_rows: int = 3, n_folds: int = 5, seed: int = 0) -> pd.DataFrame:
         """Do subgroups help `transfer`? Hold out domains, show `n_rows` of each, score the rest.
@@ -997,7 +997,7 @@ class MixedTransferResults(LikelihoodModelResults):
     # Resampling
 
     def homogeneity_test(self, n_boot: int = 199, seed: int = 0) -> HomogeneityTest:
-        """Are there subgroups at all? Repeats the search on draws from the one-subgroup fit."""
+        """Are there subgroups at all? Searches the data and draws from one population alike."""
         self._fit.require_no_study("homogeneity_test")
         return homogeneity_test(self._fit, n_boot, seed)
 

@@ -222,14 +222,10 @@ def _membership_columns(fit: Fit, new_rows: Rows, at_old: Array, at_new: Array) 
     return columns
 
 
-def options_for(fit: Fit, new_rows: Rows) -> FitOptions:
-    """The fit's own; but limits that it read off its rows are void if the new ones pass them."""
+def options_for(fit: Fit, subgroups: Any) -> FitOptions:
+    """Limits that the fit read off its rows are read again, since new rows may pass them."""
     is_chosen = any(choice.name == "limits" for choice in fit.choices)
-    if is_chosen and fit.generalized is not None and new_rows.response is not None:
-        (lower, upper), ends = fit.generalized.family.limits, new_rows.response.ends
-        if min(ends) < lower or max(ends) > upper:
-            return fit.asked.but({"family": "auto"})
-    return fit.asked
+    return replace(fit.asked, subgroups=subgroups, limits=None if is_chosen else fit.asked.limits)
 
 
 def known_labels(fit: Fit, new_rows: Rows, given: Any) -> dict[Any, Any] | None:

@@ -130,6 +130,7 @@ def test_only_limits_that_were_given_refuse_a_transfer(results):
 def test_an_update_beyond_chosen_limits_chooses_again():
     data = study("censored", sd=1.5)
     old, new = data[data["domain"] < 50], data[data["domain"] >= 50].eval("y = 1.1 * y")
-    first, want = fit(old), fit(pd.concat([old, new]))
+    first = fit(old)
+    want = fit(pd.concat([old, new]), family="censored", link=first.choices["value"].get("link"))
     assert first.choices.loc["limits", "value"] == [-0.5, 2.5]
     assert first.update(new).llf == pytest.approx(want.llf, abs=1e-3)
