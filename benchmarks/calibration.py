@@ -1,4 +1,4 @@
-"""Level, power and coverage after the search: tables of after-the-search.md and trajectories.md.
+"""Level, power and coverage after the search: tables of benchmarks/README.md.
 
 python -m benchmarks.calibration [--quick] [--only test|intervals|counts|credit|few] [--repeats N]
 """

@@ -1,4 +1,4 @@
-"""Draw the images that need no download: `python docs/images/draw.py [toenail.csv]`."""
+"""Draw the images that need no download: `python docs/images/draw.py [toenail.csv pbcseq.csv]`."""
 
 import re
 import sys
@@ -26,6 +26,12 @@ def main() -> None:
         block = re.findall(r"```py\n(.*?)print", page.read_text("utf-8"), re.DOTALL)[0]
         exec(block.replace('"toenail.csv"', repr(sys.argv[1])), study)
         figures["toenail"] = study["results"].plot_trajectories("month")
+    if sys.argv[2:]:
+        page = page.with_name("cohorts.md")
+        block = re.findall(r"```py\n(.*?)table =", page.read_text("utf-8"), re.DOTALL)[0]
+        exec(block.replace('"pbcseq.csv"', repr(sys.argv[2])), study)
+        figures["pbc-courses"] = study["results"].plot_trajectories()
+        figures["pbc-survival"] = study["results"].plot_survival()
     axes = figures["fertility-subgroups"].axes[0]
     axes.set(xlabel="Births per woman in 1985, on the trend", ylabel="Change per decade")
     figures["fertility-subgroups"].suptitle("Each country's fertility trend, 1960 to 2011")
