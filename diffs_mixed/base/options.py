@@ -132,9 +132,8 @@ def _limits(limits: Any, family: str) -> tuple[float | None, float | None] | Non
         None if end is None or end == infinite else number_between("Each of limits", end)
         for end, infinite in zip(limits, (-np.inf, np.inf), strict=True)
     )
-    if (lower is None and upper is None) or (
-        lower is not None and upper is not None and lower >= upper
-    ):
+    is_reversed = lower is not None and upper is not None and lower >= upper
+    if is_reversed or (lower is None and upper is None):
         raise OptionError(f"limits needs a lower end, an upper, or both in order, not {limits!r}.")
     return lower, upper
 

@@ -65,7 +65,7 @@ class Observed:
         return _within_limit(replace(self, seen=union(self.seen, other.seen), order=order))
 
 
-def observe(value: Evaluated, data: ModelFrame, response: bool = False) -> Observed:
+def observe(value: Evaluated, data: ModelFrame, response: bool) -> Observed:
     column, factor = value.column, value.factor
     if response:
         if column.width > 1 or value.declared:

@@ -305,6 +305,11 @@ def occurring(codes: Array, count: int) -> Array:
     return seen[:-1]
 
 
+def positions_in(known: pd.Index, labels: pd.Index) -> Array:
+    """Of each label, or −1. An index builds its hash table on first use, so threads take a copy."""
+    return known.copy(deep=True).get_indexer(labels)
+
+
 def union(first: pd.Index, second: pd.Index) -> pd.Index:
     """Of two sets of distinct labels, in order of appearance. An empty one sets no dtype."""
     if not len(first) or not len(second):

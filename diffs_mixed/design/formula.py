@@ -249,7 +249,7 @@ def _without_offsets(formula: Formula) -> Formula:
     )
 
 
-def parse_formula(text: str, namespace: Namespace = ()) -> Formula:
+def parse_formula(text: str, namespace: Namespace) -> Formula:
     """A function of the caller's that is named offset makes an ordinary term."""
     if not isinstance(text, str):
         raise InputTypeError(f"formula must be text, as {_SHAPE!r}, not {type(text).__name__}.")
@@ -290,7 +290,7 @@ def parse_formula(text: str, namespace: Namespace = ()) -> Formula:
     return formula
 
 
-def membership_terms(text: Any, namespace: Namespace = ()) -> tuple[Term, ...]:
+def membership_terms(text: Any, namespace: Namespace) -> tuple[Term, ...]:
     """From text such as "male + age0", which may start with a tilde as in R."""
     if not isinstance(text, str):
         raise InputTypeError(
@@ -308,7 +308,7 @@ def membership_terms(text: Any, namespace: Namespace = ()) -> tuple[Term, ...]:
     return terms
 
 
-def random_terms(text: Any, role: str, namespace: Namespace = ()) -> tuple[Term, ...]:
+def random_terms(text: Any, role: str, namespace: Namespace) -> tuple[Term, ...]:
     """From text such as "1 + year", without the intercept, which they must have."""
     if not isinstance(text, str):
         raise InputTypeError(f"{role} must be text, as '1' or 'year', not {type(text).__name__}.")

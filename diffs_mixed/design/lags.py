@@ -84,16 +84,14 @@ def _beside_gaps(
     return function(timeline, values, n)
 
 
-def _lag(timeline: Timeline, x: Any, n: float = 1) -> pd.Series:
+def _lag(timeline: Timeline, values: pd.Series, n: float) -> pd.Series:
     positions = timeline.lagged(number_between("The n of lag(x, n)", n))
-    values = pd.Series(x)
     if values.dtype.kind in "iub":  # so that levels keep their names beside missing values
         values = values.convert_dtypes()
     return pd.Series(values.array.take(positions, allow_fill=True))
 
 
-def _diff(timeline: Timeline, x: Any, n: float = 1) -> pd.Series:
-    values = pd.Series(x)
+def _diff(timeline: Timeline, values: pd.Series, n: float) -> pd.Series:
     values = values.astype(float) if values.dtype.kind in "ub" else values
     return values - _lag(timeline, values, n)
 

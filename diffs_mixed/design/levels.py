@@ -13,7 +13,7 @@ import pandas as pd
 from diffs_mixed.base.text import counted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
-from diffs_mixed.design.columns import decoded, factorize
+from diffs_mixed.design.columns import decoded, factorize, positions_in
 from diffs_mixed.design.labels import respelt
 from diffs_mixed.design.layout import INTERCEPT
 from diffs_mixed.design.plain import (
@@ -132,9 +132,8 @@ class Levels:
         for level in self.groups:
             total += level.offset(where, n)
         if self.by_time is not None:
-            total += self.by_time.offset(
-                where._replace(domains=None) if self.is_pooled else where, n
-            )
+            where = where._replace(domains=None) if self.is_pooled else where
+            total += self.by_time.offset(where, n)
         return total
 
     def to_plain(self) -> dict[str, Any]:
@@ -155,8 +154,7 @@ class Levels:
 
 def _positions(known: pd.Index, labels: pd.Index) -> Array:
     """Of each label or −1, and then −1 for a missing one."""
-    # An index builds its hash table on first use, which threads must not share.
-    return np.append(known.copy(deep=True).get_indexer(respelt(labels, str(known.name), known)), -1)
+    return np.append(positions_in(known, respelt(labels, str(known.name), known)), -1)
 
 
 def _to_plain(value: Any) -> Any:

@@ -44,6 +44,11 @@ class NaValues:
     def has_none(self, name: Any) -> bool:
         return self.of(name) == []
 
+    def refuse_undeclared(self, column: Column, name: Any) -> None:
+        """Conventional codes among a column's numbers."""
+        if not self.has_none(name) and (spread := Spread.of(column)).codes():
+            raise spread.error(name)
+
     def blanked(
         self, frame: pd.DataFrame, names: Iterable[Any], ids: Iterable[Any]
     ) -> pd.DataFrame:

@@ -72,9 +72,9 @@ def group_names(groups: Any, frame: pd.DataFrame) -> Any:
         return name
     names = names_in(frame)
     texts = all(isinstance(item, str) for item in groups)
-    if (texts and len(groups) != len(frame) and len(groups) <= len(names)) or (
-        len(groups) <= len(names) and all(is_name(item, names) for item in groups)
-    ):
+    if len(groups) > len(names):
+        return None
+    if (texts and len(groups) != len(frame)) or all(is_name(item, names) for item in groups):
         unique = list(dict.fromkeys(groups))
         return unique if len(unique) > 1 else unique[0]
     return None
@@ -187,7 +187,7 @@ class RowCounts:
             self.undefined + other.undefined,
         )
 
-    def check(self, missing: str, lags: Iterable[str] = ()) -> None:
+    def check(self, missing: str, lags: Iterable[str]) -> None:
         """Refuse undefined terms, data without usable rows, and gaps if the user asked for that.
 
         A domain's first rows never have `lags`, so those are not held against the data.

@@ -180,9 +180,8 @@ class Timeline:
             _refuse_typed_dates(times, np.sort(pd.unique(values)))
 
     def _require_digits(self, step: float) -> None:
-        if len(self._values) and step < 100 * np.spacing(
-            max(self._values.max(), -self._values.min())
-        ):
+        values = self._values
+        if len(values) and step < 100 * np.spacing(max(values.max(), -values.min())):
             raise InputError(
                 f"The times in {self._times.name!r} are too large for a step of "
                 f"{self._times.clock.worded(step)} to show. Count them from the first, in the unit "

@@ -39,7 +39,7 @@ def as_term(name: str) -> str:
     return name if name.isidentifier() and not keyword.iskeyword(name) else f"Q({literal(name)})"
 
 
-def remedies(code: str, columns: Iterable[Any] = ()) -> str:
+def remedies(code: str, columns: Iterable[Any]) -> str:
     """Sentences, each after a space, for code that could not be read or evaluated."""
     code = re.sub(QUOTED, "", code)
     found = [

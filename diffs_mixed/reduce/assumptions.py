@@ -8,7 +8,7 @@ from diffs_mixed.reduce.basis import Basis
 
 
 def variance_model(
-    basis: Basis, name: str, cov_re: Array | None = None, scale: float | None = None
+    basis: Basis, name: str, cov_re: Array | None, scale: float | None
 ) -> VarianceModel:
     """From the user's options. Named structures apply to the columns as written."""
     as_written = name in ("isotropic", "diagonal")

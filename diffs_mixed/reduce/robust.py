@@ -142,7 +142,7 @@ def _typical_sd(errors: Array) -> float:
     """By the median error; by a higher quantile where most rows are fitted exactly."""
     middle, upper, largest = _spreads(errors)
     upper = max(upper, 1e-12 * largest, np.finfo(float).tiny)
-    return middle if middle > 1e-3 * upper and middle > 0 else upper
+    return middle if middle > 1e-3 * upper else upper
 
 
 def _spreads(errors: Array) -> tuple[float, float, float]:

@@ -11,7 +11,7 @@ from scipy.linalg import block_diag, solve_triangular
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.options import WILD_CUTOFF as CUTOFF
 from diffs_mixed.base.typing import Array
-from diffs_mixed.design.columns import sort_order
+from diffs_mixed.design.columns import positions_in, sort_order
 from diffs_mixed.engine import factored
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.reduce.basis import Basis
@@ -47,10 +47,8 @@ class History(NamedTuple):
     ) -> "History":
         """In the columns of a screen with this `transform`. `sums` are the residual ones."""
         summaries = as_summaries(replace(data, within_by_domain=None), domains)
-        products, mapping = (
-            summaries.local,
-            solve_triangular(basis.transform, block_diag(transform, 1)),
-        )
+        products = summaries.local
+        mapping = solve_triangular(basis.transform, block_diag(transform, 1))
         if summaries.sums is not None:
             products = np.concatenate([summaries.sums[1 : data.u + 1, None], products], axis=1)
             products, mapping = np.vstack([summaries.sums[None], products]), block_diag(1, mapping)
@@ -160,9 +158,8 @@ def in_order(gathered: Array, basis: Basis) -> SortedRows:
 def _in_screen(basis: Basis, beta: Array) -> Array:
     """(p,) a working β, for the response in its own units."""
     u = len(basis.layout.local)
-    shift = (
-        solve_triangular(basis.transform[u:-1, u:-1], basis.transform[u:-1, -1]) if len(beta) else 0
-    )
+    common = basis.transform[u:-1, u:]
+    shift = solve_triangular(common[:, :-1], common[:, -1]) if len(beta) else 0
     return (beta - shift) / basis.transform[-1, -1]
 
 
@@ -177,10 +174,8 @@ def _judgement(screen: Screen, history: History | None, rows: MemoryRows) -> Jud
     columns = {"size": sizes[far], "time": times[far], "is_echo": is_echo[far]}
     table = pd.DataFrame(columns, encoded.index[far])
     values, counts = np.unique(encoded.design[:, -1], return_counts=True)
-    ordinary, commonest = (
-        np.sort(sizes[~far])[-TAIL:],
-        pd.Series(counts, values).nlargest(_COMMONEST),
-    )
+    ordinary = np.sort(sizes[~far])[-TAIL:]
+    commonest = pd.Series(counts, values).nlargest(_COMMONEST)
     domains = rows.domains[encoded.domain_codes[far]]
     return Judgement(screen, history, table, domains, ordinary, commonest)
 
@@ -201,8 +196,8 @@ def _by_row(
     sample, order = SortedRows.of(
         encoded.domain_codes, encoded.weights, encoded.design.T, rows.layout, screen.transform
     )
-    if history is not None:  # an index builds its hash table on first use, so is not shared
-        at = history.domains.copy(deep=True).get_indexer(rows.domains)
+    if history is not None:
+        at = positions_in(history.domains, rows.domains)
         sample = replace(sample, earlier=history.earlier.at(at))
     results[:, order] = sizes_and_weights(sample, screen)
     own = Verdicts(results[0], results[1], np.zeros(rows.nobs, bool))

@@ -190,10 +190,8 @@ def clear_lag_correlation(rows: EncodedRows, basis: Basis, beta: Array) -> float
     resid -= la.dot(orthonormal, by_row[:, -1])
     variances = np.bincount(domain, resid**2) / (np.bincount(domain) - rank).clip(1)
     pairs = (resid[1:] * resid[:-1])[follows[1:]]
-    expected = -(variances[domain[1:]] * la.dot(orthonormal[:, 1:], orthonormal[:, :-1]))[
-        follows[1:]
-    ]
-    excess = float((pairs - expected).sum())
+    expected = -variances[domain[1:]] * la.dot(orthonormal[:, 1:], orthonormal[:, :-1])
+    excess = float((pairs - expected[follows[1:]]).sum())
     correlation = excess / max(resid @ resid, 1e-10 * len(resid))
     clear = abs(excess) > _CLEAR_Z * np.linalg.norm(pairs) and abs(correlation) > _CLEAR_CORRELATION
     return float(np.clip(correlation, -0.99, 0.99)) if clear else None

@@ -71,10 +71,8 @@ def _of_part(part: MemoryRows) -> ResponseTable:
     rows = Responses(read.design.T[:-1], offset, y, ones, counts)
     if read.trials is not None:
         failures = _failures(y, read.trials, part.layout.response)
-        log_orders = float(
-            (gammaln(y + failures + 1) - gammaln(y + 1) - gammaln(failures + 1)).sum()
-        )
         trials = y + failures
+        log_orders = float((gammaln(trials + 1) - gammaln(y + 1) - gammaln(failures + 1)).sum())
         rows = replace(rows, y=y / trials.clip(1), frequency=1.0 * (trials > 0), trials=trials)
     return ResponseTable(rows.collapsed(codes), part.domains, counts, log_orders)
 

@@ -12,7 +12,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.design.columns import read_column, require_numbers, sort_order
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.labels import respelt
-from diffs_mixed.design.missing_codes import NaValues, Spread
+from diffs_mixed.design.missing_codes import NaValues
 from diffs_mixed.design.model_frame import display_name
 from diffs_mixed.design.time import NUMBERS
 from diffs_mixed.exceptions import InputError, InputTypeError
@@ -147,8 +147,7 @@ def _numbers(rows: Rows, name: Any, domains: pd.Index, codes: NaValues, role: st
         )
     column = read_column(values, str(name))
     require_numbers(column, str(name), role)
-    if not codes.has_none(name) and (spread := Spread.of(column)).codes():
-        raise spread.error(name)
+    codes.refuse_undeclared(column, name)
     numbers = pd.Series(column.values, values.index, float).reindex(domains)
     require(np.isinf(numbers), f"{name!r} is infinite", "Give the last value that was observed")
     return numbers

@@ -14,7 +14,7 @@ from diffs_mixed.design.expression import parse_expression
 from diffs_mixed.design.formula import Namespace, membership_terms
 from diffs_mixed.design.frames import as_frame
 from diffs_mixed.design.labels import respelt
-from diffs_mixed.design.missing_codes import NaValues, Spread
+from diffs_mixed.design.missing_codes import NaValues
 from diffs_mixed.design.model_frame import display_name
 from diffs_mixed.design.scope import ABSENT, Scope
 from diffs_mixed.exceptions import InputError, LimitError
@@ -82,12 +82,8 @@ def read_outcome(rows: Rows, name: Any, domains: pd.Index, codes: NaValues) -> O
         )
     if column.infinite:
         raise InputError(f"{name!r} is infinite in some domains. Correct that, or make it NaN.")
-    if (
-        column.kind == "number"
-        and not codes.has_none(name)
-        and (spread := Spread.of(column)).codes()
-    ):
-        raise spread.error(name)
+    if column.kind == "number":
+        codes.refuse_undeclared(column, name)
     if (column.values == column.values[0]).all():
         raise InputError(f"{name!r} is the same in all domains, so there is nothing to compare.")
     if column.labels is None:
@@ -111,14 +107,12 @@ def read_terms(
 ) -> pd.DataFrame:
     """The terms' columns, on the positions of the domains that have them all."""
     codes = {code for term in membership_terms(terms, namespace) for code in term}
-    variables = sorted(
-        {name for code in codes for name in parse_expression(code).variables}, key=str
-    )
+    variables = {name for code in codes for name in parse_expression(code).variables}
     scope, known = Scope.capture(variables, namespace), rows.column_names
     frame = pd.DataFrame(index=pd.RangeIndex(len(domains)))
     columns = [
         by_position(rows, name, domains, na_values)
-        for name in variables
+        for name in sorted(variables, key=str)
         if name in known or scope.value(name) is ABSENT
     ]
     frame = pd.concat([frame, *columns], axis=1, join="inner")

@@ -34,8 +34,8 @@ class DaskFrame:
     """Reads as a `Partition` does, by passes over all of them."""
 
     def __init__(self, data: Any, roles: Roles) -> None:
-        self._data, *names = _with_named_arguments(data, roles.groups, roles.weights)
-        self.roles = roles._replace(groups=names[0], weights=names[1])
+        self._data, groups, weights = _with_named_arguments(data, roles.groups, roles.weights)
+        self.roles = roles._replace(groups=groups, weights=weights)
         self.frame = self._data._meta  # the columns, without rows
         self._whole_domains = False
         if roles.time is not None:
@@ -90,7 +90,7 @@ class DaskFrame:
             replace(factor, rowwise=rowwise).require_rowwise("computed by partition")
         for _ in range(max(factor.stateful_calls(scope) for factor in factors)):
             job = partial(_next_states, factors, scope)
-            merge = partial(joined, join=lambda *states: merge_states(list(states)))
+            merge = partial(joined, join=lambda *states: merge_states(states))
             new = self.reduce(factors, job, merge, "Learning transforms")
             factors = [
                 replace(f, states=(*f.states, new[f.code])) if f.code in new else f for f in factors
@@ -135,7 +135,7 @@ class DaskFrame:
         data, node = self._unshuffled(factors, *also), self._node(job)
         if self._needs_shuffle(factors):
             data = shuffling.by_domain(data, self._groups)
-        return [_delayed(_call_on)(part, node) for part in data.to_delayed()]
+        return [_delayed(operator.call)(node, part) for part in data.to_delayed()]
 
     def _used(self, factors: Sequence[Factor], *also: Any) -> list[Any]:
         columns, roles = [*stored_columns(factors), *also], self.roles
@@ -203,10 +203,6 @@ def _on_partition(job: Job, roles: Roles, frame: pd.DataFrame) -> Any:
     return job(Partition(frame, roles, alone=False))
 
 
-def _call_on(partition: pd.DataFrame, function: Callable[[Any], Any]) -> Any:
-    return function(partition)
-
-
 def _call_or_empty(partition: pd.DataFrame, function: Job, empty: pd.Series) -> pd.Series:
     result = function(partition)
     return empty.set_axis(partition.index[:0]) if result is None else result
@@ -232,9 +228,8 @@ def _compute(root: Any, marks: list[Any], bar: Any) -> Any:
     assert client is not None
     futures = client.compute([root, *marks])
     try:
-        for future in import_extra("distributed", "dask").as_completed(
-            futures[1:], loop=client.loop
-        ):
+        as_completed = import_extra("distributed", "dask").as_completed
+        for future in as_completed(futures[1:], loop=client.loop):
             if future.status == "error":
                 future.result()
             bar.update()

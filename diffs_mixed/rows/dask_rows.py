@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from diffs_mixed.base.typing import Array
-from diffs_mixed.design.columns import sort_order
+from diffs_mixed.design.columns import positions_in, sort_order
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.frames import named_series, names_in
 from diffs_mixed.design.missing_codes import NaValues
@@ -137,7 +137,7 @@ class DaskRows(Rows):
         return self._ask(lambda part: part.holds(column, values), operator.or_)
 
     def decorrelated(self, decay: Decay) -> "DaskRows":
-        return self._in_whole_domains()._viewed(partial(MemoryRows.decorrelated, decay=decay))
+        return self.changed_by_domain(partial(MemoryRows.decorrelated, decay=decay))
 
     def among(self, domains: pd.Index) -> "DaskRows":
         return self._narrowed(partial(MemoryRows.among, domains=domains))
@@ -165,16 +165,19 @@ class DaskRows(Rows):
         return self._ask(MemoryRows.times, np.union1d)
 
     def spacing(self) -> Spacing:
-        return self._in_whole_domains()._ask(MemoryRows.spacing, operator.add)
+        return self.ask_by_domain(MemoryRows.spacing)
 
     def last_rows(self) -> LastRows:
-        table = self._in_whole_domains()._ask(_last_rows, merge_values)
-        values = table.reindex(self.domains).to_numpy().T
+        values = self._by_domain(_last_rows)
         return LastRows(values[0], values[1], values[2:])
 
     def earliest_rows(self) -> Array:
+        return self._by_domain(MemoryRows.earliest_rows)
+
+    def _by_domain(self, ask: Callable[[MemoryRows], Array]) -> Array:
+        """(k, M) from answers (k, m) for sets of whole domains."""
         table = self._in_whole_domains()._ask(
-            lambda part: pd.DataFrame(part.earliest_rows().T, part.domains), merge_values
+            lambda part: pd.DataFrame(ask(part).T, part.domains), merge_values
         )
         return table.reindex(self.domains).to_numpy().T
 
@@ -234,14 +237,14 @@ def _on_encoded(function: Callable[[EncodedRows], Any], rows: MemoryRows) -> Any
     return function(rows.encoded())
 
 
-def _last_rows(rows: MemoryRows) -> pd.DataFrame:
+def _last_rows(rows: MemoryRows) -> Array:
     last = rows.last_rows()
-    return pd.DataFrame(np.vstack([last.times, last.weights, last.design]).T, rows.domains)
+    return np.vstack([last.times, last.weights, last.design])
 
 
 def _excerpt(domains: pd.Index, most: int, part: MemoryRows) -> pd.DataFrame:
     """The weight, time and design of the first rows of these `domains`, by position in them."""
-    places = domains.copy(deep=True).get_indexer(part.domains)
+    places = positions_in(domains, part.domains)
     if (places < 0).all():
         return pd.DataFrame(np.empty((0, 2 + len(part.layout.columns))))
     rows = part.first_rows(np.flatnonzero(places >= 0), most)
@@ -257,11 +260,10 @@ def _membership_sums(rows: MemoryRows) -> pd.DataFrame:
 
 
 def _positions(wanted: pd.Index, among: pd.Index) -> Array:
-    # An index builds its hash table on first use, which threads must not share.
-    positions = among.copy(deep=True).get_indexer(wanted)
+    positions = positions_in(among, wanted)
     if (positions < 0).any():
         raise InputError(_CHANGED)
-    return np.asarray(positions)
+    return positions
 
 
 def _combine(

@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from diffs_mixed.base.parallel import spans, thread_map, tuned_numpy
 from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
-from diffs_mixed.design.columns import factorize, occurring, recode
+from diffs_mixed.design.columns import factorize, occurring, positions_in, recode
 from diffs_mixed.design.encoding import SHARED_EFFECTS, Encoding
 from diffs_mixed.design.factors import stored_columns
 from diffs_mixed.design.frames import aligned_series
@@ -165,8 +165,7 @@ class MemoryRows(Rows):
         return self.only(self._times.values != times)._with(_order=self._order)
 
     def gather(self, shares: pd.Series) -> Array:
-        # An index builds its hash table on first use, which threads must not share.
-        places = shares.index.copy(deep=True).get_indexer(self.domains)
+        places = positions_in(shares.index, self.domains)
         chosen, counts = np.flatnonzero(places >= 0), self._arrangement.counts
         codes = np.repeat(places[chosen], counts[chosen])
         # At random, so as to miss no season.
@@ -312,7 +311,8 @@ class MemoryRows(Rows):
         return self._encoded(self._usable, self.nobs)
 
     def _encoded(self, at: Array | slice, count: int) -> EncodedRows:
-        encoding, values = self._encoding, self._values
+        encoding, values, has_membership = self._encoding, self._values, self.layout.membership
+        shared = values.get(SHARED_EFFECTS)
         return EncodedRows(
             index=self.index[at],
             complete=np.ones(count, bool),
@@ -322,22 +322,16 @@ class MemoryRows(Rows):
             domain_labels=self.domains,
             offset=encoding.offset(values, at),
             times=None if self._times is None else self._times.values[at],
-            membership=encoding.build_membership(values, at, count)
-            if self.layout.membership
-            else None,
+            membership=encoding.build_membership(values, at, count) if has_membership else None,
             clock=encoding.clock,
-            shared_effects=values[SHARED_EFFECTS][:, at]
-            if SHARED_EFFECTS in values
-            else np.zeros((2, 1)),
+            shared_effects=np.zeros((2, 1)) if shared is None else shared[:, at],
             response=values[encoding.factors[-1].code][at],
             trials=None if encoding.trials is None else values[encoding.trials][at],
         )
 
     def domain_design(self, domain: Any) -> DomainDesign:
         self._snapshot.verify()
-        position, counts = locate(self.domains, domain), self._arrangement.counts
-        start, count = int(counts[:position].sum()), int(counts[position])
-        rows = self._encoded(self._arrangement.positions(slice(start, start + count)), count)
+        rows = self.first_rows(np.array([locate(self.domains, domain)]), self.nobs)
         design, index, layout = rows.design, rows.index, self.layout
         q, u = len(layout.heterogeneous), len(layout.local)
         return DomainDesign(
@@ -383,10 +377,8 @@ class MemoryRows(Rows):
             raise varies_error(column, self.domains[differs])
         domains, high = self.domains[high >= 0], high[high >= 0]
         if isinstance(series.dtype, pd.CategoricalDtype):
-            values = pd.Categorical.from_codes(
-                high, labels, series.dtype.ordered
-            ).remove_unused_categories()
-            return pd.Series(values, domains, name=column)
+            values = pd.Categorical.from_codes(high, labels, series.dtype.ordered)
+            return pd.Series(values.remove_unused_categories(), domains, name=column)
         return pd.Series(labels[high], domains, name=column)
 
 

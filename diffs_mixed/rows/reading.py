@@ -380,9 +380,8 @@ def _rows(
             raise coded[name].error(name, remark)
     counts.check(encoding.missing, lags_of(encoding.factors))
     check_summary_size(len(layout.local), len(layout.columns), len(contents.domains), False)
-    rows: Rows
     if isinstance(opened, DaskFrame):
-        rows = DaskRows(opened, encoding, contents)
+        rows: Rows = DaskRows(opened, encoding, contents)
     else:
         rows = opened.rows(encoding)
     lost = len(contents.all_domains) - len(contents.domains)

@@ -17,11 +17,8 @@ _SAMPLED_VALUES = 2048
 
 def _fingerprint(values: Array) -> tuple[int, int]:
     """The sum of the bits sees an edit; the sample sees a reordering."""
-    bits = (
-        values.view(f"u{values.itemsize}")
-        if values.itemsize <= 8
-        else values.astype("f8").view("u8")
-    )
+    values = values.astype("f8") if values.itemsize > 8 else values
+    bits = values.view(f"u{values.itemsize}")
     sample = bits[:: max(1, len(bits) // _SAMPLED_VALUES)]
     return int(long_sum(bits)), zlib.crc32(sample.tobytes())
 
