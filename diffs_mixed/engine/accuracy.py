@@ -56,9 +56,7 @@ def sufficient(
         here = logliks(some, params, labels) if here is None else here
         there = logliks(finer, params, labels)
         # The second term keeps errors of both signs from passing by chance.
-        error = float(
-            step * abs((there - here).sum()) + np.sqrt(step) * np.linalg.norm(there - here)
-        )
+        error = step * abs((there - here).sum()) + np.sqrt(step) * np.linalg.norm(there - here)
         if error < accuracy.allowed(domains.n_domains):
             break
         some, here = finer, there

@@ -75,18 +75,16 @@ class Crossed:
         """By domain, with themselves and with the shared columns."""
 
         def by_domain(right: Array) -> Array:
-            sums = self._own_columns.T @ right.T
-            return la.domains_last(
-                sums.reshape(len(self.counts), len(self._own), len(right))
-            ).copy()
+            shape = len(self.counts), len(self._own), len(right)
+            return la.domains_last((self._own_columns.T @ right.T).reshape(shape)).copy()
 
         return by_domain(self._own), by_domain(self.shared)
 
     @cached_property
     def _columns(self) -> Any:
-        parts = [each.columns for each in self.further] or [
-            sparse.csr_array((self.counts.sum(), 0))
-        ]
+        if not self.further:
+            return sparse.csr_array((self.counts.sum(), 0))
+        parts = [each.columns for each in self.further]
         return sparse.hstack(parts, format="csr") if parts[1:] else parts[0]
 
     @cached_property

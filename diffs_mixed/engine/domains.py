@@ -48,5 +48,3 @@ class Domains(Protocol):
 
     def of(self, domains: Array) -> Self:
         """Some of them, which may repeat."""
-
-    def with_terms(self, terms: Array | None) -> Self: ...

@@ -19,11 +19,6 @@ def local_products(data: Reduced, factor: Array, beta: Array, block: slice) -> A
     return la.matmul(la.transpose(rows[:, :-1]), rows)
 
 
-def heterogeneous_rank(data: Reduced) -> Array:
-    """(M,) of Z in each domain."""
-    return (la.diagonal(data.rows[: data.q, : data.q]) != 0).sum(axis=0)
-
-
 def _solve(products: Array, rank: Array) -> tuple[Array, Array, Array]:
     """A solution, a generalized inverse and the rank of normal equations (n, n + 1, m)."""
     size = len(products)
@@ -35,7 +30,8 @@ def _solve(products: Array, rank: Array) -> tuple[Array, Array, Array]:
 
 def own_estimates(data: Reduced, variances: Variances, labels: Labels, beta: Array) -> OwnEstimates:
     """θ̂_i with β (p,) held at its common value, under the variances of the subgroups `labels`."""
-    q, n_domains, rank = data.q, data.n_domains, heterogeneous_rank(data)
+    q, n_domains = data.q, data.n_domains
+    rank = (la.diagonal(data.rows[:q, :q]) != 0).sum(axis=0)  # of Z in each domain
     factor = variances.local_factor(labels)
     scales = np.broadcast_to(variances.scale_of(labels), n_domains)
     theta = np.empty((q, n_domains))

@@ -76,9 +76,6 @@ class Gaussian:
     def of(self, domains: Array) -> "Gaussian":
         return replace(self, data=some_domains(self.data, domains))
 
-    def with_terms(self, terms: Array | None) -> "Gaussian":
-        return replace(self, data=replace(self.data, terms=terms))
-
     def draw(self, params: Params, labels: Array, rng: np.random.Generator) -> "Gaussian":
         design, by_domain = self.model.variances.design, self._splits_remainder
         return replace(self, data=draws.draw(self.data, design, params, labels, rng, by_domain))

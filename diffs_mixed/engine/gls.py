@@ -99,9 +99,8 @@ def solve_soft(data: Reduced, weights: Array, factor: Array, null: Array | None 
     q, u = data.q, data.u
     sums, rest = np.zeros((len(weights), q, data.rows.shape[1])), data.within.copy()
     factors = [factor] if factor.ndim == 2 else factor
-    for own, subgroups in zip(
-        factors, np.split(np.arange(len(weights)), len(factors)), strict=True
-    ):
+    alike = np.split(np.arange(len(weights)), len(factors))
+    for own, subgroups in zip(factors, alike, strict=True):
         for block in data.blocks():
             rows, shares = whiten(data.rows[..., block], own)[0], weights[subgroups, block]
             products = la.matmul(la.transpose(rows[:, :q]), rows)

@@ -66,9 +66,6 @@ class Padded:
         terms = None if self.terms is None else self.terms[:, domains]
         return Padded(self.own.of(at), is_present, terms)
 
-    def with_terms(self, terms: Array | None) -> Self:
-        return replace(self, terms=terms)
-
 
 class _PaddedDensity:
     def __init__(self, own: Density, is_present: Array) -> None:

@@ -199,9 +199,7 @@ def _variances(point: Params, model: Model, labels: Array, data: Reduced) -> tup
         factors, singular = np.array(snapped), any(flags)
     else:
         re_var = "common"
-    scale = (
-        float(point.scales[labels].mean()) if resid_var == "subgroup" else float(point.scales[0])
-    )
+    scale = float(point.scales[labels].mean() if resid_var == "subgroup" else point.scales[0])
     own_psi, own_scale = (np.full(point.count, kind != "common") for kind in (re_var, resid_var))
     sharing = Sharing(re_var, resid_var)
     return Variances(design, factors, point.scales, scale, own_psi, own_scale, sharing), singular

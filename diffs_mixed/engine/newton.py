@@ -38,18 +38,15 @@ class CorrectedHessian:
 
     def __init__(self, hessian: Array) -> None:
         lower, failed = dpotrf(hessian.T, lower=True)
-        self._solve: Callable[[Array], Array] = lambda right: dpotrs(lower, right, lower=True)[0]
+        self.solve: Callable[[Array], Array] = lambda right: dpotrs(lower, right, lower=True)[0]
         if failed or np.diag(lower).min() <= 1e-5 * np.diag(lower).max():
             values, vectors = np.linalg.eigh(hessian)
             values = np.maximum(np.abs(values), 1e-12 * np.abs(values).max() + 1e-30)
-            self._solve = lambda right: vectors @ (right @ vectors / values)
-
-    def solve(self, right: Array) -> Array:
-        return self._solve(right)
+            self.solve = lambda right: vectors @ (right @ vectors / values)
 
     def correct(self, step: Array, change: Array) -> None:
         """Make it agree with the `change` in the slope over a `step`, if that curves upward."""
-        before, curvature = self._solve, step @ change
+        before, curvature = self.solve, step @ change
 
         def solve(right: Array) -> Array:
             along = step @ right / curvature
@@ -57,7 +54,7 @@ class CorrectedHessian:
             return rest + (along - change @ rest / curvature) * step
 
         if curvature > 0:
-            self._solve = solve
+            self.solve = solve
 
 
 def in_range(compute: Callable[[], Value]) -> Value | None:

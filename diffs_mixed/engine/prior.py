@@ -91,9 +91,8 @@ def fit_logit(densities: Array, terms: Array | None, weights: Array | None = Non
     weighted, rooted = terms * each, terms * np.sqrt(each)
 
     def with_reference(values: Array) -> Array:
-        return np.concatenate([np.zeros((size, *values.shape[1:])), values]).reshape(
-            count, size, *values.shape[1:]
-        )
+        shape = size, *values.shape[1:]
+        return np.concatenate([np.zeros(shape), values]).reshape(count, *shape)
 
     def expect(values: Array) -> tuple[Array, Array, Array]:
         prior = softmax(with_reference(values) @ terms, axis=0)

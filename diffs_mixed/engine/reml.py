@@ -253,7 +253,7 @@ def _with_known_psi(objective: Objective, root: Array, scale: float | None) -> P
     return objective.at(root / np.sqrt(scale), scale)
 
 
-def _moment_estimate(objective: Objective, scale: float | None, near: Array | None = None) -> Array:
+def _moment_estimate(objective: Objective, scale: float | None, near: Array | None) -> Array:
     """A root of a positive definite Ψ/σ² from scoring steps in Ψ itself, its longest axis first.
 
     One step is enough from a root that is `near`.

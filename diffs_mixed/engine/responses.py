@@ -77,18 +77,14 @@ class Responses:
         rows = replace(self.at(at, self.counts), y=1.0 * y, frequency=frequency[at, y], trials=None)
         return rows.collapsed(self.by_row(np.arange(len(self.counts)))[at])
 
-    def collapsed(self, codes: Array | None = None) -> "Responses":
+    def collapsed(self, codes: Array) -> "Responses":
         """With equal rows of a domain as one, in an order that the data's own does not affect.
 
-        `codes` (n,) are the rows' domains, if they do not yet stand domain by domain.
+        `codes` (n,) are the rows' domains, which need not stand together.
         """
-        codes = self.by_row(np.arange(len(self.counts))) if codes is None else codes
-        columns = [
-            *self.design,
-            self.offset,
-            self.y,
-            *([] if self.trials is None else [self.trials]),
-        ]
+        columns = [*self.design, self.offset, self.y]
+        if self.trials is not None:
+            columns.append(self.trials)
         mixed = np.zeros(len(codes))
         for j, column in enumerate(columns, start=1):
             mixed += np.cos(j) * column

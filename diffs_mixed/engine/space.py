@@ -78,9 +78,8 @@ class Space:
         if len(places[0].log_scale):
             moved = replace(moved, scales=np.exp([vector[at.log_scale[0]] for at in places]))
         if len(places[0].shape):
-            moved = replace(
-                moved, shape=np.r_[start.shape[: start.n_held], vector[places[0].shape]]
-            )
+            shape = np.r_[start.shape[: start.n_held], vector[places[0].shape]]
+            moved = replace(moved, shape=shape)
         if len(self.directions):
             roots = [vector[at.multiple].prod() * self.factor(vector, at) for at in places]
             moved = replace(moved, roots=np.array(roots))
@@ -89,9 +88,8 @@ class Space:
     @property
     def is_logit(self) -> Array:
         """(N,)"""
-        return np.isin(
-            np.arange(len(self.initial)), np.concatenate([at.logits for at in self.places])
-        )
+        logits = np.concatenate([at.logits for at in self.places])
+        return np.isin(np.arange(len(self.initial)), logits)
 
     def factor(self, vector: Array, at: Places) -> Array:
         """(r, c) before its multiple."""
@@ -120,10 +118,8 @@ class Space:
     def root_by_kind(self, root: Array) -> tuple[Array, Array]:
         """From a root (N, n) of the vector's covariance, those of (β, each α_k) and the logits."""
         fixed = np.concatenate([self.places[0].beta, *(at.alpha for at in self.places)])
-        logits = [root[at.logits] for at in self.places[1:]]
-        return root[fixed], np.array(
-            [np.zeros((self.start.logits.shape[1], root.shape[1])), *logits]
-        )
+        reference = np.zeros((self.start.logits.shape[1], root.shape[1]))
+        return root[fixed], np.array([reference, *(root[at.logits] for at in self.places[1:])])
 
 
 def _starting_factors(start: Params, model: Model) -> tuple[Array, Array, Array, Array]:

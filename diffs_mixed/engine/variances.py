@@ -58,9 +58,8 @@ class Variances:
 
     def alike(self) -> list[slice]:
         """Runs of subgroups that have the same variances."""
-        differs = (self.factors[1:] != self.factors[:-1]).any(axis=(1, 2)) | (
-            np.diff(self.scales) != 0
-        )
+        differs = (self.factors[1:] != self.factors[:-1]).any(axis=(1, 2))
+        differs |= np.diff(self.scales) != 0
         cuts = [0, *(np.flatnonzero(differs) + 1).tolist(), len(self.scales)]
         return [slice(start, stop) for start, stop in pairwise(cuts)]
 

@@ -1,7 +1,7 @@
 """What every method takes and gives."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -78,7 +78,7 @@ class Grouping:
     probabilities: Array | None = None  # (K, M) if the search saw the rows in another form
     doubt: Doubt | None = None  # if the estimates allow for labels that may be wrong
     criterion: float | None = None  # of the default search's choice
-    notes: tuple[Note, ...] = field(default=())
+    notes: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True)

@@ -50,8 +50,7 @@ def _default_count(problem: Problem) -> tuple[int, tuple[Note, ...]]:
     default = diffs.find(problem)
     count = int(default.labels.max()) + 1
     text = f"The count of {count} is the default method's; compare_counts() weighs others."
-    if (sharing := default.sharing) not in (None, problem.sharing()):
-        assert sharing is not None
+    if (sharing := default.sharing) is not None and sharing != problem.sharing():
         text += (
             f" That method chose re_var={sharing.re_var!r} and resid_var={sharing.resid_var!r}; "
             "pass them to let the mixture's variances differ too."

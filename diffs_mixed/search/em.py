@@ -42,18 +42,8 @@ class Expectation(NamedTuple):
         return (self.log_mixture - self.log_det / 2).sum(axis=-1)
 
 
-class NormalEquations(NamedTuple):
-    """Of α and a step in γ. G is the between design, and w the membership times the t weight."""
-
-    blocks: Array  # (B, K, q, q) Σ w P
-    cross: Array  # (B, K, q, f) Σ w P G
-    score: Array  # (B, K, q) Σ w P θ̂
-    between_block: Array  # (B, f, f) Σ w GᵀP G
-    between_score: Array  # (B, f) Σ w GᵀP θ̂
-
-
 class Moments(NamedTuple):
-    """Sums over domains, for the M step."""
+    """Sums over domains, for the M step. w is the membership times the t weight."""
 
     loglik: Array  # (B,)
     counts: Array  # (B, K)
@@ -63,16 +53,12 @@ class Moments(NamedTuple):
     precision: Array  # (B, u, u) Σ P
     dispersion: Array  # (B, r, r) Σ (P P̄⁻¹ P − P) for the random columns
     scatter: Array  # (B, u, u) Σ w P (θ̂ − α)(θ̂ − α)ᵀ P
-    # The `NormalEquations`, spread out so that they add as the rest do.
-    blocks: Array
-    cross: Array
-    score: Array
-    between_block: Array
-    between_score: Array
-
-    @property
-    def normal_equations(self) -> NormalEquations:
-        return NormalEquations(*self[-5:])
+    # The normal equations of α and a step in γ. G is the between design.
+    blocks: Array  # (B, K, q, q) Σ w P
+    cross: Array  # (B, K, q, f) Σ w P G
+    score: Array  # (B, K, q) Σ w P θ̂
+    between_block: Array  # (B, f, f) Σ w GᵀP G
+    between_score: Array  # (B, f) Σ w GᵀP θ̂
 
 
 def blocks_for(evidence: Evidence, batch: Batch) -> list[slice]:
@@ -259,9 +245,7 @@ def maximise(
 ) -> Batch:
     """EM steps for π, α and γ; scoring steps, which are far faster, for Ψ and df."""
     n_domains, variances = evidence.n_domains, evidence.variances
-    alpha, gamma = move_means(
-        evidence, batch.alpha, batch.gamma, batch.scale, sums.normal_equations
-    )
+    alpha, gamma = move_means(evidence, batch, sums)
     gradient = variances.design.T @ (sums.scatter - sums.precision) @ variances.design / n_domains
     psi, diagonal, scale = batch.psi, batch.diagonal, batch.scale
     precision = variances.design.T @ sums.precision @ variances.design / n_domains
@@ -296,19 +280,18 @@ def move_logits(evidence: Evidence, batch: Batch, term_sums: Array) -> Array | N
     return prior.em_step(logits, evidence.terms, term_sums)
 
 
-def move_means(
-    evidence: Evidence, alpha: Array, gamma: Array, scale: Array, equations: NormalEquations
-) -> tuple[Array, Array]:
-    """New α (B, K, q) and γ (B, f) by weighted least squares, from the present ones and σ² (B,)."""
-    blocks, cross, score, between_block, between_score = equations
+def move_means(evidence: Evidence, batch: Batch, sums: Moments) -> tuple[Array, Array]:
+    """New α (B, K, q) and γ (B, f) by weighted least squares."""
+    blocks, gamma = sums.blocks, batch.gamma
     # The ridge holds a subgroup in place along directions that none of its domains can see.
     ridge = _RIDGE + 1e-12 * blocks.trace(axis1=2, axis2=3)[..., None]
-    border = np.concatenate([cross, (score + ridge * alpha)[..., None]], axis=-1)
+    border = np.concatenate([sums.cross, (sums.score + ridge * batch.alpha)[..., None]], axis=-1)
     # The rows within domains know something of γ too.
-    within = evidence.between_information / scale[:, None]
+    within = evidence.between_information / batch.scale[:, None]
     corner = np.zeros((len(gamma), gamma.shape[1] + 1, gamma.shape[1] + 1))
     if gamma.size:
-        corner[:, :-1, :-1], corner[:, :-1, -1] = between_block, between_score - within * gamma
+        corner[:, :-1, :-1] = sums.between_block
+        corner[:, :-1, -1] = sums.between_score - within * gamma
         pivots = np.einsum("bff->bf", corner[:, :-1, :-1])
         pivots += within + 1e-9 * pivots + _RIDGE
     solved = eliminate(blocks + ridge[..., None] * la.identity(evidence.q), border, corner)

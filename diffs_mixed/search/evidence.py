@@ -111,9 +111,7 @@ def gather_evidence(data: Reduced, variances: VarianceModel) -> Evidence:
 
     between = sum(thread_map(squares_between, data.blocks()))
     is_between = inside < _SETTLED_SHARE * (inside + between)
-    scale = variances.scale
-    if scale is None:
-        scale = within.starting_scale
+    scale = within.starting_scale if variances.scale is None else variances.scale
     combinations = np.c_[
         np.r_[-within.beta, 1.0],
         np.r_[within.directions[:, is_between], np.zeros((1, is_between.sum()))],

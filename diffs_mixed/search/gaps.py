@@ -81,7 +81,8 @@ class Landscape:
         """(K,) from 0: the `sets`, divided wherever the domains are too few to rule out a gap."""
         linked = np.zeros_like(self._neighbours)
         for k, other in np.argwhere(np.triu(self._neighbours & (self.sets[:, None] == self.sets))):
-            end, middle = self._window_counts(k, other, self.sets == self.sets[k])
+            among = self.sets == self.sets[k]
+            end, middle = self._window_counts(k, other, among, None, _MOST_COUNTED)
             share = _GAP_DENSITY / (1 + _GAP_DENSITY)
             linked[k, other] = middle and bdtrc(middle - 1, middle + end, share) < TUNING.null_level
         return connected_components(linked, directed=False)[1]
@@ -99,12 +100,7 @@ class Landscape:
         return float(bdtr(middle, middle + end, 0.5)) if middle + end else 1.0
 
     def _window_counts(
-        self,
-        k: int,
-        other: int,
-        among: Array | None = None,
-        passes: Array | None = None,
-        most: int = _MOST_COUNTED,
+        self, k: int, other: int, among: Array | None, passes: Array | None, most: int
     ) -> tuple[int, int]:
         """The domains at the thinner of two centres, and on the way between them.
 

@@ -38,22 +38,15 @@ class Overlaps(Landscape):
         return np.argsort(self.sizes, kind="stable")
 
     def _window_counts(
-        self,
-        k: int,
-        other: int,
-        among: Array | None = None,
-        passes: Array | None = None,
-        most: int = 0,
+        self, k: int, other: int, among: Array | None, passes: Array | None, most: int
     ) -> tuple[int, int]:
         """Between such clouds, the log odds are the place along the line times its length.
 
         An end's count is that cloud's, since domains that never change all share one place.
         """
         subgroups = [k, other] if passes is None or among is None else np.flatnonzero(among)
-        domains, distance = (
-            np.concatenate([self.members[j] for j in subgroups]),
-            self.distances[k, other],
-        )
+        domains = np.concatenate([self.members[j] for j in subgroups])
+        distance = self.distances[k, other]
         odds = np.log(self._densities[k, domains] / self._densities[other, domains])
         end = self.sizes[[k, other]].min() * erf(distance / 6 / np.sqrt(2))
         return round(end), int(np.count_nonzero(np.abs(odds) < distance**2 / 6))

@@ -56,11 +56,9 @@ class Peak:
     def points_at(self, z: Array) -> Array:
         """(r, n) the points that the bends and the map take to `z`."""
         d, m = len(self.unmixing), self.bends.shape[1]
-        log_s, b, log_upper, log_lower, epsilon = self.bends
-        upper, lower = np.exp(log_upper)[:, None], np.exp(log_lower)[:, None]
-        table = np.exp(upper * _ANGLES - epsilon[:, None]) - np.exp(
-            epsilon[:, None] - lower * _ANGLES
-        )
+        log_s, b, log_upper, log_lower, epsilon = self.bends[..., None]
+        upper, lower = np.exp(log_upper), np.exp(log_lower)
+        table = np.exp(upper * _ANGLES - epsilon) - np.exp(epsilon - lower * _ANGLES)
         u = z[:d].copy()
         for j in range(m):
             angle = np.interp(np.arcsinh(z[j]), np.arcsinh(table[j] / 2), _ANGLES)

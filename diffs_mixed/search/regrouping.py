@@ -23,10 +23,8 @@ _LEAST_VARIANCE = 0.01  # in working units
 
 def with_subgroups(params: Params, subgroups: list[int] | Array) -> Params:
     """Copies of some, which may repeat."""
-    parts = {
-        name: getattr(params, name)[subgroups] for name in ("alpha", "logits", "roots", "scales")
-    }
-    return replace(params, **parts)
+    names = "alpha", "logits", "roots", "scales"
+    return replace(params, **{name: getattr(params, name)[subgroups] for name in names})
 
 
 def splits(domains: Quadrature, params: Params) -> Iterator[Params]:
@@ -84,17 +82,11 @@ def _cut(params: Params, shifts: Array, k: int, share: float) -> Params:
 def scattered(one: Params, starts: Sequence[Params], rng: np.random.Generator) -> list[Params]:
     """Equal subgroups at random, as widely spread as those of the `starts`."""
     centres = np.vstack([start.alpha for start in starts]) - one.alpha
-    centres, start = (
-        centres.clip(-_LONGEST_SHIFT, _LONGEST_SHIFT),
-        with_subgroups(one, [0] * starts[0].count),
-    )
+    centres = centres.clip(-_LONGEST_SHIFT, _LONGEST_SHIFT)
+    start = with_subgroups(one, [0] * starts[0].count)
     shocks = rng.standard_normal((TUNING.random_starts, start.count, len(centres)))
-    return [
-        replace(
-            start, alpha=one.alpha + shock @ centres / np.sqrt(len(centres)), roots=start.roots / 2
-        )
-        for shock in shocks
-    ]
+    alphas = (one.alpha + shock @ centres / np.sqrt(len(centres)) for shock in shocks)
+    return [replace(start, alpha=alpha, roots=start.roots / 2) for alpha in alphas]
 
 
 def merges(domains: Domains, params: Params) -> Iterator[Params]:
@@ -132,7 +124,5 @@ def _shares(params: Params) -> Array:
 
 def off_the_boundary(params: Params) -> Params:
     """A variance of zero has no gradient, so a rough climb would leave it there."""
-    psi = params.roots @ params.roots.swapaxes(1, 2) + _LEAST_VARIANCE * np.eye(
-        len(params.roots[0])
-    )
-    return replace(params, roots=np.linalg.cholesky(psi))
+    psi = params.roots @ params.roots.swapaxes(1, 2)
+    return replace(params, roots=np.linalg.cholesky(psi + _LEAST_VARIANCE * np.eye(len(psi[0]))))

@@ -63,9 +63,8 @@ def search(evidence: Evidence, wanted: int | None = None) -> Search:
             table = Table(some)
             if tables:
                 start, stop = _carried(tables[-1], wanted), TUNING.stop(some.n_domains)
-                table.add(
-                    Candidate.of(race.refine(some, [start], None, stop, TUNING.least_steps)[0])
-                )
+                (end,) = race.refine(some, [start], None, stop, TUNING.least_steps)
+                table.add(Candidate.of(end))
             else:
                 _open(table, wanted)
             _climb(table, thorough=not tables)

@@ -113,7 +113,7 @@ def _with_one_wide(evidence: Evidence, mixture: Mixture, continuum: Array) -> It
         yield merge(evidence, replace(mixture, unequal=variances), subgroup_of)
 
 
-def _entered(table: Table, start: Mixture, to_beat: float = np.inf) -> Mixture:
+def _entered(table: Table, start: Mixture, to_beat: float) -> Mixture:
     """After EM. The table gets it only if its components differ in α."""
     evidence, size = table.evidence, table.evidence.n_domains
     end = unequal.refine(evidence, start, TUNING.stop(size), TUNING.steps(size), to_beat)

@@ -82,7 +82,7 @@ class Search:
                     self._enter(accurate_maximum(self._domains, racer, ROUGH))
         return self.best(count)
 
-    def choose(self, proposals: Iterable[Params] = ()) -> Maximum:
+    def choose(self, proposals: Iterable[Params]) -> Maximum:
         """Go on until the chosen count has met both its neighbours."""
         most = min(TUNING.most_subgroups, self._domains.n_domains // 2)
         grown, shrunk = set[int](), {1, 2}
@@ -96,10 +96,8 @@ class Search:
                 count = self.chosen.parameters.count
                 if count not in shrunk and count - 1 not in grown:
                     shrunk.add(count)
-                    racers = self._race(
-                        [*islice(merges(self._racers, self.best(count).parameters), 2)],
-                        keep=1,
-                    )
+                    fewer = merges(self._racers, self.best(count).parameters)
+                    racers = self._race([*islice(fewer, 2)], keep=1)
                     continue
                 # A count that gains much, if not enough, may be on the way to one that does.
                 while count in grown and self._is_better(count + 1):

@@ -120,7 +120,7 @@ def _record(
 
 
 def _other_starts(
-    evidence: Evidence, found: Mixture, rng: np.random.Generator, leave_out: bool = False
+    evidence: Evidence, found: Mixture, rng: np.random.Generator, leave_out: bool
 ) -> list[Mixture]:
     """One subgroup fewer, with another split off or added; and centres at random domains.
 

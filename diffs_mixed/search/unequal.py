@@ -112,13 +112,15 @@ def refine(
 
 def _maximise(evidence: Evidence, mixture: Mixture, sums: _Sums, tails: bool) -> Mixture:
     moments, counts = sums.moments, sums.moments.counts[:, 0]
-    blocks, cross, score, between_block, between_score = moments.normal_equations
-    equations = em.NormalEquations(
-        *(by_component.swapaxes(0, 1) for by_component in (blocks, cross, score)),
-        *(shared.sum(axis=0, keepdims=True) for shared in (between_block, between_score)),
+    as_one_candidate = moments._replace(
+        blocks=moments.blocks.swapaxes(0, 1),
+        cross=moments.cross.swapaxes(0, 1),
+        score=moments.score.swapaxes(0, 1),
+        between_block=moments.between_block.sum(axis=0, keepdims=True),
+        between_score=moments.between_score.sum(axis=0, keepdims=True),
     )
     batch = Batch.of([mixture])
-    alpha, gamma = em.move_means(evidence, batch.alpha, batch.gamma, batch.scale, equations)
+    alpha, gamma = em.move_means(evidence, batch, as_one_candidate)
     moved = replace(mixture, alpha=alpha[0], gamma=gamma[0], shares=counts / counts.sum() + TINY)
     if (logits := em.move_logits(evidence, batch, moments.term_sums.swapaxes(0, 1))) is not None:
         moved = replace(moved, logits=logits[0])

@@ -29,9 +29,8 @@ class NegativeBinomial(Poisson):
         odds, size = np.exp(log_odds), y + theta
         share, softplus = odds / (total := 1 + odds), np.log(total)
         # The gamma functions are dear, and as a rule the counts are few.
-        counts, at = (
-            (np.arange(y.max() + 1), y.astype(np.intp)) if y.max() < len(y) else (y, slice(None))
-        )
+        counts = np.arange(y.max() + 1) if y.max() < len(y) else y
+        at = slice(None) if counts is y else y.astype(np.intp)
         some = np.maximum(counts, 1)
         rising = (counts > 0) * (gammaln(some) - betaln(some, theta))  # log Γ(y + θ) / Γ(θ)
         value = y * log_odds - size * softplus + rising[at]

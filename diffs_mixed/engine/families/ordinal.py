@@ -57,7 +57,7 @@ class Ordinal(Family):
         return np.array(self.levels)[np.asarray(y, np.intp)]
 
     def _expected(self, scores: Array, eta: Array, own: Array) -> Array:
-        steps = zip(np.diff(scores), _cuts(own)[1:-1], strict=True)
+        steps = zip(np.diff(scores), own, strict=True)
         return scores[0] + sum(step * LINKS[self.link].cdf(eta - cut) for step, cut in steps)
 
     def mean(self, eta: Array, own: Array) -> Array:
@@ -71,4 +71,4 @@ class Ordinal(Family):
 
     def draw(self, eta: Array, own: Array, rng: np.random.Generator) -> Array:
         latent = eta + LINKS[self.link].quantile(rng.random(eta.shape))
-        return 1.0 * np.searchsorted(_cuts(own)[1:-1], latent)
+        return 1.0 * np.searchsorted(own, latent)
