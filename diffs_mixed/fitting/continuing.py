@@ -68,11 +68,8 @@ def continued(fit: Fit, old: Rows, rows: Rows, last: pd.Series) -> tuple[Rows, R
         means = mean_rows(rows)
         unordered = UnorderedRows(rows, means, mean_correlation(decay, means.counts))
         is_next = is_later & (means.counts == 1)
-        return (
-            rows,
-            unordered,
-            Joints(unordered.mean_weights(), means.design, correlations, is_next),
-        )
+        joints = Joints(unordered.mean_weights(), means.design, correlations, is_next)
+        return rows, unordered, joints
     ends = pd.concat(rows.ask_by_domain(_ends)).reindex(rows.domains).to_numpy().T
     nearest = np.where(is_later, *np.split(ends, 2))
     joints = Joints(nearest[0], nearest[1:], correlations, is_later)

@@ -169,9 +169,7 @@ def _first_rows(
         means.sources,
         block_diag(means.noise, np.zeros((len(sources),) * 2)),
     )
-    fit = fit_with(each)
-    solution = fit.estimate.solution
-    beta = fit.problem.basis.coefficients(solution.alpha, solution.beta)[1]
+    beta = fit_with(each).alpha_and_beta[1]
     weights = beta[-len(sources) :] @ contrasts
     weights /= (weights @ design).std()
     return FirstRows(weights, weights @ design)

@@ -79,16 +79,12 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> tuple[Pl
         is_linear = plan.options.family == "gaussian"
         if is_linear and is_chosen and plan.spec.levels.tried and reductions.held is None:
             plan = other_groups.decide(plan)
-        fitter, levels, solved = (
-            partial(_decided, chosen=chosen, automatic=automatic),
-            plan.spec.levels,
-            None,
-        )
+        fitter = partial(_decided, chosen=chosen, automatic=automatic)
+        levels, solved = plan.spec.levels, None
         if levels.groups or levels.has_time_effects or plan.options.common_shocks:
             is_panel = levels.has_time_effects and spec.layout.absorbs_intercepts
-            plan, fit, solved = fit_with_levels(
-                plan, fitter, is_panel and "common_shocks" in chosen
-            )
+            tries_shocks = is_panel and "common_shocks" in chosen
+            plan, fit, solved = fit_with_levels(plan, fitter, tries_shocks)
         else:
             plan, fit = fitter(plan)
         fit = with_clusters(plan, fit, solved) if levels.clusters else fit

@@ -212,6 +212,12 @@ class Fit:
         return np.array([column == name for column in columns])
 
     @property
+    def alpha_and_beta(self) -> tuple[Array, Array]:
+        """(K, q) and (p,), in the user's units."""
+        solution = self.estimate.solution
+        return self.problem.basis.coefficients(solution.alpha, solution.beta)
+
+    @property
     def beta_of_rows(self) -> Array:
         """The working β without any domain columns, which no row has."""
         columns, beta = self.problem.domain_columns, self.estimate.solution.beta

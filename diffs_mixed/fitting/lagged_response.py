@@ -100,9 +100,8 @@ def without_nickell_bias(fit: Fit, spec: Encoding, rows: Rows) -> Fit:
     solution = replace(solution, alpha=alpha, beta=solution.beta + moved[: data.p])
     if fit.problem.options.scale is None:
         scale, scales = variances.scale * growth, variances.scales * growth
-        factors = variances.factors / np.sqrt(
-            growth if fit.problem.options.cov_re is not None else 1
-        )
+        is_held = fit.problem.options.cov_re is not None
+        factors = variances.factors / np.sqrt(growth if is_held else 1)
         variances = replace(variances, scale=scale, scales=scales, factors=factors)
     estimate = replace(estimate, solution=solution, variances=variances)
     return replace(fit, estimate=estimate, lag_effects=LagEffects(moved, extra))
@@ -111,11 +110,10 @@ def without_nickell_bias(fit: Fit, spec: Encoding, rows: Rows) -> Fit:
 def lag_coefficients(fit: Fit, positions: list[int]) -> tuple[Array, Array, Array]:
     """For L columns: which (K, L) of n coefficients each has in each subgroup, their contrasts
     (n, p + Kq) of the working ones, and their values (n,)."""
-    basis, data, solution = fit.problem.basis, fit.problem.data, fit.estimate.solution
-    q, p, count = data.q, data.p, len(solution.alpha)
+    data, (alpha, beta) = fit.problem.data, fit.alpha_and_beta
+    q, p, count = data.q, data.p, len(alpha)
     at = [[p + k * q + j if j < q else j - data.u for j in positions] for k in range(count)]
     distinct, which = np.unique(at, return_inverse=True)
-    alpha, beta = basis.coefficients(solution.alpha, solution.beta)
     contrasts = fit.in_user_units(np.eye(p + count * q))[distinct]
     return which.reshape(count, -1), contrasts, np.r_[beta, alpha.ravel()][distinct]
 
@@ -154,13 +152,11 @@ class _Panel(NamedTuple):
             polynomial = stable_polynomial(self.orders, coefficients[at])
             once = lfilter([1], polynomial, np.eye(1, lengths.max())[0])
             h = weights * _mean_sums(once, self.orders, lengths)
-            twice = _mean_sums(
-                lfilter([1], polynomial, once), self.orders + self.orders[:, None], lengths
-            )
+            delays = self.orders + self.orders[:, None]
+            twice = _mean_sums(lfilter([1], polynomial, once), delays, lengths)
+            slopes = twice * np.sqrt(weights * weights[:, None])
             total.h[at] += h.sum(axis=1)
-            total.slopes[np.ix_(at, at)] += (twice * np.sqrt(weights * weights[:, None])).sum(
-                axis=-1
-            )
+            total.slopes[np.ix_(at, at)] += slopes.sum(axis=-1)
             total.squares[np.ix_(at, at)] += h @ h.T
         return total
 

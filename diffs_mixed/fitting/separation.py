@@ -11,6 +11,7 @@ from diffs_mixed.engine.covariance import SHARED
 from diffs_mixed.engine.differences import OwnEstimates
 from diffs_mixed.exceptions import LimitError
 from diffs_mixed.fitting.fit import Fit
+from diffs_mixed.methods.base import Note
 from diffs_mixed.search.gaps import Landscape
 from diffs_mixed.search.overlap import Overlaps
 
@@ -79,6 +80,10 @@ def separation(fit: Fit) -> Separation:
     if fit.generalized is None or fit.is_certain:
         return Separation(Landscape(estimates, fit.members, *clouds))
     return Separation(Overlaps(estimates, fit.members, *clouds, membership=fit.membership))
+
+
+def merged_note(before: int, after: int) -> Note:
+    return Note(f"{before} subgroups were merged into {after} for want of a gap.")
 
 
 def _estimates(own: OwnEstimates, domains: Array) -> tuple[Array, Array, Array]:

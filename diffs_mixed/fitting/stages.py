@@ -17,7 +17,7 @@ from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import fit_notes
 from diffs_mixed.fitting.numbering import in_order, numbered_as_before
 from diffs_mixed.fitting.reductions import Reduction
-from diffs_mixed.fitting.separation import separation
+from diffs_mixed.fitting.separation import merged_note, separation
 from diffs_mixed.methods import diffs, paper, repair
 from diffs_mixed.methods.base import Grouping, Method, Note, Problem
 from diffs_mixed.methods.registry import METHODS
@@ -85,9 +85,7 @@ def merge_unseparated(fit: Fit) -> Fit:
     """Merge subgroups, and estimate again, until a gap separates every two."""
     while (joined := separation(fit).merged).max() + 1 < len(joined):
         merged = repair.relabel(fit.grouping, joined)
-        note = Note(
-            f"{len(joined)} subgroups were merged into {joined.max() + 1} for want of a gap."
-        )
+        note = merged_note(len(joined), joined.max() + 1)
         merged = replace(merged, notes=(*merged.notes, note))
         fit = Fit(fit.problem, *estimate_partition(fit.problem, merged), fit.error_model)
     return fit

@@ -96,14 +96,12 @@ def with_all_rows(fit: Fit, spec: Encoding, old_rows: Rows, new_rows: Rows) -> R
     rows: Rows = JoinedRows(old_rows.encoded_by(spec), new_rows)
     at_old, at_new = (rows.domains.get_indexer(part.domains) for part in (old_rows, new_rows))
     rows.spans = _time_spans(rows.domains, (old_rows.spans, at_old), (new_rows.spans, at_new))
-    if spec.levels.needs_rows:
-        rows = read_new(
-            spec, _both_frames(spec, old_rows, new_rows), domains=old_rows.domains, to_fit=True
-        )
+    if spec.levels.needs_rows:  # in one frame, now that times which overlap have been refused
+        both = _both_frames(spec, old_rows, new_rows)
+        rows = read_new(spec, both, domains=old_rows.domains, to_fit=True)
+        at_old = rows.domains.get_indexer(old_rows.domains)
     reductions = Reductions(rows)
-    reductions.earlier = _earlier(
-        fit, rows.domains.get_indexer(old_rows.domains), len(rows.domains)
-    )
+    reductions.earlier = _earlier(fit, at_old, len(rows.domains))
     return reductions
 
 

@@ -12,7 +12,7 @@ from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import IdentificationError
 from diffs_mixed.fitting.fit import UNDETERMINED, Fit
-from diffs_mixed.inference.added_errors import AddedErrors
+from diffs_mixed.inference.added_errors import AddedErrors, Errors
 from diffs_mixed.inference.hypotheses import orthonormalised, wald_statistics
 from diffs_mixed.inference.sandwich import Clustered
 from diffs_mixed.inference.satterthwaite import ModelBased
@@ -64,8 +64,7 @@ class Coefficients:
     @cached_property
     def _solved(self) -> Array:
         """`params`, with arbitrary values where the data determine none."""
-        solution = self.fit.estimate.solution
-        alpha, beta = self.fit.problem.basis.coefficients(solution.alpha, solution.beta)
+        alpha, beta = self.fit.alpha_and_beta
         return np.where(self._is_free, np.r_[beta, alpha.ravel()], 0.0)
 
     @cached_property
@@ -125,7 +124,7 @@ class Coefficients:
         roots = self.given_roots(mapping)
         if isinstance(self.errors, AddedErrors):
             return self.errors.widened(roots, mapping)
-        return self.errors.widened(roots) if isinstance(self.errors, WrongLabels) else roots
+        return roots
 
     def given_roots(self, mapping: Array) -> Roots:
         """Likewise, in the coordinates of `given_labels`."""
@@ -141,8 +140,9 @@ class Coefficients:
         assert fit.cluster_errors is not None
         if fit.grouping.doubt is None:
             return fit.cluster_errors.root
-        plain = Roots.of(fit.estimate.solution, fit.estimate.scale, np.eye(fit.problem.data.q + p))
-        wide = WrongLabels(fit, fit.grouping.doubt, ModelBased(fit)).widened(plain)
+        working = np.eye(fit.problem.data.q + p)
+        plain = Roots.of(fit.estimate.solution, fit.estimate.scale, working)
+        wide = WrongLabels(fit, fit.grouping.doubt, ModelBased(fit)).widened(plain, working)
         return np.c_[fit.cluster_errors.root, np.vstack([wide.in_beta, *wide.in_alpha])[:, p:]]
 
     @cached_property
@@ -156,13 +156,10 @@ class Coefficients:
         return Clustered(self.fit) if clustered else ModelBased(self.fit)
 
     @cached_property
-    def errors(self) -> ModelBased | Clustered | Asymptotic | WrongLabels | AddedErrors:
-        doubt, given = self.fit.grouping.doubt, self.given_labels
-        errors: ModelBased | Clustered | Asymptotic | WrongLabels | AddedErrors = (
-            given
-            if doubt is None or isinstance(given, Asymptotic)
-            else WrongLabels(self.fit, doubt, given)
-        )
+    def errors(self) -> Errors:
+        errors: Errors = self.given_labels
+        if (doubt := self.fit.grouping.doubt) is not None and not isinstance(errors, Asymptotic):
+            errors = WrongLabels(self.fit, doubt, errors)
         if (lag := self.fit.lag_effects) is not None:
             errors = AddedErrors(errors, lag.root)
         if (shared := self.fit.shared_effects) is not None and self.fit.cluster_errors is None:

@@ -104,9 +104,8 @@ class _Null:
         evidence = gather_evidence(data, model.variances)
 
         def highest(count: int) -> float:
-            best = best_maxima(data, evidence, count, model.sharing, self.seed, patient=False)[
-                0
-            ].top
+            maxima = best_maxima(data, evidence, count, model.sharing, self.seed, patient=False)
+            best = maxima[0].top
             if best.likelihood.domains.n_domains < data.n_domains:
                 best = climb(Gaussian(data, best.likelihood.space.model), best.parameters)
             return best.loglik

@@ -107,9 +107,8 @@ class OneMore:
     def gain(self, responses: Quadrature | None = None) -> float:
         """In the criterion."""
         search = Search(_one_subgroup(responses or self.responses, self.null), patient=False)
-        return criterion(search.reach(self.null.count)) - criterion(
-            search.reach(self.null.count + 1)
-        )
+        count = self.null.count
+        return criterion(search.reach(count)) - criterion(search.reach(count + 1))
 
     def __call__(self, rng: np.random.Generator) -> float:
         labels = draw_members(self.null, self.responses, rng)

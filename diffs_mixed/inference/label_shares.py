@@ -97,8 +97,6 @@ class LabelShares:
         null = replace(self, shares=shares, carried=self.carried * (len(sizes) < len(shares)))
         labels = np.eye(len(pooled))[np.flatnonzero(pooled)[1:]]
         contrasts = np.kron(labels, np.diff(np.eye(len(shares))[subgroups], axis=0))
-        gaps, spread = (
-            contrasts @ self.shares.T.ravel(),
-            contrasts @ null.covariance() @ contrasts.T,
-        )
+        gaps = contrasts @ self.shares.T.ravel()
+        spread = contrasts @ null.covariance() @ contrasts.T
         return float(gaps @ np.linalg.solve(spread, gaps)), len(gaps)

@@ -32,10 +32,8 @@ def own_tables(fit: Fit) -> tuple[pd.DataFrame, pd.DataFrame]:
         params, variances = (
             np.where(fit.generalized.is_stuck, np.nan, v) for v in (params, variances)
         )
-    domains = fit.problem.domains
-    return pd.DataFrame(params.T, domains, names), pd.DataFrame(
-        np.sqrt(variances).T, domains, names
-    )
+    labels = fit.problem.domains, names
+    return pd.DataFrame(params.T, *labels), pd.DataFrame(np.sqrt(variances).T, *labels)
 
 
 def standardized_difference(fit: Fit, i: int, j: int) -> Array:

@@ -186,9 +186,8 @@ class WholeDomains:
         except IdentificationError:
             raise DrawFailed("the domains drawn did not determine a global coefficient") from None
         before = identification.subgroup_rows(self.model.data, labels)
-        if np.count_nonzero(la.diagonal(rows[:, : drawn.q])) < np.count_nonzero(
-            la.diagonal(before[:, : drawn.q])
-        ):
+        now, then = (np.count_nonzero(la.diagonal(each[:, : drawn.q])) for each in (rows, before))
+        if now < then:
             raise DrawFailed("the domains drawn did not determine a subgroup's coefficient")
         return self.model.refit(drawn, labels, rng)
 

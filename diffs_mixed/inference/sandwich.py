@@ -150,11 +150,9 @@ class Clustered:
         identity = self._model.middle
         total = Arrow(0 * identity.own, identity.cross, 0 * identity.shared)
         for part in self._parts():
-            total += Arrow.summed(part.scores[None], part.scores[None], part.labels, count, q)
+            total += Arrow.summed(part.scores[None], part.labels, count, q)
             if len(part.saturated_labels):
-                from_model = Arrow.summed(
-                    part.saturated, part.saturated, part.saturated_labels, count, q
-                )
+                from_model = Arrow.summed(part.saturated, part.saturated_labels, count, q)
                 modelled = from_model if modelled is None else modelled + from_model
         if self._fit.error_model.estimates_weights:
             feedback = _weight_feedback(self._fitted)

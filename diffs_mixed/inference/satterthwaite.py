@@ -154,7 +154,7 @@ def _as_if_balanced(fit: Fit, free_psi: bool, free_scale: bool) -> _Sensitivity:
             products, labels, fit.estimate.solution, data.frequency_of(block)
         )[1]
         leverage = np.tensordot(whitener @ design.T, leverage, 1)
-        return Arrow.summed(leverage, leverage, labels, count, data.q)
+        return Arrow.summed(leverage, labels, count, data.q)
 
     between = free_psi * max(data.total() - count, 1) ** -0.5
     within = free_scale * max(data.within_fit.df, data.total() - count, 1) ** -0.5

@@ -72,11 +72,11 @@ class Arrow:
         return cls(np.broadcast_to(np.eye(q), (count, q, q)), np.zeros((count, q, p)), np.eye(p))
 
     @classmethod
-    def summed(cls, left: Array, right: Array, labels: Array, count: int, q: int) -> "Arrow":
-        """The sum of AᵀB, symmetric, over domains whose A and B are (n, q + p, m)."""
-        top = la.matmul(la.transpose(left[:, :q]), right)
+    def summed(cls, rows: Array, labels: Array, count: int, q: int) -> "Arrow":
+        """The sum of AᵀA over domains whose A are the `rows` (n, q + p, m)."""
+        top = la.matmul(la.transpose(rows[:, :q]), rows)
         top = la.domains_first(la.sum_by_label(top, labels, count))
-        shared = la.summed_product(la.transpose(left[:, q:]), la.transpose(right[:, q:]))
+        shared = la.summed_product(la.transpose(rows[:, q:]), la.transpose(rows[:, q:]))
         return cls(top[..., :q], top[..., q:], shared)
 
     def __add__(self, other: "Arrow") -> "Arrow":

@@ -13,9 +13,8 @@ from diffs_mixed.engine import covariance, prior
 from diffs_mixed.engine.doubt import Doubt
 from diffs_mixed.engine.reduced import whiten
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.inference.sandwich import Clustered
-from diffs_mixed.inference.satterthwaite import ModelBased
-from diffs_mixed.inference.whitened import Arrow, Contrasts, Roots
+from diffs_mixed.inference.added_errors import AddedErrors, Errors
+from diffs_mixed.inference.whitened import Roots
 
 # Slices of one cloud can slide freely. The quadratic approximation then says nothing, and this
 # bounds their variance at twenty times that for known labels.
@@ -23,42 +22,22 @@ _MOST_MISSING = 0.95
 _MOST_DOMAINS = 8000  # unsure ones; they give the standard errors to about 1%
 
 
-class WrongLabels:
-    """The `given` covariance, with further coordinates for the labels' part of the error."""
+class WrongLabels(AddedErrors):
+    """The labels' part of the error. Its root is in the coordinates of the `given` covariance."""
 
-    def __init__(self, fit: Fit, doubt: Doubt, given: ModelBased | Clustered) -> None:
-        (count, q), self._p = fit.estimate.solution.alpha.shape, fit.problem.data.p
+    def __init__(self, fit: Fit, doubt: Doubt, given: Errors) -> None:
+        (count, q), p = fit.estimate.solution.alpha.shape, fit.problem.data.p
         doubt, multiple = doubt.thinned(_MOST_DOMAINS)
         vectors, sizes, _ = np.linalg.svd(_missing_root(fit, doubt), full_matrices=False)
         missing = (multiple * sizes**2).clip(0, _MOST_MISSING)
-        root = (vectors * np.sqrt(missing / (1 - missing)))[: count * q + self._p, missing > 1e-9]
+        root = (vectors * np.sqrt(missing / (1 - missing)))[: count * q + p, missing > 1e-9]
         if root.shape[1] > len(root):
             root = la.root_of(root @ root.T)
         self._own, self._shared = root[: count * q].reshape(count, q, -1), root[count * q :]
-        self._given = given
+        super().__init__(given, root)
 
-    @property
-    def middle(self) -> Arrow:
-        return self._given.middle.widened(self._shared.shape[1])
-
-    def widened(self, roots: Roots) -> Roots:
-        more = roots.own @ self._own + roots.in_alpha @ self._shared
-        in_beta = np.c_[roots.in_beta, roots.in_beta @ self._shared]
-        return Roots(roots.own, np.concatenate([roots.in_alpha, more], axis=2), in_beta)
-
-    # The labels' part grows with the variances as the rest does, so it has the same df.
-
-    def coefficient_df(self, roots: Roots) -> Array:
-        p = self._p
-        return self._given.coefficient_df(
-            Roots(roots.own, roots.in_alpha[..., :p], roots.in_beta[:, :p])
-        )
-
-    def contrast_df(self, contrasts: Contrasts) -> Array:
-        return self._given.contrast_df(Contrasts(contrasts.own, contrasts.shared[:, : self._p]))
-
-    def joint_df(self, contrasts: Contrasts) -> tuple[float, float]:
-        return self._given.joint_df(Contrasts(contrasts.own, contrasts.shared[:, : self._p]))
+    def _further(self, roots: Roots, mapping: Array) -> tuple[Array, Array]:
+        return roots.own @ self._own + roots.in_alpha @ self._shared, roots.in_beta @ self._shared
 
 
 def _missing_root(fit: Fit, doubt: Doubt) -> Array:
@@ -83,9 +62,8 @@ def _scores(fit: Fit, domains: Array, labels: Array) -> Array:
     solution, variances, q, u = estimate.solution, estimate.variances, data.q, data.u
     rows = whiten(la.take(data.rows, domains), variances.local_factor(labels))[0]
     rows = rows / np.sqrt(variances.scale_of(labels))
-    resid = np.r_[-solution.beta, 1] @ rows[:, u:] - la.matvec(
-        rows[:, :q], solution.alpha[labels].T
-    )
+    contrast = np.r_[-solution.beta, 1]
+    resid = contrast @ rows[:, u:] - la.matvec(rows[:, :q], solution.alpha[labels].T)
     # The labels' law has t tails, under which a far domain pulls little at any subgroup.
     df = np.inf if mixture is None else mixture.df
     pull = (1 + data.rank[domains] / df) / (1 + la.dot(resid, resid) / df)

@@ -23,8 +23,7 @@ class DomainLevels(NamedTuple):
 
 def effects_of(fit: Fit, columns: DomainColumns) -> Array:
     """(c,) their coefficients, in the user's units."""
-    solution = fit.estimate.solution
-    return fit.problem.basis.coefficients(solution.alpha, solution.beta)[1][-len(columns.names) :]
+    return fit.alpha_and_beta[1][-len(columns.names) :]
 
 
 def known_levels(fit: Fit) -> DomainLevels | None:
@@ -88,6 +87,5 @@ class ShownLevels:
             )
             variances += left * self._variances * share**2
         steps = self._covariances * steps
-        return self._columns.shifted(data, basis, steps), DomainLevels(
-            self._values + steps, variances
-        )
+        shifted = self._columns.shifted(data, basis, steps)
+        return shifted, DomainLevels(self._values + steps, variances)

@@ -83,10 +83,8 @@ def _pooled(fit: Fit, members: Array) -> tuple[Array, Array, Array, Array]:
     """For J sets of subgroups, marked in (J, K): the mean α (J, q), the covariance (J, u, u) of the
     local coefficients, σ² (J,), and the largest subgroup (J,)."""
     variances, alpha = fit.estimate.variances, fit.estimate.solution.alpha
-    shares, extra = (
-        members * fit.sizes / (members @ fit.sizes)[:, None],
-        fit.problem.data.u - alpha.shape[1],
-    )
+    shares = members * fit.sizes / (members @ fit.sizes)[:, None]
+    extra = fit.problem.data.u - alpha.shape[1]
     gaps = np.pad(alpha - (shares @ alpha)[:, None], ((0, 0), (0, 0), (0, extra)))
     own = variances.design @ variances.psi @ variances.design.T
     spread = np.einsum("jk,jkab->jab", shares, own + gaps[..., None] * gaps[:, :, None])

@@ -1,6 +1,6 @@
 """Predicted means: find each row's domain, then apply that domain's coefficients."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -57,21 +57,12 @@ class Means:
     undetermined: tuple[Array, ...] = ()  # the same of `Placement.undetermined`, if any row can be
 
     def match(self, rows: EncodedRows) -> list[Match]:
-        """Warns once of all domains that no placement holds."""
-        left, matches = np.flatnonzero(rows.complete), []
-        codes, labels = rows.domain_codes, rows.domain_labels
-        if self.domains and codes is not None and labels is not None:
-            for placement, domains in enumerate(self.domains):
-                if not len(left):
-                    break
-                positions = positions_among(domains, labels)[codes[left]]
-                found = positions >= 0
-                matches.append(Match(placement, left[found], positions[found]))
-                self.anchors[placement].check(rows, left[found], positions[found])
-                left = left[~found]
-            if len(left):
-                warn_of_unseen(labels[np.unique(codes[left])], self.domains[-1])
-        return [*matches, Match(-1, left, np.zeros(len(left), dtype=np.intp))]
+        matches = []
+        for match in matches_among(self.domains, rows):
+            if match.placement >= 0:
+                self.anchors[match.placement].check(rows, match.rows, match.positions)
+            matches.append(match)
+        return matches
 
     def probabilities(self, rows: EncodedRows, match: Match, at: Array) -> Array | None:
         """(K, n) of the subgroups, for unseen domains' rows that have the membership's columns."""
@@ -107,7 +98,23 @@ class Means:
         return own.of(rows, own.match(rows))
 
 
-def warn_of_unseen(unseen: pd.Index, known: pd.Index) -> None:
+def matches_among(placed: Sequence[pd.Index], rows: EncodedRows) -> Iterator[Match]:
+    """Given the domains of each placement. Warns once of all that none of them holds."""
+    left, codes, labels = np.flatnonzero(rows.complete), rows.domain_codes, rows.domain_labels
+    if placed and codes is not None and labels is not None:
+        for placement, domains in enumerate(placed):
+            if not len(left):
+                break
+            positions = positions_among(domains, labels)[codes[left]]
+            found = positions >= 0
+            yield Match(placement, left[found], positions[found])
+            left = left[~found]
+        if len(left):
+            _warn_of_unseen(labels[np.unique(codes[left])], placed[-1])
+    yield Match(-1, left, np.zeros(len(left), dtype=np.intp))
+
+
+def _warn_of_unseen(unseen: pd.Index, known: pd.Index) -> None:
     more = f" and {len(unseen) - 5:,} more" if len(unseen) > 5 else ""
     warn(
         f"The population mean stands in for {counted(len(unseen), 'unseen domain')}: "

@@ -137,9 +137,8 @@ class Placement:
 
 def shared_coefficients(fit: Fit) -> Array:
     """(d,) of the stacked design, in the user's units: β, and zero for the other columns."""
-    solution = fit.estimate.solution
-    beta = fit.problem.basis.coefficients(solution.alpha, solution.beta)[1]
-    shared, columns = np.r_[np.zeros(fit.problem.data.u), beta, 0.0], fit.problem.domain_columns
+    beta, columns = fit.alpha_and_beta[1], fit.problem.domain_columns
+    shared = np.r_[np.zeros(fit.problem.data.u), beta, 0.0]
     return shared if columns is None else np.delete(shared, columns.positions)
 
 

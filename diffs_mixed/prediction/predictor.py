@@ -82,8 +82,7 @@ class Predictor:
         solution, basis = self.fit.estimate.solution, self.fit.problem.basis
         used, by_terms = self.placements_at(level), None
         if self.spec.layout.membership:
-            alpha = basis.coefficients(solution.alpha, solution.beta)[0]
-            local = np.pad(alpha.T, ((0, len(basis.layout.extra)), (0, 0)))
+            local = np.pad(self.fit.alpha_and_beta[0].T, ((0, len(basis.layout.extra)), (0, 0)))
             by_terms = ByTerms(self.fit.prior.logits @ basis.terms_map, local)
         return Means(
             shared_coefficients(self.fit),

@@ -68,9 +68,8 @@ def _family_ratios(fit: Fit) -> tuple[Array, Array]:
     contrasts = contrasts / np.linalg.norm(contrasts, axis=1, keepdims=True) @ root.T
     squares = np.hstack([(contrasts @ each) ** 2 for each in top.likelihood.scores(top.vector)])
     ratios = squares.sum(axis=1) * ~fit.is_undetermined
-    return ratios, (2 * ratios**2 / (squares.var(axis=1) * len(fit.labels)).clip(1e-300)).clip(
-        1, len(fit.labels)
-    )
+    df = 2 * ratios**2 / (squares.var(axis=1) * len(fit.labels)).clip(1e-300)
+    return ratios, df.clip(1, len(fit.labels))
 
 
 def _sample(plan: Plan, fit: Fit) -> tuple[Reduced, Array] | None:

@@ -144,7 +144,7 @@ def _is_suspect(fit: Fit, columns: Columns) -> bool:
     basis, solution, q = fit.problem.basis, fit.estimate.solution, fit.problem.data.q
     at = [basis.layout.common.index(name) for name in columns]
     errors = np.linalg.norm(basis.fixed_map[q:, q:][at] @ solution.beta_root, axis=1)
-    beta = basis.coefficients(solution.alpha, solution.beta)[1][at]
+    beta = fit.alpha_and_beta[1][at]
     if (np.abs(beta) < _CLEAR_EFFECT * np.sqrt(fit.estimate.scale) * errors).all():
         return False
     if fit.generalized is not None:  # a link hides the skewness that would show it

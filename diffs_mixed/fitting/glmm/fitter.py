@@ -20,7 +20,7 @@ from diffs_mixed.fitting.glmm.problem import Glmm
 from diffs_mixed.fitting.glmm.response import has_several_trials
 from diffs_mixed.fitting.notes import total_effect_text
 from diffs_mixed.fitting.reductions import Reductions
-from diffs_mixed.fitting.separation import separation
+from diffs_mixed.fitting.separation import merged_note, separation
 from diffs_mixed.methods.base import Note
 from diffs_mixed.methods.known import known_partition
 from diffs_mixed.reduce import identification
@@ -81,7 +81,7 @@ def _merged(glmm: Glmm, fit: Fit) -> Fit:
     while (count := int(separation(fit).merged.max()) + 1) < len(fit.sizes):
         fewer = replace(glmm, options=replace(glmm.options, n_subgroups=count))
         top, grouping = subgroups.found(fewer)
-        note = Note(f"{len(fit.sizes)} subgroups were merged into {count} for want of a gap.")
+        note = merged_note(len(fit.sizes), count)
         fit = fit_at(glmm, subgroups.on_all(glmm, top), replace(grouping, notes=(note,)))
     return fit
 

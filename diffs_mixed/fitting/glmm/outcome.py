@@ -124,10 +124,8 @@ def _first_intercept(fit: Fit) -> tuple[Array, Array, float]:
     weights and the constant that give the first subgroup's."""
     basis, (count, q) = fit.problem.basis, fit.estimate.solution.alpha.shape
     at = (*basis.layout.heterogeneous, *basis.layout.common).index(INTERCEPT)
-    step, row = (
-        solve_triangular(basis.fixed_map, np.eye(len(basis.fixed_map))[at]),
-        basis.fixed_map[at],
-    )
+    step = solve_triangular(basis.fixed_map, np.eye(len(basis.fixed_map))[at])
+    row = basis.fixed_map[at]
     weights = np.r_[row[q:], row[:q], np.zeros((count - 1) * q)]
     return np.r_[step[q:], np.tile(step[:q], count)], weights, basis.pooled[at]
 
@@ -142,11 +140,8 @@ def without_first_intercept(fit: Fit, root: Array) -> Array:
 
 def _with_thresholds_moved(fit: Fit) -> Fit:
     """The same ordinal model, with the first subgroup's intercept moved into the thresholds."""
-    solution, own, (step, weights, constant) = (
-        fit.estimate.solution,
-        fit.generalized,
-        _first_intercept(fit),
-    )
+    solution, own = fit.estimate.solution, fit.generalized
+    step, weights, constant = _first_intercept(fit)
     root = solution.joint_root
     assert own is not None and root is not None
     vector, p = np.r_[solution.beta, solution.alpha.ravel()], len(solution.beta)

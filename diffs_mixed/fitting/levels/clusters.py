@@ -18,8 +18,8 @@ from diffs_mixed.engine.maximise import Maximum
 from diffs_mixed.exceptions import OptionError
 from diffs_mixed.fitting.fit import ClusterErrors, Fit
 from diffs_mixed.fitting.glmm.outcome import split_root, without_first_intercept
-from diffs_mixed.fitting.levels.joint import Joint, Solved
 from diffs_mixed.fitting.levels.table import LevelTable, read_levels
+from diffs_mixed.fitting.levels.whole import Solved, WholeModel
 from diffs_mixed.fitting.plan import Plan
 
 _FEW = 200  # clusters; with more, none pulls the fit by much
@@ -54,7 +54,7 @@ def with_clusters(plan: Plan, fit: Fit, solved: Solved | None) -> Fit:
     """`solved` is the fit with its other levels, if it has any."""
     levels = plan.spec.levels
     rows = plan.reductions.source if fit.outliers is None else plan.reduction.rows
-    table = read_levels(rows, levels.columns) if solved is None else solved.joint.table
+    table = read_levels(rows, levels.columns) if solved is None else solved.whole.table
     codes = [table.coded(column, "clusters")[0] for column in levels.clusters]
     if fit.method.maximises_likelihood:
         codes = [_by_domain(table, *each, fit) for each in zip(codes, levels.clusters, strict=True)]
@@ -63,7 +63,7 @@ def with_clusters(plan: Plan, fit: Fit, solved: Solved | None) -> Fit:
         fixed = without_first_intercept(fit, top.likelihood.space.root_by_kind(root)[0])
         influence = influence_of_domains(top, fixed)
     else:
-        alone = Joint(fit, levels, table, np.zeros((0, len(table.by_time[0]))))
+        alone = WholeModel(fit, levels, table, np.zeros((0, len(table.by_time[0]))))
         influence = _of_rows(solved or Solved(alone, Ratios(alone.domain_roots, [])))
     covariance, df = clustered(influence, codes)
     return replace(fit, cluster_errors=ClusterErrors(la.root_of(covariance), df))

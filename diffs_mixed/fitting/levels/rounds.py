@@ -12,9 +12,9 @@ from diffs_mixed.engine import covariance, reml
 from diffs_mixed.exceptions import ConvergenceWarning, OptionError
 from diffs_mixed.fitting.auto import common_shocks
 from diffs_mixed.fitting.fit import Fit, SharedEffects
-from diffs_mixed.fitting.levels.joint import Joint, Solved
 from diffs_mixed.fitting.levels.shocks import estimated_shocks
 from diffs_mixed.fitting.levels.table import read_levels
+from diffs_mixed.fitting.levels.whole import Solved, WholeModel
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reductions
 from diffs_mixed.methods.base import Note
@@ -44,12 +44,12 @@ def fit_with_levels(plan: Plan, fitter: Fitter, tries_shocks: bool) -> tuple[Pla
     # The effects hardly depend on the last digits of Ψ, which on many domains cost most of a round.
     is_dear = len(pooled.labels) > reml.MANY_DOMAINS
     no_shocks = np.zeros((0, len(table.by_time[0])))
-    joint = Joint(pooled, plan.spec.levels, table, no_shocks, holds_psi=is_dear)
-    solved = joint.solved(None, _ROUGH)
+    whole = WholeModel(pooled, plan.spec.levels, table, no_shocks, holds_psi=is_dear)
+    solved = whole.solved(None, _ROUGH)
     if tries_shocks:
         plan, solved = common_shocks.decide(plan, solved)
     elif plan.options.common_shocks:
-        solved = replace(joint, shocks=estimated_shocks(joint)).solved(solved, _ROUGH)
+        solved = replace(whole, shocks=estimated_shocks(whole)).solved(solved, _ROUGH)
     before = pooled.labels
     for turn in range(1, _MOST_ROUNDS + 1):
         spec = replace(plan.spec, levels=solved.levels())
@@ -61,8 +61,8 @@ def fit_with_levels(plan: Plan, fitter: Fitter, tries_shocks: bool) -> tuple[Pla
         # What the fit has learned from the response itself takes a round more to settle.
         least = 3 if fit.lag_effects or fit.serial or fit.outliers else 2
         is_last = turn == _MOST_ROUNDS or (turn >= least and _agree(before, fit.labels))
-        joint = Joint(fit, spec.levels, table, solved.joint.shocks, is_dear and not is_last)
-        solved = joint.solved(solved, _ROUGH if is_dear else _FINE)
+        whole = WholeModel(fit, spec.levels, table, solved.whole.shocks, is_dear and not is_last)
+        solved = whole.solved(solved, _ROUGH if is_dear else _FINE)
         if is_last:
             break
         before = fit.labels
@@ -76,7 +76,7 @@ def _agree(before: Array, labels: Array) -> bool:
     return bool(kept >= (1 - _SETTLED) * len(labels))
 
 
-def _with_joint_variances(fit: Fit, solved: Solved) -> reml.Estimate:
+def _with_whole_variances(fit: Fit, solved: Solved) -> reml.Estimate:
     """The fit's own are too low, as the effects that it held have taken up a part of them."""
     own, data, doubt = fit.estimate, fit.problem.data, fit.grouping.doubt
     assumed, factor, scale = own.assumptions, solved.ratios.domains[..., 0], solved.deviance[1]
@@ -95,11 +95,11 @@ def _with_joint_variances(fit: Fit, solved: Solved) -> reml.Estimate:
 
 
 def _finished(fit: Fit, solved: Solved) -> Fit:
-    """With the joint model's variances and likelihood, and what the effects add to the errors."""
-    joint, point, (deviance, scale) = solved.joint, solved.point, solved.deviance
-    estimate = _with_joint_variances(fit, solved) if joint.estimates_psi else fit.estimate
+    """With the whole model's variances and likelihood, and what the effects add to the errors."""
+    whole, point, (deviance, scale) = solved.whole, solved.point, solved.deviance
+    estimate = _with_whole_variances(fit, solved) if whole.estimates_psi else fit.estimate
     inverse = np.linalg.inv(point.products[:-1, :-1])
-    given_scale = scale if joint.estimates_psi else estimate.scale
+    given_scale = scale if whole.estimates_psi else estimate.scale
     added = scale * inverse - given_scale * np.linalg.inv(solved.as_if_known[:-1, :-1])
     if (lag := fit.lag_effects) is not None:
         root = inverse @ solved.as_if_known[:-1, :-1] @ lag.root
@@ -107,7 +107,7 @@ def _finished(fit: Fit, solved: Solved) -> Fit:
     # Each random factor has its own share of that, and degrees of freedom from its own groups.
     parts, df, widths = [], [], []
     for each, effects in zip(
-        joint.model.further, joint.model.by_factor(point.standardized[:, :-1]), strict=True
+        whole.model.further, whole.model.by_factor(point.standardized[:, :-1]), strict=True
     ):
         if not each.is_fixed:
             parts.append(scale * inverse @ effects.T @ effects @ inverse)
@@ -115,10 +115,10 @@ def _finished(fit: Fit, solved: Solved) -> Fit:
             widths.append(each.width)
     shared = SharedEffects(
         root=np.hstack([*map(la.root_of, [*parts, added - sum(parts)])]),
-        df=np.array([*df, joint.nobs], float),
-        deviance=deviance - 2 * joint.n_absorbed * np.log(fit.problem.basis.unit),
+        df=np.array([*df, whole.nobs], float),
+        deviance=deviance - 2 * whole.n_absorbed * np.log(fit.problem.basis.unit),
         n_params=sum(width * (width + 1) // 2 for width in widths),
-        n_absorbed=joint.n_absorbed,
+        n_absorbed=whole.n_absorbed,
     )
     text = "The variances of the other groups did not converge. Give them fewer terms."
     notes = (*fit.notes, *[Note(text, ConvergenceWarning)] * (not solved.converged))

@@ -7,22 +7,22 @@ from scipy.sparse.linalg import svds
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.crossed import Crossed, Further, Ratios, indicators
 from diffs_mixed.exceptions import IdentificationError
-from diffs_mixed.fitting.levels.joint import Joint
 from diffs_mixed.fitting.levels.table import LevelTable
+from diffs_mixed.fitting.levels.whole import WholeModel
 
 _MOST_COMPONENTS = 3
 _STANDS_OUT = 2.0  # the ratio of an eigenvalue to the next, after Ahn and Horenstein (2013)
 
 
-def estimated_shocks(joint: Joint) -> Array:
+def estimated_shocks(whole: WholeModel) -> Array:
     """(c, T) orthogonal series."""
-    table, at = joint.table, joint.table.by_time[1]
+    table, at = whole.table, whole.table.by_time[1]
     # About each domain's own mean, so that domains which come and go pass for no shock.
-    columns = table.within(table.design[[*joint.fit.problem.basis.fixed_positions, -1]])
+    columns = table.within(table.design[[*whole.fit.problem.basis.fixed_positions, -1]])
     columns = columns[columns.std(axis=1) > 0]
     columns /= columns.std(axis=1, keepdims=True)
     means = _spanning(np.array([np.bincount(at, each) for each in columns]) / np.bincount(at))
-    room = np.median(table.counts) - len(means) - 1 - joint.fit.problem.data.q
+    room = np.median(table.counts) - len(means) - 1 - whole.fit.problem.data.q
     if not len(means) or room <= 0:
         raise IdentificationError(
             f"common_shocks=True gives each domain {len(means)} loadings, and a typical domain "

@@ -1,6 +1,6 @@
 """All the rows with their labels, domain by domain and in the order of time."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -24,6 +24,7 @@ class LevelTable:
     times: Array  # (n,) all 0 if there are none
     codes: Array  # (n,) of the domains
     labels: pd.DataFrame  # the columns that name groups or clusters
+    _coded: dict[Any, tuple[Array, pd.Index]] = field(default_factory=dict, init=False)
 
     @cached_property
     def counts(self) -> Array:
@@ -38,10 +39,6 @@ class LevelTable:
         """(c, n) less each domain's means."""
         sums = np.add.reduceat(columns, np.cumsum(self.counts) - self.counts, axis=1)
         return columns - (sums / self.counts)[:, self.codes]
-
-    @cached_property
-    def _coded(self) -> dict[Any, tuple[Array, pd.Index]]:
-        return {}
 
     def coded(self, column: Any, role: str) -> tuple[Array, pd.Index]:
         """Each row's position among the sorted labels of a column."""

@@ -27,7 +27,7 @@ from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.numbering import numbers_as_before
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.reductions import Reductions
-from diffs_mixed.fitting.separation import separation
+from diffs_mixed.fitting.separation import merged_note, separation
 from diffs_mixed.fitting.study.errors import errors_at, prior_and_share_errors
 from diffs_mixed.fitting.study.notes import require_events, require_suitable, study_notes
 from diffs_mixed.fitting.study.outcome import Outcome, Terms
@@ -67,9 +67,7 @@ def run(asked: Sequence[Asked], cohort: Cohort) -> list[tuple[Plan, Fit]]:
         outcomes = _with_variances(_outcomes(asked, cohort), asked, cohort)
         fits = _fitted(outcomes, cohort, options, *notes)
         while options.require_gap and (count := _n_separated(fits[0])) < len(fits[0].sizes):
-            note = Note(
-                f"{len(fits[0].sizes)} subgroups were merged into {count} for want of a gap."
-            )
+            note = merged_note(len(fits[0].sizes), count)
             fits = _fitted(outcomes, cohort, replace(options, n_subgroups=count), *notes, note)
     return [(outcome.plan, fit) for outcome, fit in zip(outcomes, fits, strict=True)]
 
@@ -180,15 +178,17 @@ def _fitted(
         top.loglik + sum(outcome.constant(weights) for outcome in outcomes),
         len(top.vector) + sum(outcome.n_held for outcome in outcomes),
         hazards,
-        np.zeros(joint.n_domains),
-        top,
+        information=np.zeros(0),  # which needs the outcomes' fits
+        top=top,
     )
     fits = [each.fitted(top, j, errors, grouping, study) for j, each in enumerate(outcomes)]
+    information = np.zeros(joint.n_domains)
     for outcome, fit in zip(outcomes, fits, strict=True):
         between = np.atleast_2d(np.cov(fit.centres.T, aweights=study.sizes, bias=True))
-        study.information[outcome.at] += np.tensordot(between, fit.precision).clip(0)
+        information[outcome.at] += np.tensordot(between, fit.precision).clip(0)
+    study = replace(study, information=information)
     notes = (*notes, *study_notes(study, outcomes, fits[0].names))
-    fits = [replace(fit, numbers=numbers, notes=(*fit.notes, *notes)) for fit in fits]
+    fits = [replace(fit, study=study, numbers=numbers, notes=(*fit.notes, *notes)) for fit in fits]
     if outcomes[0].plan.spec.tries_membership and outcomes[0].terms.values is not None:
         one = joint.accurate_maximum(search.pooled(joint, alone), FINAL)
         sandwich = one.covariance_root(clustered=True)

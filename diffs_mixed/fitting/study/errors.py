@@ -29,9 +29,8 @@ def errors_at(top: Maximum, outcomes: list[Outcome], cohort: Cohort) -> Errors:
         return Errors(model, model @ la.root_of(moves @ moves.T))
     for column in plan.spec.levels.clusters:
         values = pd.concat([each.plan.reductions.source.domain_values(column) for each in outcomes])
-        codes.append(
-            pd.factorize(values[~values.index.duplicated()].reindex(cohort.table.index))[0]
-        )
+        values = values[~values.index.duplicated()].reindex(cohort.table.index)
+        codes.append(pd.factorize(values)[0])
     covariance, df = clustered(influence_of_domains(top, np.eye(len(model))), codes)
     return Errors(model, model @ la.root_of(covariance), df)
 

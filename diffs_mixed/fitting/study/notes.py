@@ -8,10 +8,7 @@ import pandas as pd
 from diffs_mixed.base.options import FitOptions, refuse_conflicts
 from diffs_mixed.base.text import counted, listed
 from diffs_mixed.design.encoding import Encoding
-from diffs_mixed.exceptions import (
-    IdentificationWarning,
-    InputError,
-)
+from diffs_mixed.exceptions import IdentificationWarning, InputError
 from diffs_mixed.fitting.study.outcome import Outcome
 from diffs_mixed.fitting.study.record import Study
 from diffs_mixed.methods.base import Note

@@ -1,6 +1,6 @@
 """What a fit of such a family, or a transfer from it, needs to predict."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -19,7 +19,7 @@ from diffs_mixed.fitting.glmm.response import coded, level_names
 from diffs_mixed.prediction.glmm.law import NODES
 from diffs_mixed.prediction.glmm.placement import Placed
 from diffs_mixed.prediction.glmm.rows import Batch
-from diffs_mixed.prediction.means import positions_among, warn_of_unseen
+from diffs_mixed.prediction.means import matches_among
 from diffs_mixed.prediction.predictor import check_request, subgroup_position
 from diffs_mixed.rows.reading import encode_new, map_encoded
 from diffs_mixed.rows.source import EncodedRows, Rows
@@ -55,9 +55,8 @@ class FamilyPredictor:
     def borrowing(self, domains: pd.Index, membership: Array) -> "FamilyPredictor":
         """As `Predictor.borrowing`."""
         first, *rest = self.placements
-        return replace(
-            self, placements=(first, Placed.without_rows(self.fit, domains, membership), *rest)
-        )
+        placed = Placed.without_rows(self.fit, domains, membership)
+        return replace(self, placements=(first, placed, *rest))
 
     def of_subgroup(self, name: Any) -> "FamilyPredictor":
         subgroup = subgroup_position(self.fit, name)
@@ -72,25 +71,15 @@ class FamilyPredictor:
     def batches(self, rows: EncodedRows, level: str) -> list[Batch]:
         """The complete rows. Warns once of all domains that no placement holds."""
         size = max(_BATCH_VALUES // (len(NODES) * len(self.fit.sizes)), 50)
-        return [
-            Batch(self.fit, rows, at[span], placed, positions[span], level, self.subgroup)
-            for placed, at, positions in self._matches(rows, level)
-            for span in spans(len(at), size)
-        ]
-
-    def _matches(
-        self, rows: EncodedRows, level: str
-    ) -> Iterator[tuple[Placed | None, Array, Array]]:
-        left, codes, labels = np.flatnonzero(rows.complete), rows.domain_codes, rows.domain_labels
-        if level != "population" and self.placements and codes is not None and labels is not None:
-            for placed in self.placements:
-                # An index builds its hash table on first use, which threads must not share.
-                positions = positions_among(placed.domains.copy(deep=True), labels)[codes[left]]
-                yield placed, left[positions >= 0], positions[positions >= 0]
-                left = left[positions < 0]
-            if len(left):
-                warn_of_unseen(labels[np.unique(codes[left])], self.placements[-1].domains)
-        yield None, left, left
+        used = () if level == "population" else self.placements
+        # An index builds its hash table on first use, which threads must not share.
+        domains, batches = [placed.domains.copy(deep=True) for placed in used], []
+        for match in matches_among(domains, rows):
+            placed = used[match.placement] if match.placement >= 0 else None
+            for span in spans(len(match.rows), size):
+                at, positions = match.rows[span], match.positions[span]
+                batches.append(Batch(self.fit, rows, at, placed, positions, level, self.subgroup))
+        return batches
 
     def _roles(self, level: str, groups: Any) -> dict[str, Any]:
         needed = level != "population" and bool(self.placements)
@@ -120,15 +109,11 @@ class FamilyPredictor:
         return function(self.read(data, level, groups))
 
     def _predicted(self, level: str, which: str, meta: Any, rows: EncodedRows) -> Any:
-        values = measured(
-            self.batches(rows, level), _MEASURES[which], (len(rows.index), *meta.shape[1:])
-        )
-        index = rows.index.copy()
-        return (
-            pd.Series(values, index)
-            if values.ndim == 1
-            else pd.DataFrame(values, index, meta.columns)
-        )
+        shape, index = (len(rows.index), *meta.shape[1:]), rows.index.copy()
+        values = measured(self.batches(rows, level), _MEASURES[which], shape)
+        if values.ndim == 1:
+            return pd.Series(values, index)
+        return pd.DataFrame(values, index, meta.columns)
 
     def observed(self, rows: EncodedRows) -> Array:
         """The responses on the scale of the predictions."""

@@ -32,10 +32,6 @@ class Batch:
         assert self.fit.generalized is not None
         return self.fit.generalized
 
-    @property
-    def _posterior_is_used(self) -> bool:
-        return self.placed is not None and self.level == "domain"
-
     @cached_property
     def _columns(self) -> tuple[Array, Array, Array]:
         """The working offset (n,), fixed columns (q + p, n) and random ones (r, n)."""
@@ -70,14 +66,12 @@ class Batch:
     @cached_property
     def law(self) -> Law:
         estimate, (offset, fixed, random) = self.fit.estimate, self._columns
-        q, scales = (
-            self.fit.problem.data.q,
-            estimate.variances.scales * self.fit.problem.basis.unit**2,
-        )
+        q = self.fit.problem.data.q
+        scales = estimate.variances.scales * self.fit.problem.basis.unit**2
         centre = offset + estimate.solution.alpha @ fixed[:q] + estimate.solution.beta @ fixed[q:]
         own = np.array([self._own.family.own(self._own.shape, scale) for scale in scales])
         shares = np.broadcast_to(self._shares(), centre.shape)
-        if self.placed is None or not self._posterior_is_used:
+        if self.placed is None or self.level != "domain":
             variance = ((estimate.variances.roots.swapaxes(1, 2) @ random) ** 2).sum(axis=1)
             return Law(self._own.family, own, shares, centre, variance)
         mean, covariance, third = (moment[..., self.positions] for moment in self.placed.posterior)
@@ -90,27 +84,18 @@ class Batch:
     @cached_property
     def _errors(self) -> Array:
         """(K, N, n) roots of the covariance of the `centre` in each subgroup."""
-        root, data, (_, fixed, random) = (
-            self.fit.estimate.solution.joint_root,
-            self.fit.problem.data,
-            self._columns,
-        )
+        root, data = self.fit.estimate.solution.joint_root, self.fit.problem.data
+        _, fixed, random = self._columns
         assert root is not None
         columns = np.broadcast_to(fixed, (len(self.fit.sizes), *fixed.shape))
-        if self.placed is not None and self._posterior_is_used:
+        if self.placed is not None and self.level == "domain":
             # A domain's own effects make up for the part of an error that its rows would show.
-            variances, rows = (
-                self.fit.estimate.variances,
-                self.placed.data.rows[..., self.positions],
-            )
+            variances = self.fit.estimate.variances
+            rows = self.placed.data.rows[..., self.positions]
             pull = la.matvec(self.placed.posterior.covariance[..., self.positions], random)
-            seen = (
-                la.matvec(rows[:, : data.u], variances.design @ pull)
-                / variances.scales[:, None, None]
-            )
-            columns = columns - la.matvec(
-                la.transpose(rows[:, self.fit.problem.basis.fixed_positions]), seen
-            )
+            seen = la.matvec(rows[:, : data.u], variances.design @ pull)
+            own = la.transpose(rows[:, self.fit.problem.basis.fixed_positions])
+            columns = columns - la.matvec(own, seen / variances.scales[:, None, None])
         in_alpha = root[data.p :].reshape(len(columns), data.q, -1).swapaxes(1, 2)
         return in_alpha @ columns[:, : data.q] + root[: data.p].T @ columns[:, data.q :]
 
@@ -133,8 +118,7 @@ class Batch:
         for j, moved in enumerate(_STEP * np.eye(law.own.shape[1])):
             root += slope(_STEP, own=law.own + moved) * self._own.own_root[:, j, :, None]
         if self.placed is None and (prior := self.fit.grouping.prior) is not None:
-            in_logits = prior.root.swapaxes(1, 2) @ (
-                np.eye(len(prior.root[0]), 1) if self._terms is None else self._terms
-            )
+            terms = np.eye(len(prior.root[0]), 1) if self._terms is None else self._terms
+            in_logits = prior.root.swapaxes(1, 2) @ terms
             root += (law.shares * (means - (law.shares * means).sum(axis=0)))[:, None] * in_logits
         return np.linalg.norm(root.sum(axis=0), axis=0)

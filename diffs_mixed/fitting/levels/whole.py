@@ -33,7 +33,7 @@ _DEPENDENT = 1e-7  # of a working column's squares, which the other effects leav
 
 
 @dataclass(frozen=True, eq=False)
-class Joint:
+class WholeModel:
     """`shocks` (c, T) are by time, and each domain has its own loadings on them."""
 
     fit: Fit
@@ -105,14 +105,10 @@ class Joint:
         shared[:common], shared[-1] = working[u:-1], working[-1]
         places = common + q * fit.labels[table.codes] + np.arange(q)[:, None]
         np.put_along_axis(shared, places, working[:q], axis=0)
-        further = [
-            Further(
-                self.whitening @ indicators(codes, mapping.T @ self._terms(level.terms)),
-                len(mapping),
-                False,
-            )
-            for level, (codes, _, mapping) in zip(self.levels.groups, self._groups, strict=True)
-        ]
+        further = []
+        for level, (codes, _, mapping) in zip(self.levels.groups, self._groups, strict=True):
+            dummies = indicators(codes, mapping.T @ self._terms(level.terms))
+            further.append(Further(self.whitening @ dummies, len(mapping), False))
         if self.levels.has_time_effects:
             dummies = indicators(table.by_time[1], np.ones((1, n)))[:, self._skipped_times :]
             further.append(Further(self.whitening @ dummies, 1, True))
@@ -225,58 +221,58 @@ class Joint:
 
 @dataclass(frozen=True, eq=False)
 class Solved:
-    joint: Joint
+    whole: WholeModel
     ratios: Ratios
     converged: bool = True
 
     @cached_property
     def point(self) -> Penalised:
-        return self.joint.model.at(self.ratios)
+        return self.whole.model.at(self.ratios)
 
     @property
     def deviance(self) -> tuple[float, float]:
         """And σ², in working units."""
-        estimate = self.joint.fit.estimate
-        return self.point.deviance(self.joint.nobs, estimate.assumptions.scale, estimate.reml)
+        estimate = self.whole.fit.estimate
+        return self.point.deviance(self.whole.nobs, estimate.assumptions.scale, estimate.reml)
 
     @cached_property
     def as_if_known(self) -> Array:
         """The point's products if the effects were a known offset, as the fit takes them."""
-        model, has_intercepts = self.joint.model, self.joint.fit.problem.data.absorbed is not None
+        model, has_intercepts = self.whole.model, self.whole.fit.problem.data.absorbed is not None
         alone = replace(model, absorbed=model.absorbed[:has_intercepts], further=[])
         return alone.at(self.ratios._replace(further=[])).products
 
     @cached_property
     def contrast(self) -> Array:
         """The point's, with the fit's correction for a lag, lest the effects keep the bias."""
-        if (lag := self.joint.fit.lag_effects) is None:
+        if (lag := self.whole.fit.lag_effects) is None:
             return self.point.contrast
         score = self.as_if_known[:-1, :-1] @ lag.correction
         return self.point.contrast - np.r_[np.linalg.solve(self.point.products[:-1, :-1], score), 0]
 
     def levels(self) -> Levels:
         """With their effects, in the user's units."""
-        joint, point, unit = self.joint, self.point, self.joint.fit.problem.basis.unit
-        effects, groups = joint.model.by_factor(unit * point.effects @ self.contrast), []
+        whole, point, unit = self.whole, self.point, self.whole.fit.problem.basis.unit
+        effects, groups = whole.model.by_factor(unit * point.effects @ self.contrast), []
         for level, (_, labels, mapping), values, root in zip(
-            joint.levels.groups, joint._groups, effects, self.ratios.further, strict=False
+            whole.levels.groups, whole._groups, effects, self.ratios.further, strict=False
         ):
             table = pd.DataFrame(
                 values.reshape(len(labels), -1) @ mapping.T, labels, [INTERCEPT, *level.terms]
             )
             root = mapping @ root * unit * np.sqrt(self.deviance[1])
             groups.append(replace(level, effects=table, covariance=root @ root.T))
-        by_time, times, c = None, joint.table.by_time[0], len(joint.shocks)
-        if joint.levels.has_time_effects or c:
+        by_time, times, c = None, whole.table.by_time[0], len(whole.shocks)
+        if whole.levels.has_time_effects or c:
             intercepts = np.zeros(len(times))
-            if joint.levels.has_time_effects:
-                intercepts[joint._skipped_times :] = effects[len(groups)]
+            if whole.levels.has_time_effects:
+                intercepts[whole._skipped_times :] = effects[len(groups)]
             loadings = unit * (self.contrast @ point.own_effects)[1 : 1 + c].T
-            domains = joint.fit.problem.domains[: len(loadings) * bool(c)]
+            domains = whole.fit.problem.domains[: len(loadings) * bool(c)]
             by_time = TimeEffects(
-                times, intercepts, joint.shocks, pd.DataFrame(loadings[: len(domains)], domains)
+                times, intercepts, whole.shocks, pd.DataFrame(loadings[: len(domains)], domains)
             )
-        return replace(joint.levels, groups=tuple(groups), by_time=by_time)
+        return replace(whole.levels, groups=tuple(groups), by_time=by_time)
 
 
 def _require_own_variance(column: Any, codes: Array, domains: Array) -> None:
