@@ -92,7 +92,7 @@ def checked_options(given: Mapping[str, Any]) -> FitOptions:
         values[name] = flag(name, values[name])
     values["robust"] = _robust(values["robust"])
     values["domain_means"] = _terms(values["domain_means"])
-    if values["common_shocks"] != "auto":
+    if not (isinstance(values["common_shocks"], str) and values["common_shocks"] == "auto"):
         values["common_shocks"] = flag("common_shocks, unless 'auto',", values["common_shocks"])
     values["seed"] = whole_number("seed", values["seed"], least=0)
     values["nu"] = number_between("nu", values["nu"], 0, 1)
