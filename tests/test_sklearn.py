@@ -211,7 +211,7 @@ COUNTS = np.random.default_rng(0).binomial(SIZES["n"], 0.2 + 0.5 * HIGH)
         (COUNTS, {"trials": "n"}, COUNTS / SIZES["n"]),
         (COUNTS, {"family": "poisson", "exposure": "n"}, COUNTS),
         (COUNTS, {"family": "poisson", "offset": "n"}, COUNTS),
-        (COUNTS, {"limits": (0, None)}, COUNTS),
+        (COUNTS, {"family": "censored", "limits": (0, None)}, COUNTS),
     ],
 )
 def test_the_regressor_scores_each_family_on_the_scale_of_its_predictions(y, options, observed):
