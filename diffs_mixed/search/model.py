@@ -143,6 +143,13 @@ class Batch:
         batch = Batch(self.alpha[keep, :width], self.shares[keep, :width], *others)
         return batch if self.logits is None else replace(batch, logits=self.logits[keep, :width])
 
+    def beyond(self, before: "Batch", further: Array) -> "Batch":
+        """With the centres and shares further by these multiples (B,) of the step from `before`."""
+        growth = (self.shares / before.shares.clip(1e-300)).clip(0.5, 2)
+        shares = self.shares * growth ** further[:, None]
+        alpha = self.alpha + further[:, None, None] * (self.alpha - before.alpha)
+        return replace(self, alpha=alpha, shares=shares / shares.sum(axis=1, keepdims=True))
+
     def log_prior(self, terms: Array | None, block: slice) -> Array:
         """(B, K, m or 1) for a block of the domains."""
         if terms is None or self.logits is None:

@@ -92,7 +92,7 @@ def refine(
                 best[i] = score, batch, b
                 if rivals is not None and score < rivals.get(candidates[i].count, np.inf):
                     rivals[candidates[i].count] = score
-        keep = []
+        keep, is_slow = [], (step > 1) & (np.array(gains) > TUNING.slow * earlier[running])
         for b, i in enumerate(running):
             count, (score, source, place) = candidates[i].count, best[i]
             # Where passes are dear, gains that shrink fast foretell the next.
@@ -114,7 +114,8 @@ def refine(
             break
         structures = [candidates[i].structure for i in running]
         with_tails = tails and step >= first_tail_step
-        batch = em.maximise(evidence, batch, moments(), structures, with_tails)
+        moved = em.maximise(evidence, batch, moments(), structures, with_tails)
+        batch = moved.beyond(batch, TUNING.overshoot * is_slow) if is_slow.any() else moved
         if len(keep) < len(running):
             running = [running[b] for b in keep]
             batch = batch.select(np.array(keep), max(candidates[i].count for i in running))

@@ -30,6 +30,8 @@ class Tuning(NamedTuple):
     tolerance: float = 0.1  # a step that gains less has converged; small beside the margin
     grace_steps: int = 2  # a proposal's first scores say little of where it ends
     horizon: int = 8  # a candidate in a race is credited with this many more steps like its last
+    slow: float = 0.1  # of the gain before; a candidate that still gains so much is creeping
+    overshoot: float = 0.9  # of its next step; near a maximum EM still climbs with up to 1
     start_df: float = 30.0  # nearly Gaussian, yet a few steps from heavy tails
 
     # Proposals
