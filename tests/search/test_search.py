@@ -10,7 +10,7 @@ from diffs_mixed import mixed_transfer
 from diffs_mixed.api.model import MixedTransferModel
 from diffs_mixed.datasets import load_fertility, simulate
 from diffs_mixed.engine.covariance import UNSTRUCTURED
-from diffs_mixed.search import em, moves, order
+from diffs_mixed.search import em, moves, order, race
 from diffs_mixed.search.model import Batch
 from diffs_mixed.search.order import _at_ranks
 from diffs_mixed.search.search import pooled_start
@@ -243,3 +243,17 @@ def test_domains_are_linked_when_their_levels_are_vast_beside_their_noise():
         data = pd.DataFrame({"y": 1 + 1e-7 * y, "x": 1e9 + 1e6 * x, "z": z, "domain": domain})
         results = mixed_transfer("y ~ 0 + x | 0 + z | 1", data, groups="domain", n_subgroups=2)
         assert np.isfinite(results.params).all()
+
+
+def test_a_creeping_candidate_gets_further_with_longer_steps(monkeypatch):
+    truth = simulate(n_domains=300, n_subgroups=1, seed=0)
+    evidence = dense.fit(truth, n_subgroups=1)._fit.problem.evidence
+    (one,) = race.refine(evidence, [pooled_start(evidence, UNSTRUCTURED)])
+    starts = moves.Neighbourhood(evidence, one).splits(2)
+
+    def reached():
+        return [end.criterion for end in race.refine(evidence, starts, tolerance=0, most_steps=15)]
+
+    longer = reached()
+    monkeypatch.setattr(race, "TUNING", TUNING._replace(overshoot=0))
+    assert np.less(longer, reached()).all()
