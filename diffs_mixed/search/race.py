@@ -81,6 +81,8 @@ def refine(
     tails, earlier = estimates_tails(evidence), np.zeros(len(candidates))
     # The tails wait until every Ψ has its structure, and nothing settles before they have moved.
     first_tail_step = 0 if all(trusted) else 1
+    # The starts for the Gaussian mixture's maximum must keep to their own hills.
+    overshoot = 0 if evidence.gaussian else TUNING.overshoot
     dear = evidence.n_domains > MANY_DOMAINS
     for step in range(most_steps + 1):
         loglik, moments = em.evaluate(evidence, batch)
@@ -115,7 +117,7 @@ def refine(
         structures = [candidates[i].structure for i in running]
         with_tails = tails and step >= first_tail_step
         moved = em.maximise(evidence, batch, moments(), structures, with_tails)
-        batch = moved.beyond(batch, TUNING.overshoot * is_slow) if is_slow.any() else moved
+        batch = moved.beyond(batch, overshoot * is_slow) if overshoot and is_slow.any() else moved
         if len(keep) < len(running):
             running = [running[b] for b in keep]
             batch = batch.select(np.array(keep), max(candidates[i].count for i in running))
