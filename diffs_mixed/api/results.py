@@ -791,7 +791,7 @@ class MixedTransferResults(LikelihoodModelResults):
         groups, weights
             As in :func:`mixed_transfer`, if they are not under the names that the fit was given.
         """
-        if self.hazards is None:
+        if self._fit.study is None or self._fit.study.hazards is None:
             return kinds.transfer(self._predictor, data, assign, groups, weights)
         new = NewDomains([self._predictor], data, groups, weights)
         return new.transfers(assign)[0][self.model.endog_names]

@@ -182,12 +182,12 @@ def found(
     joint: Joint, alone: Sequence[Alone], wanted: int | None, most: int, seed: int
 ) -> tuple[JointSearch, Maximum]:
     """A rough maximum on all the domains, with the table from which it came."""
-    joint = joint.with_rules_for(pooled(joint, alone), ROUGH)
+    one = pooled(joint, alone)
+    joint = joint.with_rules_for(one, ROUGH)
     whole = JointSearch(joint, alone, wanted, most, seed)
     if joint.n_domains <= TUNING.whole_sample:
         whole.fill()
         return whole, whole.chosen
-    one = pooled(joint, alone)
     key = sum(
         p.densities(each, slice(None))[0].log_density
         for p, each in zip(joint.parts, one, strict=True)

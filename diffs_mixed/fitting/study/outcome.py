@@ -96,7 +96,7 @@ class Outcome:
         domains = domains if is_sorted else domains.of(np.argsort(self.at))
         return Padded(domains, np.isin(np.arange(self.size), self.at), self.terms.values)
 
-    @property
+    @cached_property
     def alone(self) -> Alone:
         labels, sizes = np.full(self.size, -1), self.own.sizes
         labels[self.at] = self.own.labels
@@ -120,8 +120,9 @@ class Outcome:
         if options.resid_var == "auto" and resid_var == "common" and known.scale is None:
             noises += ["subgroup"] * (domains.data.within_by_domain is not None)
         start, criteria = with_subgroups(self.alone.params, self.own.labels[some[first]]), {}
+        in_cells = domains.of(some)
         for sharing in starmap(Sharing, product(spreads, noises)):
-            own = replace(domains.of(some), model=domains.model._replace(sharing=sharing))
+            own = replace(in_cells, model=domains.model._replace(sharing=sharing))
             top = climb(own, start, labels=labels)
             criteria[sharing] = len(top.vector) * np.log(len(some)) - 2 * top.loglik
         limit = min(criteria.values()) + TUNING.margin
