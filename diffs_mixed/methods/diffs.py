@@ -50,7 +50,7 @@ def find(problem: Problem) -> Grouping:
     is_cheap = evidence.n_domains <= TUNING.whole_sample and not chosen.has_peaks
     if is_cheap and doubt.that_matters(problem.data, labels):
         # The estimates will rest on the probabilities, which need more digits than the choice did.
-        tolerance, steps = TUNING.stop(evidence.n_domains) / 100, TUNING.most_steps // 3
+        tolerance, steps = TUNING.stop(evidence.n_domains) / 250, TUNING.most_steps // 3
         finer = unequal.converge(evidence, mixture, tolerance, steps)
         mixture = replace(finer, converged=mixture.converged)
         labels, doubt = _labels(evidence, mixture, chosen.subgroup_of, keep_all=bool(wanted))

@@ -149,7 +149,7 @@ def _other_structures(table: Table, mixture: Mixture, near: bool = False) -> lis
 def _climb(table: Table, thorough: bool) -> None:
     """Try the moves of every count that may yet be chosen, until each has had its own tried."""
     evidence, reach = table.evidence, (1 + thorough) * TUNING.margin
-    gain = 20 * TUNING.stop(evidence.n_domains)  # after which a count is worth another look
+    gain = 10 * TUNING.stop(evidence.n_domains)  # after which a count is worth another look
     expanded: dict[int, float] = {}  # by count, the criterion at which it was
     last_bold = np.inf
     while True:
@@ -168,7 +168,10 @@ def _climb(table: Table, thorough: bool) -> None:
         around = moves.Neighbourhood(evidence, centre)
         # A score is about the root of what a split gains, but a rough guide.
         least = -np.inf if thorough else np.sqrt(race.price_of_one_more(evidence, centre)) / 5
-        starts = around.merges(1 + thorough) + around.splits(2, least) + around.additions()
+        # Moves back toward the leader's count would mostly find again what led here.
+        beyond = centre.count - table.leader.count
+        starts = around.merges(1 + thorough) if beyond <= 0 else []
+        starts += around.splits(2, least) + around.additions() if beyond >= 0 else []
         if bold:  # a count that has had every structure keeps to those near its best
             starts += _other_structures(table, centre, not thorough or centre.count in expanded)
         else:

@@ -20,7 +20,7 @@ from diffs_mixed.search.model import GAUSSIAN_DF, Batch, Mixture
 from diffs_mixed.search.order import canonical_order
 from diffs_mixed.search.tuning import TUNING
 
-_STOP = TUNING.tolerance / 5  # EM's steps are short where subgroups overlap
+_STOP = 0.02  # EM's steps are short where subgroups overlap
 _REACH = 2 * TUNING.margin  # EM seldom leaves the true maximum further behind
 _SAME = 1e-2  # log-likelihoods of one maximum, as Newton's method leaves them
 

@@ -27,7 +27,7 @@ class Tuning(NamedTuple):
     most_steps: int = 60  # candidates that are still moving by then are on a flat ridge
     least_steps: int = 4  # enough to rank candidates
     step_budget: int = 60_000  # domains times steps, for one candidate
-    tolerance: float = 0.1  # a step that gains less has converged; small beside the margin
+    tolerance: float = 0.25  # a step that gains less has converged; small beside the margin
     grace_steps: int = 2  # a proposal's first scores say little of where it ends
     horizon: int = 8  # a candidate in a race is credited with this many more steps like its last
     slow: float = 0.1  # of the gain before; a candidate that still gains so much is creeping
@@ -77,15 +77,15 @@ class Tuning(NamedTuple):
         return range(2, self.cuts + 2)
 
     def stop(self, n_domains: int) -> float:
-        """The tolerance, which grows from 1,000 domains to 10,000."""
-        return self.tolerance * min(max(n_domains / 1000, 1), 10)
+        """The tolerance, which grows from 2,500 domains to 10,000."""
+        return self.tolerance * min(max(n_domains / 2500, 1), 4)
 
     def steps(self, n_domains: int) -> int:
         return min(max(self.least_steps, self.step_budget // n_domains), self.most_steps)
 
     def final_stop(self, n_domains: int) -> float:
         """As `stop`, but on a million domains a gain of 1 moves no label and costs a pass."""
-        return max(self.stop(n_domains), self.tolerance * n_domains / 10_000)
+        return max(self.stop(n_domains), n_domains / 100_000)
 
     def final_steps(self, n_domains: int) -> int:
         return self.most_steps * (5 if n_domains <= MANY_DOMAINS else 1)
