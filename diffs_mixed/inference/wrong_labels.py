@@ -8,6 +8,7 @@ the shares are among the coordinates, since under overlap their errors move the 
 import numpy as np
 
 from diffs_mixed.base import linalg as la
+from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine import covariance, prior
 from diffs_mixed.engine.doubt import Doubt
@@ -25,6 +26,7 @@ _MOST_DOMAINS = 8000  # unsure ones; they give the standard errors to about 1%
 class WrongLabels(AddedErrors):
     """The labels' part of the error. Its root is in the coordinates of the `given` covariance."""
 
+    @tuned_numpy()  # BLAS can take longer to wake its threads than these matrices need
     def __init__(self, fit: Fit, doubt: Doubt, given: Errors) -> None:
         (count, q), p = fit.estimate.solution.alpha.shape, fit.problem.data.p
         doubt, multiple = doubt.thinned(_MOST_DOMAINS)
