@@ -156,9 +156,14 @@ def maximise(
         return Maximised(estimate, estimate.converged)
     assert start is not None
     top = climb(domains, start)
-    labels = filled(top.membership.argmax(axis=0), top.membership, domains.data.rank)
-    root, logits_root = top.likelihood.space.root_by_kind(top.covariance_root(clustered))
-    estimate = estimate_at(top, domains.data, labels, root)
+    return mixture_estimate(top, domains.data, top.covariance_root(clustered))
+
+
+def mixture_estimate(top: Maximum, data: Reduced, root: Array) -> Maximised:
+    """With the most probable labels. `root` (N, N) is that of the covariance of all parameters."""
+    labels = filled(top.membership.argmax(axis=0), top.membership, data.rank)
+    fixed_root, logits_root = top.likelihood.space.root_by_kind(root)
+    estimate = estimate_at(top, data, labels, fixed_root)
     return Maximised(estimate, top.converged, Prior(top.parameters.logits, logits_root), top)
 
 

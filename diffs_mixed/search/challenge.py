@@ -1,7 +1,8 @@
 """How mixtures by quadrature are compared, with no more work on a loser than shows it to be one."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -12,18 +13,27 @@ from diffs_mixed.engine.quadrature import Quadrature
 from diffs_mixed.engine.space import Space
 from diffs_mixed.search.tuning import TUNING
 
+T = TypeVar("T")
+
 _HEAT_ROWS = 2400
 
 
 def criterion(top: Maximum) -> float:
-    """BIC, which counts the domains, without the family's constants."""
-    return float(len(top.vector) * np.log(top.likelihood.domains.n_domains) - 2 * top.loglik)
+    """BIC, which counts the domains by any weights of theirs, without the family's constants."""
+    weights = top.likelihood.weights
+    size = top.likelihood.domains.n_domains if weights is None else weights.sum()
+    return float(len(top.vector) * np.log(size) - 2 * top.loglik)
+
+
+def first_within_margin(criteria: Mapping[T, float]) -> T:
+    """Of rivals that are listed from the simplest, the first that comes close to the best."""
+    limit = min(criteria.values()) + TUNING.margin
+    return next(rival for rival, value in criteria.items() if value <= limit)
 
 
 def simplest(tops: Iterable[Maximum]) -> Maximum:
-    """The first of those within the margin of the best."""
-    best = min(map(criterion, tops := list(tops)))
-    return next(top for top in tops if criterion(top) <= best + TUNING.margin)
+    """By BIC."""
+    return first_within_margin({top: criterion(top) for top in tops})
 
 
 def heat(domains: Quadrature) -> Quadrature:

@@ -19,6 +19,7 @@ from diffs_mixed.engine.maximise import Maximum
 from diffs_mixed.engine.newton import in_range
 from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.prior import starting_logits
+from diffs_mixed.search.challenge import criterion, first_within_margin
 from diffs_mixed.search.order import evenly_spread
 from diffs_mixed.search.regrouping import (
     joint_splits,
@@ -60,9 +61,6 @@ class JointSearch:
     table: dict[int, Summits] = field(default_factory=dict)
     _excesses: dict[Maximum, float] = field(default_factory=dict)
 
-    def _bic(self, top: Maximum) -> float:
-        return float(len(top.vector) * np.log(self.joint.effective_size) - 2 * top.loglik)
-
     def _excess(self, top: Maximum) -> float:
         """What BIC gains on the parts one by one, beyond what their own subgroups give them.
 
@@ -76,7 +74,7 @@ class JointSearch:
         return self._excesses[top]
 
     def _standing(self, top: Maximum) -> float:
-        return self._bic(top) + self._excess(top)
+        return criterion(top) + self._excess(top)
 
     @cached_property
     def _own_logliks(self) -> list[float]:
@@ -93,13 +91,11 @@ class JointSearch:
         counts = sorted(self.table)
         tops = self.table[self.wanted].tops if self.wanted else [*map(self.best, counts)]
         excesses = np.maximum.accumulate([*map(self._excess, tops)])
-        return {top: self._bic(top) + excess for top, excess in zip(tops, excesses, strict=True)}
+        return {top: criterion(top) + excess for top, excess in zip(tops, excesses, strict=True)}
 
     @property
     def chosen(self) -> Maximum:
-        """The first within the margin of the best."""
-        limit = min((criteria := self.criteria).values()) + TUNING.margin
-        return next(top for top, criterion in criteria.items() if criterion <= limit)
+        return first_within_margin(self.criteria)
 
     def enter(self, start: Start) -> None:
         if (top := in_range(lambda: self.joint.climb(start, _ACCURACY))) is not None:

@@ -13,8 +13,7 @@ from diffs_mixed.engine.domains import Domains
 from diffs_mixed.engine.gaussian import Gaussian
 from diffs_mixed.engine.joint import Padded
 from diffs_mixed.engine.likelihood import Likelihood
-from diffs_mixed.engine.maximise import Maximum, climb, estimate_at
-from diffs_mixed.engine.prior import Prior, filled
+from diffs_mixed.engine.maximise import Maximum, climb, mixture_estimate
 from diffs_mixed.engine.quadrature import Quadrature
 from diffs_mixed.fitting.fit import ClusterErrors, Fit
 from diffs_mixed.fitting.glmm.fitter import reading_notes, total_effect_notes
@@ -25,9 +24,9 @@ from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.fitting.study.record import Study
 from diffs_mixed.methods.base import Grouping, Note
 from diffs_mixed.reduce.basis import Basis
+from diffs_mixed.search.challenge import criterion, first_within_margin
 from diffs_mixed.search.joint import Alone
 from diffs_mixed.search.regrouping import off_the_boundary, with_subgroups
-from diffs_mixed.search.tuning import TUNING
 
 
 class Terms(NamedTuple):
@@ -123,10 +122,8 @@ class Outcome:
         in_cells = domains.of(some)
         for sharing in starmap(Sharing, product(spreads, noises)):
             own = replace(in_cells, model=domains.model._replace(sharing=sharing))
-            top = climb(own, start, labels=labels)
-            criteria[sharing] = len(top.vector) * np.log(len(some)) - 2 * top.loglik
-        limit = min(criteria.values()) + TUNING.margin
-        best = next(sharing for sharing, criterion in criteria.items() if criterion <= limit)
+            criteria[sharing] = criterion(climb(own, start, labels=labels))
+        best = first_within_margin(criteria)
         return dict(best._asdict().items() - domains.model.sharing._asdict().items())
 
     @property
@@ -180,18 +177,16 @@ class Outcome:
         return replace(fit, study=study, notes=notes)
 
     def _linear(self, top: _OfOutcome, grouping: Grouping, study: Study) -> Fit:
-        own, plan, membership = self.own, self.plan, top.membership
+        own, plan = self.own, self.plan
         data = replace(own.problem.data, terms=self._own_terms)
-        labels = filled(membership.argmax(axis=0), membership, data.rank)
-        root, logits_root = top.likelihood.space.root_by_kind(top.errors.reported)
+        estimate, _, prior, _ = mixture_estimate(top, data, top.errors.reported)
         if grouping.names is None:
-            prior = Prior(top.parameters.logits, logits_root)
-            grouping = replace(grouping, probabilities=membership, prior=prior)
+            grouping = replace(grouping, probabilities=top.membership, prior=prior)
         fit = replace(
             own,
             problem=replace(own.problem, data=data, basis=self._basis, options=plan.options),
-            grouping=replace(grouping, labels=labels),
-            estimate=estimate_at(top, data, labels, root),
+            grouping=replace(grouping, labels=estimate.labels),
+            estimate=estimate,
             study=study,
             numbers=None,
             lag_effects=None,
