@@ -15,7 +15,7 @@ from diffs_mixed.base.text import quoted
 from diffs_mixed.design.factors import stored_columns
 from diffs_mixed.exceptions import FormulaError, OptionError, naming_outcome
 from diffs_mixed.fitting.notes import warn_of
-from diffs_mixed.fitting.study.driver import run
+from diffs_mixed.fitting.study.driver import mixtures_by_count, run
 from diffs_mixed.inference.counts import compare_counts
 from diffs_mixed.prediction.kinds import borrowing
 from diffs_mixed.prediction.study import NewDomains
@@ -157,12 +157,10 @@ class MultiOutcomeResults:
 
     def compare_counts(self, counts: Iterable[int] = range(1, 6), n_boot: int = 0) -> pd.DataFrame:
         """As :meth:`MixedTransferResults.compare_counts`."""
-        cohort = self._widest.model._cohort
         if n_boot:
             self._widest._fit.require_no_study("n_boot")
-        return compare_counts(
-            lambda k: run([each._as_mixture(k) for each in self._each], cohort)[0][1], counts, 0, 0
-        )
+        asked, cohort = [each._settled for each in self._each], self._widest.model._cohort
+        return compare_counts(mixtures_by_count(asked, cohort), counts, 0, 0)
 
     def predict(self, data: Any = None, level: str = "domain", **options: Any) -> pd.DataFrame:
         """A column for each outcome; see :meth:`MixedTransferResults.predict`."""

@@ -30,7 +30,7 @@ from diffs_mixed.fitting import updating
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import separation_note
 from diffs_mixed.fitting.reductions import summaries_of
-from diffs_mixed.fitting.study.driver import Asked, run
+from diffs_mixed.fitting.study.driver import Asked, mixtures_by_count
 from diffs_mixed.fitting.study.record import Study
 from diffs_mixed.inference import classification, own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
@@ -500,22 +500,14 @@ class MixedTransferResults(LikelihoodModelResults):
             Of those draws.
         """
         self._require_whole("compare_counts")
+        fit_of = mixtures_by_count([self._settled], self.model._cohort)
         if n_boot:
             self._fit.require_no_study("n_boot")
-        cohort = self.model._cohort
-        return compare_counts(
-            lambda count: run([self._as_mixture(count)], cohort)[0][1], counts, n_boot, seed
-        )
+        return compare_counts(fit_of, counts, n_boot, seed)
 
-    def _as_mixture(self, count: int) -> Asked:
-        spec, options = self.model._spec, self._fit.problem.options
-        return (
-            replace(spec, tries_membership=False, levels=spec.levels.pinned()),
-            self.model._reductions,
-            replace(
-                options, method="mixture", subgroups=None, require_gap=False, n_subgroups=count
-            ),
-        )
+    @property
+    def _settled(self) -> Asked:
+        return self.model._asked(self._fit.problem.options)
 
     @cached_property
     def _two_steps(self) -> TwoSteps:

@@ -148,16 +148,17 @@ class UncertainLabels:
         components = draw_labels(self.membership, rng)
         params = self.mixture.params(self.beta)
         drawn = draws.draw(self.data, self.variances.design, params, components, rng)
-        return self._refit(drawn, components, rng)
+        return self._refit(drawn, gather_evidence(drawn, self.variances), components, rng)
 
     def refit(self, drawn: Reduced, labels: Array, rng: np.random.Generator) -> Refit:
         """For real domains, which are matched by where the mixture places them."""
         evidence = gather_evidence(drawn, self.variances)
         components = likeliest(evidence, replace(self.mixture, gamma=evidence.gamma_at(self.beta)))
-        return self._refit(drawn, components, rng)
+        return self._refit(drawn, evidence, components, rng)
 
-    def _refit(self, drawn: Reduced, components: Array, rng: np.random.Generator) -> Refit:
-        evidence = gather_evidence(drawn, self.variances)
+    def _refit(
+        self, drawn: Reduced, evidence: Evidence, components: Array, rng: np.random.Generator
+    ) -> Refit:
         start = replace(self.mixture, gamma=evidence.gamma_at(self.beta))
         mixture, membership, solution = _fit_mixture(drawn, evidence, start, self.null)
         subgroup_of = self.subgroup_of[matched(membership, components)]

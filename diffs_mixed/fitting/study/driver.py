@@ -1,6 +1,6 @@
 """Fit each outcome alone, and from there all of them with the event and the sampling weights."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -41,12 +41,36 @@ from diffs_mixed.search.regrouping import with_subgroups
 from diffs_mixed.search.tuning import TUNING
 
 Asked = tuple[Encoding, Reductions, FitOptions]  # of one outcome
+# The outcomes' fits alone, by the response and the options that a study varies; see `_alone`.
+_OwnFits = dict[tuple[str, int | None, str, str, str], tuple[Plan, Fit]]
 
 _LEAST_CELL = 20  # domains; fewer say little of their own variances
 
 
 def run(asked: Sequence[Asked], cohort: Cohort) -> list[tuple[Plan, Fit]]:
     """As `fitting.driver.run`, for each outcome. The first has the options that they share."""
+    return _run(asked, cohort, {})
+
+
+def mixtures_by_count(asked: Sequence[Asked], cohort: Cohort) -> Callable[[int], Fit]:
+    """For settled options, what gives the first outcome's fit by `method="mixture"` at a count."""
+    known: _OwnFits = {}
+
+    def fit_of(count: int) -> Fit:
+        return _run([_as_mixture(*each, count) for each in asked], cohort, known)[0][1]
+
+    return fit_of
+
+
+def _as_mixture(spec: Encoding, reductions: Reductions, options: FitOptions, count: int) -> Asked:
+    spec = replace(spec, tries_membership=False, levels=spec.levels.pinned())
+    options = replace(
+        options, method="mixture", subgroups=None, require_gap=False, n_subgroups=count
+    )
+    return spec, reductions, options
+
+
+def _run(asked: Sequence[Asked], cohort: Cohort, known: _OwnFits) -> list[tuple[Plan, Fit]]:
     if len(asked) == 1 and cohort.is_plain:
         return [driver.run(*asked[0])]
     options = asked[0][2]
@@ -64,7 +88,7 @@ def run(asked: Sequence[Asked], cohort: Cohort) -> list[tuple[Plan, Fit]]:
     cohort = cohort.among(domains)
     require_events(cohort)
     with tuned_numpy():
-        outcomes = _with_variances(_outcomes(asked, cohort), asked, cohort)
+        outcomes = _with_variances(_outcomes(asked, cohort, known), asked, cohort, known)
         fits = _fitted(outcomes, cohort, options, *notes)
         while options.require_gap and (count := _n_separated(fits[0])) < len(fits[0].sizes):
             note = merged_note(len(fits[0].sizes), count)
@@ -76,16 +100,16 @@ def _n_separated(fit: Fit) -> int:
     return int(separation(fit).merged.max()) + 1
 
 
-def _outcomes(asked: Sequence[Asked], cohort: Cohort) -> list[Outcome]:
+def _outcomes(asked: Sequence[Asked], cohort: Cohort, known: _OwnFits) -> list[Outcome]:
     """Each with its own count, since it may show only some of the shared subgroups."""
     fitted = []
     for each in asked:
         with naming_outcome(each[0].layout.response, len(asked)):
-            fitted.append(_alone(*each, sandwich=cohort.weights is not None))
+            fitted.append(_alone(*each, known, sandwich=cohort.weights is not None))
     if any(plan.options.cov_type == "cluster" or plan.spec.levels.clusters for plan, _ in fitted):
         for j, (_, fit) in enumerate(fitted):
             if fit.generalized is None and fit.problem.data.within_by_domain is None:
-                fitted[j] = _alone(*asked[j], sandwich=True)
+                fitted[j] = _alone(*asked[j], known, sandwich=True)
     plans = membership.agreed([plan for plan, _ in fitted])
     domains = cohort.table.index
     at = [domains.get_indexer(fit.problem.domains) for _, fit in fitted]
@@ -101,7 +125,7 @@ def _outcomes(asked: Sequence[Asked], cohort: Cohort) -> list[Outcome]:
 
 
 def _with_variances(
-    outcomes: list[Outcome], asked: Sequence[Asked], cohort: Cohort
+    outcomes: list[Outcome], asked: Sequence[Asked], cohort: Cohort, known: _OwnFits
 ) -> list[Outcome]:
     """See `Outcome.wider_sharing`."""
     options = asked[0][2]
@@ -114,7 +138,10 @@ def _with_variances(
     if not any(wider := [each.wider_sharing(cells) for each in outcomes]):
         return outcomes
     again = [(*each[:2], each[2].but(own)) for each, own in zip(asked, wider, strict=True)]
-    outcomes, reason = _outcomes(again, cohort), "it differs in the other outcomes' subgroups"
+    outcomes, reason = (
+        _outcomes(again, cohort, known),
+        "it differs in the other outcomes' subgroups",
+    )
     for j, own in enumerate(wider):
         for choice in sorted(own.items()):
             outcomes[j] = replace(outcomes[j], plan=outcomes[j].plan.choosing(*choice, reason))
@@ -122,12 +149,15 @@ def _with_variances(
 
 
 def _alone(
-    spec: Encoding, reductions: Reductions, options: FitOptions, sandwich: bool
+    spec: Encoding, reductions: Reductions, options: FitOptions, known: _OwnFits, sandwich: bool
 ) -> tuple[Plan, Fit]:
     count = 1 if options.n_subgroups == 1 else None
     options = replace(options, n_subgroups=count, require_gap=False)
     options = replace(options, cov_type="cluster") if sandwich else options
-    return driver.run(replace(spec, levels=spec.levels.pinned()), reductions, options)
+    key = spec.layout.response, count, options.cov_type, options.re_var, options.resid_var
+    if key not in known:
+        known[key] = driver.run(replace(spec, levels=spec.levels.pinned()), reductions, options)
+    return known[key]
 
 
 def _terms(plans: Sequence[Plan], at: Sequence[Array], size: int) -> Terms:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from diffs_mixed.base.typing import Array
+from diffs_mixed.engine.accuracy import rule_of
 from diffs_mixed.engine.covariance import Sharing
 from diffs_mixed.engine.domains import Domains
 from diffs_mixed.engine.gaussian import Gaussian
@@ -18,6 +19,7 @@ from diffs_mixed.engine.quadrature import Quadrature
 from diffs_mixed.fitting.fit import ClusterErrors, Fit
 from diffs_mixed.fitting.glmm.fitter import reading_notes, total_effect_notes
 from diffs_mixed.fitting.glmm.outcome import fit_at
+from diffs_mixed.fitting.glmm.problem import Glmm
 from diffs_mixed.fitting.lagged_response import without_nickell_bias
 from diffs_mixed.fitting.notes import fit_notes
 from diffs_mixed.fitting.plan import Plan
@@ -139,9 +141,9 @@ class Outcome:
         if self.own.generalized is None:
             in_units = weights @ data.counts * np.log(self._basis.unit)
             return float(typical * data.log_weight_sum / 2 - in_units)
-        glmm = self.plan.glmm
-        by_domain = glmm.responses.rows.sums(glmm.family.constants(glmm.responses.rows.y))
-        return float(weights @ by_domain + typical * glmm.table.log_orders)
+        assert isinstance(domains := self._domains, Quadrature)
+        by_domain = domains.rows.sums(domains.family.constants(domains.rows.y))
+        return float(weights @ by_domain + typical * self.plan.reductions.table.log_orders)
 
     def total_effects(self, one: Maximum, j: int, sandwich: Array) -> tuple[Note, ...]:
         """Of the chosen membership terms, from the maximum of one subgroup."""
@@ -168,10 +170,13 @@ class Outcome:
         return replace(fit, choices=self.plan.choices, automatic=self.own.automatic)
 
     def _of_family(self, top: _OfOutcome, grouping: Grouping, study: Study) -> Fit:
-        plan, glmm = self.plan, self.plan.glmm
-        responses, options = glmm.responses.with_terms(self._own_terms), plan.options
-        options = options if top.errors.df is None else replace(options, cov_type="cluster")
-        glmm = replace(glmm, basis=self._basis, responses=responses, options=options)
+        plan, responses = self.plan, rule_of(top)
+        options = (
+            plan.options if top.errors.df is None else replace(plan.options, cov_type="cluster")
+        )
+        # From its own fit, since `plan.glmm` would code the rows and choose any shift again.
+        table, columns = plan.reductions.table, self.own.problem.domain_columns
+        glmm = Glmm(responses, self._basis, table, options, columns, earlier=None)
         fit = fit_at(glmm, top, grouping, in_order=True)
         notes = (*fit.notes, *reading_notes(plan.spec, plan.reductions.source))
         return replace(fit, study=study, notes=notes)
