@@ -173,7 +173,7 @@ class MultiOutcomeResults:
 
     def predict_event(self, data: Any, start: Any, horizon: Any, *, groups: Any = None) -> Any:
         """As :meth:`MixedTransferResults.predict_event`, from every outcome's rows."""
-        self._widest._study_with_event("predict_event")
+        self._widest._fit.require_event("predict_event")
         return self._new(data, groups).event_chances(start, horizon)
 
     def _new(self, data: Any, groups: Any) -> NewDomains:
@@ -233,7 +233,7 @@ class MultiOutcomeTransfer:
     """
 
     def __init__(self, results: MultiOutcomeResults, new: NewDomains) -> None:
-        self.outcomes, membership = new.transfers("likelihood")
+        self.outcomes, membership = new.transfers("likelihood"), new.membership
         self.membership = pd.DataFrame(membership.T, new.domains, results.shares.index)
         self.subgroups = self.membership.idxmax(axis=1).rename("subgroup")
         self._predictors = {

@@ -31,7 +31,6 @@ from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import separation_note
 from diffs_mixed.fitting.reductions import summaries_of
 from diffs_mixed.fitting.study.driver import Asked, mixtures_by_count
-from diffs_mixed.fitting.study.record import Study
 from diffs_mixed.inference import classification, own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
 from diffs_mixed.inference.counts import compare_counts
@@ -609,11 +608,6 @@ class MixedTransferResults(LikelihoodModelResults):
 
     # Events
 
-    def _study_with_event(self, what: str) -> Study:
-        if self._fit.study is None or self._fit.study.hazards is None:
-            raise OptionError(f"{what} needs a fit with event=(time, happened).")
-        return self._fit.study
-
     @property
     def outcomes(self) -> dict[str, "MixedTransferResults"]:
         """These results by their response, as :class:`MultiOutcomeResults` has several."""
@@ -641,13 +635,14 @@ class MixedTransferResults(LikelihoodModelResults):
         groups
             As in `transfer`.
         """
-        self._study_with_event("predict_event")
+        self._fit.require_event("predict_event")
         return NewDomains([self._predictor], data, groups).event_chances(start, horizon)
 
     def plot_survival(self) -> "Figure":
         """Each subgroup's survival curve and 95% band, over a Kaplan–Meier estimate in which the
         domains count by their probability of that subgroup."""
-        return _plots().plot_survival(self._fit, self._study_with_event("plot_survival"))
+        self._fit.require_event("plot_survival")
+        return _plots().plot_survival(self._fit)
 
     # Panels
 
@@ -783,10 +778,10 @@ class MixedTransferResults(LikelihoodModelResults):
         groups, weights
             As in :func:`mixed_transfer`, if they are not under the names that the fit was given.
         """
-        if self._fit.study is None or self._fit.study.hazards is None:
+        if not self._fit.has_event:
             return kinds.transfer(self._predictor, data, assign, groups, weights)
         new = NewDomains([self._predictor], data, groups, weights)
-        return new.transfers(assign)[0][self.model.endog_names]
+        return new.transfers(assign)[self.model.endog_names]
 
     # Diagnostics
 

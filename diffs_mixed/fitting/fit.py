@@ -130,6 +130,14 @@ class Fit:
         weights = self.study.weights[self.study.domains.get_indexer(self.domains)]
         return weights / weights.mean()
 
+    @property
+    def has_event(self) -> bool:
+        return self.study is not None and self.study.hazards is not None
+
+    def require_event(self, what: str) -> None:
+        if not self.has_event:
+            raise OptionError(f"{what} needs a fit with event=(time, happened).")
+
     def require_no_study(self, what: str) -> None:
         if self.study is not None:
             raise OptionError(

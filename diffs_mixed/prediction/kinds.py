@@ -47,12 +47,16 @@ def prediction(
     return FamilyPrediction(predictor, data, level, groups, weights)
 
 
+def require_usable_weights(predictor: AnyPredictor, weights: Any) -> None:
+    if isinstance(predictor, FamilyPredictor):
+        refuse_weights(predictor, weights)
+
+
 def transfer(
     predictor: AnyPredictor, data: Any, assign: str, groups: Any, weights: Any
 ) -> TransferResults:
     one_of("assign", assign, assignment.RULES)
-    if isinstance(predictor, FamilyPredictor):
-        refuse_weights(predictor, weights)
+    require_usable_weights(predictor, weights)
     known = predictor.fit.problem.domains
     source = read_new(predictor.spec, data, groups=groups, weights=weights, domains=known)
     return transfer_rows(predictor, source, assign)

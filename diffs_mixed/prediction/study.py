@@ -1,7 +1,7 @@
 """New domains of a study, which every outcome's rows and the event place together."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -35,30 +35,44 @@ class NewDomains:
         self._fit, self._spec = predictors[0].fit, predictors[0].spec
         assert self._fit.study is not None
         self._study, self._data, self._groups = self._fit.study, data, groups
+        for predictor in predictors:
+            kinds.require_usable_weights(predictor, weights)
         read = partial(read_new, groups=groups, weights=weights, domains=self._study.domains)
         present = [each for each in predictors if _has_response(each.spec, data)] or predictors
         self._shown = [(each, read(each.spec, data)) for each in present]
         self.domains = cohort.all_domains([source.domains for _, source in self._shown])
-        self._log_prior = np.zeros((len(self._fit.sizes), len(self.domains)))
-        self._log_densities = np.zeros((len(self._shown), *self._log_prior.shape))
-        for own, (predictor, source) in zip(self._log_densities, self._shown, strict=True):
+
+    @cached_property
+    def _by_rows(self) -> tuple[Array, Array]:
+        """The log prior (K, m), and each shown outcome's log densities (J, K, m)."""
+        log_prior = np.zeros((len(self._fit.sizes), len(self.domains)))
+        log_densities = np.zeros((len(self._shown), *log_prior.shape))
+        for own, (predictor, source) in zip(log_densities, self._shown, strict=True):
             with tuned_numpy():
                 membership, terms = kinds.membership_and_terms(predictor, source)
             at = self.domains.get_indexer(source.domains)
-            self._log_prior[:, at] = np.log(predictor.fit.prior.probabilities(terms).clip(1e-300))
-            own[:, at] = np.log(membership.clip(1e-300)) - self._log_prior[:, at]
+            log_prior[:, at] = np.log(predictor.fit.prior.probabilities(terms).clip(1e-300))
+            own[:, at] = np.log(membership.clip(1e-300)) - log_prior[:, at]
+        return log_prior, log_densities
 
     def _membership(self, of_event: Array) -> Array:
-        return np.asarray(softmax(self._log_prior + self._log_densities.sum(0) + of_event, axis=0))
+        log_prior, log_densities = self._by_rows
+        return np.asarray(softmax(log_prior + log_densities.sum(axis=0) + of_event, axis=0))
+
+    @property
+    def membership(self) -> Array:
+        """(K, m) every domain's probabilities."""
+        return self._membership(self._of_event)
 
     def _rows(self) -> Rows:
         return rows_of(self._data, self._spec, self._groups)
 
+    @cached_property
     def _of_event(self) -> Array:
         """(K, m) by the event's columns; without them, of having come as far as the rows show."""
         hazards, known = self._study.hazards, self._study.cohort
         if hazards is None:
-            return 0 * self._log_prior
+            return np.zeros((len(self._fit.sizes), len(self.domains)))
         spec, columns = self._spec, {*self._shown[0][1].column_names}
         seen = pd.DataFrame(np.nan, self.domains, ["entry", "last"])
         if (last := cohort.last_times(spec, [each for _, each in self._shown])) is not None:
@@ -71,14 +85,16 @@ class NewDomains:
             seen.update(events.drop(columns="entry"))
         return hazards.log_densities(Events(*seen[[*Events._fields]].fillna(0).to_numpy().T))
 
-    def transfers(self, assign: str) -> tuple[dict[str, TransferResults], Array]:
-        """By response, and every domain's probabilities (K, m)."""
-        of_event, each = self._of_event(), {}
-        for own, (predictor, source) in zip(self._log_densities, self._shown, strict=True):
-            others = self._log_densities.sum(axis=0) - own + of_event
+    def transfers(self, assign: str) -> dict[str, TransferResults]:
+        """By response."""
+        each = {}
+        for j, (predictor, source) in enumerate(self._shown):
+            others = self._of_event
+            if len(self._shown) > 1:  # a lone outcome's rows are placed just once, below
+                others = others + np.delete(self._by_rows[1], j, axis=0).sum(axis=0)
             others = others[:, self.domains.get_indexer(source.domains)]
             each[source.layout.response] = kinds.transfer_rows(predictor, source, assign, others)
-        return each, self._membership(of_event)
+        return each
 
     def event_chances(self, start: Any, horizon: Any) -> pd.Series | pd.DataFrame:
         hazards, spec = hazards_to_predict_by(self._study), self._spec

@@ -23,8 +23,7 @@ def on_follow_up(fit: Fit, source: Rows) -> Iterator[str]:
     if is_timed and source.spans is not None:
         lengths = source.spans[1] - source.spans[0]
     has_course = is_timed or bool({*layout.local} - {layout.constant})
-    has_event = fit.study is not None and fit.study.hazards is not None
-    if has_event or fit.grouping.names is not None or not (has_course and np.ptp(lengths)):
+    if fit.has_event or fit.grouping.names is not None or not (has_course and np.ptp(lengths)):
         return
     values = _predicted(fit)
     values = np.where(

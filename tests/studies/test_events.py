@@ -182,3 +182,10 @@ def test_bad_events_are_refused(change, event, message):
 def test_what_would_ignore_the_event_is_refused(results, name):
     with pytest.raises(OptionError, match="not available for a fit with event="):
         getattr(results, name)()
+
+
+def test_a_transfer_refuses_weights_for_a_count_as_it_does_without_an_event():
+    data = DATA.assign(count=np.random.default_rng(0).poisson(2, len(DATA)))
+    results = fit(data, "count ~ x | 1", family="poisson", event=EVENT, n_subgroups=1)
+    with pytest.raises(OptionError, match="weights= needs a Gaussian response"):
+        results.transfer(data, weights="weight")

@@ -141,7 +141,8 @@ class Outcome:
         if self.own.generalized is None:
             in_units = weights @ data.counts * np.log(self._basis.unit)
             return float(typical * data.log_weight_sum / 2 - in_units)
-        assert isinstance(domains := self._domains, Quadrature)
+        domains = self._domains
+        assert isinstance(domains, Quadrature)
         by_domain = domains.rows.sums(domains.family.constants(domains.rows.y))
         return float(weights @ by_domain + typical * self.plan.reductions.table.log_orders)
 
@@ -170,13 +171,11 @@ class Outcome:
         return replace(fit, choices=self.plan.choices, automatic=self.own.automatic)
 
     def _of_family(self, top: _OfOutcome, grouping: Grouping, study: Study) -> Fit:
-        plan, responses = self.plan, rule_of(top)
-        options = (
-            plan.options if top.errors.df is None else replace(plan.options, cov_type="cluster")
-        )
+        plan, options = self.plan, self.plan.options
+        options = options if top.errors.df is None else replace(options, cov_type="cluster")
         # From its own fit, since `plan.glmm` would code the rows and choose any shift again.
         table, columns = plan.reductions.table, self.own.problem.domain_columns
-        glmm = Glmm(responses, self._basis, table, options, columns, earlier=None)
+        glmm = Glmm(rule_of(top), self._basis, table, options, columns, earlier=None)
         fit = fit_at(glmm, top, grouping, in_order=True)
         notes = (*fit.notes, *reading_notes(plan.spec, plan.reductions.source))
         return replace(fit, study=study, notes=notes)

@@ -5,7 +5,6 @@ from matplotlib.figure import Figure
 from scipy.special import ndtri
 
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.fitting.study.record import Study
 from diffs_mixed.inference.survival import kaplan_meier
 from diffs_mixed.report.plots.figure import LITERAL, finish, new_figure
 from diffs_mixed.report.plots.palette import add_legend, colour
@@ -15,8 +14,9 @@ _MOST_BANDS = 8
 _VAGUEST = 3.0  # error of a log hazard; a subgroup without events has a band that fills the plot
 
 
-def plot_survival(fit: Fit, study: Study) -> Figure:
-    assert study.hazards is not None
+def plot_survival(fit: Fit) -> Figure:
+    study = fit.study
+    assert study is not None and study.hazards is not None
     (entry, times, _), (steps, observed, at_risk) = study.cohort.events, kaplan_meier(study)
     # A handful of early entrants would otherwise set the level of a whole curve.
     start = np.quantile(entry[times > 0], min(10 / len(times), 0.1))
