@@ -135,6 +135,7 @@ def total_products(data: Reduced) -> Array:
 
 def some_domains(data: Reduced, domains: Array) -> Reduced:
     """A copy of some, which may repeat. Sums that are not kept by domain are shared out."""
+    assert data.frequency is None, "take the domains before `Doubt.completed` copies them"
     counts, rank = data.counts[domains], data.rank[domains]
     terms, absorbed = (
         None if part is None else part.take(domains, axis=-1)

@@ -81,8 +81,8 @@ def _merged(glmm: Glmm, fit: Fit) -> Fit:
     while (count := int(separation(fit).merged.max()) + 1) < len(fit.sizes):
         fewer = replace(glmm, options=replace(glmm.options, n_subgroups=count))
         top, grouping = subgroups.found(fewer)
-        note = merged_note(len(fit.sizes), count)
-        fit = fit_at(glmm, subgroups.on_all(glmm, top), replace(grouping, notes=(note,)))
+        notes = (*fit.grouping.notes, merged_note(len(fit.sizes), count))
+        fit = fit_at(glmm, subgroups.on_all(glmm, top), replace(grouping, notes=notes))
     return fit
 
 

@@ -91,8 +91,8 @@ def _run(asked: Sequence[Asked], cohort: Cohort, known: _OwnFits) -> list[tuple[
         outcomes = _with_variances(_outcomes(asked, cohort, known), asked, cohort, known)
         fits = _fitted(outcomes, cohort, options, *notes)
         while options.require_gap and (count := _n_separated(fits[0])) < len(fits[0].sizes):
-            note = merged_note(len(fits[0].sizes), count)
-            fits = _fitted(outcomes, cohort, replace(options, n_subgroups=count), *notes, note)
+            notes.append(merged_note(len(fits[0].sizes), count))
+            fits = _fitted(outcomes, cohort, replace(options, n_subgroups=count), *notes)
     return [(outcome.plan, fit) for outcome, fit in zip(outcomes, fits, strict=True)]
 
 
