@@ -15,7 +15,7 @@ from diffs_mixed.fitting.driver import require_possible
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import warn_of
 from diffs_mixed.fitting.plan import Plan
-from diffs_mixed.fitting.reductions import Reduction, Reductions, summaries_of
+from diffs_mixed.fitting.reductions import Reductions, summaries_of
 from diffs_mixed.fitting.study.driver import Asked, run
 from diffs_mixed.rows.cohort import Cohort
 from diffs_mixed.rows.reading import read_arrays, read_frame
@@ -50,7 +50,7 @@ class MixedTransferModel:
         As in :func:`mixed_transfer`.
     """
 
-    _described = FitOptions()  # with the family that `from_formula` was given, or that a fit took
+    _described = FitOptions()  # with the family that `from_formula` was given
     _cohort = Cohort.asked(None, None)
 
     def __init__(
@@ -64,9 +64,10 @@ class MixedTransferModel:
         missing: str = "drop",
         na_values: Any = None,
     ) -> None:
-        self._attach(
-            *read_arrays(endog, exog, exog_het, groups, exog_re, weights, missing, na_values)
+        spec, rows = read_arrays(
+            endog, exog, exog_het, groups, exog_re, weights, missing, na_values
         )
+        self._spec, self._reductions = spec, Reductions(rows)
 
     @classmethod
     def from_formula(
@@ -98,10 +99,8 @@ class MixedTransferModel:
 
         The arguments are those of :func:`mixed_transfer`.
         """
-        cohort, namespace = (
-            Cohort.asked(event, sampling_weights),
-            caller_environment(eval_env).namespace,
-        )
+        cohort = Cohort.asked(event, sampling_weights)
+        namespace = caller_environment(eval_env).namespace
         formulas, responses = outcomes_of(formula)
         laws = by_outcome({"family": family, "link": link, "limits": limits}, responses)
         columns = {"weights": weights, "trials": trials, "offset": offset, "exposure": exposure}
@@ -111,7 +110,7 @@ class MixedTransferModel:
             with naming_outcome(response, len(responses)):
                 model = cls.__new__(cls)
                 model._described = checked_options(law)
-                read = read_frame(
+                spec, rows = read_frame(
                     text,
                     data,
                     groups=groups,
@@ -126,18 +125,20 @@ class MixedTransferModel:
                     namespace=namespace,
                     **own,
                 )
-            models.append(model._attach(*read))
+            models.append(model._with(spec, Reductions(rows)))
         first = models[0]
         first._cohort = cohort.read(data, groups, first._spec, [m._source for m in models])
         return first if len(models) == 1 else MultiOutcomeModel(models)
 
-    def _attach(self, spec: Encoding, source: Rows, reduction: Reduction | None = None) -> Self:
-        """If the `source` only describes the data, it fits from the `reduction`, if any."""
-        self._spec, self._source = spec, source
-        self._reductions = Reductions(source)
-        if reduction is not None:
-            self._reductions.adopt(reduction)
-        return self
+    def _with(self, spec: Encoding, reductions: Reductions) -> Self:
+        """A copy that has this encoding and these rows."""
+        model = copy.copy(self)
+        model._spec, model._reductions = spec, reductions
+        return model
+
+    @property
+    def _source(self) -> Rows:
+        return self._reductions.source
 
     @property
     def formula(self) -> str | None:
@@ -229,10 +230,7 @@ class MixedTransferModel:
         return self._spec, self._reductions, options
 
     def _results(self, plan: Plan, fit: Fit) -> MixedTransferResults:
-        model = copy.copy(self)._attach(plan.spec, plan.reductions.source)
-        model._reductions = plan.reductions
-        model._cohort = self._cohort if fit.study is None else fit.study.cohort
-        return MixedTransferResults(model, fit)
+        return MixedTransferResults(self._with(plan.spec, plan.reductions), fit)
 
 
 def mixed_transfer(
@@ -356,9 +354,9 @@ def load(path: str | os.PathLike[str], eval_env: EvalEnv = 0) -> Any:
         Where the formula's functions are looked up: frames above the caller, or a patsy
         ``EvalEnvironment``.
     """
-    each = []
-    for fit, spec, rows in read_fits(path, caller_environment(eval_env).namespace):
-        model = MixedTransferModel.__new__(MixedTransferModel)
-        model._cohort = model._cohort if fit.study is None else fit.study.cohort
-        each.append(MixedTransferResults(model._attach(spec, rows, summaries_of(fit, rows)), fit))
+    blank = MixedTransferModel.__new__(MixedTransferModel)
+    each = [
+        MixedTransferResults(blank._with(spec, summaries_of(fit, rows)), fit)
+        for fit, spec, rows in read_fits(path, caller_environment(eval_env).namespace)
+    ]
     return each[0] if len(each) == 1 else MultiOutcomeResults(each)

@@ -150,9 +150,12 @@ class MultiOutcomeResults:
         self, data: Any, *, groups: Any = None, subgroups: Any = None
     ) -> "MultiOutcomeResults":
         """As :meth:`MixedTransferResults.update`. The `data` need rows of every outcome."""
-        updated = [each._updated(data, groups, None, subgroups) for each in self._each]
-        models, options, rows = zip(*updated, strict=True)
-        models[0]._cohort = models[0]._cohort.read(data, groups, models[0]._spec, rows)
+        updates = [each._read_update(data, groups, None, subgroups) for each in self._each]
+        specs, reductions, options, rows = zip(*updates, strict=True)
+        models = [
+            each.model._with(*own) for each, *own in zip(self._each, specs, reductions, strict=True)
+        ]
+        models[0]._cohort = models[0]._cohort.read(data, groups, specs[0], rows)
         return MultiOutcomeModel(models)._fit(list(options), {})
 
     def compare_counts(self, counts: Iterable[int] = range(1, 6), n_boot: int = 0) -> pd.DataFrame:
@@ -211,7 +214,7 @@ class MultiOutcomeResults:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write all the outcomes, without their rows, as one file for :func:`load`."""
-        write_fits(path, [(each._fit, each.model._spec, each.model._source) for each in self._each])
+        write_fits(path, [each._parts for each in self._each])
 
     def remove_data(self) -> None:
         """Let go of the rows, so that a pickle holds none."""

@@ -17,20 +17,20 @@ from statsmodels.stats.contrast import ContrastResults
 from diffs_mixed.base.arguments import flag, one_of, whole_number
 from diffs_mixed.base.copies import independent_copy
 from diffs_mixed.base.extras import import_extra
-from diffs_mixed.base.options import FitOptions
 from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.base.text import counted, quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
+from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.formula import EvalEnv, caller_environment
 from diffs_mixed.design.missing_codes import NaValues
 from diffs_mixed.engine.differences import difference_matrix, require_all_pairs
 from diffs_mixed.exceptions import IdentificationWarning, InputError, InputTypeError, OptionError
-from diffs_mixed.fitting import updating
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.notes import separation_note
 from diffs_mixed.fitting.reductions import summaries_of
 from diffs_mixed.fitting.study.driver import Asked, mixtures_by_count
+from diffs_mixed.fitting.updating import Update, read_update
 from diffs_mixed.inference import classification, own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
 from diffs_mixed.inference.counts import compare_counts
@@ -88,6 +88,8 @@ class MixedTransferResults(LikelihoodModelResults):
         self.model = copy.copy(model)
         self.model.exog_names = names
         self.model.data = SimpleNamespace(xnames=names, param_names=names, cov_names=names)
+        if fit.study is not None:  # a refit needs its event and weights
+            self.model._cohort = fit.study.cohort
         self.scale = self._findings.scale
         self.nobs = int(fit.problem.data.row_counts.sum())
         self.df_resid = self._coefficients.df_resid
@@ -95,6 +97,11 @@ class MixedTransferResults(LikelihoodModelResults):
         self.df_model = self._coefficients.rank - (self._layout.constant in fixed)  # as statsmodels
         self.cov_type = "cluster" if fit.cluster_errors else fit.problem.options.cov_type
         self.use_t = fit.cluster_errors is not None or not fit.method.maximises_likelihood
+
+    @property
+    def _parts(self) -> tuple[Fit, Encoding, Rows]:
+        """What a refit, or a saved file, is made from."""
+        return self._fit, self.model._spec, self.model._source
 
     # Coefficients and their tests, as statsmodels has them
 
@@ -908,7 +915,7 @@ class MixedTransferResults(LikelihoodModelResults):
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, without its rows, as one file of plain data for :func:`load`."""
-        write_fits(path, [(self._fit, self.model._spec, self.model._source)])
+        write_fits(path, [self._parts])
 
     def update(
         self, data: Any, *, groups: Any = None, weights: Any = None, subgroups: Any = None
@@ -932,28 +939,13 @@ class MixedTransferResults(LikelihoodModelResults):
             If the fit's partition was given, the labels of new domains.
         """
         self._require_whole("update")
-        model, options, rows = self._updated(data, groups, weights, subgroups)
-        model._cohort = model._cohort.read(data, groups, model._spec, [rows])
-        return model._fit(options)
+        update = self._read_update(data, groups, weights, subgroups)
+        model = self.model._with(update.spec, update.reductions)
+        model._cohort = model._cohort.read(data, groups, update.spec, [update.new_rows])
+        return model._fit(update.options)
 
-    def _updated(
-        self, data: Any, groups: Any, weights: Any, subgroups: Any
-    ) -> tuple[Any, FitOptions, Rows]:
-        """The model of all the rows, its options, and the new rows."""
-        spec, source = self.model._spec, self.model._source
-        spec = spec.without_membership() if spec.tries_membership else spec  # it is chosen again
-        known = self._domains if source.lone is None else self._domains.append(source.lone.index)
-        rows = read_new(spec, data, groups=groups, weights=weights, domains=known, to_fit=True)
-        labels = updating.known_labels(self._fit, rows, subgroups)
-        spec = replace(spec, weighted=spec.weighted or weights is not None)
-        if spec.levels.needs_rows or self._fit.generalized is not None:
-            model = copy.copy(self.model)._attach(spec, source)
-            model._reductions = updating.with_all_rows(self._fit, spec, source, rows)
-        else:
-            with tuned_numpy():
-                reduction = updating.with_new_rows(self._fit, source, rows)
-            model = copy.copy(self.model)._attach(spec, reduction.rows, reduction)
-        return model, updating.options_for(self._fit, labels), rows
+    def _read_update(self, data: Any, groups: Any, weights: Any, subgroups: Any) -> Update:
+        return read_update(*self._parts, data, groups, weights, subgroups)
 
     def cross_validate(self, n_rows: int = 3, n_folds: int = 5, seed: int = 0) -> pd.DataFrame:
         """Do subgroups help `transfer`? Hold out domains, show `n_rows` of each, score the rest.
@@ -965,19 +957,17 @@ class MixedTransferResults(LikelihoodModelResults):
         are ``log_loss``, ``log_loss_se`` and ``difference_se``.
         """
         self._fit.require_no_study("cross_validate")
-        return cross_validate(
-            self._fit, self.model._spec, self.model._source, n_rows, n_folds, seed
-        )
+        return cross_validate(*self._parts, n_rows, n_folds, seed)
 
     def remove_data(self) -> None:
         """Let go of the rows, so that a pickle holds none. The fit then acts as a loaded one."""
-        fit, source = self._fit, self.model._source
-        self.model._spec.require_no_rows()
+        fit, spec, source = self._parts
+        spec.require_no_rows()
         if fit.grouping.names is not None:  # they may have been given row by row
             options = replace(fit.problem.options, subgroups=self.subgroups)
             fit = replace(fit, problem=replace(fit.problem, options=options))
         fit, rows = fit.without_rows(), source.absent("remove_data() has removed")
-        model = copy.copy(self.model)._attach(self.model._spec, rows, summaries_of(fit, rows))
+        model = self.model._with(spec, summaries_of(fit, rows))
         self.__dict__.clear()
         MixedTransferResults.__init__(self, model, fit)
 

@@ -43,18 +43,16 @@ class Reduction(NamedTuple):
 class Reductions:
     """Shared by a model and by the copies of it that results hold."""
 
-    def __init__(self, source: Rows) -> None:
+    def __init__(self, source: Rows, held: Reduction | None = None) -> None:
+        """If the `source` only describes the rows, fits come from the `held` summaries, if any."""
         self.source = source
         self._known: dict[tuple[bool, Any], Reduction] = {}
-        self.held: Reduction | None = None  # if there are no rows
+        self.held = held
         self.earlier: Array | None = None  # as in `Reduction`, if an update has kept the rows
         self._table: ResponseTable | None = None
-
-    def adopt(self, reduction: Reduction) -> None:
-        """Let a model without rows fit from summaries."""
-        self.held, outliers = reduction, reduction.outliers
-        for by_domain in {False, reduction.data.within_by_domain is not None}:
-            self._known[by_domain, outliers and outliers.screen.cutoff] = reduction
+        if held is not None:
+            for by_domain in {False, held.data.within_by_domain is not None}:
+                self._known[by_domain, held.outliers and held.outliers.screen.cutoff] = held
 
     def with_membership(self, spec: Encoding, columns: dict[str, Array]) -> "Reductions":
         """Under an encoding that differs only in those `columns` (M,), with nothing read again."""
@@ -124,9 +122,9 @@ def with_terms(basis: Basis, data: Reduced, columns: Array) -> tuple[Basis, Redu
     return basis, replace(data, terms=basis.terms(columns))
 
 
-def summaries_of(fit: Fit, rows: Rows) -> Reduction | None:
+def summaries_of(fit: Fit, rows: Rows) -> Reductions:
     """From which to refit without the rows. Only a Gaussian response has any."""
-    return reduction_of(fit, rows) if fit.generalized is None else None
+    return Reductions(rows, reduction_of(fit, rows) if fit.generalized is None else None)
 
 
 def reduction_of(fit: Fit, rows: Rows) -> Reduction:

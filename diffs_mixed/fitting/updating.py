@@ -1,12 +1,13 @@
 """New rows added to a fit's summaries, without its old rows."""
 
 from dataclasses import astuple, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from diffs_mixed.base.options import WILD_CUTOFF, FitOptions
+from diffs_mixed.base.parallel import tuned_numpy
 from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.base.warn import warn
@@ -46,7 +47,32 @@ from diffs_mixed.rows.source import Dropped, Rows
 from diffs_mixed.rows.subgroups import labels_by_domain
 
 
-def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
+class Update(NamedTuple):
+    """What to fit, of the old rows and the new together."""
+
+    spec: Encoding
+    reductions: Reductions
+    options: FitOptions
+    new_rows: Rows
+
+
+def read_update(
+    fit: Fit, spec: Encoding, old_rows: Rows, data: Any, groups: Any, weights: Any, subgroups: Any
+) -> Update:
+    """The last four arguments are the user's, of `results.update`."""
+    spec = spec.without_membership() if spec.tries_membership else spec  # it is chosen again
+    known = fit.domains if old_rows.lone is None else fit.domains.append(old_rows.lone.index)
+    rows = read_new(spec, data, groups=groups, weights=weights, domains=known.copy(), to_fit=True)
+    options = _options_for(fit, _known_labels(fit, rows, subgroups))
+    spec = replace(spec, weighted=spec.weighted or weights is not None)
+    if spec.levels.needs_rows or fit.generalized is not None:
+        return Update(spec, _with_all_rows(fit, spec, old_rows, rows), options, rows)
+    with tuned_numpy():
+        total = _with_new_rows(fit, old_rows, rows)
+    return Update(spec, Reductions(total.rows, total), options, rows)
+
+
+def _with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
     """Wild ones are weighted down if the fit's were, or if it left that to the data."""
     old, weighed = reduction_of(fit, old_rows), None
     judged, choices = None, {choice.name: choice for choice in old.choices}
@@ -80,7 +106,7 @@ def with_new_rows(fit: Fit, old_rows: Rows, new_rows: Rows) -> Reduction:
     return total._replace(first=updated_first(fit, old_rows, weighed or new_rows, total.rows))
 
 
-def with_all_rows(fit: Fit, spec: Encoding, old_rows: Rows, new_rows: Rows) -> Reductions:
+def _with_all_rows(fit: Fit, spec: Encoding, old_rows: Rows, new_rows: Rows) -> Reductions:
     """For a model whose old rows no sums can stand for."""
     if not old_rows.readable:
         what = (
@@ -220,13 +246,13 @@ def _membership_columns(fit: Fit, new_rows: Rows, at_old: Array, at_new: Array) 
     return columns
 
 
-def options_for(fit: Fit, subgroups: Any) -> FitOptions:
+def _options_for(fit: Fit, subgroups: Any) -> FitOptions:
     """Limits that the fit read off its rows are read again, since new rows may pass them."""
     is_chosen = any(choice.name == "limits" for choice in fit.choices)
     return replace(fit.asked, subgroups=subgroups, limits=None if is_chosen else fit.asked.limits)
 
 
-def known_labels(fit: Fit, new_rows: Rows, given: Any) -> dict[Any, Any] | None:
+def _known_labels(fit: Fit, new_rows: Rows, given: Any) -> dict[Any, Any] | None:
     """Of old domains and new, if the fit's partition was given. `given` labels the new rows."""
     original = fit.problem.options.subgroups
     if original is None:
