@@ -10,37 +10,32 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import pandas as pd
-from scipy import stats
 from statsmodels.base.model import LikelihoodModelResults
 from statsmodels.stats.contrast import ContrastResults
 
-from diffs_mixed.base.arguments import flag, one_of, whole_number
+from diffs_mixed.base.arguments import flag, one_of
 from diffs_mixed.base.copies import independent_copy
 from diffs_mixed.base.extras import import_extra
-from diffs_mixed.base.parallel import tuned_numpy
-from diffs_mixed.base.text import counted, quoted
+from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
-from diffs_mixed.base.warn import warn
 from diffs_mixed.design.encoding import Encoding
 from diffs_mixed.design.formula import EvalEnv, caller_environment
 from diffs_mixed.design.missing_codes import NaValues
 from diffs_mixed.engine.differences import difference_matrix, require_all_pairs
-from diffs_mixed.exceptions import IdentificationWarning, InputError, InputTypeError, OptionError
+from diffs_mixed.exceptions import InputError, InputTypeError, OptionError
 from diffs_mixed.fitting.fit import Fit
-from diffs_mixed.fitting.notes import separation_note
 from diffs_mixed.fitting.reductions import summaries_of
 from diffs_mixed.fitting.study.driver import Asked, mixtures_by_count
 from diffs_mixed.fitting.updating import Update, read_update
 from diffs_mixed.inference import classification, own, tables
 from diffs_mixed.inference.bootstrap import BootstrapResults, bootstrap
+from diffs_mixed.inference.contrast_results import t_test, wald_test
 from diffs_mixed.inference.counts import compare_counts
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.inference.homogeneity import HomogeneityTest, homogeneity_test
-from diffs_mixed.inference.hypotheses import read_hypothesis
 from diffs_mixed.inference.jackknife import half_panel_bias
 from diffs_mixed.inference.nested import likelihood_ratio
 from diffs_mixed.inference.survival import hazard_table
-from diffs_mixed.inference.two_step import TwoSteps
 from diffs_mixed.prediction import kinds
 from diffs_mixed.prediction.cross_validation import cross_validate
 from diffs_mixed.prediction.curves import Curves, subgroup_curves
@@ -49,11 +44,15 @@ from diffs_mixed.prediction.predictor import SCALES
 from diffs_mixed.prediction.results import PredictionResults
 from diffs_mixed.prediction.study import NewDomains
 from diffs_mixed.prediction.transfer import TransferResults
-from diffs_mixed.reduce.basis import orthonormal_terms
 from diffs_mixed.report.render import Summary
 from diffs_mixed.report.summary import Shown, summarize
 from diffs_mixed.report.tidy import Request, tidy
-from diffs_mixed.report.two_steps import MembershipResults, OutcomeComparison
+from diffs_mixed.report.two_steps import (
+    MembershipResults,
+    OutcomeComparison,
+    compare_outcome,
+    fit_membership,
+)
 from diffs_mixed.rows import covariates
 from diffs_mixed.rows.reading import read_new
 from diffs_mixed.rows.source import Rows
@@ -228,17 +227,7 @@ class MixedTransferResults(LikelihoodModelResults):
         Each has its own degrees of freedom, in ``df_denom``. With a covariance of your own as
         `cov_p` they are `df_resid`.
         """
-        matrix, values = read_hypothesis(r_matrix, self.model.exog_names)
-        cov_p = _square("cov_p", cov_p, matrix.shape[1])
-        effect = self._coefficients.contrast(matrix)
-        sd = self._coefficients.contrast_sd(matrix, cov_p)
-        t = (effect - values) / sd
-        if not _flag("use_t", use_t, self.use_t):
-            return ContrastResults(
-                effect=effect, statistic=t, sd=sd, df_denom=np.inf, distribution="norm"
-            )
-        df = self._coefficients.contrast_df(matrix) if cov_p is None else np.array([self.df_resid])
-        return ContrastResults(effect=effect, t=t, sd=sd, df_denom=df if len(df) > 1 else df.item())
+        return t_test(self._coefficients, r_matrix, cov_p, self._uses_t("use_t", use_t))
 
     def wald_test(
         self,
@@ -255,22 +244,13 @@ class MixedTransferResults(LikelihoodModelResults):
         ``cov_type="cluster"`` those of Hotelling's T²; a χ² test with ``use_f=False``. With a
         covariance of your own as `cov_p` or `invcov` they are `df_resid`.
         """
-        matrix, values = read_hypothesis(r_matrix, self.model.exog_names)
-        use_f, invcov = _flag("use_f", use_f, self.use_t), _square("invcov", invcov, len(matrix))
-        cov_p = _square("cov_p", cov_p, matrix.shape[1]) if invcov is None else None
-        test = self._coefficients.wald_test(matrix, values, cov_p, invcov, use_f)
-        rank, df = test.rank, test.df
-        if df_constraints is not None:
-            rank = whole_number("df_constraints", df_constraints, least=1)
-        statistic = test.statistic if scalar else np.full((1, 1), test.statistic)
-        if not use_f:
-            return ContrastResults(
-                statistic=statistic, df_denom=rank, distribution="chi2", dist_args=(rank,)
-            )
-        result = ContrastResults(F=test.f_factor * statistic / rank, df_denom=df, df_num=rank)
-        if np.isinf(df):  # where scipy's F distribution gives NaN
-            result.pvalue = np.squeeze(stats.chi2.sf(statistic, rank))
-        return result
+        use_f = self._uses_t("use_f", use_f)
+        return wald_test(self._coefficients, r_matrix, cov_p, invcov, use_f, df_constraints, scalar)
+
+    def _uses_t(self, name: str, given: Any) -> bool:
+        if given is not None and not isinstance(given, bool | np.bool_):
+            raise InputTypeError(f"{name} must be True, False or None, not {given!r}.")
+        return self.use_t if given is None else bool(given)
 
     def wald_test_terms(self, *args: Any, **options: Any) -> NoReturn:
         """Not available: a term has a coefficient in each subgroup."""
@@ -515,11 +495,6 @@ class MixedTransferResults(LikelihoodModelResults):
     def _settled(self) -> Asked:
         return self.model._asked(self._fit.problem.options)
 
-    @cached_property
-    def _two_steps(self) -> TwoSteps:
-        study = self._fit.study
-        return TwoSteps(self._fit, None if study is None else study.cohort.sampling_weights)
-
     def _rows_with_covariates(self, data: Any, groups: Any) -> Rows:
         if data is None:
             return self.model._source
@@ -527,19 +502,6 @@ class MixedTransferResults(LikelihoodModelResults):
 
     def _codes(self, na_values: Any) -> NaValues:
         return self.model._spec.na_values if na_values is None else NaValues.checked(na_values)
-
-    def _second_step_notes(self, n_domains: int, method: str) -> tuple[str, ...]:
-        left_out = len(self._fit.classes.labels) - n_domains
-        steps, errors = self._two_steps, "and for the first step's errors"
-        if steps.first is None:
-            errors = "but take the subgroups' coefficients as known"
-        notes = (
-            "The labels are taken as right, since none is in doubt."
-            if steps.is_sure
-            else f"By {method}, which allow for wrong labels {errors}.",
-            f"Left out for missing values: {counted(left_out, 'domain')}.",
-        )
-        return notes if left_out else notes[:1]
 
     def fit_membership(
         self,
@@ -562,21 +524,10 @@ class MixedTransferResults(LikelihoodModelResults):
         groups, na_values, eval_env
             As in :func:`mixed_transfer`. The first two are by default the fit's.
         """
-        namespace, fit = caller_environment(eval_env).namespace, self._fit
-        rows = self._rows_with_covariates(data, groups)
-        table = covariates.read_terms(
-            rows, terms, fit.classes.domains, namespace, self._codes(na_values)
-        )
-        names, columns = tuple(table.columns), table.to_numpy().T
-        basis = replace(fit.problem.basis, terms_map=orthonormal_terms(columns, names))
-        with tuned_numpy():
-            prior = self._two_steps.logit(table.index.to_numpy(), basis.terms(columns))
-        notes = self._second_step_notes(len(table), "Bakk and Kuha's two steps")
-        if names and (note := separation_note(prior, basis.terms(columns), names)):
-            warn(note, IdentificationWarning)
-            notes += (note,)
-        tables = classification.log_odds(prior, basis.terms_map, fit.names, names)
-        return MembershipResults(*tables, len(table), notes)
+        namespace = caller_environment(eval_env).namespace
+        rows, domains = self._rows_with_covariates(data, groups), self._fit.classes.domains
+        table = covariates.read_terms(rows, terms, domains, namespace, self._codes(na_values))
+        return fit_membership(self._findings.two_steps, table)
 
     def compare_outcome(
         self, column: Any, data: Any = None, *, groups: Any = None, na_values: Any = None
@@ -590,28 +541,9 @@ class MixedTransferResults(LikelihoodModelResults):
         data, groups, na_values
             As in `fit_membership`.
         """
-        rows, names = self._rows_with_covariates(data, groups), self._fit.names
-        outcome = covariates.read_outcome(
-            rows, column, self._fit.classes.domains, self._codes(na_values)
-        )
-        domains, values = outcome.domains, outcome.values
-        with tuned_numpy():
-            if outcome.is_coded:
-                shares = self._two_steps.outcome_shares(domains, values)
-                notes = self._second_step_notes(len(domains), "Bakk and Kuha's two steps")
-                return OutcomeComparison.of_shares(shares, names.copy(), outcome, notes)
-            means, covariance = self._two_steps.outcome_means(domains, values)
-        notes = self._second_step_notes(len(domains), "BCH weights")
-        if ((means < values.min() - 1e-9) | (means > values.max() + 1e-9)).any():
-            notes += (
-                "A corrected mean is outside the outcome's range, as unsure labels can cause.",
-            )
-        return OutcomeComparison(
-            pd.Series(means, names.copy(), name=column),
-            pd.DataFrame(covariance, names.copy(), names.copy()),
-            len(domains),
-            notes,
-        )
+        rows, domains = self._rows_with_covariates(data, groups), self._fit.classes.domains
+        outcome = covariates.read_outcome(rows, column, domains, self._codes(na_values))
+        return compare_outcome(self._findings.two_steps, outcome)
 
     # Events
 
@@ -675,12 +607,7 @@ class MixedTransferResults(LikelihoodModelResults):
         It takes the place of the correction that `domain_means` makes.
         """
         self._fit.require_no_study("jackknife")
-        spec = self.model._spec
-        if self._fit.generalized is not None:
-            raise OptionError(f"The jackknife needs family='gaussian', not {self.family!r}.")
-        if spec.time is None:
-            raise OptionError("The jackknife splits the rows by time. Name that column as time=.")
-        return self.params - half_panel_bias(self._fit, spec, self.model._source)
+        return self.params - half_panel_bias(*self._parts)
 
     # Prediction
 
@@ -822,11 +749,7 @@ class MixedTransferResults(LikelihoodModelResults):
         interval from ``lower`` to ``upper`` allow for that, and for the errors of α and β. An
         intercept includes what any domain means add. `exponentiate` turns logs into ratios.
         """
-        table = domain_coefficients(self._coefficients, term, alpha)
-        if flag("exponentiate", exponentiate):
-            table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
-            table["se"] *= table["estimate"]
-        return table
+        return domain_coefficients(self._coefficients, term, alpha, exponentiate)
 
     @property
     def penalized_params(self) -> pd.DataFrame | None:
@@ -850,35 +773,14 @@ class MixedTransferResults(LikelihoodModelResults):
         """‖δ_ij‖² for every two domains; limited to 10,000 domains."""
         return independent_copy(self._delta)
 
-    def _positions(self, domains: Iterable[Any]) -> Array:
-        labels = list(domains) if pd.api.types.is_list_like(domains) else [domains]
-        if not all(map(pd.api.types.is_hashable, labels)):
-            raise InputTypeError(
-                "A domain is named by one label, or by a tuple if groups has several columns. "
-                f"The fit's domains are {quoted(self._domains[:3])}, ..."
-            )
-        # As tuples, so that one of another length is unknown and not matched in part.
-        wanted = pd.Index(labels, tupleize_cols=False)
-        positions = self._domains.to_flat_index().get_indexer(wanted)
-        if (positions < 0).any():
-            unknown = [labels[at] for at in np.flatnonzero(positions < 0)]
-            raise InputError(
-                f"The fit has no domain {quoted(unknown)}. Its domains are "
-                f"{quoted(self._domains[:3])}, ..."
-            )
-        return positions
-
     def standardized_difference(self, i: Any, j: Any) -> pd.Series:
         """The vector δ_ij of two domains, by the symmetric root of their covariance."""
-        delta = own.standardized_difference(self._fit, *self._positions([i, j]))
+        delta = own.standardized_difference(self._fit, *self._fit.positions([i, j]))
         return pd.Series(delta, index=list(self._layout.heterogeneous))
 
     def pairwise_tests(self, domains: Iterable[Any] | None = None) -> pd.DataFrame:
         """The χ² test that two domains share α, for every two of `domains` (default: all)."""
-        everything = np.arange(len(self._domains))
-        positions = everything if domains is None else np.unique(self._positions(domains))
-        require_all_pairs(len(positions), "pairwise_tests", "Pass fewer as domains=[...].")
-        return tables.pairwise_table(self._fit, positions)
+        return tables.pairwise_table(self._fit, domains)
 
     @property
     def subgroup_tests(self) -> pd.DataFrame:
@@ -911,7 +813,7 @@ class MixedTransferResults(LikelihoodModelResults):
         `exponentiate` turns log odds and log rates into ratios, and adds a column that says which
         rows those are.
         """
-        return tidy(Request(self._findings, self.model._spec, self._two_steps, alpha), exponentiate)
+        return tidy(Request(self._findings, self.model._spec, alpha), exponentiate)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fit, without its rows, as one file of plain data for :func:`load`."""
@@ -1003,7 +905,7 @@ class MixedTransferResults(LikelihoodModelResults):
     ) -> "Figure":
         """A forest plot of `domain_table`, for all `domains` or some. Up to 80 are all named."""
         table = self.domain_table(term, alpha, exponentiate)
-        table = table if domains is None else table.iloc[np.unique(self._positions(domains))]
+        table = table if domains is None else table.iloc[np.unique(self._fit.positions(domains))]
         centres = subgroup_values(self._coefficients, term)
         centres = np.exp(centres) if exponentiate else centres
         return _plots().plot_domains(self._fit, table, centres, term, alpha, exponentiate)
@@ -1048,18 +950,3 @@ def _plots() -> ModuleType:
     from diffs_mixed.report import plots
 
     return plots
-
-
-def _flag(name: str, value: Any, default: bool) -> bool:
-    if value is not None and not isinstance(value, bool | np.bool_):
-        raise InputTypeError(f"{name} must be True, False or None, not {value!r}.")
-    return default if value is None else bool(value)
-
-
-def _square(name: str, given: Any, size: int) -> Array | None:
-    if given is None:
-        return None
-    matrix = np.asarray(given)
-    if matrix.shape != (size, size) or matrix.dtype.kind not in "iuf":
-        raise InputError(f"{name} must be a {size} × {size} matrix of numbers.")
-    return matrix

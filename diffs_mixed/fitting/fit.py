@@ -10,6 +10,7 @@ from scipy.special import softmax
 
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.options import FitOptions
+from diffs_mixed.base.text import quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.layout import INTERCEPT
 from diffs_mixed.engine import domainwise
@@ -24,7 +25,7 @@ from diffs_mixed.engine.params import Params
 from diffs_mixed.engine.prior import Prior, fit_logit
 from diffs_mixed.engine.reduced import Reduced
 from diffs_mixed.engine.reml import Estimate
-from diffs_mixed.exceptions import OptionError
+from diffs_mixed.exceptions import InputError, InputTypeError, OptionError
 from diffs_mixed.fitting.generalized import Generalized
 from diffs_mixed.fitting.study.record import Study
 from diffs_mixed.methods import paper
@@ -111,6 +112,21 @@ class Fit:
     @property
     def domains(self) -> pd.Index:
         return self.problem.domains
+
+    def positions(self, domains: Any) -> Array:
+        """Of one domain or several, as the user names them."""
+        labels = list(domains) if pd.api.types.is_list_like(domains) else [domains]
+        examples = f"{quoted(self.domains[:3])}, ..."
+        if not all(map(pd.api.types.is_hashable, labels)):
+            raise InputTypeError(
+                "A domain is named by one label, or by a tuple if groups has several columns. "
+                f"The fit's domains are {examples}"
+            )
+        # As tuples, so that one of another length is unknown and not matched in part.
+        positions = self.domains.to_flat_index().get_indexer(pd.Index(labels, tupleize_cols=False))
+        if unknown := [labels[at] for at in np.flatnonzero(positions < 0)]:
+            raise InputError(f"The fit has no domain {quoted(unknown)}. Its domains are {examples}")
+        return positions
 
     @property
     def classes(self) -> "Fit | Study":

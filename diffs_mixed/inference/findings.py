@@ -16,6 +16,7 @@ from diffs_mixed.fitting.separation import Separation, separation
 from diffs_mixed.fitting.stages import estimate_partition
 from diffs_mixed.inference import own, tables
 from diffs_mixed.inference.coefficients import Coefficients
+from diffs_mixed.inference.two_step import TwoSteps
 from diffs_mixed.methods.known import one_subgroup
 
 
@@ -120,6 +121,11 @@ class Findings:
         names = [f"{low}|{high}" for low, high in pairwise(level_names(spec, own.family))]
         errors = np.linalg.norm(own.own_root[0], axis=1)
         return pd.DataFrame({"estimate": own.shape, "se": errors}, names)
+
+    @cached_property
+    def two_steps(self) -> TwoSteps:
+        study = self.fit.study
+        return TwoSteps(self.fit, None if study is None else study.cohort.sampling_weights)
 
     @cached_property
     def separation(self) -> Separation:

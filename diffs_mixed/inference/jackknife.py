@@ -8,7 +8,7 @@ import pandas as pd
 from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.encoding import Encoding
-from diffs_mixed.exceptions import IdentificationError
+from diffs_mixed.exceptions import IdentificationError, OptionError
 from diffs_mixed.fitting.driver import run
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.reductions import Reductions
@@ -22,6 +22,10 @@ def half_panel_bias(fit: Fit, spec: Encoding, rows: Rows) -> Array:
     Any correction of a lag's bias is counted in, so that the jackknife takes its place.
     """
     options, sharing = fit.problem.options, fit.estimate.variances.sharing
+    if fit.generalized is not None:
+        raise OptionError(f"The jackknife needs family='gaussian', not {options.family!r}.")
+    if spec.time is None:
+        raise OptionError("The jackknife splits the rows by time. Name that column as time=.")
     options = replace(
         options,
         method="diffs",

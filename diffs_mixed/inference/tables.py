@@ -1,5 +1,8 @@
 """The χ² tables: by domain, by pair, within subgroups and between them."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc, chdtri
@@ -7,7 +10,7 @@ from scipy.special import chdtrc, chdtri
 from diffs_mixed.base import linalg as la
 from diffs_mixed.base.parallel import thread_map
 from diffs_mixed.base.typing import Array
-from diffs_mixed.engine.differences import squared_differences
+from diffs_mixed.engine.differences import require_all_pairs, squared_differences
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.separation import Separation
 from diffs_mixed.inference.shape import shape_pvalue
@@ -34,7 +37,10 @@ def domain_table(fit: Fit) -> pd.DataFrame:
     return pd.DataFrame(table, index=fit.problem.domains, copy=True)
 
 
-def pairwise_table(fit: Fit, positions: Array) -> pd.DataFrame:
+def pairwise_table(fit: Fit, among: Iterable[Any] | None) -> pd.DataFrame:
+    """`among` are the labels of some domains, or None for all."""
+    positions = np.arange(len(fit.labels)) if among is None else np.unique(fit.positions(among))
+    require_all_pairs(len(positions), "pairwise_tests", "Pass fewer as domains=[...].")
     first, second = (positions[side] for side in np.triu_indices(len(positions), 1))
     statistic, df = squared_differences(fit.own, first, second)
     domains = fit.problem.domains.to_flat_index()

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from diffs_mixed.base.arguments import number_between, one_of
+from diffs_mixed.base.arguments import flag, number_between, one_of
 from diffs_mixed.base.parallel import spans, tuned_numpy
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.layout import INTERCEPT, Layout
@@ -24,7 +24,9 @@ _BLOCK_VALUES = 2_000_000
 _NEGLIGIBLE = 0.01  # the probability of subgroups that have no such coefficient
 
 
-def domain_coefficients(coefficients: Coefficients, term: str, alpha: float) -> pd.DataFrame:
+def domain_coefficients(
+    coefficients: Coefficients, term: str, alpha: float, exponentiate: bool
+) -> pd.DataFrame:
     fit, alpha = coefficients.fit, number_between("alpha", alpha, 0, 1)
     _require_varying(fit.problem.basis.layout, term)
     laws = _gaussian_laws if fit.generalized is None else _family_laws
@@ -41,6 +43,9 @@ def domain_coefficients(coefficients: Coefficients, term: str, alpha: float) -> 
             parts.append(np.where(is_lost, np.nan, [mean, np.sqrt(about.mean_square()), *ends]).T)
     columns = ["estimate", "se", "lower", "upper"]
     table = pd.DataFrame(np.vstack(parts), fit.problem.domains.copy(), columns)
+    if flag("exponentiate", exponentiate):
+        table[["estimate", "lower", "upper"]] = np.exp(table[["estimate", "lower", "upper"]])
+        table["se"] *= table["estimate"]
     return table.assign(subgroup=fit.names.take(fit.labels))
 
 

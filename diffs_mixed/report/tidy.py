@@ -19,7 +19,6 @@ from diffs_mixed.inference.classification import membership_tables
 from diffs_mixed.inference.coefficients import Coefficients
 from diffs_mixed.inference.findings import Findings
 from diffs_mixed.inference.survival import hazard_table
-from diffs_mixed.inference.two_step import TwoSteps
 
 _FIGURES = ["estimate", "se", "pvalue", "lower", "upper"]
 _LARGEST_LOG = 700  # of a float
@@ -31,7 +30,6 @@ class Request:
 
     findings: Findings
     spec: Encoding
-    steps: TwoSteps
     alpha: float
 
     def table(
@@ -92,7 +90,7 @@ def _shares(request: Request) -> Iterator[pd.DataFrame]:
         prior, terms, size = fit.prior, fit.problem.data.terms, len(fit.labels)
         if not fit.method.maximises_likelihood:  # its own logit takes the curves as known
             with suppress(IdentificationError, LimitError):
-                prior = request.steps.logit(np.arange(size), terms)
+                prior = request.findings.two_steps.logit(np.arange(size), terms)
         each, columns = prior.probabilities(terms), as_terms(terms, 1)
         own = np.einsum("kt,ktn->kn", each @ columns.T, prior.root)
         shared = np.tensordot(np.einsum("km,jm,tm->kjt", each, each, columns), prior.root, 2)

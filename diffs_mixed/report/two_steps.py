@@ -1,7 +1,7 @@
-"""The results of the analyses that follow a fit: what predicts a subgroup, and what it does."""
+"""The analyses that follow a fit, with their results: what predicts a subgroup, and what it does."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
@@ -10,8 +10,16 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 
 from diffs_mixed.base.arguments import number_between
+from diffs_mixed.base.parallel import tuned_numpy
+from diffs_mixed.base.text import counted
 from diffs_mixed.base.typing import Array
+from diffs_mixed.base.warn import warn
+from diffs_mixed.exceptions import IdentificationWarning
+from diffs_mixed.fitting.notes import separation_note
+from diffs_mixed.inference.classification import log_odds
 from diffs_mixed.inference.label_shares import LabelShares
+from diffs_mixed.inference.two_step import TwoSteps
+from diffs_mixed.reduce.basis import orthonormal_terms
 from diffs_mixed.report import cells
 from diffs_mixed.report.cells import figure
 from diffs_mixed.report.printed import Remark
@@ -19,6 +27,7 @@ from diffs_mixed.report.render import Section, Summary, shorten
 from diffs_mixed.rows.covariates import Outcome
 
 _MOST_PAIRED = 6  # subgroups, whose pairs the summary lists
+_TWO_STEPS = "Bakk and Kuha's two steps"
 
 
 def _intervals(values: pd.Series, errors: pd.Series, alpha: float) -> pd.DataFrame:
@@ -199,3 +208,50 @@ class OutcomeComparison:
 
     def __repr__(self) -> str:
         return self.summary().as_text()
+
+
+def fit_membership(steps: TwoSteps, table: pd.DataFrame) -> MembershipResults:
+    """`table` has the terms' columns, on the positions of the domains that have them all."""
+    fit, names, columns = steps.fit, tuple(table.columns), table.to_numpy().T
+    basis = replace(fit.problem.basis, terms_map=orthonormal_terms(columns, names))
+    terms = basis.terms(columns)
+    with tuned_numpy():
+        prior = steps.logit(table.index.to_numpy(), terms)
+    notes = _notes(steps, len(table), _TWO_STEPS)
+    if names and (note := separation_note(prior, terms, names)):
+        warn(note, IdentificationWarning)
+        notes += (note,)
+    return MembershipResults(*log_odds(prior, basis.terms_map, fit.names, names), len(table), notes)
+
+
+def compare_outcome(steps: TwoSteps, outcome: Outcome) -> OutcomeComparison:
+    names, domains, values = steps.fit.names, outcome.domains, outcome.values
+    with tuned_numpy():
+        if outcome.is_coded:
+            shares = steps.outcome_shares(domains, values)
+            notes = _notes(steps, len(domains), _TWO_STEPS)
+            return OutcomeComparison.of_shares(shares, names.copy(), outcome, notes)
+        means, covariance = steps.outcome_means(domains, values)
+    notes = _notes(steps, len(domains), "BCH weights")
+    if ((means < values.min() - 1e-9) | (means > values.max() + 1e-9)).any():
+        notes += ("A corrected mean is outside the outcome's range, as unsure labels can cause.",)
+    return OutcomeComparison(
+        pd.Series(means, names.copy(), name=outcome.name),
+        pd.DataFrame(covariance, names.copy(), names.copy()),
+        len(domains),
+        notes,
+    )
+
+
+def _notes(steps: TwoSteps, n_domains: int, method: str) -> tuple[str, ...]:
+    left_out = len(steps.fit.classes.labels) - n_domains
+    errors = "and for the first step's errors"
+    if steps.first is None:
+        errors = "but take the subgroups' coefficients as known"
+    notes = (
+        "The labels are taken as right, since none is in doubt."
+        if steps.is_sure
+        else f"By {method}, which allow for wrong labels {errors}.",
+        f"Left out for missing values: {counted(left_out, 'domain')}.",
+    )
+    return notes if left_out else notes[:1]
