@@ -276,26 +276,25 @@ def _family_parameters(findings: Findings, spec: Encoding) -> list[Section]:
 
 
 def _variances(findings: Findings, spec: Encoding) -> Section:
-    estimate, psi = findings.fit.estimate, findings.cov_re.to_numpy()
-    rows, across = _covariance_rows(findings.cov_re)
+    estimate, width = findings.fit.estimate, len(findings.cov_re)
+    headings, rows = _covariance_table(findings.cov_re)
     if _has_residual(findings.fit):
-        scale = findings.scale
-        rows.append(["  Residual", figure(scale), figure(scale**0.5), *[""] * across])
+        figures = [figure(findings.scale), figure(findings.scale**0.5)]
+        rows.append(["  Residual", *figures, *[""] * (len(headings) - len(figures))])
     if (serial := findings.fit.serial) is not None:
         assert spec.clock is not None
         apart = f"{spec.clock.worded(serial.decay.usual_gap)} apart in {spec.time}"
         rows.append([f"  AR(1) errors: rho = {figure(serial.decay.rho)} for rows {apart}"])
     rows += ([Remark(f"  {line}")] for line in _on_variances(findings))
     kind = "held fixed" if estimate.assumptions.psi is not None else str(estimate.structure)
-    tells_kind = len(psi) > 1 or (len(psi) and kind == "held fixed")
+    tells_kind = width > 1 or (width and kind == "held fixed")
     title = f"Variances ({kind})" if tells_kind else "Variances"
-    header = [title, "variance", "std dev", *["corr", *[""] * across][:across]]
     shared = estimate.variances.sharing == SHARED
-    return Section("" if shared else "Averaged over the domains:", header, rows)
+    return Section("" if shared else "Averaged over the domains:", [title, *headings], rows)
 
 
-def _covariance_rows(cov_re: pd.DataFrame) -> tuple[list[list[str]], int]:
-    """And the number of their columns of correlations."""
+def _covariance_table(cov_re: pd.DataFrame) -> tuple[list[str], list[list[str]]]:
+    """The headings of its figures, and its rows."""
     psi = cov_re.to_numpy()
     deviations = np.sqrt(np.diag(psi))
     correlations = psi / np.where(psi != 0, np.outer(deviations, deviations), np.nan)
@@ -306,14 +305,14 @@ def _covariance_rows(cov_re: pd.DataFrame) -> tuple[list[list[str]], int]:
         below = [f"{c:.2f}".replace("nan", "-") for c in correlations[i, : min(i, across)]]
         blanks = [""] * (across - len(below))
         rows.append([f"  {name}", figure(psi[i, i]), figure(deviations[i]), *below, *blanks])
-    return rows, across
+    return ["variance", "std dev", *["corr", *[""] * across][:across]], rows
 
 
 def _other_variances(level: OtherGroups) -> Section:
     assert level.effects is not None
-    rows, across = _covariance_rows(level.cov_re)
+    headings, rows = _covariance_table(level.cov_re)
     title = f"{shorten(str(level.column), 24)}, {counted(len(level.effects), 'group')}"
-    return Section("", [title, "variance", "std dev", *["corr", *[""] * across][:across]], rows)
+    return Section("", [title, *headings], rows)
 
 
 def _on_variances(findings: Findings) -> Iterator[str]:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
-from diffs_mixed.base.text import counted, listed
+from diffs_mixed.base.text import counted, quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.fitting.fit import Fit
@@ -76,7 +76,7 @@ def _coordinates(locations: Any, domains: pd.Index) -> Array:
 
 
 def _quoted(labels: pd.Index, most: int = 3) -> str:
-    return listed([repr(label) for label in labels.tolist()], most) or "none"
+    return quoted(labels, most) or "none"
 
 
 def _labels(frame: pd.DataFrame, domains: pd.Index) -> pd.Index:

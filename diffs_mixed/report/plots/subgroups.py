@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy.special import chdtri
 
-from diffs_mixed.base.text import counted, listed
+from diffs_mixed.base.text import counted, listed, quoted
 from diffs_mixed.base.typing import Array
 from diffs_mixed.exceptions import InputError, InputTypeError
 from diffs_mixed.fitting.fit import Fit
@@ -97,12 +97,12 @@ def _checked(terms: Iterable[str], available: list[str]) -> list[str]:
     if not isinstance(terms, Iterable):
         raise InputTypeError(f"terms must be a list of names, not {type(terms).__name__}.")
     names = [terms] if isinstance(terms, str) else list(terms)
-    unknown = [repr(name) for name in names if name not in available]
+    unknown = [name for name in names if name not in available]
     if unknown or not names:
         fault = (
-            f"The fit has no heterogeneous term {listed(unknown)}" if names else "terms is empty"
+            f"The fit has no heterogeneous term {quoted(unknown)}" if names else "terms is empty"
         )
-        raise InputError(f"{fault}. Choose from {listed([repr(n) for n in available], 20)}.")
+        raise InputError(f"{fault}. Choose from {quoted(available, 20)}.")
     return list(dict.fromkeys(names))
 
 
