@@ -151,12 +151,11 @@ class MultiOutcomeResults:
     ) -> "MultiOutcomeResults":
         """As :meth:`MixedTransferResults.update`. The `data` need rows of every outcome."""
         updates = [each._read_update(data, groups, None, subgroups) for each in self._each]
-        specs, reductions, options, rows = zip(*updates, strict=True)
-        models = [
-            each.model._with(*own) for each, *own in zip(self._each, specs, reductions, strict=True)
-        ]
-        models[0]._cohort = models[0]._cohort.read(data, groups, specs[0], rows)
-        return MultiOutcomeModel(models)._fit(list(options), {})
+        pairs = zip(self._each, updates, strict=True)
+        models = [each.model._with(own.spec, own.reductions) for each, own in pairs]
+        first, new_rows = models[0], [own.new_rows for own in updates]
+        first._cohort = first._cohort.read(data, groups, first._spec, new_rows)
+        return MultiOutcomeModel(models)._fit([own.options for own in updates], {})
 
     def compare_counts(self, counts: Iterable[int] = range(1, 6), n_boot: int = 0) -> pd.DataFrame:
         """As :meth:`MixedTransferResults.compare_counts`."""

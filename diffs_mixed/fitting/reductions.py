@@ -44,7 +44,7 @@ class Reductions:
     """Shared by a model and by the copies of it that results hold."""
 
     def __init__(self, source: Rows, held: Reduction | None = None) -> None:
-        """If the `source` only describes the rows, fits come from the `held` summaries, if any."""
+        """With `held` summaries a model can be fitted without reading the rows."""
         self.source = source
         self._known: dict[tuple[bool, Any], Reduction] = {}
         self.held = held

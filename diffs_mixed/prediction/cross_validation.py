@@ -112,7 +112,7 @@ def _rivals(fit: Fit) -> dict[str, FitOptions]:
 
 def _training(fit: Fit, rows: MemoryRows, kept: Array) -> Reductions:
     """From the fit's summaries of the domains `kept`, where those do not depend on the others."""
-    reductions = Reductions(rows)
+    held = None
     if (
         fit.serial is None
         and fit.generalized is None
@@ -126,8 +126,8 @@ def _training(fit: Fit, rows: MemoryRows, kept: Array) -> Reductions:
         if rows.layout.membership:
             basis, data = with_terms(basis, data, rows.membership_columns().to_numpy().T)
         sums = whole.residual_sums[kept] * (whole.basis.unit / basis.unit) ** 2
-        reductions.adopt(whole._replace(basis=basis, data=data, residual_sums=sums))
-    return reductions
+        held = whole._replace(basis=basis, data=data, residual_sums=sums)
+    return Reductions(rows, held)
 
 
 def _score(fit: Fit, spec: Encoding, shown: MemoryRows, scored: MemoryRows) -> Array:

@@ -1,4 +1,4 @@
-"""The analyses that follow a fit, with their results: what predicts a subgroup, and what it does."""
+"""The analyses that follow a fit: what predicts a subgroup, and what it does."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace

@@ -1,6 +1,7 @@
 """Several outcomes that share the subgroups."""
 
 import pickle
+from unittest.mock import Mock
 
 import dask.dataframe as dd
 import numpy as np
@@ -11,6 +12,7 @@ from sklearn.metrics import adjusted_rand_score
 
 from diffs_mixed import load
 from diffs_mixed.exceptions import DiffsMixedError, IdentificationWarning, OptionError
+from diffs_mixed.fitting import driver
 from tests.studies.cases import BOTH, EVENT, cohort, dense, fit
 
 DATA = cohort()
@@ -147,6 +149,12 @@ def test_counts_are_compared_by_the_joint_likelihood(results):
     table = results.compare_counts([1, 2])
     assert table.loc[2, ["llf", "bic"]].tolist() == pytest.approx([results.llf, results.bic])
     assert table["n_params"].tolist() == [11, 19]
+
+
+def test_further_counts_do_not_fit_the_outcomes_alone_again(results, monkeypatch):
+    monkeypatch.setattr(driver, "run", run := Mock(wraps=driver.run))
+    results.compare_counts([2, 3])
+    assert run.call_count == len(BOTH)
 
 
 @pytest.mark.parametrize(
