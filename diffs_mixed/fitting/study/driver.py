@@ -138,10 +138,8 @@ def _with_variances(
     if not any(wider := [each.wider_sharing(cells) for each in outcomes]):
         return outcomes
     again = [(*each[:2], each[2].but(own)) for each, own in zip(asked, wider, strict=True)]
-    outcomes, reason = (
-        _outcomes(again, cohort, known),
-        "it differs in the other outcomes' subgroups",
-    )
+    outcomes = _outcomes(again, cohort, known)
+    reason = "it differs in the other outcomes' subgroups"
     for j, own in enumerate(wider):
         for choice in sorted(own.items()):
             outcomes[j] = replace(outcomes[j], plan=outcomes[j].plan.choosing(*choice, reason))
