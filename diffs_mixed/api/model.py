@@ -301,7 +301,8 @@ def mixed_transfer(
         columns, or a dict from column to terms of the formula, as in ``{"school": "year"}``. Each
         has an intercept. By default the columns of ``groups=[a, b]`` are tried; ``[]`` forbids it.
     clusters
-        One column or two, by which the standard errors are clustered.
+        One column or two, by which the standard errors are clustered. For another family than the
+        Gaussian the count allows for them too, and by default those of `groups` are tried.
     time_effects
         Give each `time` a fixed intercept, which is not among ``params``.
     event

@@ -26,7 +26,9 @@ def asked_levels(
         raise OptionError("time_effects=True needs each row's time. Name that column as time=.")
     others = map(OtherGroups, _names("other_groups", other_groups, frame))
     tried = tuple(groups) if other_groups is None and isinstance(groups, list) else ()
-    return Levels(tuple(others), bool(time_effects), by_column, tried)
+    return Levels(
+        tuple(others), bool(time_effects), by_column, tried, tries_clusters=clusters is None
+    )
 
 
 def _names(role: str, given: Any, frame: pd.DataFrame) -> tuple[Any, ...]:

@@ -100,6 +100,7 @@ class Levels:
     clusters: tuple[Any, ...] = ()
     tried: tuple[Any, ...] = ()  # columns that the fit may take as `groups`
     by_time: TimeEffects | None = field(default=None, repr=False)
+    tries_clusters: bool = False  # or as `clusters`, if the family has no such effects
     is_pooled: bool = False  # for a prediction that gives every domain the mean loadings
 
     @property
@@ -124,7 +125,8 @@ class Levels:
 
     def unfitted(self) -> "Levels":
         asked = (OtherGroups(each.column, each.terms) for each in self.groups if not self.tried)
-        return replace(self, groups=tuple(asked), by_time=None)
+        clusters = () if self.tried and self.tries_clusters else self.clusters
+        return replace(self, groups=tuple(asked), clusters=clusters, by_time=None)
 
     def offset(self, where: Where, n: int) -> Array:
         """(2, n) what they add to each row's mean, and the variance of what is not known of it."""

@@ -68,17 +68,16 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> tuple[Pl
     plan, chosen = membership.withdrawn(plan), {*automatic, *["membership"] * spec.tries_membership}
     if not (is_chosen := method.chooses_options and options.subgroups is None):
         chosen.clear()
-    if spec.levels.clusters:
-        chosen.discard("cov_type")
     with tuned_numpy():
         if options.family == "auto":
             is_searched = method.takes_membership and not method.fits_one_subgroup
             plan = family.decide(plan, by_evidence=is_searched and options.subgroups is None)
             chosen.add("family")
         require_suitable(plan.spec, plan.options)
-        is_linear = plan.options.family == "gaussian"
-        if is_linear and is_chosen and plan.spec.levels.tried and reductions.held is None:
+        if is_chosen and plan.spec.levels.tried and reductions.held is None:
             plan = other_groups.decide(plan)
+        if plan.spec.levels.clusters:
+            chosen.discard("cov_type")
         fitter = partial(_decided, chosen=chosen, automatic=automatic)
         levels, solved = plan.spec.levels, None
         if levels.groups or levels.has_time_effects or plan.options.common_shocks:
@@ -115,15 +114,15 @@ def _decided(plan: Plan, chosen: set[str], automatic: tuple[str, ...]) -> tuple[
 
 
 def _unfitted(spec: Encoding, reductions: Reductions) -> tuple[Encoding, Reductions]:
-    """Without the other levels' effects that an earlier fit has taken off the response."""
+    """Without the levels that an earlier fit chose, and the effects it took off the response."""
     if spec.levels.needs_rows and not reductions.source.readable:
         raise StorageError(
             "A refit with other groups, time effects, shocks or clusters needs the training rows, "
             f"which {reductions.source.why}. Fit the model to the data again."
         )
-    if not spec.levels.has_offset:
+    has_offset, spec = spec.levels.has_offset, replace(spec, levels=spec.levels.unfitted())
+    if not has_offset:
         return spec, reductions
-    spec = replace(spec, levels=spec.levels.unfitted())
     plain = Reductions(reductions.source.encoded_by(spec))
     plain.earlier = reductions.earlier
     return spec, plain

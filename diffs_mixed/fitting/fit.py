@@ -154,6 +154,13 @@ class Fit:
         if not self.has_event:
             raise OptionError(f"{what} needs a fit with event=(time, happened).")
 
+    def require_no_clusters(self, what: str, remedy: str) -> None:
+        if self.cluster_errors is not None:
+            raise OptionError(
+                f"{what} draws domains, which are not independent within the fit's clusters. "
+                f"{remedy}, or fit with clusters=[]."
+            )
+
     def require_no_study(self, what: str) -> None:
         if self.study is not None:
             raise OptionError(

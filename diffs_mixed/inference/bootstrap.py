@@ -167,10 +167,7 @@ def _model_to_draw_from(fit: Fit, order: Array) -> AsFitted | UncertainLabels:
 
 def _require_supported(fit: Fit) -> None:
     options = fit.problem.options
-    if fit.cluster_errors is not None:
-        raise OptionError(
-            "bootstrap draws domains, which clusters= says are not independent. Use conf_int()."
-        )
+    fit.require_no_clusters("bootstrap", "Use conf_int()")
     if not fit.method.follows_mixture:
         raise OptionError(
             f"bootstrap draws from the default method's mixture, and method={options.method!r} "

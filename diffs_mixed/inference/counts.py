@@ -55,6 +55,8 @@ def compare_counts(
     with progress("Fitting mixtures", len(needed), "count") as bar:
         for count in sorted(needed, reverse=True):  # too large a count is then refused at once
             fits[count] = fit_of(count)
+            if n_boot:
+                fits[count].require_no_clusters("n_boot", "Leave it out")
             bar.update()
     table = pd.DataFrame([_row(fits[k]) for k in counts], pd.Index(counts, name="n_subgroups"))
     if n_boot:

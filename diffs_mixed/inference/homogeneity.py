@@ -87,6 +87,7 @@ class HomogeneityTest:
 
 def homogeneity_test(fit: Fit, n_boot: int, seed: int) -> HomogeneityTest:
     """A test of the data: the fit's method, partition and membership terms play no part in it."""
+    fit.require_no_clusters("homogeneity_test", "Go by the default method's count")
     runs: Draws[float] = Draws(n_boot, seed, least=1)
     if fit.generalized is not None:
         return _family_test(fit, runs)

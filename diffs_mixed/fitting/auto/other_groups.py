@@ -1,5 +1,6 @@
 """other_groups=None: a column of groups=[a, b] is a level if its domains clearly go together."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -11,15 +12,24 @@ from diffs_mixed.base import linalg as la
 from diffs_mixed.base.text import listed
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.levels import OtherGroups
+from diffs_mixed.engine.accuracy import logliks
+from diffs_mixed.fitting.glmm.problem import Glmm
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.reduce.domain_columns import intercept_at, intercept_rows, local_rows
 
 _LEVEL = 0.01
+_STEP = 1e-4  # in working units
 _MOST_SLOPES = 2
 _LEAST_GROUPS = 6  # fewer are kinds, such as the sexes, and no sample from a population
 
 
 def decide(plan: Plan) -> Plan:
+    if plan.options.family == "gaussian":
+        return _as_effects(plan)
+    return _as_clusters(plan) if plan.spec.levels.tries_clusters else plan
+
+
+def _as_effects(plan: Plan) -> Plan:
     levels, domains = plan.spec.levels, plan.reduction.rows.domains
     if intercept_at(plan.spec.layout) is None:
         return plan
@@ -30,13 +40,44 @@ def decide(plan: Plan) -> Plan:
             slopes = [term for term in alike if term != plan.spec.layout.constant]
             groups.append(OtherGroups(name, tuple(slopes[:_MOST_SLOPES])))
     if not groups:
-        reason = f"the domains of one {listed(levels.tried)} are not clearly alike"
-        return plan.choosing("other_groups", [], reason)
+        return plan.choosing("other_groups", [], _reason(levels.tried, "not clearly"))
     terms = {level.column: " + ".join(level.terms) or "1" for level in groups}
     value = terms if any(level.terms for level in groups) else [*terms]
-    reason = f"the domains of one {listed([*terms])} are clearly alike"
-    plan = plan.choosing("other_groups", value, reason)
+    plan = plan.choosing("other_groups", value, _reason([*terms], "clearly"))
     return replace(plan, spec=replace(plan.spec, levels=replace(levels, groups=tuple(groups))))
+
+
+def _as_clusters(plan: Plan) -> Plan:
+    """For another family than the Gaussian, which cannot give such a column effects of its own."""
+    levels, glmm = plan.spec.levels, plan.glmm
+    domains, scores = plan.reductions.source.domains, _local_scores(glmm)
+    alike = [
+        name
+        for name in levels.tried
+        if any(_go_together(each, domains.get_level_values(name)) for each in scores)
+    ][:2]  # as many as a sandwich takes
+    reason = _reason(alike, "clearly") if alike else _reason(levels.tried, "not clearly")
+    spec = replace(plan.spec, levels=replace(levels, clusters=tuple(alike)))
+
+    def clustered(each: Plan) -> Plan:
+        """With the families to which the fit may return."""
+        each = each.choosing("clusters", alike, reason)
+        return replace(each, spec=spec, simpler=tuple(map(clustered, each.simpler)))
+
+    return clustered(plan)
+
+
+def _reason(columns: Sequence[Any], how: str) -> str:
+    return f"the domains of one {listed(columns)} are {how} alike"
+
+
+def _local_scores(glmm: Glmm) -> Array:
+    """(u, M) how each domain pulls at each local coefficient of the fit of one subgroup."""
+    domains, params = glmm.responses, glmm.pooled.parameters
+    rows, u = domains.rows, len(glmm.basis.layout.local)
+    moved = (replace(rows, offset=rows.offset + _STEP * column) for column in rows.design[:u])
+    ahead = np.reshape([logliks(replace(domains, rows=each), params) for each in moved], (u, -1))
+    return (ahead - logliks(domains, params)) / _STEP
 
 
 def _own_residuals(plan: Plan) -> dict[Any, Array]:

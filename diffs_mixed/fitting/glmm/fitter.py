@@ -18,6 +18,7 @@ from diffs_mixed.fitting.glmm import subgroups
 from diffs_mixed.fitting.glmm.outcome import fit_at
 from diffs_mixed.fitting.glmm.problem import Glmm
 from diffs_mixed.fitting.glmm.response import has_several_trials
+from diffs_mixed.fitting.levels.table import clusters_of_domains
 from diffs_mixed.fitting.notes import total_effect_text
 from diffs_mixed.fitting.reductions import Reductions
 from diffs_mixed.fitting.separation import merged_note, separation
@@ -51,6 +52,8 @@ def fit_family(spec: Encoding, reductions: Reductions, glmm: Glmm) -> Fit:
             "cannot show. Use family='binomial'."
         )
     if options.subgroups is None:
+        if spec.levels.clusters:
+            glmm = replace(glmm, clusters=clusters_of_domains(source, spec.levels.clusters))
         top, grouping = subgroups.found(glmm)
     else:
         grouping = known_partition(labels_by_domain(options.subgroups, source), source.domains)

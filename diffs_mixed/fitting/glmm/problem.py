@@ -1,6 +1,6 @@
 """A family's rows in working coordinates, and the Gaussian problem that stands for them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -46,6 +46,7 @@ class Glmm:
     options: FitOptions
     columns: DomainColumns | None
     earlier: Array | None  # see `Reduction`
+    clusters: Sequence[Array] = ()  # for each such column, the domains' codes (M,)
 
     @classmethod
     def of(cls, spec: Encoding, reductions: Reductions, options: FitOptions) -> "Glmm":
@@ -106,9 +107,13 @@ class Glmm:
         return np.append(rows.design @ weights, weights.sum())
 
     @cached_property
+    def sampled(self) -> Array:
+        """The positions of the domains on which subgroups are searched for."""
+        return sampled(self.responses, TUNING.whole_sample)
+
+    @cached_property
     def sample(self) -> Quadrature:
-        """The domains on which subgroups are searched for."""
-        return self.responses.of(sampled(self.responses, TUNING.whole_sample))
+        return self.responses.of(self.sampled)
 
     @cached_property
     def pooled(self) -> Maximum:

@@ -19,12 +19,14 @@ from diffs_mixed.fitting.glmm.problem import Glmm
 from diffs_mixed.methods.base import (
     TOO_FEW_DOMAINS,
     Grouping,
+    Note,
     only_candidate,
     require_searchable_count,
 )
 from diffs_mixed.methods.registry import METHODS
 from diffs_mixed.search import search
 from diffs_mixed.search.challenge import challenge, simplest
+from diffs_mixed.search.clustered import allowing_for
 from diffs_mixed.search.regrouping import off_the_boundary, with_subgroups
 from diffs_mixed.search.rivals import Candidate, with_shapes
 from diffs_mixed.search.splitting import Search
@@ -59,8 +61,15 @@ def found(glmm: Glmm) -> tuple[Maximum, Grouping]:
     table = Search(glmm.pooled, patient=False)
     count = table.choose(_proposals(glmm)).parameters.count
     tops = {k: table.best(k) for k in sorted(table.table)}
+    notes: tuple[Note, ...] = ()
+    if (clusters := [codes[glmm.sampled] for codes in glmm.clusters]) and count > 1:
+        top = allowing_for(clusters, tops[1], tops[count])
+        if top.parameters.count < count:
+            notes, count = (_clustered_note(count),), top.parameters.count
+            tops[count] = top
     chosen = with_shapes(tops[count], _unequal_variances(glmm))
-    if glmm.sample.n_domains < n_domains and chosen.top is tops[count] and count + 1 in tops:
+    is_sample = glmm.sample.n_domains < n_domains
+    if is_sample and not clusters and chosen.top is tops[count] and count + 1 in tops:
         # All of them can show a subgroup that the sample cannot.
         leader = on_all(glmm, tops[count], ROUGH)
         more = challenge(_whole(glmm, tops[count + 1]), tops[count + 1].parameters, leader)
@@ -86,7 +95,14 @@ def found(glmm: Glmm) -> tuple[Maximum, Grouping]:
         for k, row in rows.items()
     ]
     sharing = chosen.top.likelihood.space.model.sharing
-    return chosen.top, Grouping(_UNLABELLED, pd.DataFrame(selection), sharing=sharing)
+    return chosen.top, Grouping(_UNLABELLED, pd.DataFrame(selection), sharing=sharing, notes=notes)
+
+
+def _clustered_note(count: int) -> Note:
+    return Note(
+        f"Independent domains would support {count} subgroups, but much of that evidence comes "
+        "from a few clusters, so fewer were taken."
+    )
 
 
 def criterion_near(glmm: Glmm, labels: Array, are_known: bool) -> float:

@@ -87,3 +87,10 @@ def read_levels(rows: Rows, columns: tuple[Any, ...]) -> LevelTable:
     order = np.lexsort((times, codes))
     labels_in_order = pd.concat(labels, ignore_index=True).iloc[order]
     return LevelTable(design[:, order], weights[order], times[order], codes[order], labels_in_order)
+
+
+def clusters_of_domains(rows: Rows, columns: tuple[Any, ...]) -> list[Array]:
+    """For each column the codes (M,) of the domains' first rows."""
+    table = read_levels(rows, columns)
+    firsts = np.cumsum(table.counts) - table.counts
+    return [table.coded(column, "clusters")[0][firsts] for column in columns]
