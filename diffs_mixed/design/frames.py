@@ -83,6 +83,8 @@ def as_frame(data: Any) -> pd.DataFrame:
             raise InputError(f"The columns in data do not form a table: {error}.") from error
     elif isinstance(data, list | tuple) and data and all(isinstance(r, Mapping) for r in data):
         data = _frame_of_records(data)
+    elif isinstance(data, list) and not data:
+        raise InputError("data is an empty list. Give it a dict for each row.")
     if not isinstance(data, pd.DataFrame):
         raise InputTypeError(
             "data must be a pandas, polars or Dask DataFrame, a pyarrow Table, a dict of columns "

@@ -88,7 +88,7 @@ def plot_subgroups(findings: Findings, terms: Iterable[str] | None = None) -> Fi
 def _on_the_link(link: str) -> str:
     scale = "The scale is that before censoring" if link == "identity" else f"The scale is {link}"
     return (
-        f"{scale}. An own estimate is one step from the domain's place in its subgroup, so with "
+        f"{scale}. Own estimates are approximate and drawn toward their subgroup, so with "
         "few rows the subgroups look more distinct than they are."
     )
 
