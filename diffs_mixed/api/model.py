@@ -164,9 +164,9 @@ class MixedTransferModel:
         ----------
         family : str, default "auto"
             ``"gaussian"``, ``"binomial"``, ``"beta-binomial"``, ``"poisson"``,
-            ``"negative-binomial"``, ``"zero-inflated-poisson"``, ``"ordinal"`` or ``"censored"``;
-            or the statsmodels family of that name. ``"auto"`` leaves the Gaussian only where it
-            would mislead.
+            ``"negative-binomial"``, ``"zero-inflated-poisson"``, ``"ordinal"``, ``"censored"`` or
+            ``"two-part"``; or the statsmodels family of that name. ``"auto"`` leaves the Gaussian
+            only where it would mislead.
         link : str, optional
             ``"logit"``, the default, or ``"probit"`` for a binomial, beta-binomial or ordinal one.
             A censored one takes ``"log"`` for skewed amounts.

@@ -316,8 +316,8 @@ class MixedTransferResults(LikelihoodModelResults):
 
     @property
     def family_params(self) -> pd.Series:
-        """A negative or beta binomial's ``theta``, a zero-inflated count's ``zero_share``, or the
-        ``shift`` of a censored response's log scale."""
+        """A negative or beta binomial's ``theta``, a zero-inflated count's ``zero_share``, the
+        ``shift`` of a censored response's log scale, or a two-part family's three."""
         return self._findings.family_table["estimate"].rename(None)
 
     @property

@@ -39,6 +39,7 @@ FAMILY_LINKS = {
     "zero-inflated-poisson": ("log",),
     "ordinal": ("logit", "probit"),
     "censored": ("identity", "log"),
+    "two-part": ("log",),
 }
 WILD_CUTOFF = 5.0  # standard deviations; one Gaussian row in two million lies beyond
 

@@ -67,6 +67,8 @@ def family_lines(fit: Fit, spec: Encoding) -> list[str]:
         scale = f"{odds} of a higher {name}"
     elif family.has_rate:
         scale = f"logs of the rate of {name}"
+    elif family.name == "two-part":
+        scale = f"in the units of log({name}), where {name} is above 0"
     else:
         limits = " and ".join(f"{end:g}" for end in family.limits if np.isfinite(end))
         scale = f"in the units of {name}, as if it could pass {limits}"

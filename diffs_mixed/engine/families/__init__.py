@@ -7,6 +7,7 @@ from diffs_mixed.engine.families.censored import Censored
 from diffs_mixed.engine.families.negative_binomial import NegativeBinomial
 from diffs_mixed.engine.families.ordinal import Ordinal
 from diffs_mixed.engine.families.poisson import Poisson
+from diffs_mixed.engine.families.two_part import TwoPart
 from diffs_mixed.engine.families.zero_inflated import ZeroInflatedPoisson
 
 FAMILIES: dict[str, type[Family]] = {
@@ -19,5 +20,6 @@ FAMILIES: dict[str, type[Family]] = {
         ZeroInflatedPoisson,
         Ordinal,
         Censored,
+        TwoPart,
     )
 }

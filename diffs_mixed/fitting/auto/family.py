@@ -59,7 +59,7 @@ def decide(plan: Plan, by_evidence: bool) -> Plan:
         and min(profile.ends) in profile.piles
         and not spec.offsets
     ):
-        return _censored(plan, "the amounts pile up at their lowest")
+        return _best(_in_order(*_for_amounts(plan, "the amounts pile up at their lowest")))
     if options.link == "log" or (spec.has_exposure and not is_binary):
         return _best_count(plan, f"{_COUNTED} under the link or exposure given")
     if profile is None or len(profile.ends) == 1 or options.link or not (is_binary or by_evidence):
@@ -135,7 +135,7 @@ def _for_bounded(plan: Plan, profile: ResponseProfile) -> Plan | None:
     reason = (
         reason if stuck else f"{profile.ends[low] / profile.nobs:.0%} of the rows are at {low:g}"
     )
-    best = _best(_in_order(*_scales(_censored(plan, reason))))
+    best = _best(_in_order(*_for_amounts(plan, reason)))
     return best if stuck or best.simpler else None
 
 
@@ -148,6 +148,16 @@ def _censored(plan: Plan, reason: str) -> Plan:
     limits = piled_ends(plan.reductions.table.rows)
     plan = plan.choosing("family", "censored", reason)
     return plan.choosing("limits", [*limits], "the values pile up there")
+
+
+def _for_amounts(plan: Plan, reason: str) -> list[Plan]:
+    """Zeros are the low tail of the amounts, on either scale, or have a law of their own."""
+    censored = _censored(plan, reason)
+    rivals, options = _scales(censored), censored.options
+    if rivals[-1].options.link == "log" and options.limits == (0, None) and options.scale is None:
+        reason = f"{reason}, and the zeros are not the low tail of the amounts"
+        rivals.append(plan.choosing("family", "two-part", reason))
+    return rivals
 
 
 def _scales(plan: Plan) -> list[Plan]:
@@ -181,9 +191,17 @@ def _best_count(plan: Plan, reason: str) -> Plan:
         return _best(_in_order(*rivals))
     if _few_values(plan) is not None:
         return _best(_in_order(*rivals, plan.choosing("family", "ordinal", reason)))
-    rivals = _in_order(*rivals, *_scales(_censored(plan, reason)))
-    # The last is the log scale, for amounts in whole units. They vary more than a Poisson's.
-    return _best(rivals) if (best := _best(rivals[:-1])).simpler else best
+    amounts = _for_amounts(plan, reason)
+    return _best(_in_order(*rivals, *(amounts if _is_overdispersed(plan) else amounts[:1])))
+
+
+def _is_overdispersed(plan: Plan) -> bool:
+    """As amounts in whole units are. It is judged within domains, where subgroups add nothing."""
+    linear, rows = plan.reductions.get(False, robust=False), plan.reductions.table.rows
+    means = rows.sums(rows.y) / rows.sums(np.ones(len(rows.y)))
+    expected = linear.data.residual_df * means / linear.basis.unit**2
+    at = expected > 0
+    return not at.any() or np.mean(linear.residual_sums[at] > _VARIANCE_RATIO * expected[at]) > 0.5
 
 
 def _in_order(*plans: Plan) -> list[Plan]:
@@ -196,9 +214,12 @@ def _in_order(*plans: Plan) -> list[Plan]:
 
 def _best(rivals: list[Plan]) -> Plan:
     """By the criterion of one subgroup."""
-    if rivals[-1].glmm.family.n_profiled:  # a log scale, which seldom deserves an accurate fit
+    # The last are for skewed amounts, and seldom deserve an accurate fit.
+    while rivals[-1].glmm.family.has_scale and rivals[-1].glmm.family.link == "log":
         *others, own = (each.glmm.criterion(each.glmm.rough) for each in rivals)
-        rivals = rivals[:-1] if own > min(others) else rivals
+        if own <= min(others, default=own):
+            break
+        rivals = rivals[:-1]
     return _simplest(rivals, [each.glmm.criterion(each.glmm.pooled) for each in rivals])
 
 

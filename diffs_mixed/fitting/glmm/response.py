@@ -29,7 +29,7 @@ _CODE = 9  # beside a short scale; in other columns it is too ordinary a value t
 
 def gaussian_only(spec: Encoding, options: FitOptions, family: str = "") -> str | None:
     """What the call asks for that this family lacks, or with none named that all but one do."""
-    has_scale = family == "censored"
+    has_scale = family in ("censored", "two-part")
     asked = {
         f"method={options.method!r}": not METHODS[options.method].follows_mixture,
         "weights=": spec.weighted,
@@ -37,7 +37,7 @@ def gaussian_only(spec: Encoding, options: FitOptions, family: str = "") -> str 
         "common_shocks=True": options.common_shocks is True,
         "correlation='ar1'": options.correlation == "ar1",
         f"robust={options.robust!r}": options.robust not in ("auto", False),
-        "scale=": options.scale is not None and not has_scale,
+        "scale=": options.scale is not None and family != "censored",
         f"resid_var={options.resid_var!r}": options.resid_var
         not in ("auto", "common", "subgroup" * has_scale),
         # Any family takes these two, but they were most likely written for a linear model.
@@ -130,6 +130,11 @@ def described(spec: Encoding, options: FitOptions, rows: Responses) -> Family:
         )
     if name in (*_FOR_TRIALS, "ordinal"):
         return replace(family, levels=tuple(values.tolist()))
+    if name == "two-part" and (values[0] > 0 or len(values) < 3):
+        raise InputError(
+            f"family='two-part' needs zeros and amounts that vary, which {response!r} lacks. "
+            "Without zeros, fit its log; with two values, use family='binomial'."
+        )
     if name != "censored":
         return family
     lower, upper = options.limits or piled_ends(rows)

@@ -8,10 +8,12 @@ import pandas as pd
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.accuracy import FINAL, ROUGH, Accuracy, accurate_maximum, rule_of
-from diffs_mixed.engine.covariance import Sharing
+from diffs_mixed.engine.covariance import SHARED, Sharing
+from diffs_mixed.engine.families.binomial import Binomial
+from diffs_mixed.engine.families.two_part import AmountsAlone, TwoPart
 from diffs_mixed.engine.maximise import Maximum
 from diffs_mixed.engine.newton import in_range
-from diffs_mixed.engine.params import Params
+from diffs_mixed.engine.params import Model, Params
 from diffs_mixed.engine.prior import starting_logits
 from diffs_mixed.engine.quadrature import Quadrature
 from diffs_mixed.exceptions import IdentificationError
@@ -58,6 +60,27 @@ def found(glmm: Glmm) -> tuple[Maximum, Grouping]:
         return glmm.pooled, Grouping(
             _UNLABELLED, only_candidate(1, n_starts=1), notes=(TOO_FEW_DOMAINS,)
         )
+    return _by_parts(glmm) if isinstance(glmm.family, TwoPart) else _of_any_count(glmm)
+
+
+def _by_parts(glmm: Glmm) -> tuple[Maximum, Grouping]:
+    """Domains may differ in their chance of a zero for causes that η lacks, and subgroups would
+    stand in for those. So the amounts decide, unless a model of the zeros alone shows more."""
+    whole, model = glmm.responses, glmm.responses.model
+    top, grouping = _of_any_count(
+        replace(glmm, responses=replace(whole, family=AmountsAlone("log")))
+    )
+    rows = replace(whole.rows, y=1.0 * (whole.rows.y > 0), offset=0 * whole.rows.offset)
+    model = Model(replace(model.variances, scale=1.0), model.structure, SHARED)
+    zeros = replace(whole, family=Binomial("logit"), rows=rows, model=model, unit=1.0)
+    if _of_any_count(replace(glmm, responses=zeros))[0].parameters.count > top.parameters.count:
+        return _of_any_count(glmm)
+    both = replace(rule_of(top), family=glmm.family)
+    return accurate_maximum(both, replace(top.parameters, n_held=0), ROUGH), grouping
+
+
+def _of_any_count(glmm: Glmm) -> tuple[Maximum, Grouping]:
+    n_domains = glmm.responses.n_domains
     table = Search(glmm.pooled, patient=False)
     count = table.choose(_proposals(glmm)).parameters.count
     tops = {k: table.best(k) for k in sorted(table.table)}
