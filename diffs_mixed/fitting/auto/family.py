@@ -7,6 +7,7 @@ from scipy.special import fdtrc
 
 from diffs_mixed.base.typing import Array
 from diffs_mixed.design.response import ResponseProfile
+from diffs_mixed.engine.responses import Responses
 from diffs_mixed.fitting.auto import robust
 from diffs_mixed.fitting.fit import Fit
 from diffs_mixed.fitting.glmm.fitter import has_single_rows
@@ -29,6 +30,8 @@ _FEW_VALUES = 11  # as on a scale from 0 to 10
 _STUCK_SHARE = 0.04  # of the domains, with at least half of their rows at one end
 _LOWEST_COUNT = 3  # whole numbers that stay above are measurements, or as good as Gaussian
 _VARIANCE_RATIO = 2.0  # between the domains of the highest and the lowest third of means
+_MOST_TIED = 0.15  # of the amounts, at the least of them
+_LEAST_BESIDE = 0.05  # of the zeros, in domains that have an amount
 _LEVEL = 0.001
 _SAMPLED_ROWS = 200_000
 _COUNTED = "it suits these whole numbers best"
@@ -154,10 +157,19 @@ def _for_amounts(plan: Plan, reason: str) -> list[Plan]:
     """Zeros are the low tail of the amounts, on either scale, or have a law of their own."""
     censored = _censored(plan, reason)
     rivals, options = _scales(censored), censored.options
-    if rivals[-1].options.link == "log" and options.limits == (0, None) and options.scale is None:
+    is_open = rivals[-1].options.link == "log" and options.scale is None and options.cov_re is None
+    if is_open and options.limits == (0, None) and _has_two_parts(plan.reductions.table.rows):
         reason = f"{reason}, and the zeros are not the low tail of the amounts"
         rivals.append(plan.choosing("family", "two-part", reason))
     return rivals
+
+
+def _has_two_parts(rows: Responses) -> bool:
+    """A density overrates amounts that are rounded to a few small values. And zeros that hardly
+    occur beside an amount mark a kind of domain, not a chance."""
+    counts = value_counts(rows)[1]
+    beside = rows.sums(1.0 * (rows.y == 0)) @ (rows.sums(rows.y) > 0)
+    return bool(counts[1] < _MOST_TIED * counts[1:].sum() and beside > _LEAST_BESIDE * counts[0])
 
 
 def _scales(plan: Plan) -> list[Plan]:
@@ -200,8 +212,8 @@ def _is_overdispersed(plan: Plan) -> bool:
     linear, rows = plan.reductions.get(False, robust=False), plan.reductions.table.rows
     means = rows.sums(rows.y) / rows.sums(np.ones(len(rows.y)))
     expected = linear.data.residual_df * means / linear.basis.unit**2
-    at = expected > 0
-    return not at.any() or np.mean(linear.residual_sums[at] > _VARIANCE_RATIO * expected[at]) > 0.5
+    exceeds = (linear.residual_sums > _VARIANCE_RATIO * expected)[expected > 0]
+    return bool(2 * exceeds.sum() >= len(exceeds))
 
 
 def _in_order(*plans: Plan) -> list[Plan]:
