@@ -70,7 +70,7 @@ def _family(name: str, link: str, levels: Array, limits: Any, least: Any, shift:
     lower, upper = map(float, limits)
     if (name, link) == ("censored", "log"):
         return LogCensored(link, (), (lower, upper), float(least), float(shift))
-    return FAMILIES[name](link, tuple(levels.tolist()), (lower, upper))
+    return FAMILIES[name](link, tuple(levels.tolist()), (lower, upper), shift=float(shift))
 
 
 def checked_sharing(re_var: Any, resid_var: Any) -> Sharing:

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from scipy.special import expit, logsumexp
+from scipy.special import logsumexp
 
 from diffs_mixed import load
 from diffs_mixed.engine.families.log_censored import LogCensored
@@ -14,15 +14,13 @@ from tests.families.cases import GRID, LOG_WEIGHTS, fit, study
 
 def amounts(law, centres=((0, 0.5),), sd=1.0, n_domains=100, seed=0):
     rng, data = np.random.default_rng(seed + 1), study("poisson", centres, n_domains=n_domains)
-    level, other = rng.standard_normal((2, n_domains))[:, data["domain"]]
+    level = rng.standard_normal((2, n_domains))[0, data["domain"]]
     centre, noise = np.array(centres)[data["kind"]], 0.8 * rng.standard_normal(len(data))
     z = centre[:, 0] + centre[:, 1] * data["t"] + 0.5 * data["x"] + sd * level + noise
-    spent = np.exp(z) * (rng.random(len(z)) < expit(level + other))
     laws = {
         "fee": np.exp(z) * (z > 0),
         "excess": np.expm1(z).clip(0),
-        "two parts": spent,
-        "whole": (100 * spent).round(),
+        "whole": (5 * np.expm1(z).clip(0)).round(),
     }
     return data.assign(y=laws[law])
 
@@ -35,9 +33,7 @@ def results():
     return fit(DATA)
 
 
-@pytest.mark.parametrize(
-    ("law", "level"), [("fee", 0), ("excess", 1.6), ("two parts", 0), ("whole", 0)]
-)
+@pytest.mark.parametrize(("law", "level"), [("fee", 0), ("excess", 1.6), ("whole", 0)])
 def test_one_population_is_one_subgroup(law, level):
     results = fit(amounts(law, [(level, 0.5)]))
     assert (results.choices.loc["link", "value"], results.n_subgroups) == ("log", 1)
@@ -92,6 +88,14 @@ def test_the_law_is_that_of_its_draws(upper):
     assert family.variance(eta, own) == pytest.approx(draws.var(), rel=0.03)
     at = np.array([2, 2.3, 3, 6])
     assert family.cdf(at, eta, own) == pytest.approx((draws[:, None] <= at).mean(0), abs=0.003)
+
+
+def test_a_zero_far_below_its_mean_has_a_finite_slope():
+    """The outer nodes of long-tailed random effects are that far."""
+    family, eta = LogCensored("log", (), (0.0, np.inf), 0.5, 0.3), np.logspace(3, 13, 200)[:, None]
+    slopes = family.terms(np.zeros(1), eta, np.zeros(1)).scores[0]
+    assert np.isfinite(slopes).all()
+    assert slopes.max() < -999
 
 
 def test_a_loaded_fit_predicts_new_domains(results, tmp_path):

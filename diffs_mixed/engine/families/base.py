@@ -29,7 +29,7 @@ class Family(ABC):
     link: str
     levels: tuple[float, ...] = ()  # the response's values, if `y` is a position among them
     limits: tuple[float, float] = (-np.inf, np.inf)
-    # Of `LogCensored`. They are estimates, so two fits that differ in them are of one family.
+    # Of the log scales. They are estimates, so two fits that differ in them are of one family.
     least: float = field(default=0.0, compare=False)  # amount above the lower limit
     shift: float = field(default=0.0, compare=False)
 

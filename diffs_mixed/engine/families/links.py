@@ -10,6 +10,7 @@ from diffs_mixed.base.typing import Array
 from diffs_mixed.engine.families.base import FARTHEST
 
 LOG_ROOT_TAU = float(np.log(2 * np.pi) / 2)
+_DEEPEST = 1e5  # of a probit; farther out its slope is lost in rounding, and can overflow
 
 
 class Interval(NamedTuple):
@@ -77,6 +78,7 @@ class Probit(Link):
         return special.ndtri(p)
 
     def tail(self, x: Array) -> tuple[Array, Array, Array]:
+        x = np.maximum(x, -_DEEPEST)
         value = special.log_ndtr(x)
         slope = np.exp(-x * x / 2 - LOG_ROOT_TAU - value)
         return value, slope, -slope * (x + slope)

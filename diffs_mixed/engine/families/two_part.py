@@ -1,8 +1,8 @@
-"""Amounts whose zeros have a law of their own: the log odds of y > 0 are a + bη.
+"""Amounts whose zeros have a law of their own: the log odds of y > 0 are a + b(η − shift).
 
 Above zero, log y = η + σw, where w has Prentice's (1974) log-gamma law with the skew Q. The amounts
 are log-normal at Q = 0 and gamma at Q = σ. The own parameters are a, b, a root of Q, so that the
-log-normal is an inner point, and log σ².
+log-normal is an inner point, and log σ². The shift is a typical η, so that units do not matter.
 """
 
 from dataclasses import dataclass
@@ -39,7 +39,8 @@ class TwoPart(Family):
     def terms(self, y: Array, eta: Array, own: Array, in_own: bool = False) -> Terms:
         (a, b, root, log_scale), skew, seen = own, _skew(own), 1.0 * (y > 0)
         sd, k, signs = np.exp(log_scale / 2), skew**-2, 2 * seen - 1
-        value, slope, bend = LINKS["logit"].tail(signs * (a + b * eta))
+        x = eta - self.shift
+        value, slope, bend = LINKS["logit"].tail(signs * (a + b * x))
         slope *= signs
         w = (_logs(y) - eta) * (seen / sd)
         # The kernel of w's log density is −fall, with the derivatives −pull and −rise.
@@ -54,11 +55,11 @@ class TwoPart(Family):
         twice = 2 * (w * pull - 2 * fall) / skew - once - w * twist
         twice = twice / skew + seen * k**2 * (4 * gap + 4 + 2 / k - 4 * k * polygamma(1, k))
         none, both = np.zeros(1), (pull + w * rise) / 2
-        scores += [(w * pull - seen) / 2, slope, slope * eta, 2 * root * once]
+        scores += [(w * pull - seen) / 2, slope, slope * x, 2 * root * once]
         hessian += [
             [-both / sd, -w * both / 2],
             [b * bend, none, bend],
-            [slope + b * bend * eta, none, bend * eta, bend * eta**2],
+            [slope + b * bend * x, none, bend * x, bend * x * x],
             [2 * root * twist / sd, root * w * twist, none, none, 2 * once + 4 * root**2 * twice],
         ]
         return Terms(value, scores, hessian)
@@ -71,22 +72,26 @@ class TwoPart(Family):
         return -_logs(y)
 
     def rough_eta(self, y: Array) -> Array:
-        return np.where(y > 0, _logs(y), _logs(y[y > 0]).mean())
+        return np.where(y > 0, _logs(y), self.shift)
 
     def rough_own(self, y: Array, frequency: Array) -> Array:
         return np.array([logit(np.average(y > 0, weights=frequency)), 0, 0.5])
 
     def named(self, own: Array) -> dict[str, float]:
-        return {"nonzero_intercept": own[0], "nonzero_slope": own[1], "skew": _skew(own)}
+        intercept = own[0] - own[1] * self.shift
+        return {"nonzero_intercept": intercept, "nonzero_slope": own[1], "skew": _skew(own)}
 
     @property
     def ends(self) -> tuple[float, float]:
         return self.limits
 
+    def _chance(self, eta: Array, own: Array) -> Array:
+        return expit(own[0] + own[1] * (eta - self.shift))
+
     def _moment(self, eta: Array, own: Array, power: int) -> Array:
         k, step = _skew(own) ** -2, power * np.exp(own[3] / 2) / _skew(own)
         log_factor = gammaln(k + step) - gammaln(k) - step * np.log(k)
-        return expit(own[0] + own[1] * eta) * bounded_exp(power * eta + log_factor)
+        return self._chance(eta, own) * bounded_exp(power * eta + log_factor)
 
     def mean(self, eta: Array, own: Array) -> Array:
         return self._moment(eta, own, 1)
@@ -97,12 +102,12 @@ class TwoPart(Family):
     def cdf(self, y: Array, eta: Array, own: Array) -> Array:
         k, w = _skew(own) ** -2, (_logs(y) - eta) / np.exp(own[3] / 2)
         below = gammainc(k, k * bounded_exp(_skew(own) * w)) * (y > 0)
-        return 1 - expit(own[0] + own[1] * eta) * (1 - below)
+        return 1 - self._chance(eta, own) * (1 - below)
 
     def draw(self, eta: Array, own: Array, rng: np.random.Generator) -> Array:
         k = _skew(own) ** -2
         w = np.log(rng.gamma(k, 1 / k, eta.shape)) / _skew(own)
-        is_seen = rng.random(eta.shape) < expit(own[0] + own[1] * eta)
+        is_seen = rng.random(eta.shape) < self._chance(eta, own)
         return is_seen * bounded_exp(eta + np.exp(own[3] / 2) * w)
 
 

@@ -130,11 +130,13 @@ def described(spec: Encoding, options: FitOptions, rows: Responses) -> Family:
         )
     if name in (*_FOR_TRIALS, "ordinal"):
         return replace(family, levels=tuple(values.tolist()))
-    if name == "two-part" and (values[0] > 0 or len(values) < 3):
+    if name == "two-part" and (values[0] > 0 or np.sum(values > 0) < 2):
         raise InputError(
             f"family='two-part' needs zeros and amounts that vary, which {response!r} lacks. "
             "Without zeros, fit its log; with two values, use family='binomial'."
         )
+    if name == "two-part":
+        return replace(family, shift=float(np.log(values[values > 0]).mean()))
     if name != "censored":
         return family
     lower, upper = options.limits or piled_ends(rows)

@@ -68,7 +68,7 @@ def _by_parts(glmm: Glmm) -> tuple[Maximum, Grouping]:
     stand in for those. So the amounts decide, unless a model of the zeros alone shows more."""
     whole, model = glmm.responses, glmm.responses.model
     top, grouping = _of_any_count(
-        replace(glmm, responses=replace(whole, family=AmountsAlone("log")))
+        replace(glmm, responses=replace(whole, family=AmountsAlone("log", shift=glmm.family.shift)))
     )
     rows = replace(whole.rows, y=1.0 * (whole.rows.y > 0), offset=0 * whole.rows.offset)
     model = Model(replace(model.variances, scale=1.0), model.structure, SHARED)
