@@ -24,7 +24,7 @@ from diffs_mixed.fitting.glmm.subgroups import criterion_near
 from diffs_mixed.fitting.plan import Plan
 from diffs_mixed.reduce.table import domain_averages, read_table
 from diffs_mixed.rows.source import Rows
-from diffs_mixed.search.tuning import TUNING
+from diffs_mixed.search.challenge import first_within_margin
 
 _FEW_VALUES = 11  # as on a scale from 0 to 10
 _STUCK_SHARE = 0.04  # of the domains, with at least half of their rows at one end
@@ -236,7 +236,7 @@ def _best(rivals: list[Plan]) -> Plan:
 
 
 def _simplest(rivals: list[Plan], criteria: list[float]) -> Plan:
-    return rivals[int(np.argmax(np.array(criteria) <= min(criteria) + TUNING.margin))]
+    return rivals[first_within_margin(dict(enumerate(criteria)))]
 
 
 def revise(plan: Plan, fit: Fit) -> tuple[Plan, Fit]:
