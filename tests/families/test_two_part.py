@@ -1,12 +1,13 @@
 """Zeros that are not the low tail of the amounts get a law of their own, and make no subgroups."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import stats
 from scipy.special import expit, logsumexp
 from statsmodels.tools.numdiff import approx_fprime
 
-from diffs_mixed import load
+from diffs_mixed import load, mixed_transfer
 from diffs_mixed.engine.families.two_part import TwoPart
 from diffs_mixed.exceptions import InputError
 from diffs_mixed.fitting.glmm.problem import Glmm
@@ -146,3 +147,14 @@ def test_subgroups_of_counts_are_not_searched_on_a_log_scale(monkeypatch):
     )
     assert fit(data).n_subgroups == 3
     assert "censored" not in links
+
+
+def test_amounts_over_an_exposure_are_two_part():
+    rng, domain = np.random.default_rng(0), np.repeat(np.arange(150), 6)
+    months, x = rng.uniform(1, 12, 900), rng.normal(size=900)
+    amounts = months * rng.lognormal(0.3 * x + rng.normal(0, 0.5, 150)[domain], 0.5)
+    y = amounts * (rng.random(900) < 0.6)
+    data = pd.DataFrame({"y": y, "x": x, "months": months, "domain": domain})
+    results = mixed_transfer("y ~ x", data, groups="domain", exposure="months")
+    assert (results.family, results.n_subgroups) == ("two-part", 1)
+    assert results.params.to_numpy() == pytest.approx([0.3, 0], abs=0.15)

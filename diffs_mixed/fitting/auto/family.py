@@ -63,6 +63,8 @@ def decide(plan: Plan, by_evidence: bool) -> Plan:
         and not spec.offsets
     ):
         return _best(_in_order(*_for_amounts(plan, "the amounts pile up at their lowest")))
+    if spec.has_exposure and profile and not profile.is_whole and min(profile.ends) == 0:
+        return plan.choosing("family", "two-part", "the amounts have zeros and an exposure")
     if options.link == "log" or (spec.has_exposure and not is_binary):
         return _best_count(plan, f"{_COUNTED} under the link or exposure given")
     if profile is None or len(profile.ends) == 1 or options.link or not (is_binary or by_evidence):
