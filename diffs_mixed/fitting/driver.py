@@ -75,7 +75,7 @@ def run(spec: Encoding, reductions: Reductions, options: FitOptions) -> tuple[Pl
             chosen.add("family")
         require_suitable(plan.spec, plan.options)
         if is_chosen and plan.spec.levels.tried and reductions.held is None:
-            plan = other_groups.decide(plan)
+            plan = other_groups.decide(plan, may_cluster=options.cov_type != "nonrobust")
         if plan.spec.levels.clusters:
             chosen.discard("cov_type")
         fitter = partial(_decided, chosen=chosen, automatic=automatic)

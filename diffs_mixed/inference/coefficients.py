@@ -229,7 +229,8 @@ class Coefficients:
         if np.isnan(statistic) or df < _LEAST_JOINT_DF:
             raise IdentificationError(
                 f"Too few domains bear on these {rank} hypotheses for cov_type='cluster' to "
-                "test them jointly. Test fewer at once, or use cov_type='nonrobust'."
+                "test them jointly. Test fewer at once, or fit with cov_type='nonrobust' and no "
+                "clusters."
             )
         return WaldTest(float(statistic), rank, df, factor)
 

@@ -59,3 +59,19 @@ def test_dask_and_refits_choose_alike_and_draws_of_domains_are_refused():
     for draw in results.homogeneity_test, lambda n_boot: results.compare_counts([1, 2], n_boot):
         with pytest.raises(OptionError, match="not independent"):
             draw(n_boot=9)
+
+
+@pytest.mark.parametrize("family", ["poisson", "gaussian"])
+def test_a_subgroup_of_one_school_keeps_its_standard_error(family):
+    data, rng = absences(0.0), np.random.default_rng(0)
+    eta = 1 + 2 * data["t"] * (data["school"] == 0) + rng.normal(0, 0.3, 400)[data["child"]]
+    data["y"] = rng.poisson(np.exp(eta)) if family == "poisson" else rng.normal(eta, 0.4)
+    options = {"family": family, "n_subgroups": 2, "other_groups": []}
+    clustered = fit(data, clusters="school", **options)
+    plain = fit(data, cov_type="nonrobust", **options)
+    assert {school for school, _ in clustered.subgroups.index[clustered.subgroups == 2]} == {0}
+    assert clustered.alpha_se.loc[2, "t"] == pytest.approx(plain.alpha_se.loc[2, "t"], rel=0.05)
+
+
+def test_the_models_own_errors_can_be_asked_for():
+    assert fit(absences(1.0), cov_type="nonrobust", n_subgroups=1).cov_type == "nonrobust"

@@ -23,10 +23,10 @@ _MOST_SLOPES = 2
 _LEAST_GROUPS = 6  # fewer are kinds, such as the sexes, and no sample from a population
 
 
-def decide(plan: Plan) -> Plan:
+def decide(plan: Plan, may_cluster: bool) -> Plan:
     if plan.options.family == "gaussian":
         return _as_effects(plan)
-    return _as_clusters(plan) if plan.spec.levels.tries_clusters else plan
+    return _as_clusters(plan) if may_cluster and plan.spec.levels.tries_clusters else plan
 
 
 def _as_effects(plan: Plan) -> Plan:

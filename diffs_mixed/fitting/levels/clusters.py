@@ -66,6 +66,10 @@ def with_clusters(plan: Plan, fit: Fit, solved: Solved | None) -> Fit:
         alone = WholeModel(fit, levels, table, np.zeros((0, len(table.by_time[0]))))
         influence = _of_rows(solved or Solved(alone, Ratios(alone.domain_roots, [])))
     covariance, df = clustered(influence, codes)
+    if len(fit.sizes) > 1 and fit.grouping.names is None:
+        # A subgroup may be one school or two, whose scores are about zero whatever the errors were.
+        scale = 1.0 if fit.method.maximises_likelihood else fit.estimate.scale
+        covariance = _at_least(covariance, scale * influence.root @ influence.root.T)
     return replace(fit, cluster_errors=ClusterErrors(la.root_of(covariance), df))
 
 
