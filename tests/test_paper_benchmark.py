@@ -28,6 +28,7 @@ def test_losses_respect_each_measures_direction():
     assert found.to_numpy().tolist() == [["nmi", "kmeans", False], ["seconds", "gls", True]]
 
 
+@pytest.mark.slow
 def test_the_command_writes_its_files_and_skips_absent_data(tmp_path, monkeypatch):
     monkeypatch.delenv("DIFFS_MIXED_DATA", raising=False)
     monkeypatch.setattr(command, "_QUICK_CASES", ["S=3"])

@@ -115,6 +115,7 @@ def test_helpers_share_the_buffer_size_and_the_callers_is_restored(monkeypatch):
     assert within < before == np.getbufsize()
 
 
+@pytest.mark.slow
 def test_a_worker_that_dies_is_explained_and_the_remedy_works(monkeypatch):
     monkeypatch.setattr(processes, "START_UP_SECONDS", 0)
     monkeypatch.setattr(processes, "_TRIAL_SECONDS", 0)

@@ -91,6 +91,7 @@ def only_own_warnings():
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.slow
 def test_an_odd_design_gives_one_answer_or_a_clear_refusal(seed, tmp_path):
     formula, data, options = odd_case(seed)
     unit = 10.0 ** np.random.default_rng(seed).integers(-40, 40, 3)

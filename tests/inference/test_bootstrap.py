@@ -46,6 +46,7 @@ def test_doubtful_domains_are_the_unstable_ones(overlapping):
 
 
 @pytest.mark.parametrize("case", ["found", "given", "one", "known variances"])
+@pytest.mark.slow
 def test_certain_labels_give_the_usual_intervals(apart, case):
     options = {
         "found": {},

@@ -16,6 +16,7 @@ def two():
 
 
 @pytest.mark.parametrize("tail_df", [None, 4])
+@pytest.mark.slow
 def test_pvalues_are_not_small_without_subgroups(tail_df):
     cases = (simulate(n_domains=40, n_subgroups=1, tail_df=tail_df, seed=s) for s in range(16))
     pvalues = [fit(c, method="gls").homogeneity_test(4, s).pvalue for s, c in enumerate(cases)]

@@ -33,6 +33,7 @@ print(answers[0] == answers[1])
 """
 
 
+@pytest.mark.slow
 def test_processes_change_nothing_and_need_no_main_guard(tmp_path):
     script = tmp_path / "script.py"
     script.write_text(UNGUARDED_SCRIPT)

@@ -46,6 +46,7 @@ def test_the_sandwich_equals_dense_cr2():
     assert_allclose(results.cov_params(), bread @ meat @ bread, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_the_bootstrap_draws_each_subgroup_with_its_own_variances():
     data = sample(sizes=(25, 25), spreads=(0.2, 2), noises=(2, 0.2), rows=(4, 9))
     results = fit(data, **NOTHING_SHARED)

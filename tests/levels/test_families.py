@@ -28,6 +28,7 @@ def test_schools_pass_for_no_subgroups(seed):
     assert fit(absences(1.0, seed=seed)).n_subgroups == 1
 
 
+@pytest.mark.filterwarnings("ignore::diffs_mixed.exceptions.DiffsMixedWarning")
 def test_without_clusters_they_do():
     assert any(fit(absences(1.0, seed=seed), clusters=[]).n_subgroups > 1 for seed in range(3))
 

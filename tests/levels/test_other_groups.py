@@ -112,6 +112,7 @@ def test_the_populations_mean_is_as_unsure_as_the_intercept(options):
     assert mean.se_mean == pytest.approx(results.alpha_se["Intercept"].to_numpy())
 
 
+@pytest.mark.slow
 def test_every_route_gives_the_same_fit(results, tmp_path):
     results.save(tmp_path / "fit")
     loaded, named = load(tmp_path / "fit"), DATA.assign(school="s" + DATA["school"].astype(str))
@@ -130,6 +131,7 @@ def test_every_route_gives_the_same_fit(results, tmp_path):
             ask()
 
 
+@pytest.mark.slow
 def test_resampling_allows_for_the_schools(results):
     assert results.bootstrap(99).bse["private"] == pytest.approx(results.bse["private"], rel=0.3)
     data = pupils(n_schools=8, each=10, school_sd=4)

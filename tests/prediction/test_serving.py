@@ -140,6 +140,7 @@ def test_cross_validation_reduces_only_the_shown_rows(monkeypatch):
     assert max(sizes) == 18
 
 
+@pytest.mark.slow
 def test_the_standard_error_of_the_rmse_is_its_spread_over_data_sets():
     tables = [fit(cohort(seed, size=80), method="gls").cross_validate(2, 2) for seed in range(25)]
     rows = pd.DataFrame([table.loc["gls"] for table in tables])

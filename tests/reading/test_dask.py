@@ -127,6 +127,7 @@ def test_changed_files_are_noticed(tmp_path):
         summaries(rows)
 
 
+@pytest.mark.slow
 def test_cluster_survives_a_lost_worker(tmp_path):
     frame, trigger, client_process = subgrouped(), tmp_path / "armed", os.getpid()
 
